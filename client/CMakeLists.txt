@@ -1,0 +1,51 @@
+add_library(shardkeep_client STATIC
+  client.cc
+  device/cuda_device.cc
+  device/cuda_driver.cc
+  device/host_buffer.cc
+  device/host_copy.cc
+  device/queue_set.cc
+  device/view.cc
+  inspect/describe.cc
+  inspect/metadata.cc
+  inspect/verify.cc
+  io/box_reader.cc
+  io/checked_file.cc
+  io/lane.cc
+  io/pipeline.cc
+  io/shard_writer.cc
+  io/snapshot.cc
+  load/allocate_target.cc
+  load/load_executor.cc
+  load/local_load.cc
+  load/value_reader.cc
+  protocol/exchange.cc
+  protocol/link.cc
+  protocol/session.cc
+  protocol/task.cc
+  rank.cc
+  save/save_executor.cc
+  state/flat_state.cc
+  state/mesh.cc
+  state/state.cc
+  state/tensor.cc
+  state/value_codec.cc)
+target_include_directories(shardkeep_client PUBLIC include)
+target_link_libraries(shardkeep_client
+  PUBLIC shardkeep_common
+  PRIVATE shardkeep_service ${CMAKE_DL_LIBS})
+
+# What users link: the same code, with gRPC and protobuf as private dependencies.
+add_library(shardkeep SHARED version.cc)
+add_library(Shardkeep::shardkeep ALIAS shardkeep)
+target_include_directories(shardkeep PUBLIC
+  $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/common/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(shardkeep PUBLIC cxx_std_20)
+target_link_libraries(shardkeep
+  PUBLIC ${SHARDKEEP_PUBLIC_ABSL} Threads::Threads
+  PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,shardkeep_client>)
+target_link_options(shardkeep PRIVATE LINKER:--no-undefined)
+set_target_properties(shardkeep PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

@@ -1,0 +1,74 @@
+#include "shardkeep/client.h"
+
+#include <cstdlib>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "client/rank.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace shardkeep {
+namespace {
+
+// Empty if it is not set. Files of settings often leave a blank or a carriage return at the end.
+std::string Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return std::string(absl::StripAsciiWhitespace(value != nullptr ? value : ""));
+}
+
+absl::Status ReadNumber(const char* name, int& number) {
+  const std::string text = Variable(name);
+  if (text.empty() || absl::SimpleAtoi(text, &number)) return absl::OkStatus();
+  return Invalid(name, " is ", Quoted(text), ", which is not a number");
+}
+
+}  // namespace
+
+absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
+  ClientOptions options;
+  if (std::string address = Variable("SHARDKEEP_ADDRESS"); !address.empty()) {
+    options.address = std::move(address);
+  }
+  options.job = Variable("SHARDKEEP_JOB");
+  options.launch = Variable("SHARDKEEP_LAUNCH");
+  SK_RETURN_IF_ERROR(ReadNumber("RANK", options.rank));
+  SK_RETURN_IF_ERROR(ReadNumber("WORLD_SIZE", options.world_size));
+  return options;
+}
+
+absl::StatusOr<Client> Client::Connect(const ClientOptions& options) {
+  SK_ASSIGN_OR_RETURN(std::unique_ptr<Rank> rank, Rank::Create(options, LocalStorage()));
+  return Client(std::move(rank));
+}
+
+Client::Client(std::unique_ptr<Rank> rank) : rank_(std::move(rank)) {}
+
+Client::Client(Client&& other) noexcept = default;
+
+Client& Client::operator=(Client&& other) noexcept {
+  const Client old(std::exchange(rank_, std::move(other.rank_)));
+  return *this;
+}
+
+Client::~Client() {
+  // In a forked child its threads do not exist, and its connection is the parent's.
+  if (rank_ && !rank_->CheckProcess().ok()) std::ignore = rank_.release();
+}
+
+absl::StatusOr<SaveResult> Client::Save(absl::string_view path, const State& state,
+                                        const SaveOptions& options) {
+  return rank_->Save(path, state, options);
+}
+
+PendingSave Client::AsyncSave(absl::string_view path, const State& state,
+                              const SaveOptions& options) {
+  return rank_->AsyncSave(path, state, options);
+}
+
+absl::StatusOr<LoadReport> Client::Load(absl::string_view path, State& target,
+                                        const LoadOptions& options) {
+  return rank_->Load(path, target, options);
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,46 @@
+// What the data path needs from an accelerator.
+#ifndef SHARDKEEP_CLIENT_DEVICE_DEVICE_H_
+#define SHARDKEEP_CLIENT_DEVICE_DEVICE_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "client/device/view.h"
+#include "shardkeep/tensor.h"
+
+namespace shardkeep {
+
+// One of Shardkeep's own streams. Its copies run in order, at some time before Wait returns.
+// For one thread at a time.
+class CopyQueue {
+ public:
+  virtual ~CopyQueue() = default;
+
+  // Later copies come after the work that is now on the caller's `stream`.
+  virtual absl::Status Follow(void* stream) = 0;
+  // Later work on the caller's `stream` comes after the copies that are now here.
+  virtual absl::Status Precede(void* stream) = 0;
+
+  // One view is on this device; the other is in pinned host memory.
+  virtual absl::Status Copy(const View& to, const View& from) = 0;
+  virtual absl::Status Wait() = 0;
+};
+
+// Thread-safe, and never destroyed.
+class Device {
+ public:
+  virtual absl::StatusOr<std::unique_ptr<CopyQueue>> NewQueue() = 0;
+
+  // Pins host memory, for every device of this kind, until the result is dropped.
+  virtual absl::StatusOr<std::shared_ptr<void>> Pin(char* data, size_t size_bytes) = 0;
+
+ protected:
+  ~Device() = default;
+};
+
+// The device that holds `data`, or null for host memory.
+absl::StatusOr<Device*> FindDevice(Memory memory, const void* data);
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_CLIENT_DEVICE_DEVICE_H_

@@ -1,0 +1,128 @@
+// One rank's connection to the coordinator: saves and loads together with the other ranks.
+#ifndef SHARDKEEP_CLIENT_H_
+#define SHARDKEEP_CLIENT_H_
+
+#include <cstdint>
+#include <future>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "shardkeep/io_options.h"
+#include "shardkeep/load.h"
+#include "shardkeep/metadata.h"
+#include "shardkeep/state.h"
+
+namespace shardkeep {
+
+struct ClientOptions {
+  // The coordinator's HOST:PORT.
+  std::string address = "127.0.0.1:7420";
+  int rank = 0;
+  int world_size = 1;
+  // An id that all ranks of this start of the job share, and that no other start has.
+  // A lone rank may leave it empty.
+  std::string launch = {};
+  // Optional. A launch of a named job supersedes the job's earlier launches, whose leftover
+  // processes can then save no more.
+  std::string job = {};
+
+  // An attempt fails after this long without progress by any rank.
+  absl::Duration timeout = absl::Minutes(10);
+  // An attempt fails once a rank that has joined it is silent for this long.
+  absl::Duration lease = absl::Seconds(30);
+  // How long to keep trying while the coordinator is away: when connecting, and later.
+  absl::Duration connect_timeout = absl::Minutes(1);
+  absl::Duration coordinator_timeout = absl::Minutes(5);
+
+  IoOptions io = {};
+
+  // The defaults, with SHARDKEEP_ADDRESS, SHARDKEEP_JOB, SHARDKEEP_LAUNCH, RANK and WORLD_SIZE
+  // where they are set.
+  static absl::StatusOr<ClientOptions> FromEnvironment();
+};
+
+// All ranks must give the same, apart from the last two.
+struct SaveOptions {
+  // By default, the number that ends the folder's name, if any.
+  std::optional<int64_t> step = std::nullopt;
+  // If false, saving to a folder that holds a checkpoint fails with AlreadyExists.
+  bool overwrite = true;
+  // Write each duplicate from its lowest holder, instead of balancing bytes among the holders.
+  bool dedup_to_lowest_rank = false;
+  // Rank 0's are stored with the checkpoint.
+  std::map<std::string, double> metrics = {};
+  // AsyncSave only: return before host tensors are copied. They must not change until `staged`.
+  bool stage_in_background = false;
+};
+
+struct SaveResult {
+  CheckpointInfo checkpoint;
+  // The size of all ranks' files, and of this rank's.
+  uint64_t total_bytes = 0;
+  uint64_t bytes_written = 0;
+  // No rank's layout had changed since the last save, so nothing was planned.
+  bool plan_cached = false;
+};
+
+struct PendingSave {
+  // Ready once the snapshot is complete, and the state's memory is not needed any more.
+  std::shared_future<absl::Status> staged;
+  // What Save would have returned.
+  std::shared_future<absl::StatusOr<SaveResult>> committed;
+};
+
+class Rank;
+
+// All ranks must make the same calls in the same order, and all get the same outcome; FailuresOf
+// tells who caused an error. A call first waits for this rank's earlier call, even an asynchronous
+// one. Thread-safe. A forked child cannot use it.
+//
+// Any call can give:
+//   DeadlineExceeded: ranks are missing, silent or stuck; the message names them.
+//   Aborted:          a newer launch of the job exists; do not retry.
+//   PermissionDenied: the path is outside the coordinator's roots.
+//   Unavailable:      the coordinator stayed away, or the storage failed.
+class Client {
+ public:
+  // Unavailable if no coordinator answers within the connect_timeout.
+  static absl::StatusOr<Client> Connect(const ClientOptions& options);
+
+  Client(Client&& other) noexcept;
+  Client& operator=(Client&& other) noexcept;
+  // Waits for a pending save.
+  ~Client();
+
+  // On success the checkpoint is durable and whole. On an error the folder holds what it held
+  // before, with one exception:
+  //   Unknown:           it holds either that or the new checkpoint, whole.
+  //   InvalidArgument:   the ranks' states disagree, or their boxes do not tile a tensor.
+  //   ResourceExhausted: the disk is full, or a limit is exceeded.
+  absl::StatusOr<SaveResult> Save(absl::string_view path, const State& state,
+                                  const SaveOptions& options = {});
+
+  // Copies the state and saves the copy in the background. On return the caller may change host
+  // tensors, and may queue work that changes GPU tensors on their shards' streams.
+  PendingSave AsyncSave(absl::string_view path, const State& state,
+                        const SaveOptions& options = {});
+
+  // Fills the shards of `target` in place and replaces its values, from one version of the
+  // checkpoint, whatever layout and world size saved it. Besides ReadMetadata's errors:
+  //   InvalidArgument: keys are missing or types differ. All are listed; no target has changed.
+  //   DataLoss:        a file is damaged or missing.
+  // After an error other than InvalidArgument, the target's contents are undefined.
+  absl::StatusOr<LoadReport> Load(absl::string_view path, State& target,
+                                  const LoadOptions& options = {});
+
+ private:
+  explicit Client(std::unique_ptr<Rank> rank);
+
+  std::unique_ptr<Rank> rank_;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_CLIENT_H_

@@ -1,0 +1,19 @@
+// How one rank moves its bytes.
+#ifndef SHARDKEEP_IO_OPTIONS_H_
+#define SHARDKEEP_IO_OPTIONS_H_
+
+#include <cstddef>
+
+namespace shardkeep {
+
+struct IoOptions {
+  // How many reads or writes are in flight, each on its own thread. 1 to 256.
+  int threads = 8;
+  // The memory for their buffers: at least 1 MiB for each thread. It is kept between calls, and is
+  // pinned once a tensor is on a GPU.
+  size_t buffer_bytes = size_t{64} << 20;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_IO_OPTIONS_H_

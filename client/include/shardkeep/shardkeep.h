@@ -1,0 +1,18 @@
+// The whole C++ API. docs/cpp-api.md is the guide.
+#ifndef SHARDKEEP_SHARDKEEP_H_
+#define SHARDKEEP_SHARDKEEP_H_
+
+#include "shardkeep/box.h"
+#include "shardkeep/client.h"
+#include "shardkeep/dtype.h"
+#include "shardkeep/failure.h"
+#include "shardkeep/io_options.h"
+#include "shardkeep/load.h"
+#include "shardkeep/mesh.h"
+#include "shardkeep/metadata.h"
+#include "shardkeep/state.h"
+#include "shardkeep/tensor.h"
+#include "shardkeep/verify.h"
+#include "shardkeep/version.h"
+
+#endif  // SHARDKEEP_SHARDKEEP_H_

@@ -1,0 +1,12 @@
+// The library's version.
+#ifndef SHARDKEEP_VERSION_H_
+#define SHARDKEEP_VERSION_H_
+
+namespace shardkeep {
+
+// Such as "0.1.0".
+const char* Version();
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_VERSION_H_

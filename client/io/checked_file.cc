@@ -1,0 +1,68 @@
+#include "client/io/checked_file.h"
+
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/format/checksum.h"
+#include "common/format/little_endian.h"
+#include "common/format/shard_file.h"
+
+namespace shardkeep {
+
+absl::StatusOr<std::unique_ptr<CheckedFile>> CheckedFile::Open(Storage& storage,
+                                                               const std::string& path,
+                                                               const std::string& id,
+                                                               const v1::ShardFile& record) {
+  absl::StatusOr<std::unique_ptr<ReadableFile>> file = storage.OpenFile(path);
+  if (absl::IsNotFound(file.status())) return Damaged(Printable(path), " is missing");
+  SK_RETURN_IF_ERROR(file.status());
+  if (const uint64_t size = (*file)->size(); size != FileBytes(record)) {
+    return Damaged(Printable(path), size < FileBytes(record) ? " is truncated" : " is too long",
+                   ": it has ", size, " bytes, and was saved with ", FileBytes(record));
+  }
+  std::unique_ptr<CheckedFile> checked(new CheckedFile(path, record, *std::move(file)));
+  if (!record.plain_name().empty()) return checked;
+  const uint64_t table_offset = record.header_bytes() + DataBytes(record);
+  SK_ASSIGN_OR_RETURN(checked->table_,
+                      ReadBytes(*checked->file_, table_offset, BlockTableBytes(DataBytes(record))));
+  if (FileChecksum(id, record, checked->table_) != record.checksum()) {
+    return Damaged(Printable(path), " does not match the manifest: it was swapped for another ",
+                   "file, or its checksums (from byte ", table_offset, ") are damaged");
+  }
+  return checked;
+}
+
+uint64_t CheckedFile::DataPosition(const v1::ShardFile& record) {
+  return record.plain_name().empty() ? 0 : record.header_bytes();
+}
+
+uint32_t CheckedFile::TableEntry(uint64_t index) const {
+  return ReadLittle<uint32_t>(table_.data() + index * sizeof(uint32_t));
+}
+
+absl::StatusOr<uint64_t> CheckedFile::ReadBlocks(uint64_t first, uint64_t count, char* out,
+                                                 Caching caching, Namer name) const {
+  const uint64_t origin = record_.header_bytes() - DataPosition(record_);
+  const uint64_t begin = first * kBlockBytes;
+  const uint64_t end = DataPosition(record_) + DataBytes(record_);
+  SK_CHECK(begin < end);
+  const uint64_t size = std::min(count * kBlockBytes, end - begin);
+  SK_RETURN_IF_ERROR(file_->ReadAt(origin + begin, {out, size}, caching));
+  for (uint64_t done = 0; done < size && !table_.empty(); done += kBlockBytes) {
+    const uint64_t length = std::min(kBlockBytes, size - done);
+    if (const uint64_t at = begin + done;
+        Crc32c({out + done, length}) != TableEntry(1 + at / kBlockBytes)) {
+      return Damaged(Printable(path_), " is damaged: the checksum fails for the ", length,
+                     " bytes at offset ", origin + at, ", which hold ", name(at, at + length));
+    }
+  }
+  return size;
+}
+
+absl::Status CheckedFile::CheckHeader() const {
+  if (table_.empty()) return absl::OkStatus();
+  SK_ASSIGN_OR_RETURN(const std::string header, ReadBytes(*file_, 0, record_.header_bytes()));
+  if (Crc32c(header) == TableEntry(0)) return absl::OkStatus();
+  return Damaged(Printable(path_), " is damaged: the checksum fails for its header");
+}
+
+}  // namespace shardkeep

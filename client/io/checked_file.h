@@ -1,0 +1,55 @@
+// Reads a stored file in blocks, each checked before anyone sees it.
+#ifndef SHARDKEEP_CLIENT_IO_CHECKED_FILE_H_
+#define SHARDKEEP_CLIENT_IO_CHECKED_FILE_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "common/storage/storage.h"
+#include "shardkeep/v1/manifest.pb.h"
+
+namespace shardkeep {
+
+// A *position* counts bytes from the start of block 0. That is the end of the header, except in a
+// plain safetensors file: it has no checksums, and its header is not padded, so its blocks are
+// counted from the start of the file to keep reads aligned. Thread-safe.
+class CheckedFile {
+ public:
+  // Names what is stored in a range of the data, for an error.
+  using Namer = absl::FunctionRef<std::string(uint64_t begin, uint64_t end)>;
+
+  // Checks the size, and the block table against the manifest's checksum.
+  // DataLoss if the file is missing or is not the one that `record` describes.
+  static absl::StatusOr<std::unique_ptr<CheckedFile>> Open(Storage& storage,
+                                                           const std::string& path,
+                                                           const std::string& id,
+                                                           const v1::ShardFile& record);
+
+  // The position of the first byte of data.
+  static uint64_t DataPosition(const v1::ShardFile& record);
+
+  // Reads whole blocks into `out`; the file's last may be short. Returns how many bytes.
+  absl::StatusOr<uint64_t> ReadBlocks(uint64_t first, uint64_t count, char* out, Caching caching,
+                                      Namer name) const;
+
+  // Loads never read the header, so only a verification needs this.
+  absl::Status CheckHeader() const;
+
+ private:
+  CheckedFile(std::string path, v1::ShardFile record, std::unique_ptr<ReadableFile> file)
+      : path_(std::move(path)), record_(std::move(record)), file_(std::move(file)) {}
+
+  uint32_t TableEntry(uint64_t index) const;
+
+  const std::string path_;
+  const v1::ShardFile record_;
+  const std::unique_ptr<ReadableFile> file_;
+  // Empty for a plain file.
+  std::string table_;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_CLIENT_IO_CHECKED_FILE_H_

@@ -1,0 +1,49 @@
+// Runs chunks of work on several threads, each with a lane of its own.
+#ifndef SHARDKEEP_CLIENT_IO_PIPELINE_H_
+#define SHARDKEEP_CLIENT_IO_PIPELINE_H_
+
+#include <functional>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "client/device/host_buffer.h"
+#include "client/io/lane.h"
+#include "client/io/progress.h"
+#include "shardkeep/io_options.h"
+
+namespace shardkeep {
+
+// Blocking calls on threads keep the disk's queue full on any file system, and unlike io_uring
+// they are allowed in every container. For one Run at a time.
+class Pipeline {
+ public:
+  using Task = std::function<absl::Status(Lane&)>;
+
+  // InvalidArgument if the options are out of range.
+  static absl::StatusOr<std::unique_ptr<Pipeline>> Create(const IoOptions& options);
+
+  // A multiple of the checksum block.
+  size_t chunk_bytes() const { return chunk_bytes_; }
+
+  // Orders the lanes' later copies after the work now on `streams`. For the caller's own thread.
+  absl::Status Follow(const std::vector<DeviceStream>& streams);
+
+  // Runs the tasks that `next` gives, until it gives null, one fails or `progress` is cancelled.
+  // `next` is called by one thread at a time. No copy is in flight on return.
+  absl::Status Run(const Progress& progress, absl::FunctionRef<Task()> next);
+
+ private:
+  Pipeline() = default;
+
+  size_t chunk_bytes_ = 0;
+  HostBuffer memory_;
+  std::vector<Lane> lanes_;
+};
+
+// Runs `work`, and turns an exception from it into an error.
+absl::Status Guarded(absl::FunctionRef<absl::Status()> work);
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_CLIENT_IO_PIPELINE_H_

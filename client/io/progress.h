@@ -1,0 +1,24 @@
+// What a rank's workers and its heartbeat tell each other.
+#ifndef SHARDKEEP_CLIENT_IO_PROGRESS_H_
+#define SHARDKEEP_CLIENT_IO_PROGRESS_H_
+
+#include <atomic>
+#include <cstdint>
+
+namespace shardkeep {
+
+struct Progress {
+  std::atomic<uint64_t> done_bytes = 0;
+  std::atomic<uint64_t> total_bytes = 0;
+  // The attempt has failed elsewhere, so the work is of no use.
+  std::atomic<bool> cancelled = false;
+
+  void Restart(uint64_t total) {
+    done_bytes = 0;
+    total_bytes = total;
+  }
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_CLIENT_IO_PROGRESS_H_

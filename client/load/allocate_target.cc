@@ -1,0 +1,112 @@
+// Rebuilds a state tree, with room for its tensors, from a checkpoint's metadata.
+#include <algorithm>
+
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "client/state/value_codec.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "shardkeep/load.h"
+
+namespace shardkeep {
+namespace {
+
+bool HasPrefix(absl::string_view name, absl::string_view prefix) {
+  if (!absl::StartsWith(name, prefix)) return false;
+  return prefix.empty() || prefix.back() == '.' || name.size() == prefix.size() ||
+         name[prefix.size()] == '.';
+}
+
+// The tree is first built of mappings alone. Those that stand for whole lists are turned at the
+// end.
+class TreeBuilder {
+ public:
+  absl::Status Add(const Entry& entry) {
+    State* node = &root_;
+    for (const PathStep& step : entry.path) {
+      if (!node->is<Mapping>()) return Clash(entry);
+      node->set_tag(step.container_tag);
+      if (step.container != PathStep::Container::kMapping) sequences_.emplace(node, step.container);
+      const bool is_new = node->as<Mapping>().Find(step.key) == nullptr;
+      if (!is_new && &step == &entry.path.back()) return Clash(entry);
+      node = &(*node)[step.key];
+      if (is_new) *node = Mapping();
+      node->set_per_rank(step.per_rank);
+    }
+    node->set_tag(entry.tag);
+    if (entry.kind == Entry::Kind::kValue) node->variant() = None();
+    if (entry.kind == Entry::Kind::kTensor) {
+      absl::StatusOr<Tensor> tensor = Tensor::Allocate(entry.dtype, entry.shape);
+      if (!tensor.ok()) return Annotate(tensor.status(), Quoted(entry.name));
+      node->variant() = *std::move(tensor);
+    }
+    return absl::OkStatus();
+  }
+
+  // After all Adds: the lists above an entry that is not selected stay mappings.
+  void LeaveOut(const Entry& entry) {
+    const State* node = &root_;
+    for (auto step = entry.path.begin(); node != nullptr && step != entry.path.end(); ++step) {
+      sequences_.erase(node);
+      node = node->Find(step->key);
+    }
+  }
+
+  State Finish() && {
+    TurnSequences(root_);
+    return std::move(root_);
+  }
+
+ private:
+  static absl::Status Clash(const Entry& entry) {
+    return Damaged("malformed manifest: ", Quoted(entry.name), " clashes with another entry");
+  }
+
+  void TurnSequences(State& node) {
+    if (!node.is<Mapping>()) return;
+    auto& mapping = node.as<Mapping>();
+    for (auto& [key, child] : mapping) TurnSequences(child);
+    const auto sequence = sequences_.find(&node);
+    if (sequence == sequences_.end() || !HasOwnLeaves(node)) return;
+    for (size_t i = 0; i < mapping.size(); ++i) {
+      if (mapping.Find(i) == nullptr) return;
+    }
+    std::vector<State> items;
+    for (size_t i = 0; i < mapping.size(); ++i) items.push_back(std::move(mapping[i]));
+    if (sequence->second == PathStep::Container::kList) {
+      node.variant() = List{std::move(items)};
+    } else {
+      node.variant() = Tuple{std::move(items)};
+    }
+  }
+
+  State root_ = Mapping();
+  std::map<const State*, PathStep::Container> sequences_;
+};
+
+}  // namespace
+
+absl::StatusOr<State> AllocateTarget(const Metadata& metadata, const Selection& selection) {
+  const std::vector<std::string>& prefixes = selection.prefixes;
+  std::vector<bool> matched(prefixes.size());
+  std::vector<const Entry*> left_out;
+  TreeBuilder builder;
+  for (const Entry& entry : metadata.entries) {
+    bool selected = prefixes.empty();
+    for (size_t i = 0; i < prefixes.size(); ++i) {
+      if (HasPrefix(entry.name, prefixes[i])) selected = matched[i] = true;
+    }
+    if (!selected) {
+      left_out.push_back(&entry);
+    } else if (!entry.per_rank || metadata.HeldBy(entry, selection.rank)) {
+      SK_RETURN_IF_ERROR(builder.Add(entry));
+    }
+  }
+  for (size_t i = 0; i < prefixes.size(); ++i) {
+    if (!matched[i]) return Invalid("no key of the checkpoint starts with ", Quoted(prefixes[i]));
+  }
+  for (const Entry* entry : left_out) builder.LeaveOut(*entry);
+  return std::move(builder).Finish();
+}
+
+}  // namespace shardkeep

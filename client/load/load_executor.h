@@ -1,0 +1,23 @@
+// Carries out one rank's finished load plan.
+#ifndef SHARDKEEP_CLIENT_LOAD_LOAD_EXECUTOR_H_
+#define SHARDKEEP_CLIENT_LOAD_LOAD_EXECUTOR_H_
+
+#include <string>
+
+#include "client/io/pipeline.h"
+#include "client/state/flat_state.h"
+#include "common/storage/storage.h"
+#include "shardkeep/load.h"
+
+namespace shardkeep {
+
+// Fills `target` from the checkpoint at `path`. `world_size` is the loading job's, or 0 for a load
+// that names the rank whose parts it wants.
+absl::StatusOr<LoadReport> ExecuteLoad(Pipeline& pipeline, Storage& storage,
+                                       const std::string& path, const FlatState& target,
+                                       const std::string& finished_plan, int world_size,
+                                       Progress& progress);
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_CLIENT_LOAD_LOAD_EXECUTOR_H_

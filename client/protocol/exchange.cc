@@ -1,0 +1,153 @@
+#include "client/protocol/exchange.h"
+
+#include <algorithm>
+
+#include "common/base/limits.h"
+#include "common/base/random_id.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/format/checksum.h"
+#include "common/format/rank_ranges.h"
+#include "common/protocol/messages.h"
+#include "shardkeep/failure.h"
+
+namespace shardkeep {
+namespace {
+
+// A table this small goes with the plan: asking for it would cost more than sending it. Tables
+// that only one rank has, such as a data loader's, tend to be small.
+constexpr size_t kInlineTableBytes = 256;
+constexpr size_t kMaxCauseBytes = 16 << 10;
+constexpr absl::string_view kFailuresPayload = "shardkeep.failures";
+
+}  // namespace
+
+Exchange::Exchange(v1::Caller caller, v1::Task task, std::string host, PlanMemory* memory)
+    : memory_(memory) {
+  *request_.mutable_caller() = std::move(caller);
+  *request_.mutable_task() = std::move(task);
+  request_.set_host(std::move(host));
+}
+
+void Exchange::Open() { request_.mutable_open(); }
+
+void Exchange::Offer(std::shared_ptr<const EncodedPlan> plan, std::string opened_id) {
+  plan_ = std::move(plan);
+  opened_id_ = std::move(opened_id);
+  RequestPlan(memory_ == nullptr || memory_->sent_fingerprint != plan_->fingerprint, {});
+}
+
+void Exchange::RequestPlan(bool with_plan, const v1::StepReply::Need& need) {
+  ticket_.clear();
+  own_failure_ = absl::OkStatus();
+  request_.clear_failed_ticket();
+  request_.clear_step();
+  v1::StepRequest::Plan& step = *request_.mutable_plan();
+  step.set_fingerprint(plan_->fingerprint);
+  step.set_opened_id(opened_id_);
+  if (memory_ != nullptr) step.set_kept_plan(memory_->finished_fingerprint);
+  if (!with_plan) return;
+  step.set_local_plan(plan_->bytes);
+  for (const auto& table : plan_->tables) {
+    if (table->bytes.size() <= kInlineTableBytes ||
+        std::count(need.tables().begin(), need.tables().end(), table->fingerprint) > 0) {
+      step.add_tables(table->bytes);
+    }
+  }
+  const absl::Status fits = CheckLimit(request_.ByteSizeLong(), kMaxMessageBytes, "bytes of plan");
+  if (!fits.ok()) Fail(fits, v1::PHASE_PLANNING);
+}
+
+void Exchange::Report(const std::vector<v1::ShardFile>& files) {
+  v1::StepRequest::Report& report = *request_.mutable_report();
+  report.set_ticket(ticket_);
+  report.mutable_files()->Assign(files.begin(), files.end());
+}
+
+void Exchange::Fail(const absl::Status& cause, v1::Phase phase) {
+  *request_.mutable_failure() =
+      ToFailure({cause.code(), cause.message().substr(0, kMaxCauseBytes)}, phase);
+  request_.set_failed_ticket(ticket_);
+  own_failure_ = {static_cast<absl::StatusCode>(request_.failure().code()), cause.message()};
+}
+
+Exchange::Next Exchange::OnReply(v1::StepReply reply) {
+  if (reply.has_outcome()) return OnOutcome(std::move(*reply.mutable_outcome()));
+  if (reply.has_retry()) return Next::kPauseAndSend;
+  if (reply.has_opened() && request_.has_open()) {
+    tree_ = std::move(*reply.mutable_opened()->mutable_tree());
+    return Next::kBuildTarget;
+  }
+  if (reply.has_planned() && request_.has_plan()) return OnPlanned(*reply.mutable_planned());
+  if ((reply.has_need() && request_.has_plan()) || (reply.has_replan() && !ticket_.empty())) {
+    RequestPlan(true, reply.need());
+    return Next::kSend;
+  }
+  return Unexpected();
+}
+
+Exchange::Next Exchange::OnPlanned(v1::StepReply::Planned& planned) {
+  if (planned.has_finished_plan()) {
+    finished_plan_ = std::make_shared<std::string>(std::move(*planned.mutable_finished_plan()));
+    if (memory_ != nullptr) {
+      memory_->finished_plan = finished_plan_;
+      memory_->finished_fingerprint = Fingerprint(*finished_plan_);
+    }
+  } else if (memory_ != nullptr) {
+    finished_plan_ = memory_->finished_plan;
+  }
+  if (!finished_plan_ || !IsId(planned.ticket())) return Unexpected();
+  if (memory_ != nullptr) memory_->sent_fingerprint = plan_->fingerprint;
+  ticket_ = planned.ticket();
+  return Next::kCarryOut;
+}
+
+Exchange::Next Exchange::OnOutcome(v1::Outcome outcome) {
+  if (outcome.code() == 0) {
+    if (!request_.has_report()) return Unexpected();
+    result_ = std::move(outcome);
+    return Next::kDone;
+  }
+  absl::Status status(static_cast<absl::StatusCode>(outcome.code()), outcome.message());
+  outcome.clear_message();
+  status.SetPayload(kFailuresPayload, absl::Cord(outcome.SerializeAsString()));
+  result_ = std::move(status);
+  return Next::kDone;
+}
+
+Exchange::Next Exchange::Unexpected() {
+  GiveUp(absl::InternalError("the coordinator's answer does not fit the request"));
+  return Next::kDone;
+}
+
+void Exchange::GiveUp(const absl::Status& cause) {
+  const std::string subject = Subject(request_.task());
+  if (!own_failure_.ok()) {
+    result_ = absl::Status(own_failure_.code(),
+                           absl::StrCat(subject, " failed: ", own_failure_.message(),
+                                        "\nThe other ranks could not be told: ", cause.message()));
+  } else if (request_.has_report() && request_.task().has_save()) {
+    result_ = absl::UnknownError(
+        absl::StrCat(subject, " may or may not have been committed: ", cause.message()));
+  } else {
+    result_ = Annotate(cause, subject + " failed");
+  }
+}
+
+std::vector<Failure> FailuresOf(const absl::Status& status) {
+  std::vector<Failure> failures;
+  v1::Outcome outcome;
+  if (!outcome.ParseFromString(
+          std::string(status.GetPayload(kFailuresPayload).value_or(absl::Cord())))) {
+    return failures;
+  }
+  for (const v1::Failure& failure : outcome.failures()) {
+    if (!ValidRanges(failure.ranks(), kMaxWorldSize)) continue;
+    failures.push_back({Expand(failure.ranks()),
+                        std::string(PhaseName(failure.phase())),
+                        {static_cast<absl::StatusCode>(failure.code()), failure.cause()}});
+  }
+  return failures;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,104 @@
+#include "client/protocol/link.h"
+
+#include <grpcpp/grpcpp.h>
+
+#include "absl/time/clock.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "shardkeep/v1/coordinator.grpc.pb.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr auto kPollInterval = std::chrono::milliseconds(50);
+
+absl::Status ToStatus(const grpc::Status& status) {
+  const std::string message =
+      "the call to the coordinator failed: " + Printable(status.error_message());
+  switch (status.error_code()) {
+    // What a call gets when the server dies or stops under it.
+    case grpc::StatusCode::UNAVAILABLE:
+    case grpc::StatusCode::CANCELLED:
+    case grpc::StatusCode::UNKNOWN:
+    case grpc::StatusCode::INTERNAL:
+      return absl::UnavailableError(message);
+    default:
+      return {static_cast<absl::StatusCode>(status.error_code()), message};
+  }
+}
+
+class GrpcLink : public Link {
+ public:
+  explicit GrpcLink(const std::shared_ptr<grpc::Channel>& channel) : stub_(channel) {}
+
+  absl::StatusOr<v1::StepReply> Step(const v1::StepRequest& request,
+                                     absl::FunctionRef<bool()> give_up) override {
+    return Call<v1::StepReply>(&v1::Coordinator::Stub::AsyncStep, request, give_up);
+  }
+
+  absl::StatusOr<v1::HeartbeatReply> Heartbeat(const v1::HeartbeatRequest& request,
+                                               absl::FunctionRef<bool()> give_up) override {
+    return Call<v1::HeartbeatReply>(&v1::Coordinator::Stub::AsyncHeartbeat, request, give_up);
+  }
+
+ private:
+  template <typename Reply, typename Method, typename Request>
+  absl::StatusOr<Reply> Call(Method method, const Request& request,
+                             absl::FunctionRef<bool()> give_up) {
+    grpc::CompletionQueue queue;
+    grpc::ClientContext context;
+    context.set_wait_for_ready(true);
+    Reply reply;
+    grpc::Status status;
+    const auto call = (stub_.*method)(&context, request, &queue);
+    call->Finish(&reply, &status, this);
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue.AsyncNext(&tag, &ok, std::chrono::system_clock::now() + kPollInterval) ==
+           grpc::CompletionQueue::TIMEOUT) {
+      if (give_up()) context.TryCancel();
+    }
+    if (!status.ok()) return ToStatus(status);
+    return reply;
+  }
+
+  v1::Coordinator::Stub stub_;
+};
+
+}  // namespace
+
+std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  // A cluster's http_proxy would capture even loopback.
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // By default it backs off to two minutes, which is longer than a restart takes.
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000);
+  // Finds a connection that is dead, but was never closed, while a call waits on it.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 30'000);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // Connecting is the slow part of a large job, so the connection is kept between saves.
+  arguments.SetInt(GRPC_ARG_CLIENT_IDLE_TIMEOUT_MS, INT_MAX);
+  // The session retries by itself, and nothing is configured through DNS.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(),
+                                   arguments);
+}
+
+absl::StatusOr<std::unique_ptr<Link>> ConnectLink(const std::string& address,
+                                                  absl::Duration timeout) {
+  const std::shared_ptr<grpc::Channel> channel = MakeChannel(address);
+  if (!channel->WaitForConnected(absl::ToChronoTime(absl::Now() + timeout))) {
+    return absl::UnavailableError(absl::StrCat("no coordinator answered at ", address, " within ",
+                                               absl::FormatDuration(timeout),
+                                               "; is shardkeepd running?"));
+  }
+  return std::make_unique<GrpcLink>(channel);
+}
+
+}  // namespace shardkeep

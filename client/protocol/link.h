@@ -1,0 +1,40 @@
+// The connection to the coordinator.
+#ifndef SHARDKEEP_CLIENT_PROTOCOL_LINK_H_
+#define SHARDKEEP_CLIENT_PROTOCOL_LINK_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "shardkeep/v1/coordinator.pb.h"
+
+namespace grpc {
+class Channel;
+}
+
+namespace shardkeep {
+
+// Thread-safe. A call waits through reconnections until it is answered, or until `give_up`, which
+// is polled, returns true. Unavailable means that trying again may help.
+class Link {
+ public:
+  virtual ~Link() = default;
+  virtual absl::StatusOr<v1::StepReply> Step(const v1::StepRequest& request,
+                                             absl::FunctionRef<bool()> give_up) = 0;
+  virtual absl::StatusOr<v1::HeartbeatReply> Heartbeat(const v1::HeartbeatRequest& request,
+                                                       absl::FunctionRef<bool()> give_up) = 0;
+};
+
+// A channel with a connection of its own and the settings that a rank needs.
+// `address` has been through ParseAddress.
+std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address);
+
+// Unavailable unless it connects within `timeout`.
+absl::StatusOr<std::unique_ptr<Link>> ConnectLink(const std::string& address,
+                                                  absl::Duration timeout);
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_CLIENT_PROTOCOL_LINK_H_

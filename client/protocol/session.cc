@@ -1,0 +1,102 @@
+#include "client/protocol/session.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/base/random_id.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr absl::Duration kFirstPause = absl::Milliseconds(20);
+constexpr absl::Duration kLongestPause = absl::Seconds(1);
+constexpr absl::Duration kHeartbeatPatience = absl::Seconds(10);
+
+// Half of `duration` to all of it, so that the ranks do not call in step.
+absl::Duration Jittered(absl::Duration duration) {
+  return duration * (500 + static_cast<int64_t>(RandomNumber() % 500)) / 1000;
+}
+
+absl::Duration SteadyNow() {
+  return absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
+}
+
+}  // namespace
+
+Session::Session(Link& link, Exchange exchange, absl::Duration heartbeat_interval,
+                 absl::Duration coordinator_timeout)
+    : link_(link),
+      exchange_(std::move(exchange)),
+      heartbeat_interval_(heartbeat_interval),
+      coordinator_timeout_(coordinator_timeout),
+      heart_([this, caller = exchange_.request().caller()] { SendHeartbeats(caller); }) {}
+
+Session::~Session() {
+  ended_.Notify();
+  heart_.join();
+}
+
+void Session::SetPhase(v1::Phase phase) {
+  progress_.Restart(0);
+  phase_ = phase;
+}
+
+Exchange::Next Session::Talk() {
+  using Next = Exchange::Next;
+  absl::Duration pause = kFirstPause;
+  absl::Duration paused;
+  while (true) {
+    absl::StatusOr<v1::StepReply> reply = absl::CancelledError();
+    if (!progress_.cancelled) {
+      if (exchange_.request().has_plan()) SetPhase(v1::PHASE_PLANNING);
+      if (exchange_.request().has_report()) SetPhase(v1::PHASE_COMMITTING);
+      reply =
+          link_.Step(exchange_.request(), [&] { return coordinator_lost_ || progress_.cancelled; });
+    }
+    if (!reply.ok() && progress_.cancelled) reply = failure_;
+    if (reply.ok()) {
+      const Next next = exchange_.OnReply(*std::move(reply));
+      if (next == Next::kSend) continue;
+      if (next != Next::kPauseAndSend) return next;
+    } else if (!absl::IsUnavailable(reply.status())) {
+      exchange_.GiveUp(reply.status());
+      return Next::kDone;
+    }
+    if (coordinator_lost_ || paused > coordinator_timeout_) {
+      exchange_.GiveUp(absl::UnavailableError(absl::StrCat(
+          "the coordinator has not answered for ", absl::FormatDuration(coordinator_timeout_))));
+      return Next::kDone;
+    }
+    absl::SleepFor(Jittered(pause));
+    paused += pause;
+    pause = std::min(2 * pause, kLongestPause);
+  }
+}
+
+void Session::SendHeartbeats(const v1::Caller& caller) {
+  v1::HeartbeatRequest request;
+  *request.mutable_caller() = caller;
+  const absl::Duration patience = std::min(kHeartbeatPatience, coordinator_timeout_);
+  absl::Duration unanswered;
+  while (!ended_.WaitForNotificationWithTimeout(Jittered(heartbeat_interval_))) {
+    request.set_phase(phase_);
+    request.set_done_bytes(progress_.done_bytes);
+    request.set_total_bytes(progress_.total_bytes);
+    const absl::Duration start = SteadyNow();
+    const absl::StatusOr<v1::HeartbeatReply> reply = link_.Heartbeat(
+        request, [&] { return ended_.HasBeenNotified() || SteadyNow() - start > patience; });
+    // Capped, so that the time for which this process was frozen is not held against the other.
+    unanswered += heartbeat_interval_ + std::min(SteadyNow() - start, patience);
+    if (reply.ok()) unanswered = absl::ZeroDuration();
+    coordinator_lost_ = unanswered > coordinator_timeout_;
+    if (reply.ok() && reply->has_failure()) {
+      *failure_.mutable_outcome() = reply->failure();
+      progress_.cancelled = true;
+      return;
+    }
+  }
+}
+
+}  // namespace shardkeep

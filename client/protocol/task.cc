@@ -1,0 +1,84 @@
+#include "client/protocol/task.h"
+
+#include <algorithm>
+
+#include "common/base/limits.h"
+#include "common/base/random_id.h"
+#include "common/base/status.h"
+#include "common/protocol/messages.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr int kHeartbeatsPerSecond = 2048;
+// So many heartbeats fit into the lease and into the timeout.
+constexpr int kHeartbeatsPerLimit = 4;
+
+v1::Task MakeCommonTask(const ClientOptions& options) {
+  const absl::Duration least = kHeartbeatsPerLimit * HeartbeatInterval(options);
+  v1::Task task;
+  task.set_world_size(options.world_size);
+  task.set_timeout_ms(absl::ToInt64Milliseconds(std::max(options.timeout, least)));
+  task.set_lease_ms(absl::ToInt64Milliseconds(std::max(options.lease, least)));
+  return task;
+}
+
+}  // namespace
+
+absl::Status CompleteOptions(ClientOptions& options) {
+  if (options.launch.empty() && options.world_size > 1) {
+    return Invalid("a job of several ranks needs a launch id (SHARDKEEP_LAUNCH): any text that ",
+                   "its ranks share and that no other start of it has");
+  }
+  if (options.launch.empty()) options.launch = RandomId();
+  if (options.job.empty()) options.job = options.launch;
+  if (std::min({options.timeout, options.lease, options.connect_timeout,
+                options.coordinator_timeout}) < absl::Milliseconds(100)) {
+    return Invalid("each time limit must be at least 100ms");
+  }
+  return CheckIdentity(options.job, options.launch, options.rank, options.world_size);
+}
+
+absl::Status CheckOptions(const SaveOptions& options) {
+  return CheckMetrics(MakeTask(ClientOptions(), options).save().metrics());
+}
+
+absl::Duration HeartbeatInterval(const ClientOptions& options) {
+  const absl::Duration shortest =
+      std::min({options.lease, options.timeout, options.coordinator_timeout});
+  return std::max(std::min(absl::Seconds(1), shortest / kHeartbeatsPerLimit),
+                  absl::Seconds(options.world_size) / kHeartbeatsPerSecond);
+}
+
+v1::Caller MakeCaller(const ClientOptions& options, uint64_t attempt, uint64_t process) {
+  v1::Caller caller;
+  caller.mutable_attempt()->set_job(options.job);
+  caller.mutable_attempt()->set_launch(options.launch);
+  caller.mutable_attempt()->set_number(attempt);
+  caller.set_rank(options.rank);
+  caller.set_process(process);
+  return caller;
+}
+
+v1::Task MakeTask(const ClientOptions& client, const SaveOptions& options) {
+  v1::Task task = MakeCommonTask(client);
+  v1::SaveTask& save = *task.mutable_save();
+  save.set_dedup_to_lowest_rank(options.dedup_to_lowest_rank);
+  save.set_keep_existing(!options.overwrite);
+  if (options.step) save.set_step(*options.step);
+  for (const auto& [name, value] : options.metrics) {
+    v1::Metric& metric = *save.add_metrics();
+    metric.set_name(name);
+    metric.set_value(value);
+  }
+  return task;
+}
+
+v1::Task MakeTask(const ClientOptions& client, const LoadOptions& options) {
+  v1::Task task = MakeCommonTask(client);
+  task.mutable_load()->set_allow_partial(options.allow_partial);
+  task.mutable_load()->set_strict_dtypes(options.strict_dtypes);
+  return task;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,221 @@
+#include "client/rank.h"
+
+#include <unistd.h>
+
+#include <array>
+
+#include "absl/time/clock.h"
+#include "client/inspect/describe.h"
+#include "client/load/load_executor.h"
+#include "client/protocol/task.h"
+#include "client/save/save_executor.h"
+#include "common/base/address.h"
+#include "common/base/random_id.h"
+#include "common/base/status.h"
+#include "common/format/checkpoint.h"
+#include "common/format/packed.h"
+#include "common/format/shard_file.h"
+#include "common/protocol/messages.h"
+#include "common/storage/path.h"
+
+namespace shardkeep {
+namespace {
+
+using Next = Exchange::Next;
+
+// The ranks of a large job spread their connections over this much time each.
+constexpr absl::Duration kConnectSpread = absl::Microseconds(250);
+
+std::string HostName() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+// Returns the id of the version whose tree it used.
+absl::StatusOr<std::string> BuildTarget(const std::string& path, const std::string& packed_tree,
+                                        const LoadOptions& options, State& target) {
+  v1::Manifest tree;
+  SK_RETURN_IF_ERROR(Unpack(packed_tree, tree));
+  SK_RETURN_IF_ERROR(CheckTree(tree.structure()));
+  SK_RETURN_IF_ERROR(options.build_target(Describe(path, tree), target));
+  return tree.commit().id();
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Rank>> Rank::Create(ClientOptions options, Storage& storage,
+                                                   std::unique_ptr<Link> link) {
+  SK_RETURN_IF_ERROR(CompleteOptions(options));
+  SK_ASSIGN_OR_RETURN(std::unique_ptr<Pipeline> pipeline, Pipeline::Create(options.io));
+  if (!link) {
+    SK_ASSIGN_OR_RETURN(const Address address, ParseAddress(options.address));
+    absl::SleepFor(kConnectSpread * static_cast<int64_t>(RandomNumber() % options.world_size));
+    SK_ASSIGN_OR_RETURN(link, ConnectLink(address.ToString(), options.connect_timeout));
+  }
+  return std::unique_ptr<Rank>(
+      new Rank(std::move(options), storage, std::move(link), std::move(pipeline)));
+}
+
+Rank::Rank(ClientOptions options, Storage& storage, std::unique_ptr<Link> link,
+           std::unique_ptr<Pipeline> pipeline)
+    : options_(std::move(options)),
+      storage_(storage),
+      link_(std::move(link)),
+      pid_(getpid()),
+      process_(RandomNumber()),
+      pipeline_(std::move(pipeline)) {}
+
+Rank::~Rank() {
+  if (background_.joinable()) background_.join();
+}
+
+absl::Status Rank::CheckProcess() const {
+  if (getpid() == pid_) return absl::OkStatus();
+  return absl::FailedPreconditionError("a forked child cannot use its parent's Shardkeep client");
+}
+
+Rank::Call Rank::Begin(absl::string_view path, v1::Task task) {
+  if (background_.joinable()) background_.join();
+  Call call;
+  const absl::StatusOr<std::string> clean = CleanPath(path);
+  call.status = clean.status();
+  call.path = clean.value_or("");
+  task.set_path(call.path);
+  PlanMemory* memory = task.has_save() ? &plan_memory_ : nullptr;
+  Exchange exchange(MakeCaller(options_, ++attempts_, process_), std::move(task), HostName(),
+                    memory);
+  call.session = std::make_unique<Session>(*link_, std::move(exchange), HeartbeatInterval(options_),
+                                           options_.coordinator_timeout);
+  return call;
+}
+
+Rank::Call Rank::BeginSave(absl::string_view path, const State& state, const SaveOptions& options) {
+  const absl::Status valid = CheckOptions(options);
+  Call call = Begin(path, MakeTask(options_, valid.ok() ? options : SaveOptions()));
+  call.status.Update(valid);
+  if (!call.status.ok()) return call;
+  call.status = Guarded([&] {
+    SK_ASSIGN_OR_RETURN(call.state, FlattenForSave(state));
+    return absl::OkStatus();
+  });
+  return call;
+}
+
+absl::StatusOr<SaveResult> Rank::FinishSave(Call call) {
+  Session& session = *call.session;
+  Exchange& exchange = session.exchange();
+  if (call.status.ok()) {
+    exchange.Offer(EncodePlan(call.state));
+  } else {
+    session.Fail(call.status);
+  }
+  SaveResult result;
+  while (session.Talk() == Next::kCarryOut) {
+    session.SetPhase(v1::PHASE_WRITING);
+    const absl::Status status = Guarded([&] {
+      SK_ASSIGN_OR_RETURN(
+          const std::vector<v1::ShardFile> files,
+          ExecuteSave(*pipeline_, storage_, call.path, exchange.ticket(), options_.rank, call.state,
+                      exchange.finished_plan(), session.progress()));
+      result.bytes_written = 0;
+      for (const v1::ShardFile& file : files) result.bytes_written += FileBytes(file);
+      exchange.Report(files);
+      return absl::OkStatus();
+    });
+    if (!status.ok()) session.Fail(status);
+  }
+  SK_RETURN_IF_ERROR(exchange.result().status());
+  result.checkpoint = DescribeCommit(call.path, exchange.result()->commit(), options_.world_size);
+  result.total_bytes = exchange.result()->total_bytes();
+  result.plan_cached = exchange.result()->plan_cached();
+  return result;
+}
+
+absl::StatusOr<SaveResult> Rank::Save(absl::string_view path, const State& state,
+                                      const SaveOptions& options) {
+  SK_RETURN_IF_ERROR(CheckProcess());
+  const std::lock_guard lock(mu_);
+  Call call = BeginSave(path, state, options);
+  if (call.status.ok()) call.status = pipeline_->Follow(call.state.streams);
+  return FinishSave(std::move(call));
+}
+
+PendingSave Rank::AsyncSave(absl::string_view path, const State& state,
+                            const SaveOptions& options) {
+  std::promise<absl::Status> staged;
+  std::promise<absl::StatusOr<SaveResult>> committed;
+  PendingSave pending{staged.get_future(), committed.get_future()};
+  if (const absl::Status status = CheckProcess(); !status.ok()) {
+    staged.set_value(status);
+    committed.set_value(status);
+    return pending;
+  }
+  const std::lock_guard lock(mu_);
+  Call call = BeginSave(path, state, options);
+  const auto copy_from_host = [this](Call& staging) {
+    if (!staging.status.ok()) return;
+    staging.status = snapshot_.CopyFromHost(*pipeline_, staging.session->progress());
+  };
+  if (call.status.ok()) {
+    call.session->SetPhase(v1::PHASE_STAGING);
+    call.status = Guarded([&] { return snapshot_.Begin(call.state); });
+  }
+  const bool in_background = options.stage_in_background;
+  if (!in_background) copy_from_host(call);
+  background_ =
+      std::thread([this, copy_from_host, in_background, call = std::move(call),
+                   staged = std::move(staged), committed = std::move(committed)]() mutable {
+        if (in_background) copy_from_host(call);
+        call.status.Update(snapshot_.Wait());
+        call.state.owners.clear();
+        staged.set_value(call.status);
+        committed.set_value(FinishSave(std::move(call)));
+      });
+  return pending;
+}
+
+absl::StatusOr<LoadReport> Rank::Load(absl::string_view path, State& target,
+                                      const LoadOptions& options) {
+  SK_RETURN_IF_ERROR(CheckProcess());
+  const std::lock_guard lock(mu_);
+  Call call = Begin(path, MakeTask(options_, options));
+  Session& session = *call.session;
+  Exchange& exchange = session.exchange();
+  LoadReport report;
+  const auto offer = [&] {
+    std::string opened_id;
+    if (options.build_target) {
+      SK_ASSIGN_OR_RETURN(opened_id, BuildTarget(call.path, exchange.tree(), options, target));
+    }
+    SK_ASSIGN_OR_RETURN(call.state, FlattenForLoad(target));
+    exchange.Offer(EncodePlan(call.state), opened_id);
+    return absl::OkStatus();
+  };
+  const auto read = [&] {
+    session.SetPhase(v1::PHASE_READING);
+    SK_ASSIGN_OR_RETURN(
+        report, ExecuteLoad(*pipeline_, storage_, call.path, call.state, exchange.finished_plan(),
+                            options_.world_size, session.progress()));
+    if (options.accept) SK_RETURN_IF_ERROR(options.accept(target));
+    exchange.Report({});
+    return absl::OkStatus();
+  };
+
+  absl::Status status = call.status;
+  if (options.build_target) {
+    exchange.Open();
+  } else if (status.ok()) {
+    status = Guarded(offer);
+  }
+  while (true) {
+    if (!status.ok()) session.Fail(status);
+    const Next next = session.Talk();
+    if (next == Next::kDone) break;
+    status = next == Next::kBuildTarget ? Guarded(offer) : Guarded(read);
+  }
+  SK_RETURN_IF_ERROR(exchange.result().status());
+  return report;
+}
+
+}  // namespace shardkeep

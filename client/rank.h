@@ -1,0 +1,71 @@
+// What is behind a Client: one rank's calls, from state to outcome.
+#ifndef SHARDKEEP_CLIENT_RANK_H_
+#define SHARDKEEP_CLIENT_RANK_H_
+
+#include <sys/types.h>
+
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "client/io/snapshot.h"
+#include "client/protocol/session.h"
+#include "common/storage/storage.h"
+#include "shardkeep/client.h"
+
+namespace shardkeep {
+
+// The contracts are Client's.
+class Rank {
+ public:
+  // `storage` must outlive the rank. If `link` is null, it connects to the options' address.
+  static absl::StatusOr<std::unique_ptr<Rank>> Create(ClientOptions options, Storage& storage,
+                                                      std::unique_ptr<Link> link = nullptr);
+  ~Rank();
+
+  absl::StatusOr<SaveResult> Save(absl::string_view path, const State& state,
+                                  const SaveOptions& options);
+  PendingSave AsyncSave(absl::string_view path, const State& state, const SaveOptions& options);
+  absl::StatusOr<LoadReport> Load(absl::string_view path, State& target,
+                                  const LoadOptions& options);
+
+  // FailedPrecondition in a forked child, where gRPC would hang and break the parent's connection.
+  absl::Status CheckProcess() const;
+
+ private:
+  // One attempt. Even one that is wrong from the start takes a number and tells the other ranks.
+  struct Call {
+    std::unique_ptr<Session> session;
+    std::string path;
+    FlatState state;
+    // The first thing that went wrong here.
+    absl::Status status;
+  };
+
+  Rank(ClientOptions options, Storage& storage, std::unique_ptr<Link> link,
+       std::unique_ptr<Pipeline> pipeline);
+
+  // Waits for the previous call.
+  Call Begin(absl::string_view path, v1::Task task);
+  Call BeginSave(absl::string_view path, const State& state, const SaveOptions& options);
+  absl::StatusOr<SaveResult> FinishSave(Call call);
+
+  const ClientOptions options_;
+  Storage& storage_;
+  const std::unique_ptr<Link> link_;
+  const pid_t pid_;
+  const uint64_t process_;
+
+  // Held for the foreground part of each call. The rest belongs to the current call, and so to the
+  // background thread while that runs.
+  std::mutex mu_;
+  uint64_t attempts_ = 0;
+  PlanMemory plan_memory_;
+  std::unique_ptr<Pipeline> pipeline_;
+  Snapshot snapshot_;
+  std::thread background_;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_CLIENT_RANK_H_

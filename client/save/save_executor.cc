@@ -1,0 +1,121 @@
+#include "client/save/save_executor.h"
+
+#include <algorithm>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/time/clock.h"
+#include "client/io/shard_writer.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/format/boxes.h"
+#include "common/format/leaf.h"
+#include "common/format/names.h"
+#include "common/plan/binding.h"
+#include "common/storage/path.h"
+
+namespace shardkeep {
+namespace {
+
+// A network file system can take a moment to show another host's new folder. The pauses double.
+constexpr int kFolderTries = 9;
+constexpr absl::Duration kFirstFolderPause = absl::Milliseconds(15);
+
+absl::Status AwaitFolder(Storage& storage, const std::string& folder, const Progress& progress) {
+  absl::Duration pause = kFirstFolderPause;
+  for (int tries = 1;; ++tries, pause *= 2) {
+    absl::Status status = storage.KindOf(folder).status();
+    if (!absl::IsNotFound(status)) return status;
+    if (tries == kFolderTries || progress.cancelled) break;
+    absl::SleepFor(pause);
+    // Listing a folder makes an NFS client forget which names it found missing there.
+    for (std::string above = folder; above != "/";) {
+      above = ParentPath(above);
+      if (storage.List(above).ok()) break;
+    }
+  }
+  return absl::FailedPreconditionError(
+      absl::StrCat("this host cannot see ", Printable(folder),
+                   ", which the coordinator has made: the folder is not shared between them"));
+}
+
+struct Member {
+  const FlatState::Part* part;
+  int row;
+  BoundRow bound;
+};
+
+// By group: the rows that are its entries, in file order.
+absl::StatusOr<absl::flat_hash_map<uint32_t, std::vector<Member>>> GroupRows(
+    const FlatState& state, const v1::SavePlan& plan) {
+  if (static_cast<size_t>(plan.bindings_size()) != state.parts.size()) return PlanMisfit();
+  absl::flat_hash_map<uint32_t, std::vector<Member>> groups;
+  for (int p = 0; p < plan.bindings_size(); ++p) {
+    const FlatState::Part& part = state.parts[p];
+    SK_ASSIGN_OR_RETURN(std::vector<BoundRow> rows,
+                        UnpackBinding(plan.bindings(p), part.rows.size()));
+    for (int row = 0; row < part.table.rows_size(); ++row) {
+      if (const auto group = rows[row].group)
+        groups[*group].push_back({&part, row, std::move(rows[row])});
+    }
+  }
+  for (auto& [group, members] : groups) {
+    std::sort(members.begin(), members.end(),
+              [](const Member& a, const Member& b) { return a.bound.position < b.bound.position; });
+  }
+  return groups;
+}
+
+absl::Status AddMember(const Member& member, const v1::Boxes& written, uint32_t rank,
+                       std::vector<FileContents>& files) {
+  const v1::Table::Row& row = member.part->table.rows(member.row);
+  const v1::Table::Slot& slot = member.part->table.slots(static_cast<int>(row.slot()));
+  const FlatState::Row& data = member.part->rows[member.row];
+  const std::vector<Box>& held = member.part->boxes[row.slot()];
+  SK_ASSIGN_OR_RETURN(const std::vector<Box> boxes, DecodeBoxes(written, ToDims(slot.shape())));
+  std::string name =
+      member.bound.escaped_name.empty() ? FlatKey(row.leaf()) : member.bound.escaped_name;
+  if (IsPerRank(row.leaf())) name = PerRankEntryName(name, rank);
+  files.resize(std::max(files.size(), boxes.size()));
+  for (size_t index = 0; index < boxes.size(); ++index) {
+    const auto found = std::lower_bound(held.begin(), held.end(), boxes[index]);
+    if (found == held.end() || *found != boxes[index]) return PlanMisfit();
+    if (slot.kind() == v1::LEAF_KIND_VALUE) {
+      files[index].values.emplace_back(data.value);
+    } else {
+      files[index].entries.push_back({name, *DTypeFromName(slot.dtype()), boxes[index]});
+      files[index].views.push_back(data.views[found - held.begin()]);
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<FileContents>> ArrangeFiles(const FlatState& state,
+                                                       const std::string& finished_plan,
+                                                       uint32_t rank) {
+  v1::SavePlan plan;
+  if (!plan.ParseFromString(finished_plan)) return PlanMisfit();
+  SK_ASSIGN_OR_RETURN(auto groups, GroupRows(state, plan));
+  std::vector<FileContents> files;
+  for (const v1::SavePlan::Write& write : plan.writes()) {
+    uint32_t position = 0;
+    for (const Member& member : groups[write.group()]) {
+      if (member.bound.position != position++) return PlanMisfit();
+      SK_RETURN_IF_ERROR(AddMember(member, write.boxes(), rank, files));
+    }
+  }
+  return files;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<v1::ShardFile>> ExecuteSave(
+    Pipeline& pipeline, Storage& storage, const std::string& path, const std::string& id,
+    uint32_t rank, const FlatState& state, const std::string& finished_plan, Progress& progress) {
+  SK_ASSIGN_OR_RETURN(std::vector<FileContents> files, ArrangeFiles(state, finished_plan, rank));
+  const std::string folder = JoinPath(path, ShardsFolderName(id));
+  // Even a rank with nothing to write looks, since it could not load what it cannot see.
+  SK_RETURN_IF_ERROR(AwaitFolder(storage, folder, progress));
+  return WriteShardFiles(pipeline, storage, folder, id, rank, std::move(files), progress);
+}
+
+}  // namespace shardkeep

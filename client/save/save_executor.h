@@ -1,0 +1,22 @@
+// Carries out one rank's finished save plan.
+#ifndef SHARDKEEP_CLIENT_SAVE_SAVE_EXECUTOR_H_
+#define SHARDKEEP_CLIENT_SAVE_SAVE_EXECUTOR_H_
+
+#include <string>
+#include <vector>
+
+#include "client/io/pipeline.h"
+#include "client/state/flat_state.h"
+#include "common/storage/storage.h"
+
+namespace shardkeep {
+
+// Writes and syncs what `finished_plan` asks of `state`, as `rank` of the checkpoint `id` in the
+// folder `path`. FailedPrecondition if this host does not see the coordinator's shards folder.
+absl::StatusOr<std::vector<v1::ShardFile>> ExecuteSave(
+    Pipeline& pipeline, Storage& storage, const std::string& path, const std::string& id,
+    uint32_t rank, const FlatState& state, const std::string& finished_plan, Progress& progress);
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_CLIENT_SAVE_SAVE_EXECUTOR_H_

@@ -1,0 +1,230 @@
+#include "client/state/flat_state.h"
+
+#include <algorithm>
+
+#include "client/device/device.h"
+#include "client/state/value_codec.h"
+#include "common/base/interner.h"
+#include "common/base/limits.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/format/boxes.h"
+#include "common/format/checksum.h"
+#include "common/format/dtype.h"
+#include "common/format/leaf.h"
+#include "common/geometry/box.h"
+
+namespace shardkeep {
+namespace {
+
+absl::StatusOr<Dims> ByteStrides(const Shard& shard, int64_t element_bytes) {
+  const Dims& sizes = shard.box.sizes;
+  if (shard.strides.empty()) return RowMajorStrides(sizes, element_bytes);
+  if (shard.strides.size() != sizes.size()) {
+    return Invalid("the strides ", ToString(shard.strides), " do not fit the box ",
+                   ToString(shard.box));
+  }
+  Dims strides(sizes.size());
+  for (size_t d = 0; d < sizes.size(); ++d) {
+    if (sizes[d] == 1) continue;  // Its stride is never used, and may be anything.
+    if (shard.strides[d] < 0 ||
+        shard.strides[d] > kMaxTensorBytes / 64 / element_bytes / sizes[d]) {
+      return Invalid("the strides ", ToString(shard.strides), " are negative or overflow");
+    }
+    strides[d] = shard.strides[d] * element_bytes;
+  }
+  return strides;
+}
+
+class Flattener {
+ public:
+  explicit Flattener(bool for_load) : for_load_(for_load) {}
+
+  absl::StatusOr<FlatState> Run(const State& root) && {
+    if (!root.is<Mapping>() && !root.is<None>())
+      return Invalid("the state's root is not a mapping");
+    if (root.is<Mapping>()) SK_RETURN_IF_ERROR(Enter(root));
+    return std::move(flat_);
+  }
+
+ private:
+  absl::Status Enter(const State& container) {
+    const bool is_root = leaf_.path().empty();
+    if (!IsUtf8(container.tag())) return Here(Invalid("its tag is not UTF-8"));
+    SK_RETURN_IF_ERROR(Here(CheckLimit(leaf_.path_size() + 1, kMaxNesting, "levels of nesting")));
+    v1::PathStep& step = *leaf_.add_path();
+    step.set_container_tag(container.tag());
+    if (container.is<Mapping>()) {
+      for (const auto& [key, child] : container.as<Mapping>()) {
+        if (const auto* name = std::get_if<std::string>(&key)) {
+          step.set_name(*name);
+          if (!IsUtf8(*name)) return Here(Invalid("its key is not UTF-8"));
+        } else {
+          step.set_number(std::get<int64_t>(key));
+        }
+        step.set_per_rank(child.per_rank() || (is_root && container.per_rank()));
+        SK_RETURN_IF_ERROR(Visit(child));
+      }
+    } else {
+      const std::vector<State>& items = *ItemsOf(container);
+      for (uint32_t i = 0; i < items.size(); ++i) {
+        container.is<List>() ? step.set_list_index(i) : step.set_tuple_index(i);
+        step.set_per_rank(items[i].per_rank());
+        SK_RETURN_IF_ERROR(Visit(items[i]));
+      }
+    }
+    leaf_.mutable_path()->RemoveLast();
+    return absl::OkStatus();
+  }
+
+  absl::Status Visit(const State& node) {
+    const bool is_container = node.is<Mapping>() ? !node.as<Mapping>().empty() : HasOwnLeaves(node);
+    if (!is_container) return Here(AddLeaf(node));
+    // Each top-level container gets tables of its own. Ranks that differ in one of them, say in
+    // their data loader's key, then still share the tables of the others.
+    const bool is_section = leaf_.path_size() == 1;
+    cut_ |= is_section;
+    SK_RETURN_IF_ERROR(Enter(node));
+    cut_ |= is_section;
+    return absl::OkStatus();
+  }
+
+  absl::Status AddLeaf(const State& node) {
+    const bool is_value = !node.is<Tensor>() && !node.is<Mapping>();
+    leaf_.set_tag(is_value ? "" : node.tag());
+    if (!IsUtf8(leaf_.tag())) return Invalid("its tag is not UTF-8");
+    SK_RETURN_IF_ERROR(CheckLeaf(leaf_));
+    SK_RETURN_IF_ERROR(CheckLimit(++leaf_count_, kMaxLeaves, "tensors and values"));
+
+    v1::Table::Slot type;
+    std::vector<Box> boxes;
+    FlatState::Row row;
+    if (node.is<Tensor>()) {
+      SK_RETURN_IF_ERROR(DescribeTensor(node.as<Tensor>(), type, boxes, row));
+    } else if (!is_value) {
+      type.set_kind(v1::LEAF_KIND_EMPTY_MAPPING);
+    } else {
+      type.set_kind(v1::LEAF_KIND_VALUE);
+      boxes.emplace_back();
+      if (for_load_) {
+        row.target = const_cast<State*>(&node);  // FlattenForLoad was given a mutable tree.
+      } else {
+        SK_ASSIGN_OR_RETURN(row.value, EncodeValue(node));
+      }
+    }
+    AddRow(std::move(type), std::move(boxes), std::move(row));
+    return absl::OkStatus();
+  }
+
+  absl::Status DescribeTensor(const Tensor& tensor, v1::Table::Slot& type, std::vector<Box>& boxes,
+                              FlatState::Row& row) {
+    if (!IsKnown(tensor.dtype)) return Invalid("its dtype is unknown");
+    const int64_t element_bytes = ElementBytes(tensor.dtype);
+    SK_RETURN_IF_ERROR(CheckShape(tensor.shape, element_bytes));
+    type.set_kind(v1::LEAF_KIND_TENSOR);
+    type.set_dtype(std::string(DTypeName(tensor.dtype)));
+    type.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
+
+    std::vector<const Shard*> shards;
+    for (const Shard& shard : tensor.shards) {
+      // An empty shard may start anywhere: PyTorch puts them at or past the end.
+      const Dims& sizes = shard.box.sizes;
+      if (sizes.size() == tensor.shape.size() && std::count(sizes.begin(), sizes.end(), 0) > 0)
+        continue;
+      SK_RETURN_IF_ERROR(CheckInBounds(shard.box, tensor.shape));
+      shards.push_back(&shard);
+    }
+    SK_RETURN_IF_ERROR(CheckLimit(shards.size(), kMaxBoxesPerRank, "boxes of one tensor"));
+    std::stable_sort(shards.begin(), shards.end(),
+                     [](const Shard* a, const Shard* b) { return a->box < b->box; });
+    for (const Shard* shard : shards) {
+      boxes.push_back(shard->box);
+      SK_ASSIGN_OR_RETURN(row.views.emplace_back(), ViewOf(*shard, element_bytes));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<View> ViewOf(const Shard& shard, int64_t element_bytes) {
+    if (shard.data == nullptr) return Invalid("the box ", ToString(shard.box), " has no memory");
+    View view{static_cast<char*>(shard.data), shard.box.sizes, {}, element_bytes};
+    SK_ASSIGN_OR_RETURN(view.strides, ByteStrides(shard, element_bytes));
+    if (for_load_ && RepeatsMemory(view)) {
+      return Invalid("with the strides ", ToString(shard.strides),
+                     ", elements share memory and cannot each be loaded");
+    }
+    SK_ASSIGN_OR_RETURN(view.device, FindDevice(shard.memory, shard.data));
+    const DeviceStream stream{view.device, shard.stream};
+    if (view.device != nullptr &&
+        std::find(flat_.streams.begin(), flat_.streams.end(), stream) == flat_.streams.end()) {
+      flat_.streams.push_back(stream);
+    }
+    if (shard.owner) flat_.owners.push_back(shard.owner);
+    return view;
+  }
+
+  void AddRow(v1::Table::Slot type, std::vector<Box> boxes, FlatState::Row row) {
+    const bool per_rank = IsPerRank(leaf_);
+    cut_ |= std::exchange(in_per_rank_, per_rank) != per_rank;
+    if (std::exchange(cut_, false) && flat_.parts.size() < kMaxTablesPerRank) {
+      flat_.parts.emplace_back();
+      slots_ = {};
+    }
+    FlatState::Part& part = flat_.parts.back();
+    Dims numbers = {static_cast<int64_t>(boxes.size())};
+    for (const Box& box : boxes) {
+      numbers.insert(numbers.end(), box.offsets.begin(), box.offsets.end());
+      numbers.insert(numbers.end(), box.sizes.begin(), box.sizes.end());
+    }
+    const auto [slot, is_new] = slots_.Intern({type.SerializeAsString(), std::move(numbers)});
+    if (is_new) {
+      part.table.mutable_slots()->Add(std::move(type));
+      part.boxes.push_back(std::move(boxes));
+    }
+    v1::Table::Row& added = *part.table.add_rows();
+    *added.mutable_leaf() = leaf_;
+    added.set_slot(slot);
+    part.rows.push_back(std::move(row));
+  }
+
+  // Names the current path in an error.
+  absl::Status Here(const absl::Status& status) const {
+    return status.ok() ? status : Annotate(status, Quoted(FlatKey(leaf_).substr(0, 256)));
+  }
+
+  const bool for_load_;
+  FlatState flat_;
+  v1::Leaf leaf_;
+  size_t leaf_count_ = 0;
+  // The next leaf starts a table.
+  bool cut_ = true;
+  bool in_per_rank_ = false;
+  Interner<std::pair<std::string, Dims>> slots_;
+};
+
+}  // namespace
+
+absl::StatusOr<FlatState> FlattenForSave(const State& state) { return Flattener(false).Run(state); }
+
+absl::StatusOr<FlatState> FlattenForLoad(State& target) { return Flattener(true).Run(target); }
+
+std::shared_ptr<const EncodedPlan> EncodePlan(const FlatState& state) {
+  auto encoded = std::make_shared<EncodedPlan>();
+  v1::LocalPlan plan;
+  for (const FlatState::Part& part : state.parts) {
+    auto table = std::make_shared<EncodedPlan::Table>();
+    table->bytes = part.table.SerializeAsString();
+    table->fingerprint = Fingerprint(table->bytes);
+    v1::LocalPlan::Part& added = *plan.add_parts();
+    added.set_table(table->fingerprint);
+    for (const std::vector<Box>& boxes : part.boxes) {
+      v1::Boxes& slot = *added.add_slots();
+      for (const Box& box : boxes) AppendBox(box, slot);
+    }
+    encoded->tables.push_back(std::move(table));
+  }
+  encoded->bytes = plan.SerializeAsString();
+  encoded->fingerprint = Fingerprint(encoded->bytes);
+  return encoded;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,18 @@
+find_package(Threads REQUIRED)
+find_package(absl REQUIRED)
+find_package(Protobuf REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++)
+pkg_check_modules(rocksdb REQUIRED IMPORTED_TARGET rocksdb)
+pkg_check_modules(codecs REQUIRED IMPORTED_TARGET libisal libxxhash libzstd)
+find_program(SHARDKEEP_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
+
+# RocksDB's pkg-config file asks for an older C++ standard.
+set_target_properties(PkgConfig::rocksdb PROPERTIES INTERFACE_COMPILE_OPTIONS "")
+
+# What the public headers use.
+set(SHARDKEEP_PUBLIC_ABSL
+    absl::inlined_vector absl::status absl::statusor absl::strings absl::time)

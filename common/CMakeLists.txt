@@ -1,0 +1,37 @@
+add_library(shardkeep_common STATIC
+  base/address.cc
+  base/random_id.cc
+  base/text.cc
+  format/boxes.cc
+  format/checkpoint.cc
+  format/checksum.cc
+  format/dtype.cc
+  format/file_map.cc
+  format/leaf.cc
+  format/manifest_file.cc
+  format/names.cc
+  format/packed.cc
+  format/plain_safetensors.cc
+  format/rank_ranges.cc
+  format/safetensors.cc
+  format/shard_file.cc
+  geometry/box.cc
+  geometry/box_index.cc
+  geometry/tiling.cc
+  plan/binding.cc
+  plan/dedup.cc
+  plan/holding.cc
+  plan/inputs.cc
+  plan/load_planner.cc
+  plan/matcher.cc
+  plan/merged_tree.cc
+  plan/save_planner.cc
+  protocol/messages.cc
+  storage/local_storage.cc
+  storage/path.cc)
+target_include_directories(shardkeep_common PUBLIC ${PROJECT_SOURCE_DIR} include)
+target_compile_definitions(shardkeep_common INTERFACE SHARDKEEP_VERSION="${PROJECT_VERSION}")
+target_link_libraries(shardkeep_common
+  PUBLIC shardkeep_proto ${SHARDKEEP_PUBLIC_ABSL} absl::cleanup absl::flat_hash_map
+         absl::flat_hash_set absl::str_format absl::synchronization Threads::Threads
+  PRIVATE PkgConfig::codecs nlohmann_json::nlohmann_json)

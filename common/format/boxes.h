@@ -1,0 +1,27 @@
+// Boxes to and from their message.
+#ifndef SHARDKEEP_COMMON_FORMAT_BOXES_H_
+#define SHARDKEEP_COMMON_FORMAT_BOXES_H_
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "shardkeep/box.h"
+#include "shardkeep/v1/manifest.pb.h"
+
+namespace shardkeep {
+
+inline Dims ToDims(const google::protobuf::RepeatedField<int64_t>& numbers) {
+  return Dims(numbers.begin(), numbers.end());
+}
+
+void AppendBox(const Box& box, v1::Boxes& boxes);
+
+// For a layout whose boxes have been checked.
+Box BoxOf(const v1::Layout& layout, int box);
+
+// InvalidArgument unless every box has elements and is in bounds of `shape`.
+absl::StatusOr<std::vector<Box>> DecodeBoxes(const v1::Boxes& boxes, const Dims& shape);
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_COMMON_FORMAT_BOXES_H_

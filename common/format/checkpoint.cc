@@ -1,0 +1,160 @@
+#include "common/format/checkpoint.h"
+
+#include <algorithm>
+
+#include "common/base/limits.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/format/boxes.h"
+#include "common/format/leaf.h"
+#include "common/format/manifest_file.h"
+#include "common/format/names.h"
+#include "common/format/plain_safetensors.h"
+#include "common/format/rank_ranges.h"
+#include "common/format/shard_file.h"
+#include "common/geometry/box.h"
+#include "common/geometry/tiling.h"
+
+namespace shardkeep {
+namespace {
+
+absl::Status CheckGroup(const v1::Structure& structure, const v1::Group& group) {
+  if (group.layout() >= static_cast<uint32_t>(structure.layouts_size())) {
+    return Invalid("a group has no layout");
+  }
+  const v1::Layout& layout = structure.layouts(static_cast<int>(group.layout()));
+  return CheckLeafType(group.kind(), group.dtype(), ToDims(layout.shape()));
+}
+
+absl::Status CheckEntry(const v1::Structure& structure, const v1::Entry& entry) {
+  SK_RETURN_IF_ERROR(CheckLeaf(entry.leaf()));
+  if (entry.group() >= static_cast<uint32_t>(structure.groups_size()) ||
+      entry.holders() >= static_cast<uint32_t>(structure.holders_size())) {
+    return Invalid(Quoted(EntryName(entry)), " has no group or no holders");
+  }
+  const v1::Group& group = structure.groups(static_cast<int>(entry.group()));
+  if (IsPerRank(entry.leaf()) != structure.layouts(static_cast<int>(group.layout())).per_rank()) {
+    return Invalid(Quoted(EntryName(entry)), " and its layout disagree on being per-rank");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<BoxIndex> IndexLayout(const v1::Layout& layout, uint32_t world_size) {
+  const Dims shape = ToDims(layout.shape());
+  const auto& ranks = layout.ranks();
+  SK_RETURN_IF_ERROR(CheckShape(shape, 1));
+  if (static_cast<uint32_t>(ranks.size()) != layout.boxes().count() ||
+      std::any_of(ranks.begin(), ranks.end(), [&](uint32_t rank) { return rank >= world_size; })) {
+    return Invalid("a box has no writer");
+  }
+  SK_ASSIGN_OR_RETURN(std::vector<Box> boxes, DecodeBoxes(layout.boxes(), shape));
+  if (layout.per_rank() &&
+      (std::count(boxes.begin(), boxes.end(), Box::Whole(shape)) != std::ssize(boxes) ||
+       std::adjacent_find(ranks.begin(), ranks.end(), std::greater_equal<>()) != ranks.end())) {
+    return Invalid("a per-rank layout does not have one whole box for each of its ranks");
+  }
+  return BoxIndex(std::move(boxes));
+}
+
+bool Matches(const v1::ShardFile& file, const FileMap::File& planned) {
+  // The values begin with one offset for each and one for the end.
+  const bool room_for_values = planned.value_count == 0
+                                   ? file.value_bytes() == 0
+                                   : file.value_bytes() / sizeof(uint64_t) > planned.value_count;
+  return HasValidSizes(file) && file.rank() == planned.rank && file.index() == planned.index &&
+         file.tensor_bytes() == planned.tensor_bytes && room_for_values;
+}
+
+}  // namespace
+
+absl::Status CheckTree(const v1::Structure& structure) {
+  SK_RETURN_IF_ERROR(CheckLimit(structure.world_size(), kMaxWorldSize, "ranks"));
+  SK_RETURN_IF_ERROR(CheckLimit(structure.entries_size(), kMaxLeaves, "tensors and values"));
+  for (const v1::RankRanges& holders : structure.holders()) {
+    if (!ValidRanges(holders, structure.world_size())) return Invalid("a set of ranks is invalid");
+  }
+  for (const v1::Group& group : structure.groups())
+    SK_RETURN_IF_ERROR(CheckGroup(structure, group));
+  for (const v1::Entry& entry : structure.entries()) {
+    SK_RETURN_IF_ERROR(CheckEntry(structure, entry));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckFiles(const google::protobuf::RepeatedPtrField<v1::ShardFile>& files,
+                        const FileMap& map) {
+  const auto [file, planned] =
+      std::mismatch(files.begin(), files.end(), map.files.begin(), map.files.end(), Matches);
+  if (planned != map.files.end()) {
+    return Invalid(ShardFileName(planned->rank, planned->index),
+                   " is not listed with the size that its boxes give");
+  }
+  if (file != files.end()) {
+    return Invalid(ShardFileName(file->rank(), file->index()), " is listed but has no boxes");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Checkpoint::Index() {
+  SK_RETURN_IF_ERROR(CheckTree(structure()));
+  for (const v1::Layout& layout : structure().layouts()) {
+    SK_ASSIGN_OR_RETURN(BoxIndex boxes, IndexLayout(layout, structure().world_size()));
+    boxes_.push_back(std::move(boxes));
+  }
+  std::vector<bool> proven(boxes_.size());
+  for (uint32_t g = 0; g < static_cast<uint32_t>(structure().groups_size()); ++g) {
+    if (group(g).kind() == v1::LEAF_KIND_EMPTY_MAPPING) {
+      if (!boxes_of(g).boxes().empty()) return Invalid("an empty mapping has boxes");
+    } else if (!layout_of(g).per_rank() && !proven[group(g).layout()]) {
+      if (!CheckTiling(boxes_of(g), ToDims(layout_of(g).shape())).exact()) {
+        return Invalid("a layout's boxes do not tile its shape");
+      }
+      proven[group(g).layout()] = true;
+    }
+  }
+  SK_ASSIGN_OR_RETURN(file_map_, MapFiles(structure()));
+  return CheckFiles(manifest_.files(), file_map_);
+}
+
+absl::StatusOr<Checkpoint> Checkpoint::Create(v1::Manifest manifest, std::string folder) {
+  Checkpoint checkpoint;
+  checkpoint.manifest_ = std::move(manifest);
+  checkpoint.folder_ = std::move(folder);
+  const absl::Status status = checkpoint.Index();
+  if (absl::IsInvalidArgument(status)) return Damaged("malformed manifest: ", status.message());
+  SK_RETURN_IF_ERROR(status);
+  return checkpoint;
+}
+
+absl::StatusOr<Checkpoint> Checkpoint::Open(Storage& storage, const std::string& path) {
+  SK_ASSIGN_OR_RETURN(const FileKind kind, storage.KindOf(path));
+  absl::StatusOr<v1::Manifest> manifest;
+  std::string folder;
+  if (kind == FileKind::kFolder) {
+    manifest = ReadManifest(storage, path);
+    if (manifest.ok()) {
+      folder = ShardsFolderName(manifest->commit().id());
+    } else if (absl::IsNotFound(manifest.status())) {
+      manifest = DescribeHuggingFaceFolder(storage, path);
+      folder = ".";
+    }
+  } else {
+    manifest = DescribeSafetensorsFile(storage, path);
+  }
+  SK_RETURN_IF_ERROR(manifest.status());
+  absl::StatusOr<Checkpoint> checkpoint = Create(*std::move(manifest), std::move(folder));
+  if (!checkpoint.ok()) return Annotate(checkpoint.status(), Printable(path));
+  return checkpoint;
+}
+
+v1::Manifest Checkpoint::Tree() const {
+  v1::Manifest tree = manifest_;
+  tree.clear_files();
+  for (v1::Layout& layout : *tree.mutable_structure()->mutable_layouts()) {
+    layout.clear_boxes();
+    layout.clear_ranks();
+  }
+  return tree;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,87 @@
+#include "common/format/manifest_file.h"
+
+#include "absl/strings/match.h"
+#include "common/base/limits.h"
+#include "common/base/random_id.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/format/checksum.h"
+#include "common/format/little_endian.h"
+#include "common/format/names.h"
+#include "common/storage/path.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr absl::string_view kMagic = "SHARDKEEP\r\n\x1a";
+constexpr size_t kHeadBytes = kMagic.size() + sizeof(uint32_t);
+constexpr size_t kTailBytes = sizeof(uint64_t);
+
+// A pickle starts with the PROTO opcode and a small protocol number.
+bool IsPickle(absl::string_view bytes) {
+  return bytes.size() >= 2 && bytes[0] == '\x80' && bytes[1] >= 2 && bytes[1] <= 9;
+}
+
+absl::Status CheckNotPickle(absl::string_view first_bytes) {
+  if (!IsPickle(first_bytes)) return absl::OkStatus();
+  return absl::FailedPreconditionError("written by torch.distributed.checkpoint, not by Shardkeep");
+}
+
+}  // namespace
+
+std::string EncodeManifest(const v1::Manifest& manifest) {
+  std::string bytes(kMagic);
+  AppendLittle(bytes, kFormatVersion);
+  manifest.AppendToString(&bytes);
+  AppendLittle(bytes, Hash64(bytes));
+  return bytes;
+}
+
+absl::StatusOr<v1::Manifest> DecodeManifest(absl::string_view bytes) {
+  SK_RETURN_IF_ERROR(CheckNotPickle(bytes));
+  if (bytes.size() < kHeadBytes + kTailBytes) {
+    return Damaged("truncated: only ", Counted(bytes.size(), "byte"));
+  }
+  if (!absl::StartsWith(bytes, kMagic)) return Damaged("damaged, or not a Shardkeep manifest");
+  // Every version keeps this envelope, so that damage is never mistaken for a newer version.
+  const absl::string_view covered = bytes.substr(0, bytes.size() - kTailBytes);
+  if (Hash64(covered) != ReadLittle<uint64_t>(covered.data() + covered.size())) {
+    return Damaged("damaged or truncated: its checksum does not match");
+  }
+  if (const auto version = ReadLittle<uint32_t>(bytes.data() + kMagic.size());
+      version > kFormatVersion) {
+    return absl::UnimplementedError(absl::StrCat("has format version ", version,
+                                                 ", and this Shardkeep reads up to version ",
+                                                 kFormatVersion, "; upgrade Shardkeep"));
+  }
+  const absl::string_view body = covered.substr(kHeadBytes);
+  v1::Manifest manifest;
+  if (!manifest.ParseFromArray(body.data(), static_cast<int>(body.size()))) {
+    return Damaged("malformed");
+  }
+  // These become folder names.
+  const v1::Commit& commit = manifest.commit();
+  if (!IsId(commit.id()) || (!commit.replaced_id().empty() && !IsId(commit.replaced_id()))) {
+    return Damaged("malformed: an id is not 32 hexadecimal digits");
+  }
+  for (const v1::ShardFile& file : manifest.files()) {
+    if (!file.plain_name().empty()) return Damaged("malformed: it names a file of its own choice");
+  }
+  return manifest;
+}
+
+absl::StatusOr<v1::Manifest> ReadManifest(Storage& storage, const std::string& folder) {
+  const std::string path = JoinPath(folder, kManifestName);
+  SK_ASSIGN_OR_RETURN(std::unique_ptr<ReadableFile> file, storage.OpenFile(path));
+  // DCP's metadata can be gigabytes long, so look at its start first.
+  SK_ASSIGN_OR_RETURN(std::string start, ReadBytes(*file, 0, std::min<uint64_t>(file->size(), 2)));
+  SK_RETURN_IF_ERROR(Annotate(CheckNotPickle(start), Printable(path)));
+  SK_RETURN_IF_ERROR(
+      Annotate(CheckLimit(file->size(), kMaxManifestBytes, "bytes"), Printable(path)));
+  SK_ASSIGN_OR_RETURN(std::string bytes, ReadBytes(*file, 0, file->size()));
+  absl::StatusOr<v1::Manifest> manifest = DecodeManifest(bytes);
+  if (!manifest.ok()) return Annotate(manifest.status(), Printable(path));
+  return manifest;
+}
+
+}  // namespace shardkeep

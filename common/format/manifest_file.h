@@ -1,0 +1,28 @@
+// The bytes of `.metadata`: magic, format version, protobuf, checksum.
+#ifndef SHARDKEEP_COMMON_FORMAT_MANIFEST_FILE_H_
+#define SHARDKEEP_COMMON_FORMAT_MANIFEST_FILE_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/storage/storage.h"
+#include "shardkeep/v1/manifest.pb.h"
+
+namespace shardkeep {
+
+inline constexpr uint32_t kFormatVersion = 1;
+
+std::string EncodeManifest(const v1::Manifest& manifest);
+
+// Checks the envelope and the id. Checkpoint::Create checks the rest.
+//   FailedPrecondition: these are torch.distributed.checkpoint's bytes.
+//   Unimplemented:      a newer format version.
+//   DataLoss:           damaged or truncated.
+absl::StatusOr<v1::Manifest> DecodeManifest(absl::string_view bytes);
+
+// Reads and decodes the manifest of the checkpoint in `folder`. NotFound if it has none.
+absl::StatusOr<v1::Manifest> ReadManifest(Storage& storage, const std::string& folder);
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_COMMON_FORMAT_MANIFEST_FILE_H_

@@ -1,0 +1,41 @@
+#include "common/format/names.h"
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+
+namespace shardkeep {
+
+std::string ShardsFolderName(absl::string_view id) { return absl::StrFormat("shards-%s", id); }
+
+std::string ShardFileName(uint32_t rank, uint32_t index) {
+  return absl::StrFormat("rank-%05d-%d.safetensors", rank, index);
+}
+
+bool IsShardFileName(absl::string_view name) {
+  const std::vector<absl::string_view> words = absl::StrSplit(name, absl::ByAnyChar("-."));
+  uint32_t rank = 0;
+  uint32_t index = 0;
+  return words.size() == 4 && absl::SimpleAtoi(words[1], &rank) &&
+         absl::SimpleAtoi(words[2], &index) && name == ShardFileName(rank, index);
+}
+
+bool IsReservedKey(absl::string_view key) {
+  return key == "__metadata__" || absl::StartsWith(key, "__shardkeep_");
+}
+
+std::string PerRankEntryName(absl::string_view name, uint32_t rank) {
+  return absl::StrFormat("__shardkeep_rank_%d__.%s", rank, name);
+}
+
+std::optional<int64_t> StepInName(absl::string_view path) {
+  int64_t step = 0;
+  // npos + 1 is 0: the whole path is digits.
+  if (!absl::SimpleAtoi(path.substr(path.find_last_not_of("0123456789") + 1), &step)) {
+    return std::nullopt;
+  }
+  return step;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,64 @@
+// The local plans of all ranks, as both planners take them.
+#ifndef SHARDKEEP_COMMON_PLAN_INPUTS_H_
+#define SHARDKEEP_COMMON_PLAN_INPUTS_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "shardkeep/box.h"
+#include "shardkeep/v1/plan.pb.h"
+
+namespace shardkeep {
+
+// A checked message with the fingerprint of its encoding.
+template <typename Message>
+struct Parsed {
+  Message message;
+  std::string fingerprint;
+  size_t encoded_bytes = 0;
+};
+using TablePtr = std::shared_ptr<const Parsed<v1::Table>>;
+using LocalPlanPtr = std::shared_ptr<const Parsed<v1::LocalPlan>>;
+
+// Each checks all that can be checked without the other.
+absl::StatusOr<TablePtr> ParseTable(const std::string& bytes);
+absl::StatusOr<LocalPlanPtr> ParseLocalPlan(const std::string& bytes);
+
+struct PlanInputs {
+  // By rank.
+  std::vector<LocalPlanPtr> plans;
+  // By fingerprint: every table that a plan names.
+  absl::flat_hash_map<std::string, TablePtr> tables;
+};
+
+// The same plans seen by table. It points into the PlanInputs.
+struct TableUsage {
+  struct User {
+    uint32_t rank;
+    const v1::LocalPlan::Part* part;
+  };
+  struct Table {
+    const v1::Table* table;
+    // By ascending rank.
+    std::vector<User> users;
+  };
+
+  // In order of first appearance.
+  std::vector<Table> tables;
+  // By rank, then by part: an index into `tables`.
+  std::vector<std::vector<uint32_t>> tables_of_rank;
+};
+
+// InvalidArgument if a part does not fit its table.
+absl::StatusOr<TableUsage> IndexTables(const PlanInputs& inputs);
+
+// One user's boxes for one slot. An error names the rank and a leaf of the slot.
+absl::StatusOr<std::vector<Box>> SlotBoxes(const v1::Table& table, uint32_t slot,
+                                           const TableUsage::User& user);
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_COMMON_PLAN_INPUTS_H_

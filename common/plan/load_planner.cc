@@ -1,0 +1,164 @@
+#include "common/plan/load_planner.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "common/base/interner.h"
+#include "common/base/limits.h"
+#include "common/base/status.h"
+#include "common/format/boxes.h"
+#include "common/format/packed.h"
+#include "common/geometry/box.h"
+
+namespace shardkeep {
+namespace {
+
+// Counts the ranks that want the same boxes of the same slot.
+class Demand {
+ public:
+  explicit Demand(const TableUsage& usage) {
+    for (uint32_t table = 0; table < usage.tables.size(); ++table) {
+      for (const TableUsage::User& user : usage.tables[table].users) {
+        for (int slot = 0; slot < user.part->slots_size(); ++slot) {
+          ++ranks_[KeyOf(table, slot, *user.part)];
+        }
+      }
+    }
+  }
+
+  bool IsShared(uint32_t table, uint32_t slot, const v1::LocalPlan::Part& part) const {
+    return ranks_.at(KeyOf(table, slot, part)) > 1;
+  }
+
+ private:
+  // The first box's corner is enough for a hint.
+  using Key = std::tuple<uint32_t, uint32_t, Dims>;
+  static Key KeyOf(uint32_t table, uint32_t slot, const v1::LocalPlan::Part& part) {
+    const v1::Boxes& boxes = part.slots(static_cast<int>(slot));
+    const int64_t* corner = boxes.offsets().data();
+    return {table, slot, Dims(corner, corner + boxes.offsets_size() / std::max(boxes.count(), 1U))};
+  }
+
+  absl::flat_hash_map<Key, uint32_t> ranks_;
+};
+
+// Builds one rank's plan.
+class PlanBuilder {
+ public:
+  PlanBuilder(const Checkpoint& checkpoint, uint32_t rank, v1::LoadPlan& plan)
+      : checkpoint_(checkpoint), rank_(rank), plan_(plan) {}
+
+  absl::Status AddSource(uint32_t part, uint32_t slot, uint32_t group,
+                         const std::vector<Box>& wanted, bool shared) {
+    v1::LoadPlan::Source& source = *plan_.add_sources();
+    source.set_part(part);
+    source.set_slot(slot);
+    source.set_group(group);
+    source.set_dtype(checkpoint_.group(group).dtype());
+    source.set_per_rank(checkpoint_.layout_of(group).per_rank());
+    const std::vector<Box>& stored = checkpoint_.boxes_of(group).boxes();
+    for (uint32_t w = 0; w < wanted.size(); ++w) {
+      int64_t covered = 0;
+      const auto found = StoredBoxes(group, wanted[w]);
+      for (uint32_t box : found) {
+        const FileMap::Place& place = checkpoint_.file_map().places[group][box];
+        v1::LoadPlan::Piece& piece = *source.add_pieces();
+        piece.set_wanted(w);
+        piece.set_file(AddFile(place.file));
+        piece.set_start(place.start);
+        piece.set_shared(shared && !source.per_rank());
+        AppendBox(stored[box], *source.mutable_boxes());
+        covered += Volume(Intersect(stored[box], wanted[w])->sizes);
+      }
+      // The stored boxes are disjoint, so equal volumes prove the cover.
+      if (covered != Volume(wanted[w].sizes)) {
+        return Damaged("the checkpoint does not cover the box ", ToString(wanted[w]), " that rank ",
+                       rank_, " wants");
+      }
+      pieces_ += found.size();
+      SK_RETURN_IF_ERROR(CheckLimit(pieces_, kMaxPiecesPerRank, "pieces for one rank to read"));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::InlinedVector<uint32_t, 8> StoredBoxes(uint32_t group, const Box& wanted) const {
+    absl::InlinedVector<uint32_t, 8> found;
+    if (const v1::Layout& layout = checkpoint_.layout_of(group); layout.per_rank()) {
+      const auto own = std::lower_bound(layout.ranks().begin(), layout.ranks().end(), rank_);
+      if (own != layout.ranks().end() && *own == rank_)
+        found.push_back(own - layout.ranks().begin());
+      return found;
+    }
+    checkpoint_.boxes_of(group).Search(wanted, [&](uint32_t box) {
+      found.push_back(box);
+      return true;
+    });
+    std::sort(found.begin(), found.end());
+    return found;
+  }
+
+  uint32_t AddFile(uint32_t file) {
+    const auto [id, is_new] = files_.Intern(file);
+    if (is_new) *plan_.add_files() = checkpoint_.manifest().files(static_cast<int>(file));
+    return id;
+  }
+
+  const Checkpoint& checkpoint_;
+  const uint32_t rank_;
+  v1::LoadPlan& plan_;
+  Interner<uint32_t> files_;
+  size_t pieces_ = 0;
+};
+
+std::string PackSummary(const Checkpoint& checkpoint, const Matcher& matcher) {
+  v1::LoadSummary summary;
+  *summary.mutable_commit() = checkpoint.manifest().commit();
+  summary.set_world_size(checkpoint.structure().world_size());
+  for (std::string& name : matcher.Unused()) summary.add_unused(std::move(name));
+  summary.set_folder(checkpoint.folder());
+  return Pack(summary);
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> PlanLoad(const Checkpoint& checkpoint,
+                                                  const PlanInputs& inputs, MatchOptions options,
+                                                  uint32_t first_rank) {
+  SK_ASSIGN_OR_RETURN(const TableUsage usage, IndexTables(inputs));
+  Matcher matcher(checkpoint, usage, options);
+  for (uint32_t r = 0; r < inputs.plans.size(); ++r) {
+    for (uint32_t table : usage.tables_of_rank[r]) matcher.MatchTable(table, first_rank + r);
+  }
+  SK_RETURN_IF_ERROR(matcher.Verdict());
+
+  const Demand demand(usage);
+  const std::string summary = PackSummary(checkpoint, matcher);
+  std::vector<std::string> plans;
+  size_t total_bytes = 0;
+  v1::LoadPlan plan;
+  for (uint32_t r = 0; r < inputs.plans.size(); ++r) {
+    const uint32_t rank = first_rank + r;
+    plan.Clear();
+    plan.set_summary(summary);
+    PlanBuilder builder(checkpoint, rank, plan);
+    for (int p = 0; p < inputs.plans[r]->message.parts_size(); ++p) {
+      const v1::LocalPlan::Part& part = inputs.plans[r]->message.parts(p);
+      const uint32_t table = usage.tables_of_rank[r][p];
+      const Matcher::Match& match = matcher.MatchTable(table, rank);
+      plan.add_bindings(match.packed_binding);
+      plan.set_new_rank_rows(plan.new_rank_rows() + match.new_rank_rows);
+      for (const auto& [slot, group] : match.sources) {
+        SK_ASSIGN_OR_RETURN(const std::vector<Box> wanted,
+                            SlotBoxes(*usage.tables[table].table, slot, {rank, &part}));
+        SK_RETURN_IF_ERROR(
+            builder.AddSource(p, slot, group, wanted, demand.IsShared(table, slot, part)));
+      }
+    }
+    total_bytes += plans.emplace_back(plan.SerializeAsString()).size();
+    SK_RETURN_IF_ERROR(CheckLimit(total_bytes, kMaxPlanBytes, "bytes of finished plans"));
+  }
+  return plans;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,92 @@
+// Pairs the leaves that ranks want with a checkpoint's entries, and collects what does not fit.
+#ifndef SHARDKEEP_COMMON_PLAN_MATCHER_H_
+#define SHARDKEEP_COMMON_PLAN_MATCHER_H_
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "common/format/checkpoint.h"
+#include "common/plan/inputs.h"
+
+namespace shardkeep {
+
+struct MatchOptions {
+  bool allow_partial = false;
+  bool strict_dtypes = false;
+};
+
+// A row takes the entry with its path. Failing that, it takes the entry with its flattened key,
+// so that a nested target loads from flat keys and the other way round.
+class Matcher {
+ public:
+  // What one table means on some ranks.
+  struct Match {
+    std::string packed_binding;
+    // The distinct pairs of slot and group among its rows, sorted.
+    std::vector<std::pair<uint32_t, uint32_t>> sources;
+    // As in LoadPlan.
+    uint32_t new_rank_rows = 0;
+  };
+
+  // The checkpoint and the usage must outlive the matcher.
+  Matcher(const Checkpoint& checkpoint, const TableUsage& usage, MatchOptions options);
+
+  // Computed once for all ranks that get the same per-rank entries. The result stays valid.
+  const Match& MatchTable(uint32_t table, uint32_t rank);
+
+  // The names of the entries that no table wants.
+  std::vector<std::string> Unused() const;
+
+  // InvalidArgument, listing every offender, if any match so far has found one.
+  absl::Status Verdict() const;
+
+ private:
+  // All entries with one path.
+  struct Saved {
+    struct Range {
+      uint32_t first_rank, last_rank, entry;
+    };
+    uint32_t first_entry;
+    // For a per-rank path: who saved which entry, sorted.
+    std::vector<Range> ranges = {};
+    bool wanted_by_path = false;
+    bool used = false;
+  };
+  struct Resolved {
+    // By row: an index into `saved_`, or kMissing.
+    std::vector<uint32_t> saved;
+    std::vector<uint32_t> per_rank_rows;
+    // By the entries of those rows.
+    std::map<std::vector<uint32_t>, Match> matches;
+  };
+  static constexpr uint32_t kMissing = UINT32_MAX;
+  static constexpr uint32_t kNewRank = UINT32_MAX - 1;
+
+  void IndexEntries();
+  void ResolveByPath();
+  void ResolveByName();
+  uint32_t EntryFor(uint32_t saved, uint32_t rank) const;
+  Match Bind(uint32_t table, uint32_t rank);
+  std::optional<std::string> Misfit(const v1::Table::Slot& wanted, uint32_t group) const;
+  void Note(std::vector<std::string>& list, std::string line);
+  const v1::Entry& entry(uint32_t index) const {
+    return checkpoint_.structure().entries(static_cast<int>(index));
+  }
+
+  const Checkpoint& checkpoint_;
+  const TableUsage& usage_;
+  const MatchOptions options_;
+  std::vector<Saved> saved_;
+  absl::flat_hash_map<std::string, uint32_t> by_path_;
+  std::vector<Resolved> tables_;
+  std::vector<std::string> missing_;
+  std::vector<std::string> misfits_;
+  absl::flat_hash_set<std::string> noted_;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_COMMON_PLAN_MATCHER_H_

@@ -1,0 +1,167 @@
+#include "common/plan/save_planner.h"
+
+#include <algorithm>
+#include <numeric>
+#include <tuple>
+
+#include "common/base/interner.h"
+#include "common/base/limits.h"
+#include "common/base/status.h"
+#include "common/format/boxes.h"
+#include "common/format/leaf.h"
+#include "common/format/rank_ranges.h"
+#include "common/plan/binding.h"
+#include "common/plan/dedup.h"
+
+namespace shardkeep {
+namespace {
+
+// Adds `message` to `list` unless an equal one is there. Returns its index.
+template <typename Message>
+uint32_t AddOnce(Message message, Interner<std::string>& ids,
+                 google::protobuf::RepeatedPtrField<Message>& list) {
+  const auto [id, is_new] = ids.Intern(message.SerializeAsString());
+  if (is_new) list.Add(std::move(message));
+  return id;
+}
+
+v1::Layout MakeLayout(const Holding& holding, const Writers& writers, uint32_t family,
+                      uint32_t rotation) {
+  v1::Layout layout;
+  *layout.mutable_shape() = holding.type->shape();
+  layout.set_per_rank(holding.per_rank);
+  for (size_t box = 0; box < holding.boxes.size(); ++box) {
+    AppendBox(holding.boxes[box], *layout.mutable_boxes());
+    layout.add_ranks(writers.WriterOf(holding, family, box, rotation));
+  }
+  return layout;
+}
+
+// Wider elements first: then every tensor is aligned in its file, with no padding.
+void SortGroups(v1::Structure& structure) {
+  std::vector<std::pair<int64_t, int>> order;
+  order.reserve(structure.groups_size());
+  for (int g = 0; g < structure.groups_size(); ++g) {
+    order.emplace_back(-LeafElementBytes(structure.groups(g).dtype()), g);
+  }
+  std::sort(order.begin(), order.end());
+  google::protobuf::RepeatedPtrField<v1::Group> sorted;
+  std::vector<uint32_t> moved_to(order.size());
+  for (const auto& [width, g] : order) {
+    moved_to[g] = sorted.size();
+    *sorted.Add() = structure.groups(g);
+  }
+  structure.mutable_groups()->Swap(&sorted);
+  for (v1::Entry& entry : *structure.mutable_entries()) entry.set_group(moved_to[entry.group()]);
+}
+
+v1::Structure BuildStructure(const MergedTree& tree, const std::vector<Holding>& holdings,
+                             const Writers& writers, uint32_t world_size) {
+  v1::Structure structure;
+  structure.set_world_size(world_size);
+  Interner<std::string> holder_ids;
+  Interner<std::string> layout_ids;
+  Interner<std::string> group_ids;
+  std::vector<uint32_t> holders_of_family;
+  holders_of_family.reserve(holdings.size());
+  for (const Holding& holding : holdings) {
+    holders_of_family.push_back(
+        AddOnce(ToRanges(holding.ranks), holder_ids, *structure.mutable_holders()));
+  }
+  absl::flat_hash_map<std::pair<uint32_t, uint32_t>, uint32_t> group_of_rotation;
+  for (size_t i = 0; i < tree.leaves.size(); ++i) {
+    const MergedTree::Leaf& leaf = tree.leaves[i];
+    const auto [known, is_new] = group_of_rotation.try_emplace({leaf.family, writers.rotation[i]});
+    if (is_new) {
+      const Holding& holding = holdings[leaf.family];
+      v1::Group group;
+      group.set_kind(holding.type->kind());
+      group.set_dtype(holding.type->dtype());
+      group.set_layout(AddOnce(MakeLayout(holding, writers, leaf.family, writers.rotation[i]),
+                               layout_ids, *structure.mutable_layouts()));
+      known->second = AddOnce(std::move(group), group_ids, *structure.mutable_groups());
+    }
+    v1::Entry& entry = *structure.add_entries();
+    *entry.mutable_leaf() = *leaf.leaf;
+    entry.set_group(known->second);
+    entry.set_holders(holders_of_family[leaf.family]);
+    entry.set_escaped_name(leaf.escaped_name);
+  }
+  SortGroups(structure);
+  return structure;
+}
+
+// By table.
+std::vector<std::string> PackBindings(const MergedTree& tree, const v1::Structure& structure) {
+  std::vector<BoundRow> of_leaf;
+  std::vector<uint32_t> counts(structure.groups_size());
+  for (const v1::Entry& entry : structure.entries()) {
+    of_leaf.push_back({entry.group(), counts[entry.group()]++, entry.escaped_name()});
+  }
+  std::vector<std::string> bindings;
+  for (const std::vector<uint32_t>& leaves : tree.leaf_of_row) {
+    std::vector<BoundRow> rows;
+    rows.reserve(leaves.size());
+    for (uint32_t leaf : leaves) {
+      rows.push_back(leaf == MergedTree::kNoLeaf ? BoundRow() : of_leaf[leaf]);
+    }
+    bindings.push_back(PackBinding(rows));
+  }
+  return bindings;
+}
+
+absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
+                                                     const MergedTree& tree,
+                                                     const v1::Structure& structure) {
+  struct Duty {
+    uint32_t group;
+    int box;
+  };
+  std::vector<std::vector<Duty>> duties(structure.world_size());
+  for (int g = 0; g < structure.groups_size(); ++g) {
+    const v1::Layout& layout = structure.layouts(static_cast<int>(structure.groups(g).layout()));
+    for (int box = 0; box < layout.ranks_size(); ++box) {
+      duties[layout.ranks(box)].push_back({static_cast<uint32_t>(g), box});
+    }
+  }
+  const std::vector<std::string> bindings = PackBindings(tree, structure);
+  std::vector<std::string> plans;
+  size_t total_bytes = 0;
+  v1::SavePlan plan;
+  for (uint32_t rank = 0; rank < structure.world_size(); ++rank) {
+    plan.Clear();
+    for (uint32_t table : usage.tables_of_rank[rank]) plan.add_bindings(bindings[table]);
+    v1::SavePlan::Write* write = nullptr;
+    for (const auto [group, box] : duties[rank]) {
+      if (write == nullptr || write->group() != group) {
+        write = plan.add_writes();
+        write->set_group(group);
+      }
+      const uint32_t layout = structure.groups(static_cast<int>(group)).layout();
+      AppendBox(BoxOf(structure.layouts(static_cast<int>(layout)), box), *write->mutable_boxes());
+    }
+    total_bytes += plans.emplace_back(plan.SerializeAsString()).size();
+    SK_RETURN_IF_ERROR(CheckLimit(total_bytes, kMaxPlanBytes, "bytes of finished plans"));
+  }
+  return plans;
+}
+
+}  // namespace
+
+absl::StatusOr<PlannedSave> PlanSave(const PlanInputs& inputs, bool dedup_to_lowest_rank) {
+  const auto world_size = static_cast<uint32_t>(inputs.plans.size());
+  SK_ASSIGN_OR_RETURN(const TableUsage usage, IndexTables(inputs));
+  SK_ASSIGN_OR_RETURN(const MergedTree tree, MergeTables(usage));
+  SK_ASSIGN_OR_RETURN(const std::vector<Holding> holdings, GatherHoldings(usage, tree));
+  const Writers writers = ChooseWriters(tree, holdings, world_size, dedup_to_lowest_rank);
+  PlannedSave planned;
+  planned.structure = BuildStructure(tree, holdings, writers, world_size);
+  // What is saved must open again, so a manifest that readers would refuse is refused now.
+  const size_t file_list_bytes = size_t{64} * world_size;
+  SK_RETURN_IF_ERROR(CheckLimit(planned.structure.ByteSizeLong() + file_list_bytes,
+                                kMaxManifestBytes, "bytes of manifest"));
+  SK_ASSIGN_OR_RETURN(planned.finished_plans, FinishPlans(usage, tree, planned.structure));
+  return planned;
+}
+
+}  // namespace shardkeep

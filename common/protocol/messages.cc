@@ -1,0 +1,71 @@
+#include "common/protocol/messages.h"
+
+#include "common/base/limits.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+
+namespace shardkeep {
+namespace {
+
+absl::Status CheckName(absl::string_view name, absl::string_view what) {
+  if (name.empty()) return Invalid("the ", what, " is empty");
+  SK_RETURN_IF_ERROR(CheckLimit(name.size(), kMaxNameBytes, absl::StrCat("bytes of ", what)));
+  if (Printable(name) != name) {
+    return Invalid("the ", what, " ", Quoted(name), " is not printable UTF-8");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CheckIdentity(absl::string_view job, absl::string_view launch, int64_t rank,
+                           int64_t world_size) {
+  if (rank < 0 || rank >= world_size) {
+    return Invalid("the rank ", rank, " is outside the world size ", world_size);
+  }
+  SK_RETURN_IF_ERROR(CheckLimit(world_size, kMaxWorldSize, "ranks"));
+  SK_RETURN_IF_ERROR(CheckName(launch, "launch id"));
+  return CheckName(job, "job name");
+}
+
+absl::Status CheckMetrics(const google::protobuf::RepeatedPtrField<v1::Metric>& metrics) {
+  SK_RETURN_IF_ERROR(CheckLimit(metrics.size(), kMaxMetrics, "metrics"));
+  for (const v1::Metric& metric : metrics)
+    SK_RETURN_IF_ERROR(CheckName(metric.name(), "metric name"));
+  return absl::OkStatus();
+}
+
+v1::Failure ToFailure(const absl::Status& status, v1::Phase phase) {
+  v1::Failure failure;
+  failure.set_phase(phase);
+  failure.set_code(
+      static_cast<uint32_t>(absl::IsUnknown(status) ? absl::StatusCode::kInternal : status.code()));
+  failure.set_cause(std::string(status.message()));
+  return failure;
+}
+
+std::string Subject(const v1::Task& task) {
+  return absl::StrCat(task.has_save() ? "save" : "load", task.path().empty() ? "" : " of ",
+                      Printable(task.path()));
+}
+
+absl::string_view PhaseName(v1::Phase phase) {
+  switch (phase) {
+    case v1::PHASE_PREPARING:
+      return "preparing";
+    case v1::PHASE_STAGING:
+      return "staging";
+    case v1::PHASE_PLANNING:
+      return "planning";
+    case v1::PHASE_WRITING:
+      return "writing";
+    case v1::PHASE_READING:
+      return "reading";
+    case v1::PHASE_COMMITTING:
+      return "committing";
+    default:
+      return "absent";
+  }
+}
+
+}  // namespace shardkeep

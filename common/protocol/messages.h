@@ -1,0 +1,27 @@
+// Checking and wording the parts of the protocol's messages that both ends handle.
+#ifndef SHARDKEEP_COMMON_PROTOCOL_MESSAGES_H_
+#define SHARDKEEP_COMMON_PROTOCOL_MESSAGES_H_
+
+#include "absl/status/status.h"
+#include "shardkeep/v1/coordinator.pb.h"
+
+namespace shardkeep {
+
+// Names must be printable UTF-8 within the limit, and the rank must be in the world.
+absl::Status CheckIdentity(absl::string_view job, absl::string_view launch, int64_t rank,
+                           int64_t world_size);
+
+absl::Status CheckMetrics(const google::protobuf::RepeatedPtrField<v1::Metric>& metrics);
+
+// A failure with no ranks. Unknown becomes Internal: it is kept for an outcome that is in doubt.
+v1::Failure ToFailure(const absl::Status& status, v1::Phase phase);
+
+// "save of /ckpt/step-100"
+std::string Subject(const v1::Task& task);
+
+// "writing"
+absl::string_view PhaseName(v1::Phase phase);
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_COMMON_PROTOCOL_MESSAGES_H_

@@ -1,0 +1,29 @@
+set(generated ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+
+set(names catalog coordinator manifest plan value)
+list(TRANSFORM names PREPEND shardkeep/v1/)
+list(TRANSFORM names APPEND .proto OUTPUT_VARIABLE protos)
+list(TRANSFORM names PREPEND ${generated}/)
+list(TRANSFORM names APPEND .pb.cc OUTPUT_VARIABLE sources)
+list(TRANSFORM names APPEND .pb.h OUTPUT_VARIABLE headers)
+set(service ${generated}/shardkeep/v1/coordinator.grpc.pb)
+
+add_custom_command(
+  OUTPUT ${sources} ${headers}
+  COMMAND protobuf::protoc --cpp_out=${generated} ${protos}
+  DEPENDS ${protos}
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+add_custom_command(
+  OUTPUT ${service}.cc ${service}.h
+  COMMAND protobuf::protoc --plugin=protoc-gen-grpc=${SHARDKEEP_GRPC_PLUGIN}
+          --grpc_out=${generated} shardkeep/v1/coordinator.proto
+  DEPENDS ${protos}
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+
+add_library(shardkeep_proto STATIC ${sources})
+target_include_directories(shardkeep_proto SYSTEM PUBLIC ${generated})
+target_link_libraries(shardkeep_proto PUBLIC protobuf::libprotobuf)
+
+add_library(shardkeep_service STATIC ${service}.cc)
+target_link_libraries(shardkeep_service PUBLIC shardkeep_proto PkgConfig::grpc)

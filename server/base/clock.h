@@ -1,0 +1,33 @@
+// Time, passed in so that tests of the protocol need no sleep.
+#ifndef SHARDKEEP_SERVER_BASE_CLOCK_H_
+#define SHARDKEEP_SERVER_BASE_CLOCK_H_
+
+#include <atomic>
+
+#include "absl/time/clock.h"
+
+namespace shardkeep {
+
+class Clock {
+ public:
+  virtual ~Clock() = default;
+  // For deadlines. Never goes back.
+  virtual absl::Time Now() const = 0;
+  // For the record of a commit.
+  virtual absl::Time WallTime() const { return absl::Now(); }
+};
+
+// Moves only when told to. The daemon advances it by one tick after each tick's sleep, so the time
+// for which it was itself frozen or starved does not count against the ranks.
+class TickClock : public Clock {
+ public:
+  absl::Time Now() const override { return absl::FromUnixMicros(now_us_); }
+  void Advance(absl::Duration step) { now_us_ += absl::ToInt64Microseconds(step); }
+
+ private:
+  std::atomic<int64_t> now_us_ = 0;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_SERVER_BASE_CLOCK_H_

@@ -1,0 +1,77 @@
+// The coordinator's RocksDB: launches, attempts, outcomes and global metadata.
+#ifndef SHARDKEEP_SERVER_CATALOG_CATALOG_H_
+#define SHARDKEEP_SERVER_CATALOG_CATALOG_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "shardkeep/v1/catalog.pb.h"
+
+namespace rocksdb {
+class DB;
+class WriteBatch;
+}  // namespace rocksdb
+
+namespace shardkeep {
+
+// A Structure with the fingerprint of its encoding. Equal structures are stored once.
+struct NamedStructure {
+  v1::Structure structure;
+  std::string fingerprint;
+};
+
+// Thread-safe. Each change is atomic, and is on disk when its call returns.
+// Storage outranks it: what it says of a folder may be out of date.
+class Catalog {
+ public:
+  static constexpr int kLaunchesKept = 256;
+  static constexpr uint64_t kAttemptsKept = 1000;
+
+  // Creates `folder` if need be.
+  //   Unavailable:   another coordinator has it open, or its disk fails.
+  //   Unimplemented: a newer version wrote it.
+  //   DataLoss:      it is damaged.
+  static absl::StatusOr<std::unique_ptr<Catalog>> Open(const std::string& folder);
+  ~Catalog();
+
+  // Puts a launch that is new at the end of its job's order. Aborted if it is superseded.
+  absl::Status AdmitLaunch(const v1::AttemptId& id);
+  // For when all ranks of the launch have met: supersedes the launches before it, and returns
+  // those that were not superseded already. Aborted if it is superseded itself.
+  absl::StatusOr<std::vector<std::string>> PromoteLaunch(const v1::AttemptId& id);
+
+  absl::StatusOr<std::optional<v1::AttemptRecord>> FindAttempt(const v1::AttemptId& id);
+  absl::StatusOr<std::optional<v1::Structure>> FindStructure(const std::string& fingerprint);
+  // The manifest that was last committed to the folder `path`.
+  absl::StatusOr<std::optional<v1::Manifest>> FindCheckpoint(const std::string& path);
+
+  // These two leave an attempt that has an outcome as it is.
+  absl::Status RecordPlanned(const v1::AttemptId& id, const v1::Task& task,
+                             const std::string& ticket, const NamedStructure& structure);
+  absl::Status RecordOutcome(const v1::AttemptId& id, const v1::Task& task,
+                             const v1::Outcome& outcome);
+
+  // Ends the attempt that `outcome` names, and replaces the record of the folder `path`.
+  absl::Status RecordCommit(const v1::Task& task, const v1::Outcome& outcome,
+                            const std::string& path, const NamedStructure& structure,
+                            const google::protobuf::RepeatedPtrField<v1::ShardFile>& files);
+
+ private:
+  class Change;
+
+  explicit Catalog(std::unique_ptr<rocksdb::DB> db);
+  // Runs `edit` alone, writes what it changed, and syncs after unlocking.
+  absl::Status Update(absl::FunctionRef<absl::Status(Change&)> edit);
+
+  const std::unique_ptr<rocksdb::DB> db_;
+  absl::Mutex update_mu_;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_SERVER_CATALOG_CATALOG_H_

@@ -1,0 +1,157 @@
+#include "server/folders/checkpoint_folder.h"
+
+#include "absl/container/flat_hash_set.h"
+#include "common/base/limits.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/format/manifest_file.h"
+#include "common/format/names.h"
+#include "common/storage/path.h"
+
+namespace shardkeep {
+namespace {
+
+// A rank that has not yet heard of a failure may add a file while its folder is being emptied.
+constexpr int kRemoveTries = 8;
+
+absl::Status InDoubt(const absl::Status& cause) { return absl::UnknownError(cause.message()); }
+
+}  // namespace
+
+absl::StatusOr<CheckpointFolder> CheckpointFolder::At(RootedStorage& storage,
+                                                      const std::string& path) {
+  SK_ASSIGN_OR_RETURN(std::string resolved, storage.Resolve(path));
+  return CheckpointFolder(storage, std::move(resolved));
+}
+
+std::string CheckpointFolder::ShardsPath(const std::string& id) const {
+  return JoinPath(path_, ShardsFolderName(id));
+}
+
+std::string CheckpointFolder::PendingPath(const std::string& id) const {
+  return JoinPath(ShardsPath(id), kPendingName);
+}
+
+absl::StatusOr<std::optional<v1::Manifest>> CheckpointFolder::Current() const {
+  absl::StatusOr<v1::Manifest> manifest = ReadManifest(*storage_, path_);
+  if (manifest.ok()) return *std::move(manifest);
+  if (absl::IsNotFound(manifest.status()) || absl::IsFailedPrecondition(manifest.status())) {
+    return std::nullopt;
+  }
+  return manifest.status();
+}
+
+bool CheckpointFolder::HasMetadata() const {
+  return storage_->KindOf(JoinPath(path_, kManifestName)).ok();
+}
+
+absl::Status CheckpointFolder::MakeFolders(const std::string& path) const {
+  absl::Status status = storage_->MakeFolder(path);
+  // A root that is gone is not made again: its file system may have been unmounted.
+  if (absl::IsNotFound(status) && ParentPath(path) != storage_->RootOf(path_)) {
+    SK_RETURN_IF_ERROR(MakeFolders(ParentPath(path)));
+    status = storage_->MakeFolder(path);
+  }
+  return absl::IsAlreadyExists(status) ? absl::OkStatus() : status;
+}
+
+absl::Status CheckpointFolder::Begin(const std::string& id) const {
+  if (storage_->KindOf(path_).value_or(FileKind::kFolder) != FileKind::kFolder) {
+    return absl::FailedPreconditionError(absl::StrCat(Printable(path_), " is not a folder"));
+  }
+  SK_RETURN_IF_ERROR(MakeFolders(ShardsPath(id)));
+  return storage_->MakeFolder(PendingPath(id));
+}
+
+bool CheckpointFolder::IsPending(const std::string& id) const {
+  return storage_->KindOf(PendingPath(id)).ok();
+}
+
+absl::Status CheckpointFolder::Prepare(const v1::Manifest& manifest) const {
+  const std::string& id = manifest.commit().id();
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(ShardsPath(id)));
+  absl::flat_hash_set<absl::string_view> present;
+  for (const FolderEntry& entry : listing) present.insert(entry.name);
+  for (const v1::ShardFile& file : manifest.files()) {
+    if (const std::string name = ShardFileName(file.rank(), file.index());
+        !present.contains(name)) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("rank ", file.rank(), " wrote ", name, ", but it is not in ",
+                       Printable(ShardsPath(id)), ": it was removed, or the folder is not shared"));
+    }
+  }
+
+  const std::string bytes = EncodeManifest(manifest);
+  SK_RETURN_IF_ERROR(CheckLimit(bytes.size(), kMaxManifestBytes, "bytes of manifest"));
+  const std::string draft = JoinPath(PendingPath(id), kManifestName);
+  // A coordinator that died during this step may have left one.
+  storage_->RemoveFile(draft).IgnoreError();
+  SK_ASSIGN_OR_RETURN(std::unique_ptr<WritableFile> file,
+                      storage_->CreateFile(draft, bytes.size()));
+  SK_RETURN_IF_ERROR(file->WriteAt(0, bytes));
+  SK_RETURN_IF_ERROR(file->Finish());
+  // All the way up: an attempt that failed may have made any of these folders and synced none.
+  for (std::string folder = ShardsPath(id);; folder = ParentPath(folder)) {
+    SK_RETURN_IF_ERROR(storage_->SyncFolder(folder));
+    if (folder == storage_->RootOf(path_)) return absl::OkStatus();
+  }
+}
+
+absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest) const {
+  const std::string& id = manifest.commit().id();
+  absl::Status status = Prepare(manifest);
+  if (!status.ok()) return status;
+  status =
+      storage_->Publish(JoinPath(PendingPath(id), kManifestName), JoinPath(path_, kManifestName));
+  if (!status.ok()) {
+    // A network file system can report a rename as failed that took effect, or still will.
+    if (!Fence(id).ok()) return InDoubt(status);
+    const absl::StatusOr<std::optional<v1::Manifest>> current = Current();
+    if (!current.ok()) return InDoubt(status);
+    if (!*current || (*current)->commit().id() != id) return status;
+  }
+  return Seal(id);
+}
+
+absl::Status CheckpointFolder::Seal(const std::string& id) const {
+  if (absl::Status status = storage_->SyncFolder(path_); !status.ok()) return InDoubt(status);
+  Fence(id).IgnoreError();  // An empty pending/ does no harm.
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointFolder::Remove(const std::string& folder,
+                                      bool (*is_ours)(absl::string_view)) const {
+  absl::Status status;
+  for (int i = 0; i < kRemoveTries; ++i) {
+    SK_ASSIGN_OR_RETURN(const std::string resolved, storage_->Resolve(folder));
+    if (resolved != folder) {
+      return absl::FailedPreconditionError(absl::StrCat(Printable(folder), " is a symbolic link"));
+    }
+    const absl::StatusOr<std::vector<FolderEntry>> listing = storage_->List(folder);
+    if (absl::IsNotFound(listing.status())) return absl::OkStatus();
+    SK_RETURN_IF_ERROR(listing.status());
+    for (const FolderEntry& entry : *listing) {
+      if (entry.kind != FileKind::kFile || !is_ours(entry.name)) continue;
+      status = storage_->RemoveFile(JoinPath(folder, entry.name));
+      if (!absl::IsNotFound(status)) SK_RETURN_IF_ERROR(status);
+    }
+    status = storage_->RemoveFolder(folder);
+    if (status.ok() || absl::IsNotFound(status)) return absl::OkStatus();
+  }
+  return status;
+}
+
+absl::Status CheckpointFolder::Fence(const std::string& id) const {
+  return Remove(PendingPath(id), [](absl::string_view name) { return name == kManifestName; });
+}
+
+absl::Status CheckpointFolder::Discard(const std::string& id) const {
+  if (!storage_->KindOf(ShardsPath(id)).ok()) return absl::OkStatus();
+  SK_RETURN_IF_ERROR(Fence(id));
+  SK_ASSIGN_OR_RETURN(const std::optional<v1::Manifest> current, Current());
+  if (current && current->commit().id() == id) return absl::OkStatus();
+  SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
+  return Remove(ShardsPath(id), IsShardFileName);
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,122 @@
+#include "server/rendezvous/arrival.h"
+
+#include <algorithm>
+
+#include "common/base/limits.h"
+#include "common/base/random_id.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/format/checksum.h"
+#include "common/protocol/messages.h"
+#include "common/storage/path.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr uint64_t kMaxWaitMs = uint64_t{365} * 24 * 3600 * 1000;
+
+absl::Status CheckAddressing(const v1::StepRequest& request) {
+  const v1::Task& task = request.task();
+  SK_RETURN_IF_ERROR(CheckIdentity(request.caller().attempt().job(),
+                                   request.caller().attempt().launch(), request.caller().rank(),
+                                   task.world_size()));
+  if (task.kind_case() == v1::Task::KIND_NOT_SET) return Invalid("the task is of no known kind");
+  if (task.timeout_ms() == 0 || task.lease_ms() == 0) return Invalid("a time limit is zero");
+  return absl::OkStatus();
+}
+
+absl::Status ParsePlan(v1::StepRequest::Plan& step, Arrival& arrival) {
+  if (step.fingerprint().size() != kFingerprintBytes) {
+    return Invalid("malformed plan: it has no fingerprint");
+  }
+  if (step.has_local_plan()) {
+    SK_ASSIGN_OR_RETURN(arrival.plan, ParseLocalPlan(step.local_plan()));
+    if (arrival.plan->fingerprint != step.fingerprint()) {
+      return Invalid("malformed plan: it does not match its fingerprint");
+    }
+  }
+  SK_RETURN_IF_ERROR(CheckLimit(step.tables_size(), kMaxTablesPerRank, "tables"));
+  for (const std::string& table : step.tables()) {
+    SK_ASSIGN_OR_RETURN(arrival.tables.emplace_back(), ParseTable(table));
+  }
+  step.clear_local_plan();
+  step.clear_tables();
+  return absl::OkStatus();
+}
+
+absl::Status ParseStep(Arrival& arrival) {
+  v1::StepRequest& request = arrival.request;
+  // A rank that could not make sense of its path says so, and has none to give.
+  if (request.has_failure()) return absl::OkStatus();
+  if (!IsCleanPath(request.task().path())) return Invalid("the path is not absolute and clean");
+  SK_RETURN_IF_ERROR(CheckMetrics(request.task().save().metrics()));
+  if (request.has_plan()) return ParsePlan(*request.mutable_plan(), arrival);
+  if (request.has_open() && request.task().has_load()) return absl::OkStatus();
+  if (!request.has_report()) return Invalid("the request has no step that fits its task");
+  if (!IsId(request.report().ticket())) return Invalid("malformed report: it has no ticket");
+  SK_RETURN_IF_ERROR(CheckLimit(request.report().files_size(), kMaxBoxesPerRank, "files"));
+  for (const v1::ShardFile& file : request.report().files()) {
+    if (file.rank() != request.caller().rank() || !file.plain_name().empty()) {
+      return Invalid("malformed report: it lists a file that is not this rank's");
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::vector<std::string> Terms(const v1::Task& task) {
+  const auto flag = [](absl::string_view name, bool on) {
+    return absl::StrCat(name, on ? " on" : " off");
+  };
+  const v1::SaveTask& save = task.save();
+  return {absl::StrCat("the world size ", task.world_size()),
+          task.has_save() ? "called save" : "called load",
+          absl::StrCat("the path ", Printable(task.path())),
+          save.has_step() ? absl::StrCat("the step ", save.step()) : "no step",
+          flag("dedup_to_lowest_rank", save.dedup_to_lowest_rank()),
+          flag("overwrite", !save.keep_existing()),
+          flag("allow_partial", task.load().allow_partial()),
+          flag("strict_dtypes", task.load().strict_dtypes())};
+}
+
+// The fields of Terms, without building text: this runs for every request.
+auto Essence(const v1::Task& task) {
+  const v1::SaveTask& save = task.save();
+  return std::tuple(task.world_size(), task.has_save(), absl::string_view(task.path()),
+                    save.has_step(), save.step(), save.dedup_to_lowest_rank(), save.keep_existing(),
+                    task.load().allow_partial(), task.load().strict_dtypes());
+}
+
+}  // namespace
+
+absl::StatusOr<Arrival> ParseArrival(v1::StepRequest request) {
+  SK_RETURN_IF_ERROR(CheckAddressing(request));
+  Arrival arrival{std::move(request), nullptr, {}};
+  v1::Task& task = *arrival.request.mutable_task();
+  task.set_timeout_ms(std::min(task.timeout_ms(), kMaxWaitMs));
+  task.set_lease_ms(std::min(task.lease_ms(), kMaxWaitMs));
+  arrival.request.set_host(Printable(arrival.request.host().substr(0, kMaxNameBytes)));
+  if (const absl::Status status = ParseStep(arrival); !status.ok()) {
+    const v1::Phase phase =
+        arrival.request.has_report() ? v1::PHASE_COMMITTING : v1::PHASE_PLANNING;
+    *arrival.request.mutable_failure() = ToFailure(status, phase);
+  }
+  if (arrival.request.has_failure()) {
+    if (!IsCleanPath(task.path())) task.clear_path();
+    if (task.path().empty() || !IsId(arrival.request.failed_ticket())) {
+      arrival.request.clear_failed_ticket();
+    }
+    if (task.has_save()) task.mutable_save()->clear_metrics();
+  }
+  return arrival;
+}
+
+std::optional<std::pair<std::string, std::string>> Disagreement(const v1::Task& first,
+                                                                const v1::Task& other) {
+  if (Essence(first) == Essence(other)) return std::nullopt;
+  const std::vector<std::string> ours = Terms(first);
+  const std::vector<std::string> theirs = Terms(other);
+  const auto [a, b] = std::mismatch(ours.begin(), ours.end() - 1, theirs.begin());
+  return std::pair(*a, *b);
+}
+
+}  // namespace shardkeep

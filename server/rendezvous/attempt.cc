@@ -1,0 +1,313 @@
+#include "server/rendezvous/attempt.h"
+
+#include "common/base/status.h"
+#include "common/protocol/messages.h"
+
+namespace shardkeep {
+namespace {
+
+// Folders of earlier coordinators that one attempt will clean up.
+constexpr size_t kMaxDiscards = 16;
+
+void Answer(Member& member, std::shared_ptr<const v1::StepReply> reply, Effects& effects) {
+  if (member.waiter)
+    effects.replies.push_back({std::exchange(member.waiter, nullptr), std::move(reply)});
+  member.arrival.reset();
+}
+
+v1::Phase PhaseOf(const v1::StepRequest& request) {
+  if (request.has_report()) return v1::PHASE_COMMITTING;
+  return request.has_plan() ? v1::PHASE_PLANNING : v1::PHASE_PREPARING;
+}
+
+}  // namespace
+
+std::shared_ptr<const v1::StepReply> RetryReply() {
+  auto reply = std::make_shared<v1::StepReply>();
+  reply->mutable_retry();
+  return reply;
+}
+
+std::shared_ptr<const v1::StepReply> OutcomeReply(v1::Outcome outcome) {
+  auto reply = std::make_shared<v1::StepReply>();
+  *reply->mutable_outcome() = std::move(outcome);
+  return reply;
+}
+
+Attempt::Attempt(const v1::StepRequest& first, std::shared_ptr<const PlanInputs> previous,
+                 absl::Time now)
+    : task_(first.task()),
+      first_rank_(first.caller().rank()),
+      began_with_report_(first.has_report()),
+      previous_(std::move(previous)),
+      progress_at_(now),
+      roster_(task_.world_size()) {
+  if (first.has_failure() && first.failed_ticket().empty()) {
+    first_failure_ = RankFailed(task_, first_rank_, first.host(), first.failure());
+  }
+}
+
+void Attempt::OnStep(Arrival arrival, Responder responder, absl::Time now, Effects& effects) {
+  if (stage_ == Stage::kEnded) {
+    effects.replies.push_back({std::move(responder), OutcomeFor(arrival.request)});
+    return;
+  }
+  Member& member = roster_.Hear(arrival.request.caller().rank(), now);
+  if (const v1::Phase phase = PhaseOf(arrival.request); member.status.phase != phase) {
+    member.status = {"", phase, 0, 0, now};
+    progress_at_ = now;
+  }
+  member.status.host = arrival.request.host();
+  Answer(member, RetryReply(), effects);  // Its earlier call, which it has probably given up.
+  member.waiter = std::move(responder);
+  member.arrival = std::make_unique<Arrival>(std::move(arrival));
+  Serve(member, effects);
+}
+
+v1::HeartbeatReply Attempt::OnHeartbeat(const v1::HeartbeatRequest& request, absl::Time now) {
+  v1::HeartbeatReply reply;
+  if (stage_ == Stage::kEnded) {
+    if (outcome()->code() != 0) *reply.mutable_failure() = *outcome();
+  } else if (request.caller().rank() < task_.world_size()) {
+    RankStatus& status = roster_.Hear(request.caller().rank(), now).status;
+    if (status.phase != request.phase() || status.done_bytes != request.done_bytes()) {
+      progress_at_ = now;
+    }
+    status.phase = request.phase();
+    status.done_bytes = request.done_bytes();
+    status.total_bytes = request.total_bytes();
+  }
+  return reply;
+}
+
+void Attempt::Serve(Member& member, Effects& effects) {
+  if (stage_ == Stage::kOpening || stage_ >= Stage::kFinishing) return;
+  const v1::StepRequest& request = member.arrival->request;
+  const std::string& ticket =
+      request.has_failure() ? request.failed_ticket() : request.report().ticket();
+  if (!ticket.empty() && (stage_ != Stage::kWorking || ticket != planned_.ticket)) {
+    DiscardOnce(ticket, effects);
+    auto reply = std::make_shared<v1::StepReply>();
+    reply->mutable_replan();
+    Answer(member, std::move(reply), effects);
+  } else if (request.has_failure()) {
+    FailRank(member, request.failure(), effects);
+  } else if (const auto differs = Disagreement(task_, request.task())) {
+    const absl::Status cause =
+        Invalid("it has ", differs->second, ", but rank ", first_rank_, " has ", differs->first);
+    FailRank(member, ToFailure(cause, v1::PHASE_PLANNING), effects);
+  } else if (request.has_open()) {
+    Answer(member, tree_, effects);
+  } else if (request.has_plan()) {
+    ServePlan(member, effects);
+  } else {
+    ServeReport(member, effects);
+  }
+}
+
+void Attempt::ServePlan(Member& member, Effects& effects) {
+  const v1::StepRequest::Plan& step = member.arrival->request.plan();
+  if (!step.opened_id().empty() && step.opened_id() != version_) {
+    Abort(absl::UnavailableError("the checkpoint was replaced during the load"), effects);
+  } else if (stage_ == Stage::kWorking && !planned_.plans) {
+    Gather(effects);
+  } else if (stage_ == Stage::kWorking) {
+    const uint32_t rank = member.arrival->request.caller().rank();
+    const FinishedPlans& finished = *planned_.plans;
+    auto reply = std::make_shared<v1::StepReply>();
+    reply->mutable_planned()->set_ticket(planned_.ticket);
+    if (finished.fingerprints.empty() || finished.fingerprints[rank] != step.kept_plan()) {
+      reply->mutable_planned()->set_finished_plan(finished.plans[rank]);
+    }
+    member.status.phase = task_.has_save() ? v1::PHASE_WRITING : v1::PHASE_READING;
+    Answer(member, std::move(reply), effects);
+  } else if (stage_ == Stage::kGathering) {
+    auto need = intake_->Offer(*member.arrival);
+    if (!need.ok()) {
+      FailRank(member, ToFailure(need.status(), v1::PHASE_PLANNING), effects);
+    } else if (*need) {
+      auto reply = std::make_shared<v1::StepReply>();
+      *reply->mutable_need() = **std::move(need);
+      Answer(member, std::move(reply), effects);
+    } else {
+      roster_.MarkReady(member);
+      if (intake_->complete()) {
+        stage_ = Stage::kPlanning;
+        effects.plan = std::move(*intake_).Take();
+        intake_.reset();
+      }
+    }
+  }
+}
+
+void Attempt::ServeReport(Member& member, Effects& effects) {
+  const v1::StepRequest& request = member.arrival->request;
+  if (request.caller().rank() == 0) task_of_rank_0_ = request.task();
+  member.files = request.report().files();
+  roster_.MarkReady(member);
+  if (roster_.ready_count() < task_.world_size()) return;
+  stage_ = Stage::kFinishing;
+  Effects::Finish& finish = effects.finish.emplace();
+  finish.ticket = planned_.ticket;
+  finish.first = task_of_rank_0_;
+  for (auto& [rank, other] : roster_.members()) finish.files.MergeFrom(*other.files);
+}
+
+void Attempt::ServeAll(Effects& effects) {
+  for (auto& [rank, member] : roster_.members()) {
+    if (member.waiter) Serve(member, effects);
+  }
+}
+
+void Attempt::Gather(Effects& effects) {
+  stage_ = Stage::kGathering;
+  DiscardOnce(std::exchange(planned_, {}).ticket, effects);
+  intake_.emplace(task_.world_size(), std::move(previous_));
+  roster_.ClearReady();
+  for (auto& [rank, member] : roster_.members()) member.files.reset();
+  ServeAll(effects);
+}
+
+void Attempt::OnOpened(absl::StatusOr<Opened> opened, absl::Time now, Effects& effects) {
+  if (stage_ != Stage::kOpening) {
+    if (opened.ok()) DiscardOnce(opened->resumed_ticket, effects);
+    return;
+  }
+  progress_at_ = now;
+  if (opened.ok()) planned_.ticket = opened->resumed_ticket;
+  if (opened.ok() && opened->outcome) {
+    End(*std::move(opened->outcome), effects);
+  } else if (first_failure_) {
+    Fail(*first_failure_, effects);
+  } else if (!opened.ok()) {
+    Fail(CoordinatorFailed(task_, v1::PHASE_PREPARING, InDoubt(opened.status())), effects);
+  } else if (!planned_.ticket.empty()) {
+    stage_ = Stage::kWorking;
+    ServeAll(effects);
+  } else {
+    version_ = opened->version;
+    auto tree = std::make_shared<v1::StepReply>();
+    tree->mutable_opened()->set_tree(std::move(opened->tree));
+    tree_ = std::move(tree);
+    Gather(effects);
+  }
+}
+
+void Attempt::OnPlanned(absl::StatusOr<Planned> planned, absl::Time now, Effects& effects) {
+  if (stage_ != Stage::kPlanning) {
+    if (planned.ok()) DiscardOnce(planned->ticket, effects);
+  } else if (!planned.ok()) {
+    Abort(planned.status(), effects);
+  } else {
+    stage_ = Stage::kWorking;
+    progress_at_ = now;
+    planned_ = *std::move(planned);
+    roster_.ClearReady();
+    ServeAll(effects);
+  }
+}
+
+void Attempt::OnFinished(absl::StatusOr<v1::Outcome> outcome, Effects& effects) {
+  if (stage_ != Stage::kFinishing) return;
+  if (outcome.ok()) {
+    End(*std::move(outcome), effects);
+  } else {
+    Fail(CoordinatorFailed(task_, v1::PHASE_COMMITTING, outcome.status()), effects);
+  }
+}
+
+void Attempt::OnRecorded(Effects& effects) { End(outcome_->outcome(), effects); }
+
+void Attempt::Expire(absl::Time now, Effects& effects) {
+  if (stage_ >= Stage::kRecording) return;
+  const absl::Duration timeout = absl::Milliseconds(task_.timeout_ms());
+  const bool waits_for_ranks = stage_ == Stage::kGathering || stage_ == Stage::kWorking;
+  if (waits_for_ranks || stage_ == Stage::kPlanning) {
+    const auto silent = roster_.SilentSince(now - absl::Milliseconds(task_.lease_ms()));
+    if (!silent.empty()) {
+      Fail(RanksMissing(task_, "failed: a rank's lease ran out", silent, now), effects);
+      return;
+    }
+  }
+  if (now - progress_at_ <= timeout) return;
+  const std::string late = absl::StrCat("timed out after ", FormatSeconds(timeout));
+  if (waits_for_ranks) {
+    const std::string headline =
+        absl::StrCat(late, " without progress: ", roster_.ready_count(), " of ", task_.world_size(),
+                     " ranks ", stage_ == Stage::kGathering ? "sent a plan" : "finished");
+    Fail(RanksMissing(task_, headline, roster_.Unready(), now), effects);
+    return;
+  }
+  const std::string stuck =
+      absl::StrCat("the coordinator ", late, " on its storage or its planning");
+  if (stage_ == Stage::kFinishing && task_.has_save()) {
+    Fail(CoordinatorFailed(task_, v1::PHASE_COMMITTING, absl::UnknownError(stuck)), effects);
+  } else if (stage_ == Stage::kOpening) {
+    OnOpened(absl::DeadlineExceededError(stuck), now, effects);
+  } else {
+    Abort(absl::DeadlineExceededError(stuck), effects);
+  }
+}
+
+void Attempt::Abort(const absl::Status& cause, Effects& effects) {
+  if (stage_ == Stage::kFinishing) {
+    // The clean-up and the commit race safely, and Finish tells which won.
+    DiscardOnce(planned_.ticket, effects);
+  } else if (stage_ != Stage::kOpening && stage_ < Stage::kFinishing) {
+    Fail(CoordinatorFailed(task_, v1::PHASE_PLANNING, cause), effects);
+  }
+}
+
+void Attempt::Dismiss(Effects& effects) {
+  for (auto& [rank, member] : roster_.members()) Answer(member, RetryReply(), effects);
+}
+
+void Attempt::FailRank(const Member& member, v1::Failure failure, Effects& effects) {
+  const v1::StepRequest& request = member.arrival->request;
+  Fail(RankFailed(task_, request.caller().rank(), request.host(), std::move(failure)), effects);
+}
+
+void Attempt::Fail(v1::Outcome outcome, Effects& effects) {
+  stage_ = Stage::kRecording;
+  outcome_ = OutcomeReply(outcome);
+  effects.record = std::move(outcome);
+  // Even if it was asked for before: the manifest may have been renamed since, or not after all.
+  if (!planned_.ticket.empty()) effects.discard.push_back(planned_.ticket);
+}
+
+void Attempt::End(v1::Outcome outcome, Effects& effects) {
+  stage_ = Stage::kEnded;
+  outcome_ = OutcomeReply(std::move(outcome));
+  for (auto& [rank, member] : roster_.members()) {
+    if (member.waiter) Answer(member, OutcomeFor(member.arrival->request), effects);
+  }
+  roster_.members().clear();
+  intake_.reset();
+  previous_.reset();
+  tree_.reset();
+  planned_.plans.reset();
+}
+
+std::shared_ptr<const v1::StepReply> Attempt::OutcomeFor(const v1::StepRequest& request) const {
+  const v1::Outcome& outcome = outcome_->outcome();
+  // A success is only for those who did the work. Anyone else has the number by mistake.
+  const bool did_the_work =
+      request.has_report() &&
+      (!request.task().has_save() || request.report().ticket() == outcome.commit().id());
+  if (outcome.code() != 0 || did_the_work) return outcome_;
+  return OutcomeReply(Refusal(absl::FailedPreconditionError(
+      "this attempt has already succeeded; each start of a job needs a new launch id")));
+}
+
+absl::Status Attempt::InDoubt(const absl::Status& cause) const {
+  const bool settled = !began_with_report_ || !task_.has_save() || absl::IsAborted(cause);
+  return settled ? cause : absl::UnknownError(cause.message());
+}
+
+void Attempt::DiscardOnce(const std::string& ticket, Effects& effects) {
+  if (!ticket.empty() && discarded_.size() < kMaxDiscards && discarded_.insert(ticket).second) {
+    effects.discard.push_back(ticket);
+  }
+}
+
+}  // namespace shardkeep

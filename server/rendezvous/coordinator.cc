@@ -1,0 +1,262 @@
+#include "server/rendezvous/coordinator.h"
+
+#include <algorithm>
+
+#include "common/base/limits.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/protocol/messages.h"
+#include "server/base/log.h"
+#include "server/rendezvous/load_work.h"
+
+namespace shardkeep {
+namespace {
+
+// Older outcomes are read back from the catalog.
+constexpr size_t kEndedAttemptsKept = 4;
+// A launch that is forgotten only has to send its plans again.
+constexpr size_t kIdleLaunchesKept = 256;
+constexpr absl::Duration kIdleLaunchLifetime = absl::Hours(24);
+
+void LogOutcome(const v1::AttemptId& id, const v1::Task& task, const v1::Outcome& outcome) {
+  const std::string who = absl::StrCat("job ", Quoted(id.job()), ", launch ", Quoted(id.launch()),
+                                       ", attempt ", id.number(), ": ");
+  if (outcome.code() != 0) {
+    LogWarning(who + outcome.message());
+  } else {
+    LogInfo(absl::StrCat(who, Subject(task), " by ", Counted(task.world_size(), "rank"),
+                         " succeeded",
+                         task.has_save() ? ", " + FormatBytes(outcome.total_bytes()) : ""));
+  }
+}
+
+}  // namespace
+
+void Coordinator::Step(v1::StepRequest request, Responder responder) {
+  absl::StatusOr<Arrival> arrival = ParseArrival(std::move(request));
+  if (!arrival.ok()) {
+    responder(*OutcomeReply(Refusal(arrival.status())));
+    return;
+  }
+  Outbox outbox;
+  {
+    const absl::MutexLock lock(&mu_);
+    const absl::StatusOr<SessionPtr> session = JoinLocked(arrival->request, outbox);
+    if (session.ok()) {
+      const auto step = [&](Attempt& attempt, Effects& effects) {
+        attempt.OnStep(*std::move(arrival), std::move(responder), services_.clock.Now(), effects);
+      };
+      ApplyLocked(*session, step, outbox);
+    } else {
+      // A rank that has reported may belong to a commit, so it is never turned away for good.
+      const bool retry = stopped_ || (arrival->request.has_report() &&
+                                      absl::IsResourceExhausted(session.status()));
+      outbox.replies.push_back(
+          {std::move(responder), retry ? RetryReply() : OutcomeReply(Refusal(session.status()))});
+    }
+  }
+  Send(std::move(outbox));
+}
+
+absl::StatusOr<Coordinator::SessionPtr> Coordinator::JoinLocked(const v1::StepRequest& request,
+                                                                Outbox& outbox) {
+  if (stopped_) return absl::UnavailableError("stopping");
+  const v1::Caller& caller = request.caller();
+  const v1::AttemptId& id = caller.attempt();
+  Launch& launch = launches_[{id.job(), id.launch()}];
+  launch.used_at = services_.clock.Now();
+  if (launch.processes.try_emplace(caller.rank(), caller.process()).first->second !=
+      caller.process()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("another client is already rank ", caller.rank(), " of the launch ",
+                     Quoted(id.launch()), "; each start of a job needs a new launch id"));
+  }
+  if (const auto known = launch.sessions.find(id.number()); known != launch.sessions.end()) {
+    return known->second;
+  }
+
+  size_t open = 1;
+  for (auto it = launch.sessions.begin(); it != launch.sessions.end();) {
+    if (it->second->is_open()) ++open;
+    const bool drop = !it->second->is_open() && launch.sessions.size() > kEndedAttemptsKept;
+    it = drop ? launch.sessions.erase(it) : std::next(it);
+  }
+  SK_RETURN_IF_ERROR(CheckLimit(open, kMaxOpenAttemptsPerLaunch, "open attempts of one launch"));
+  SK_RETURN_IF_ERROR(CheckLimit(open_.size() + 1, kMaxOpenAttempts, "open attempts"));
+
+  const v1::Task& task = request.task();
+  std::unique_ptr<Work> work = task.has_save() ? MakeSaveWork(services_, id, task, launch.cache)
+                                               : MakeLoadWork(services_, id, task);
+  auto session = std::make_shared<Session>(
+      Session{id, Attempt(request, launch.last_inputs, launch.used_at), std::move(work)});
+  launch.sessions.emplace(id.number(), session);
+  open_.push_back(session);
+  outbox.tasks.emplace_back([this, session, ticket = request.report().ticket()] {
+    absl::StatusOr<Opened> opened = Open(*session, ticket);
+    Apply(session, [&](Attempt& attempt, Effects& effects) {
+      attempt.OnOpened(std::move(opened), services_.clock.Now(), effects);
+    });
+  });
+  return session;
+}
+
+v1::HeartbeatReply Coordinator::Heartbeat(const v1::HeartbeatRequest& request) {
+  const v1::Caller& caller = request.caller();
+  const absl::MutexLock lock(&mu_);
+  const auto launch = launches_.find({caller.attempt().job(), caller.attempt().launch()});
+  if (launch == launches_.end()) return {};
+  const auto session = launch->second.sessions.find(caller.attempt().number());
+  const auto process = launch->second.processes.find(caller.rank());
+  if (session == launch->second.sessions.end() ||
+      (process != launch->second.processes.end() && process->second != caller.process())) {
+    return {};
+  }
+  return session->second->attempt.OnHeartbeat(request, services_.clock.Now());
+}
+
+void Coordinator::ExpireOverdue() {
+  const absl::Time now = services_.clock.Now();
+  ApplyToOpen([](const v1::AttemptId&) { return true; },
+              [&](Attempt& attempt, Effects& effects) { attempt.Expire(now, effects); });
+  const absl::MutexLock lock(&mu_);
+  ForgetIdleLocked(now);
+}
+
+void Coordinator::ForgetIdleLocked(absl::Time now) {
+  std::vector<std::pair<absl::Time, const LaunchKey*>> idle;
+  for (const auto& [key, launch] : launches_) {
+    const auto is_open = [](const auto& entry) { return entry.second->is_open(); };
+    if (std::none_of(launch.sessions.begin(), launch.sessions.end(), is_open)) {
+      idle.emplace_back(launch.used_at, &key);
+    }
+  }
+  std::stable_sort(idle.begin(), idle.end(),
+                   [](const auto& a, const auto& b) { return a.first > b.first; });
+  for (size_t i = 0; i < idle.size(); ++i) {
+    if (i >= kIdleLaunchesKept || now - idle[i].first > kIdleLaunchLifetime) {
+      launches_.erase(launches_.find(*idle[i].second));
+    }
+  }
+}
+
+void Coordinator::Stop() {
+  {
+    const absl::MutexLock lock(&mu_);
+    stopped_ = true;
+  }
+  ApplyToOpen([](const v1::AttemptId&) { return true; }, &Attempt::Dismiss);
+}
+
+void Coordinator::ApplyLocked(const SessionPtr& session, Event event, Outbox& outbox) {
+  const bool was_open = session->is_open();
+  Effects effects;
+  event(session->attempt, effects);
+  std::move(effects.replies.begin(), effects.replies.end(), std::back_inserter(outbox.replies));
+  if (effects.plan) {
+    if (session->attempt.task().has_save()) {
+      launches_.at({session->id.job(), session->id.launch()}).last_inputs = effects.plan;
+    }
+    outbox.tasks.emplace_back([this, session, inputs = std::move(effects.plan)] {
+      absl::StatusOr<Planned> planned = Plan(*session, *inputs);
+      Apply(session, [&](Attempt& attempt, Effects& next) {
+        attempt.OnPlanned(std::move(planned), services_.clock.Now(), next);
+      });
+    });
+  }
+  if (effects.finish) {
+    outbox.tasks.emplace_back([this, session, finish = *std::move(effects.finish)]() mutable {
+      absl::StatusOr<v1::Outcome> outcome =
+          session->work->Finish(finish.ticket, std::move(finish.files), finish.first);
+      Apply(session,
+            [&](Attempt& attempt, Effects& next) { attempt.OnFinished(std::move(outcome), next); });
+    });
+  }
+  if (effects.record) {
+    outbox.tasks.emplace_back([this, session, failure = *std::move(effects.record)] {
+      Record(*session, failure);
+      Apply(session, &Attempt::OnRecorded);
+    });
+  }
+  for (std::string& ticket : effects.discard) {
+    outbox.tasks.emplace_back(
+        [session, ticket = std::move(ticket)] { session->work->Discard(ticket); });
+  }
+  if (was_open && !session->is_open()) {
+    outbox.tasks.emplace_back([session] {
+      LogOutcome(session->id, session->attempt.task(), *session->attempt.outcome());
+    });
+    std::erase(open_, session);
+  }
+}
+
+void Coordinator::Apply(const SessionPtr& session, Event event) {
+  Outbox outbox;
+  {
+    const absl::MutexLock lock(&mu_);
+    ApplyLocked(session, event, outbox);
+  }
+  Send(std::move(outbox));
+}
+
+void Coordinator::ApplyToOpen(absl::FunctionRef<bool(const v1::AttemptId&)> filter, Event event) {
+  Outbox outbox;
+  {
+    const absl::MutexLock lock(&mu_);
+    const std::vector<SessionPtr> open = open_;
+    for (const SessionPtr& session : open) {
+      if (filter(session->id)) ApplyLocked(session, event, outbox);
+    }
+  }
+  Send(std::move(outbox));
+}
+
+void Coordinator::Send(Outbox outbox) {
+  for (std::function<void()>& task : outbox.tasks) executor_.Post(std::move(task));
+  for (Effects::Reply& reply : outbox.replies) {
+    reply.responder(*std::exchange(reply.reply, nullptr));
+  }
+}
+
+absl::StatusOr<Opened> Coordinator::Open(const Session& session,
+                                         const std::string& reported_ticket) {
+  SK_ASSIGN_OR_RETURN(const auto record, services_.catalog.FindAttempt(session.id));
+  if (record && record->has_outcome()) {
+    // The coordinator that gave this verdict may have died before it cleaned up.
+    if (record->outcome().code() != 0) session.work->Discard(reported_ticket);
+    return Opened{record->outcome()};
+  }
+  const absl::Status admitted = services_.catalog.AdmitLaunch(session.id);
+  if (session.attempt.task().path().empty()) return Opened();
+  // A commit stands even if its launch has since been superseded.
+  SK_ASSIGN_OR_RETURN(Opened opened, session.work->Open(record, reported_ticket));
+  if (admitted.ok() || opened.outcome) return opened;
+  session.work->Discard(opened.resumed_ticket.empty() ? reported_ticket : opened.resumed_ticket);
+  return admitted;
+}
+
+absl::StatusOr<Planned> Coordinator::Plan(const Session& session, const PlanInputs& inputs) {
+  // Only a launch whose ranks have all met can supersede another. A lone survivor of an old
+  // launch, which the coordinator may never have seen, therefore disturbs nobody.
+  SK_ASSIGN_OR_RETURN(const std::vector<std::string> superseded,
+                      services_.catalog.PromoteLaunch(session.id));
+  const auto is_superseded = [&](const v1::AttemptId& id) {
+    return id.job() == session.id.job() &&
+           std::find(superseded.begin(), superseded.end(), id.launch()) != superseded.end();
+  };
+  ApplyToOpen(is_superseded, [&](Attempt& attempt, Effects& effects) {
+    attempt.Abort(absl::AbortedError(absl::StrCat("the newer launch ", Quoted(session.id.launch()),
+                                                  " of the job has superseded this one")),
+                  effects);
+  });
+  return session.work->Plan(inputs);
+}
+
+void Coordinator::Record(const Session& session, const v1::Outcome& failure) {
+  // A doubt is no verdict: a later look at the folder can settle it.
+  if (failure.code() == static_cast<uint32_t>(absl::StatusCode::kUnknown)) return;
+  const absl::Status status =
+      services_.catalog.RecordOutcome(session.id, session.attempt.task(), failure);
+  if (!status.ok()) LogWarning(status.message());
+}
+
+}  // namespace shardkeep

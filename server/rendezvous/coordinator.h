@@ -1,0 +1,85 @@
+// Routes the ranks' calls to their attempts, and carries out what the attempts ask for.
+#ifndef SHARDKEEP_SERVER_RENDEZVOUS_COORDINATOR_H_
+#define SHARDKEEP_SERVER_RENDEZVOUS_COORDINATOR_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/synchronization/mutex.h"
+#include "server/base/executor.h"
+#include "server/rendezvous/attempt.h"
+#include "server/rendezvous/save_work.h"
+
+namespace shardkeep {
+
+// Thread-safe. Step and Heartbeat never block on storage or on other ranks.
+class Coordinator {
+ public:
+  // The executor must have run or dropped its last task before the coordinator is destroyed.
+  Coordinator(Services services, Executor& executor) : services_(services), executor_(executor) {}
+
+  void Step(v1::StepRequest request, Responder responder);
+  v1::HeartbeatReply Heartbeat(const v1::HeartbeatRequest& request);
+
+  // To be called a few times a second.
+  void ExpireOverdue();
+
+  // Tells all ranks that are waiting, and all that call later, to call again.
+  void Stop();
+
+ private:
+  // Job, then launch.
+  using LaunchKey = std::pair<std::string, std::string>;
+  struct Session {
+    v1::AttemptId id;
+    Attempt attempt;
+    std::unique_ptr<Work> work;
+
+    bool is_open() const { return attempt.outcome() == nullptr; }
+  };
+  using SessionPtr = std::shared_ptr<Session>;
+  struct Launch {
+    // By number: the open attempts, and the last few that ended.
+    std::map<uint64_t, SessionPtr> sessions;
+    // By rank.
+    absl::flat_hash_map<uint32_t, uint64_t> processes;
+    std::shared_ptr<const PlanInputs> last_inputs;
+    std::shared_ptr<SavePlanCache> cache = std::make_shared<SavePlanCache>();
+    absl::Time used_at;
+  };
+  // What is left to do after unlocking.
+  struct Outbox {
+    std::vector<Effects::Reply> replies;
+    std::vector<std::function<void()>> tasks;
+  };
+  using Event = absl::FunctionRef<void(Attempt&, Effects&)>;
+
+  absl::StatusOr<SessionPtr> JoinLocked(const v1::StepRequest& request, Outbox& outbox)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void ApplyLocked(const SessionPtr& session, Event event, Outbox& outbox)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  // Applies `event` to the open attempts that `filter` accepts.
+  void ApplyToOpen(absl::FunctionRef<bool(const v1::AttemptId&)> filter, Event event);
+  void Apply(const SessionPtr& session, Event event);
+  void Send(Outbox outbox);
+  void ForgetIdleLocked(absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+
+  // These block, and run unlocked: of the attempt they read only its task, which never changes.
+  absl::StatusOr<Opened> Open(const Session& session, const std::string& reported_ticket);
+  absl::StatusOr<Planned> Plan(const Session& session, const PlanInputs& inputs);
+  void Record(const Session& session, const v1::Outcome& failure);
+
+  const Services services_;
+  Executor& executor_;
+  absl::Mutex mu_;
+  std::map<LaunchKey, Launch> launches_ ABSL_GUARDED_BY(mu_);
+  std::vector<SessionPtr> open_ ABSL_GUARDED_BY(mu_);
+  bool stopped_ ABSL_GUARDED_BY(mu_) = false;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_SERVER_RENDEZVOUS_COORDINATOR_H_

@@ -1,0 +1,72 @@
+#include "server/rendezvous/load_work.h"
+
+#include "common/base/random_id.h"
+#include "common/base/status.h"
+#include "common/format/packed.h"
+#include "common/plan/load_planner.h"
+#include "server/base/log.h"
+
+namespace shardkeep {
+namespace {
+
+class LoadWork : public Work {
+ public:
+  LoadWork(Services services, v1::AttemptId id, v1::Task task)
+      : services_(services), id_(std::move(id)), task_(std::move(task)) {}
+
+  // A load is never resumed: after a restart of the coordinator the ranks read again.
+  absl::StatusOr<Opened> Open(const std::optional<v1::AttemptRecord>& /*record*/,
+                              const std::string& /*reported_ticket*/) override {
+    absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(services_.storage, task_.path());
+    if (absl::IsNotFound(checkpoint.status())) return ExplainAbsence(checkpoint.status());
+    SK_ASSIGN_OR_RETURN(checkpoint_, std::move(checkpoint));
+    return Opened{.version = checkpoint_->manifest().commit().id(),
+                  .tree = Pack(checkpoint_->Tree())};
+  }
+
+  absl::StatusOr<Planned> Plan(const PlanInputs& inputs) override {
+    auto finished = std::make_shared<FinishedPlans>();
+    const MatchOptions options{task_.load().allow_partial(), task_.load().strict_dtypes()};
+    SK_ASSIGN_OR_RETURN(finished->plans, PlanLoad(*checkpoint_, inputs, options));
+    checkpoint_.reset();
+    return Planned{RandomId(), std::move(finished)};
+  }
+
+  absl::StatusOr<v1::Outcome> Finish(const std::string& /*ticket*/, ShardFiles /*files*/,
+                                     const v1::Task& /*first*/) override {
+    const v1::Outcome success;
+    if (absl::Status status = services_.catalog.RecordOutcome(id_, task_, success); !status.ok()) {
+      LogWarning(status.message());
+    }
+    return success;
+  }
+
+  void Discard(const std::string& /*ticket*/) override {}
+
+ private:
+  // Tells a checkpoint that was lost from one that never was.
+  absl::Status ExplainAbsence(const absl::Status& absent) const {
+    const absl::StatusOr<std::string> path = services_.storage.Resolve(task_.path());
+    if (!path.ok()) return absent;
+    const auto known = services_.catalog.FindCheckpoint(*path);
+    if (!known.ok() || !*known) return absent;
+    const absl::Time time = absl::FromUnixMicros((*known)->commit().time_us());
+    return absl::NotFoundError(
+        absl::StrCat(absent.message(), ". A checkpoint was committed there at ",
+                     absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", time, absl::UTCTimeZone()),
+                     ", and has since been moved or deleted"));
+  }
+
+  const Services services_;
+  const v1::AttemptId id_;
+  const v1::Task task_;
+  std::optional<Checkpoint> checkpoint_;
+};
+
+}  // namespace
+
+std::unique_ptr<Work> MakeLoadWork(Services services, v1::AttemptId id, v1::Task task) {
+  return std::make_unique<LoadWork>(services, std::move(id), std::move(task));
+}
+
+}  // namespace shardkeep

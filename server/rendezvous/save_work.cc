@@ -1,0 +1,187 @@
+#include "server/rendezvous/save_work.h"
+
+#include "common/base/random_id.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/format/checkpoint.h"
+#include "common/format/checksum.h"
+#include "common/format/names.h"
+#include "common/format/shard_file.h"
+#include "common/plan/save_planner.h"
+#include "server/base/log.h"
+#include "server/folders/checkpoint_folder.h"
+
+namespace shardkeep {
+
+struct SavePlanCache::Entry {
+  // Covers every rank's local plan and the options.
+  std::string key;
+  NamedStructure metadata;
+  FileMap file_map;
+  FinishedPlans finished;
+};
+
+std::shared_ptr<const SavePlanCache::Entry> SavePlanCache::Find(const std::string& key) {
+  const absl::MutexLock lock(&mu_);
+  return entry_ && entry_->key == key ? entry_ : nullptr;
+}
+
+void SavePlanCache::Keep(std::shared_ptr<const Entry> entry) {
+  const absl::MutexLock lock(&mu_);
+  entry_.swap(entry);
+}
+
+namespace {
+
+using Entry = SavePlanCache::Entry;
+
+NamedStructure Name(v1::Structure structure) {
+  std::string fingerprint = Fingerprint(structure.SerializeAsString());
+  return {std::move(structure), std::move(fingerprint)};
+}
+
+absl::StatusOr<std::shared_ptr<Entry>> MakeEntry(v1::Structure structure) {
+  auto entry = std::make_shared<Entry>();
+  SK_ASSIGN_OR_RETURN(entry->file_map, MapFiles(structure));
+  entry->metadata = Name(std::move(structure));
+  return entry;
+}
+
+class SaveWork : public Work {
+ public:
+  SaveWork(Services services, v1::AttemptId id, v1::Task task, std::shared_ptr<SavePlanCache> cache)
+      : services_(services), id_(std::move(id)), task_(std::move(task)), cache_(std::move(cache)) {}
+
+  absl::StatusOr<Opened> Open(const std::optional<v1::AttemptRecord>& record,
+                              const std::string& reported_ticket) override {
+    SK_ASSIGN_OR_RETURN(folder_, CheckpointFolder::At(services_.storage, task_.path()));
+    Opened opened;
+    if (record && record->task().path() == task_.path() && folder_->IsPending(record->ticket())) {
+      // Holding the catalog's lock proves that the coordinator which planned this is gone.
+      opened.resumed_ticket = record->ticket();
+    } else if (!reported_ticket.empty()) {
+      // That coordinator may only be frozen. It must not commit after the manifest is read below.
+      SK_RETURN_IF_ERROR(folder_->Fence(reported_ticket));
+    }
+
+    const absl::StatusOr<std::optional<v1::Manifest>> current = folder_->Current();
+    if (!reported_ticket.empty()) SK_RETURN_IF_ERROR(current.status());
+    if (current.ok() && *current && IsThisAttempt((*current)->commit().attempt())) {
+      const v1::Manifest& manifest = **current;
+      SK_RETURN_IF_ERROR(folder_->Seal(manifest.commit().id()));
+      return Opened{Conclude(manifest, Name(manifest.structure()))};
+    }
+
+    if (!opened.resumed_ticket.empty()) {
+      SK_ASSIGN_OR_RETURN(auto structure, services_.catalog.FindStructure(record->structure()));
+      if (!structure) return Damaged("the catalog has lost this attempt's global metadata");
+      SK_ASSIGN_OR_RETURN(plan_, MakeEntry(*std::move(structure)));
+    }
+    return opened;
+  }
+
+  absl::StatusOr<Planned> Plan(const PlanInputs& inputs) override {
+    if (task_.save().keep_existing() && folder_->HasMetadata()) {
+      return absl::AlreadyExistsError(
+          "the folder already holds a checkpoint, and overwrite is off");
+    }
+    SK_RETURN_IF_ERROR(FindOrMakePlan(inputs));
+    const std::string ticket = RandomId();
+    SK_RETURN_IF_ERROR(services_.catalog.RecordPlanned(id_, task_, ticket, plan_->metadata));
+    if (absl::Status status = folder_->Begin(ticket); !status.ok()) {
+      Discard(ticket);
+      return status;
+    }
+    return Planned{ticket, {plan_, &plan_->finished}};
+  }
+
+  absl::StatusOr<v1::Outcome> Finish(const std::string& ticket, ShardFiles files,
+                                     const v1::Task& first) override {
+    SK_RETURN_IF_ERROR(Annotate(CheckFiles(files, plan_->file_map), "malformed report"));
+    v1::Manifest manifest;
+    *manifest.mutable_structure() = plan_->metadata.structure;
+    manifest.mutable_files()->Swap(&files);
+    v1::Commit& commit = *manifest.mutable_commit();
+    commit.set_id(ticket);
+    *commit.mutable_attempt() = id_;
+    const std::optional<int64_t> step =
+        task_.save().has_step() ? task_.save().step() : StepInName(task_.path());
+    if (step) commit.set_step(*step);
+    commit.set_time_us(absl::ToUnixMicros(services_.clock.WallTime()));
+    *commit.mutable_metrics() = first.save().metrics();
+    // A manifest that cannot be read is replaced too, but its shards stay.
+    if (const auto old = folder_->Current(); old.ok() && *old) {
+      commit.set_replaced_id((*old)->commit().id());
+    }
+    SK_RETURN_IF_ERROR(folder_->Commit(manifest));
+    return Conclude(manifest, plan_->metadata);
+  }
+
+  void Discard(const std::string& ticket) override {
+    if (ticket.empty()) return;
+    const auto folder = CheckpointFolder::At(services_.storage, task_.path());
+    if (!folder.ok()) return;
+    if (const absl::Status status = folder->Discard(ticket); !status.ok()) {
+      LogWarning(absl::StrCat("left ", ShardsFolderName(ticket), " in ", folder->path(), ": ",
+                              status.message()));
+    }
+  }
+
+ private:
+  bool IsThisAttempt(const v1::AttemptId& id) const {
+    return id.job() == id_.job() && id.launch() == id_.launch() && id.number() == id_.number();
+  }
+
+  absl::Status FindOrMakePlan(const PlanInputs& inputs) {
+    const bool to_lowest_rank = task_.save().dedup_to_lowest_rank();
+    std::string key(1, to_lowest_rank ? 'L' : 'B');
+    for (const LocalPlanPtr& plan : inputs.plans) key += plan->fingerprint;
+    plan_ = cache_->Find(key);
+    cached_ = plan_ != nullptr;
+    if (cached_) return absl::OkStatus();
+
+    SK_ASSIGN_OR_RETURN(PlannedSave planned, PlanSave(inputs, to_lowest_rank));
+    SK_ASSIGN_OR_RETURN(std::shared_ptr<Entry> entry, MakeEntry(std::move(planned.structure)));
+    entry->key = std::move(key);
+    entry->finished.plans = std::move(planned.finished_plans);
+    for (const std::string& plan : entry->finished.plans) {
+      entry->finished.fingerprints.push_back(Fingerprint(plan));
+    }
+    plan_ = std::move(entry);
+    cache_->Keep(plan_);
+    return absl::OkStatus();
+  }
+
+  // For a manifest that is durably in place: nothing here can undo that.
+  v1::Outcome Conclude(const v1::Manifest& manifest, const NamedStructure& metadata) {
+    v1::Outcome outcome;
+    *outcome.mutable_commit() = manifest.commit();
+    outcome.set_total_bytes(TotalFileBytes(manifest));
+    outcome.set_plan_cached(cached_);
+    const absl::Status recorded =
+        services_.catalog.RecordCommit(task_, outcome, folder_->path(), metadata, manifest.files());
+    if (!recorded.ok()) {
+      LogWarning(absl::StrCat(folder_->path(), " is committed, but ", recorded.message()));
+    }
+    // Before the answer, so that a caller who then copies or deletes the folder meets no cleaner.
+    Discard(manifest.commit().replaced_id());
+    return outcome;
+  }
+
+  const Services services_;
+  const v1::AttemptId id_;
+  const v1::Task task_;
+  const std::shared_ptr<SavePlanCache> cache_;
+  std::optional<CheckpointFolder> folder_;
+  std::shared_ptr<const Entry> plan_;
+  bool cached_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Work> MakeSaveWork(Services services, v1::AttemptId id, v1::Task task,
+                                   std::shared_ptr<SavePlanCache> cache) {
+  return std::make_unique<SaveWork>(services, std::move(id), std::move(task), std::move(cache));
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,74 @@
+// What an attempt does between its rendezvous: the part that differs between a save and a load.
+#ifndef SHARDKEEP_SERVER_RENDEZVOUS_WORK_H_
+#define SHARDKEEP_SERVER_RENDEZVOUS_WORK_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/plan/inputs.h"
+#include "server/base/clock.h"
+#include "server/catalog/catalog.h"
+#include "server/folders/rooted_storage.h"
+
+namespace shardkeep {
+
+// All outlive the coordinator.
+struct Services {
+  Clock& clock;
+  RootedStorage& storage;
+  Catalog& catalog;
+};
+
+struct Opened {
+  // Set if the attempt had already ended.
+  std::optional<v1::Outcome> outcome;
+  // Set if the ranks hold finished plans that an earlier coordinator gave out, and that still hold.
+  std::string resumed_ticket;
+  // Loads: the version being loaded, and its packed tree.
+  std::string version;
+  std::string tree;
+};
+
+struct FinishedPlans {
+  // By rank.
+  std::vector<std::string> plans;
+  // By rank; empty where ranks do not keep their plans.
+  std::vector<std::string> fingerprints;
+};
+
+struct Planned {
+  std::string ticket;
+  std::shared_ptr<const FinishedPlans> plans;
+};
+
+using ShardFiles = google::protobuf::RepeatedPtrField<v1::ShardFile>;
+
+// These calls block, and run on the executor. Open, Plan and Finish run in that order, one at a
+// time; Discard may run beside any of them.
+class Work {
+ public:
+  virtual ~Work() = default;
+
+  // `record` is the catalog's, if it has one. `reported_ticket` is set if the first rank to call
+  // has already carried out a plan.
+  virtual absl::StatusOr<Opened> Open(const std::optional<v1::AttemptRecord>& record,
+                                      const std::string& reported_ticket) = 0;
+
+  virtual absl::StatusOr<Planned> Plan(const PlanInputs& inputs) = 0;
+
+  // All ranks have reported. `files` are theirs, by rank; `first` is rank 0's view of the task.
+  // Records a success in the catalog. Unknown if it cannot tell whether it succeeded.
+  virtual absl::StatusOr<v1::Outcome> Finish(const std::string& ticket, ShardFiles files,
+                                             const v1::Task& first) = 0;
+
+  // Makes sure that `ticket` will not be finished, and unless it has been, removes what it left.
+  // Does nothing for an empty ticket.
+  virtual void Discard(const std::string& ticket) = 0;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_SERVER_RENDEZVOUS_WORK_H_
