@@ -8,6 +8,7 @@ add_library(shardkeep_client STATIC
   device/view.cc
   inspect/describe.cc
   inspect/metadata.cc
+  inspect/selection.cc
   inspect/verify.cc
   io/box_reader.cc
   io/checked_file.cc
@@ -49,3 +50,5 @@ target_link_libraries(shardkeep
 target_link_options(shardkeep PRIVATE LINKER:--no-undefined)
 set_target_properties(shardkeep PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+add_subdirectory(cli)

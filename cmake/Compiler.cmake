@@ -26,3 +26,8 @@ add_compile_options(
   "$<$<CXX_COMPILER_ID:GNU>:-Wno-restrict;-Wno-maybe-uninitialized;-Wno-array-bounds>"
   "$<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow;-Wno-stringop-overread>")
 add_link_options(LINKER:--as-needed)
+
+# Parsing the headers of protobuf, gRPC and Abseil is most of a file's cost, for the compiler and
+# for clang-tidy alike. Compiling files in batches pays it once for each batch.
+set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile sources in batches")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 8)

@@ -2,7 +2,7 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/Shardkeep)
 
 install(TARGETS shardkeep EXPORT ShardkeepTargets)
-install(TARGETS shardkeepd)
+install(TARGETS shardkeepd shardkeep_cli)
 install(DIRECTORY client/include/ common/include/ TYPE INCLUDE)
 install(DIRECTORY proto/shardkeep DESTINATION ${CMAKE_INSTALL_DATADIR}/shardkeep/proto)
 install(EXPORT ShardkeepTargets NAMESPACE Shardkeep:: DESTINATION ${package_dir})

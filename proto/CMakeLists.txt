@@ -22,6 +22,7 @@ add_custom_command(
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 
 add_library(shardkeep_proto STATIC ${sources})
+set_target_properties(shardkeep_proto PROPERTIES UNITY_BUILD OFF)  # protoc reuses its names.
 target_include_directories(shardkeep_proto SYSTEM PUBLIC ${generated})
 target_link_libraries(shardkeep_proto PUBLIC protobuf::libprotobuf)
 

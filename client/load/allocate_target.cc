@@ -1,8 +1,7 @@
 // Rebuilds a state tree, with room for its tensors, from a checkpoint's metadata.
-#include <algorithm>
+#include <map>
 
-#include "absl/strings/match.h"
-#include "absl/strings/strip.h"
+#include "client/inspect/selection.h"
 #include "client/state/value_codec.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -10,12 +9,6 @@
 
 namespace shardkeep {
 namespace {
-
-bool HasPrefix(absl::string_view name, absl::string_view prefix) {
-  if (!absl::StartsWith(name, prefix)) return false;
-  return prefix.empty() || prefix.back() == '.' || name.size() == prefix.size() ||
-         name[prefix.size()] == '.';
-}
 
 // The tree is first built of mappings alone. Those that stand for whole lists are turned at the
 // end.
@@ -87,25 +80,18 @@ class TreeBuilder {
 }  // namespace
 
 absl::StatusOr<State> AllocateTarget(const Metadata& metadata, const Selection& selection) {
-  const std::vector<std::string>& prefixes = selection.prefixes;
-  std::vector<bool> matched(prefixes.size());
-  std::vector<const Entry*> left_out;
+  SK_ASSIGN_OR_RETURN(const std::vector<bool> selected,
+                      SelectEntries(metadata, selection.prefixes));
   TreeBuilder builder;
-  for (const Entry& entry : metadata.entries) {
-    bool selected = prefixes.empty();
-    for (size_t i = 0; i < prefixes.size(); ++i) {
-      if (HasPrefix(entry.name, prefixes[i])) selected = matched[i] = true;
-    }
-    if (!selected) {
-      left_out.push_back(&entry);
-    } else if (!entry.per_rank || metadata.HeldBy(entry, selection.rank)) {
+  for (size_t i = 0; i < selected.size(); ++i) {
+    const Entry& entry = metadata.entries[i];
+    if (selected[i] && (!entry.per_rank || metadata.HeldBy(entry, selection.rank))) {
       SK_RETURN_IF_ERROR(builder.Add(entry));
     }
   }
-  for (size_t i = 0; i < prefixes.size(); ++i) {
-    if (!matched[i]) return Invalid("no key of the checkpoint starts with ", Quoted(prefixes[i]));
+  for (size_t i = 0; i < selected.size(); ++i) {
+    if (!selected[i]) builder.LeaveOut(metadata.entries[i]);
   }
-  for (const Entry* entry : left_out) builder.LeaveOut(*entry);
   return std::move(builder).Finish();
 }
 

@@ -1,0 +1,77 @@
+#include <iostream>
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/output.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/storage/path.h"
+
+namespace shardkeep::cli {
+namespace {
+
+std::string StateOf(const ListedCheckpoint& listed) {
+  if (listed.status.ok()) return "committed";
+  if (absl::IsNotFound(listed.status)) return "incomplete";
+  return absl::IsDataLoss(listed.status) ? "damaged" : "unreadable";
+}
+
+void PrintListJson(const std::vector<ListedCheckpoint>& checkpoints,
+                   const ListedCheckpoint* latest) {
+  Json list = Json::array();
+  for (const ListedCheckpoint& listed : checkpoints) {
+    Json json = listed.status.ok() ? ToJson(listed.info) : Json{{"path", listed.info.path}};
+    json["name"] = std::string(BaseName(listed.info.path));
+    json["state"] = StateOf(listed);
+    if (listed.status.ok()) {
+      json["tensor_count"] = listed.tensor_count;
+      json["total_bytes"] = listed.total_bytes;
+    } else {
+      json["error"] = std::string(listed.status.message());
+    }
+    list.push_back(std::move(json));
+  }
+  PrintJson(
+      {{"checkpoints", list}, {"latest", latest != nullptr ? Json(latest->info.path) : Json()}});
+}
+
+void PrintListText(const std::vector<ListedCheckpoint>& checkpoints,
+                   const ListedCheckpoint* latest) {
+  std::vector<std::vector<std::string>> rows = {
+      {"NAME", "STEP", "COMMITTED", "RANKS", "TENSORS", "SIZE", ""}};
+  for (const ListedCheckpoint& listed : checkpoints) {
+    const CheckpointInfo& info = listed.info;
+    const std::string name(BaseName(info.path));
+    if (!listed.status.ok()) {
+      rows.push_back({name, "-", absl::StrCat(StateOf(listed), ": ", listed.status.message())});
+      continue;
+    }
+    rows.push_back({name, info.step ? absl::StrCat(*info.step) : "-", FormatTime(info.committed_at),
+                    absl::StrCat(info.world_size), absl::StrCat(listed.tensor_count),
+                    FormatBytes(listed.total_bytes), &listed == latest ? "latest" : ""});
+  }
+  PrintTable(rows);
+}
+
+}  // namespace
+
+ExitCode RunLs(const Arguments& arguments) {
+  const absl::StatusOr<std::vector<ListedCheckpoint>> checkpoints = ListCheckpoints(arguments.path);
+  if (checkpoints.value_or(std::vector<ListedCheckpoint>()).empty() &&
+      ReadMetadata(arguments.path).ok()) {
+    return PrintError(Invalid(Printable(arguments.path), " is itself a checkpoint; ",
+                              "use `shardkeep show` on it, or `shardkeep ls` on its parent"));
+  }
+  if (!checkpoints.ok()) return PrintError(checkpoints.status());
+  const ListedCheckpoint* latest =
+      !checkpoints->empty() && checkpoints->back().status.ok() ? &checkpoints->back() : nullptr;
+  if (arguments.json) {
+    PrintListJson(*checkpoints, latest);
+  } else if (checkpoints->empty()) {
+    std::cout << "no checkpoints in " << Printable(arguments.path) << "\n";
+  } else {
+    PrintListText(*checkpoints, latest);
+  }
+  return kSuccess;
+}
+
+}  // namespace shardkeep::cli
