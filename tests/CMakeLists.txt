@@ -1,0 +1,56 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_subdirectory(bench)
+
+# Tests spend their time in the libraries, and are built far more often than they are slow.
+add_compile_options(-O1)
+
+add_library(test_support STATIC
+  support/arrays.cc
+  support/cluster.cc
+  support/faulty_storage.cc
+  support/files.cc
+  support/main.cc)
+target_link_libraries(test_support PUBLIC shardkeep_client shardkeep_server GTest::gmock)
+
+add_executable(shardkeep_test
+  client/large_test.cc
+  client/load_test.cc
+  client/reshard_test.cc
+  client/save_test.cc
+  client/state_test.cc
+  common/format_test.cc
+  common/geometry_test.cc
+  common/path_test.cc
+  common/save_planner_test.cc
+  faults/coordinator_faults_test.cc
+  faults/damage_test.cc
+  faults/storage_faults_test.cc
+  server/catalog_test.cc
+  server/rendezvous_test.cc
+  server/rig.cc)
+target_link_libraries(shardkeep_test PRIVATE test_support)
+gtest_discover_tests(shardkeep_test DISCOVERY_MODE PRE_TEST)
+
+add_library(fake_cuda SHARED gpu/fake_cuda.cc)
+target_include_directories(fake_cuda PRIVATE ${PROJECT_SOURCE_DIR})
+set_target_properties(fake_cuda PROPERTIES
+  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake-cuda)
+
+add_executable(cuda_test gpu/cuda_test.cc gpu/trainer.cc)
+target_link_libraries(cuda_test PRIVATE test_support ${CMAKE_DL_LIBS})
+gtest_discover_tests(cuda_test DISCOVERY_MODE PRE_TEST
+  PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/fake-cuda)
+
+find_path(SHARDKEEP_CUDA_INCLUDE cuda.h PATHS /usr/local/cuda/include)
+if(SHARDKEEP_CUDA_INCLUDE)
+  add_executable(cuda_abi_test client/cuda_abi_test.cc)
+  target_include_directories(cuda_abi_test SYSTEM PRIVATE ${SHARDKEEP_CUDA_INCLUDE})
+  target_link_libraries(cuda_abi_test PRIVATE test_support)
+  gtest_discover_tests(cuda_abi_test DISCOVERY_MODE PRE_TEST)
+endif()
+
+add_test(NAME EndToEnd COMMAND ${PROJECT_SOURCE_DIR}/.venv/bin/pytest -q
+         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(EndToEnd PROPERTIES ENVIRONMENT SHARDKEEP_BUILD=${PROJECT_BINARY_DIR})

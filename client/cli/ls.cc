@@ -45,7 +45,7 @@ void PrintListText(const std::vector<ListedCheckpoint>& checkpoints,
       rows.push_back({name, "-", absl::StrCat(StateOf(listed), ": ", listed.status.message())});
       continue;
     }
-    rows.push_back({name, info.step ? absl::StrCat(*info.step) : "-", FormatTime(info.committed_at),
+    rows.push_back({name, info.step ? absl::StrCat(*info.step) : "-", FormatUtc(info.committed_at),
                     absl::StrCat(info.world_size), absl::StrCat(listed.tensor_count),
                     FormatBytes(listed.total_bytes), &listed == latest ? "latest" : ""});
   }

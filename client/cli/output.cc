@@ -44,7 +44,7 @@ ExitCode PrintError(const absl::Status& error) {
   return absl::IsDataLoss(error) ? kDamaged : kError;
 }
 
-std::string FormatTime(absl::Time time) {
+std::string FormatUtc(absl::Time time) {
   return absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", time, absl::UTCTimeZone());
 }
 

@@ -20,7 +20,7 @@ void PrintJson(const Json& json);
 ExitCode PrintError(const absl::Status& error);
 
 // "2026-03-01 12:00:00 UTC"
-std::string FormatTime(absl::Time time);
+std::string FormatUtc(absl::Time time);
 
 // The fields that every command gives for a checkpoint.
 Json ToJson(const CheckpointInfo& info);

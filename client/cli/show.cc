@@ -83,7 +83,7 @@ void PrintHead(const Metadata& metadata) {
     rows.push_back({"Format:", "plain safetensors, with no checksums"});
   } else {
     if (info.step) rows.push_back({"Step:", absl::StrCat(*info.step)});
-    rows.push_back({"Committed:", FormatTime(info.committed_at)});
+    rows.push_back({"Committed:", FormatUtc(info.committed_at)});
     rows.push_back({"Saved by:", absl::StrCat(Counted(info.world_size, "rank"), " of job ",
                                               info.job, ", launch ", info.launch)});
   }

@@ -43,7 +43,6 @@ void SaveRows(const shardkeep::ClientOptions& options, const std::vector<SourceT
                                                           tensor.data + skipped * element_bytes);
     held += count * element_bytes;
   }
-  state["step"] = 100;
   shardkeep::Client client = OrThrow(shardkeep::Client::Connect(options));
   const absl::Time start = absl::Now();
   const shardkeep::SaveResult result = OrThrow(client.Save(path, state));
@@ -61,7 +60,6 @@ void LoadColumns(const shardkeep::ClientOptions& options, const std::vector<Sour
     target["model"][tensor.name] =
         OrThrow(shardkeep::Tensor::Allocate(tensor.dtype, tensor.shape, box));
   }
-  target["step"] = shardkeep::None();
   shardkeep::Client client = OrThrow(shardkeep::Client::Connect(options));
   const absl::Time start = absl::Now();
   OrThrow(client.Load(path, target));
@@ -73,7 +71,6 @@ void LoadColumns(const shardkeep::ClientOptions& options, const std::vector<Sour
     if (!Matches(tensor, shard.box, shard.data)) throw std::runtime_error(tensor.name + " differs");
     compared += shardkeep::Volume(shard.box.sizes) * ElementBytes(tensor.dtype);
   }
-  if (target["step"].as<int64_t>() != 100) throw std::runtime_error("the step differs");
   std::cout << absl::StrFormat("  rank %d loaded %.1f MB in %.2f s; every byte equals the source\n",
                                options.rank, Megabytes(compared), seconds);
 }

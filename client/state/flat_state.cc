@@ -207,21 +207,25 @@ absl::StatusOr<FlatState> FlattenForSave(const State& state) { return Flattener(
 
 absl::StatusOr<FlatState> FlattenForLoad(State& target) { return Flattener(true).Run(target); }
 
-std::shared_ptr<const EncodedPlan> EncodePlan(const FlatState& state) {
-  auto encoded = std::make_shared<EncodedPlan>();
+std::shared_ptr<const EncodedPlan> EncodePlan(
+    const FlatState& state, std::vector<std::shared_ptr<const EncodedPlan::Table>> tables) {
   v1::LocalPlan plan;
-  for (const FlatState::Part& part : state.parts) {
-    auto table = std::make_shared<EncodedPlan::Table>();
-    table->bytes = part.table.SerializeAsString();
-    table->fingerprint = Fingerprint(table->bytes);
+  for (size_t p = 0; p < state.parts.size(); ++p) {
+    if (p == tables.size()) {
+      auto table = std::make_shared<EncodedPlan::Table>();
+      table->bytes = state.parts[p].table.SerializeAsString();
+      table->fingerprint = Fingerprint(table->bytes);
+      tables.push_back(std::move(table));
+    }
     v1::LocalPlan::Part& added = *plan.add_parts();
-    added.set_table(table->fingerprint);
-    for (const std::vector<Box>& boxes : part.boxes) {
+    added.set_table(tables[p]->fingerprint);
+    for (const std::vector<Box>& boxes : state.parts[p].boxes) {
       v1::Boxes& slot = *added.add_slots();
       for (const Box& box : boxes) AppendBox(box, slot);
     }
-    encoded->tables.push_back(std::move(table));
   }
+  auto encoded = std::make_shared<EncodedPlan>();
+  encoded->tables = std::move(tables);
   encoded->bytes = plan.SerializeAsString();
   encoded->fingerprint = Fingerprint(encoded->bytes);
   return encoded;

@@ -51,7 +51,9 @@ struct FlatState {
 absl::StatusOr<FlatState> FlattenForSave(const State& state);
 absl::StatusOr<FlatState> FlattenForLoad(State& target);
 
-std::shared_ptr<const EncodedPlan> EncodePlan(const FlatState& state);
+// `tables` may give the encodings of the state's tables, where the caller has them already.
+std::shared_ptr<const EncodedPlan> EncodePlan(
+    const FlatState& state, std::vector<std::shared_ptr<const EncodedPlan::Table>> tables = {});
 
 }  // namespace shardkeep
 

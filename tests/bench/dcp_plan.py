@@ -1,0 +1,52 @@
+"""Prints the seconds that the coordinating rank of torch.distributed.checkpoint needs for a plan.
+
+Usage: dcp_plan.py MODEL SHARDS REPLICAS
+
+It times unpickling the ranks' plans, the global plan, and pickling the replies and the metadata.
+In DCP's favour the garbage collector is off, and no network or disk is involved.
+"""
+
+import gc
+import pickle
+import sys
+import time
+
+import torch
+from torch.distributed.checkpoint import (
+    ChunkStorageMetadata,
+    DefaultSavePlanner,
+    SavePlan,
+    WriteItem,
+)
+from torch.distributed.checkpoint.metadata import MetadataIndex, TensorProperties
+from torch.distributed.checkpoint.planner import TensorWriteData, WriteItemType
+from workloads import Workload, training_state
+
+
+def pickled_plan(state: Workload, shard: int, shards: int) -> bytes:
+    items = []
+    for name, (rows, *rest) in state.items():
+        step = -(-rows // shards)
+        first = min(shard * step, rows)
+        offsets = torch.Size([first] + [0] * len(rest))
+        chunk = ChunkStorageMetadata(offsets, torch.Size([min(step, rows - first), *rest]))
+        data = TensorWriteData(chunk, TensorProperties(torch.float32), torch.Size([rows, *rest]))
+        items.append(WriteItem(MetadataIndex(name, offsets), WriteItemType.SHARD, tensor_data=data))
+    return pickle.dumps(SavePlan(items, planner_data={name: (name,) for name in state}))
+
+
+def main(model: str, shards: int, replicas: int) -> None:
+    gc.disable()
+    state = training_state(model)
+    received = [pickled_plan(state, shard, shards) for shard in range(shards)] * replicas
+    planner = DefaultSavePlanner()
+    planner.set_up_planner({}, is_coordinator=True)
+    start = time.perf_counter()
+    replies, metadata = planner.create_global_plan([pickle.loads(plan) for plan in received])
+    for message in (*replies, metadata):
+        pickle.dumps(message)
+    print(time.perf_counter() - start, flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))

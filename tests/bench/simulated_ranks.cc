@@ -1,0 +1,196 @@
+// Ranks that speak the real protocol with the client's own code, and move no tensor data.
+// Prints one line of JSON, and keeps its connections open until standard input ends.
+#include <CLI/CLI.hpp>
+#include <nlohmann/json.hpp>
+
+#include <deque>
+#include <fstream>
+#include <iostream>
+
+#include "absl/synchronization/mutex.h"
+#include "client/protocol/exchange.h"
+#include "client/protocol/task.h"
+#include "common/base/random_id.h"
+#include "common/format/boxes.h"
+#include "common/format/names.h"
+#include "common/plan/binding.h"
+#include "common/storage/storage.h"
+#include "shardkeep/mesh.h"
+#include "tests/bench/swarm.h"
+
+namespace shardkeep {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using Plans = std::vector<std::shared_ptr<const EncodedPlan>>;
+using Next = Exchange::Next;
+
+Box RowsOf(const Dims& shape, int shards, int rank) {
+  return CutForMesh(shape, {shards}, {Placement::Cut(0)}, rank % shards).value();
+}
+
+FlatState FlattenRank(const Json& workload, int shards, int rank) {
+  static char unread = 0;
+  State state;
+  for (const auto& [name, sizes] : workload.items()) {
+    const Dims shape(sizes.begin(), sizes.end());
+    state[name] = Tensor::View(DType::kFloat32, shape, RowsOf(shape, shards, rank), &unread);
+  }
+  return FlattenForSave(state).value();
+}
+
+// Flattening every rank's state here would take minutes and gigabytes, for equal tables.
+Plans MakePlans(const Json& workload, int shards, int ranks) {
+  FlatState flat = FlattenRank(workload, shards, 0);
+  const auto tables = EncodePlan(flat)->tables;
+  Plans plans;
+  for (int rank = 0; rank < ranks; ++rank) {
+    for (FlatState::Part& part : flat.parts) {
+      for (int slot = 0; slot < part.table.slots_size(); ++slot) {
+        const Box box = RowsOf(ToDims(part.table.slots(slot).shape()), shards, rank);
+        part.boxes[slot].assign(Volume(box.sizes) > 0 ? 1 : 0, box);
+      }
+    }
+    plans.push_back(EncodePlan(flat, tables));
+  }
+  if (plans.back()->bytes != EncodePlan(FlattenRank(workload, shards, ranks - 1))->bytes) {
+    throw std::runtime_error("the simulated plans are not the client's");
+  }
+  return plans;
+}
+
+class SimulatedJob {
+ public:
+  SimulatedJob(Swarm& swarm, Plans plans)
+      : swarm_(swarm), plans_(std::move(plans)), memories_(plans_.size()) {}
+
+  // The clock stops between the two rounds, where real ranks would write or read.
+  Json Run(const std::string& path, bool save) {
+    ClientOptions options{
+        .world_size = static_cast<int>(plans_.size()), .launch = launch_, .job = launch_};
+    options.lease = options.timeout;  // These ranks send no heartbeats.
+    v1::Task task = save ? MakeTask(options, SaveOptions()) : MakeTask(options, LoadOptions());
+    task.set_path(path);
+    ++attempts_;
+    exchanges_.clear();
+    for (; options.rank < options.world_size; ++options.rank) {
+      exchanges_
+          .emplace_back(MakeCaller(options, attempts_, 1), task,
+                        absl::StrCat("node-", options.rank / 8),
+                        save ? &memories_[options.rank] : nullptr)
+          .Offer(plans_[options.rank]);
+    }
+    const Swarm::Cost plan = TalkUntil(Next::kCarryOut);
+    std::vector<uint64_t> written(plans_.size());
+    for (size_t rank = 0; rank < plans_.size(); ++rank) {
+      if (save) written[rank] = BytesToWrite(rank);
+      exchanges_[rank].Report(PretendToWrite(path, rank, written[rank]));
+    }
+    const Swarm::Cost report = TalkUntil(Next::kDone);
+    return {{"seconds", plan.seconds + report.seconds},
+            {"plan_seconds", plan.seconds},
+            {"wire_bytes", plan.bytes + report.bytes},
+            {"busiest_bytes", *std::max_element(written.begin(), written.end())},
+            {"mean_bytes",
+             std::accumulate(written.begin(), written.end(), uint64_t{0}) / written.size()}};
+  }
+
+ private:
+  Swarm::Cost TalkUntil(Next wanted) {
+    return swarm_.Round(
+        static_cast<int>(plans_.size()),
+        [&](int rank) -> const v1::StepRequest& { return exchanges_[rank].request(); },
+        [&](int rank, v1::StepReply reply) {
+          const Next next = exchanges_[rank].OnReply(std::move(reply));
+          if (next == Next::kDone && !exchanges_[rank].result().ok()) {
+            throw std::runtime_error(exchanges_[rank].result().status().ToString());
+          }
+          return next != wanted;
+        });
+  }
+
+  uint64_t BytesToWrite(size_t rank) {
+    v1::SavePlan plan;
+    plan.ParseFromString(exchanges_[rank].finished_plan());
+    // The workload is one table, whose binding is the same for all ranks.
+    if (rank == 0) {
+      v1::Table table;
+      table.ParseFromString(plans_[0]->tables.at(0)->bytes);
+      entry_counts_.clear();
+      const std::vector<BoundRow> rows = UnpackBinding(plan.bindings(0), table.rows_size()).value();
+      for (const BoundRow& row : rows) ++entry_counts_[row.group.value()];
+    }
+    uint64_t bytes = 0;
+    for (const v1::SavePlan::Write& write : plan.writes()) {
+      bytes += entry_counts_[write.group()] * Volume(ToDims(write.boxes().sizes())) * sizeof(float);
+    }
+    return bytes;
+  }
+
+  // The coordinator commits only files that it can see, so an empty one stands in.
+  std::vector<v1::ShardFile> PretendToWrite(const std::string& path, size_t rank, uint64_t bytes) {
+    if (bytes == 0) return {};
+    const std::ofstream empty(absl::StrCat(path, "/", ShardsFolderName(exchanges_[rank].ticket()),
+                                           "/", ShardFileName(rank, 0)));
+    v1::ShardFile file;
+    file.set_rank(rank);
+    file.set_header_bytes(128 * kIoAlignment);
+    file.set_tensor_bytes(bytes);
+    file.set_checksum(RandomNumber());
+    return {file};
+  }
+
+  Swarm& swarm_;
+  const Plans plans_;
+  const std::string launch_ = RandomId();
+  std::vector<PlanMemory> memories_;
+  uint64_t attempts_ = 0;
+  std::deque<Exchange> exchanges_;
+  std::map<uint32_t, uint64_t> entry_counts_;
+};
+
+double FloorSeconds(const std::string& address, int connections, int ranks) {
+  Swarm swarm(address, connections);
+  const v1::StepRequest empty;
+  const auto round = [&] {
+    return swarm
+        .Round(
+            ranks, [&](int) -> const v1::StepRequest& { return empty; },
+            [](int, const v1::StepReply&) { return false; })
+        .seconds;
+  };
+  round();  // Warms up.
+  return round() + round();
+}
+
+}  // namespace
+}  // namespace shardkeep
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  using namespace shardkeep;       // NOLINT(google-build-using-namespace)
+  std::string address, floor_address, workload_path, root;
+  int shards = 1, replicas = 1, connections = 1;
+  CLI::App app("Run it through scripts/bench.");
+  app.add_option("--address", address)->required();
+  app.add_option("--floor", floor_address)->required();
+  app.add_option("--workload", workload_path)->required();
+  app.add_option("--root", root)->required();
+  app.add_option("--shards", shards);
+  app.add_option("--replicas", replicas);
+  app.add_option("--connections", connections);
+  CLI11_PARSE(app, argc, argv);
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+
+  const Json workload = Json::parse(std::ifstream(workload_path));
+  const int ranks = shards * replicas;
+  Json result = {{"floor_seconds", FloorSeconds(floor_address, connections, ranks)}};
+  Swarm swarm(address, connections);
+  SimulatedJob job(swarm, MakePlans(workload, shards, ranks));
+  result["first"] = job.Run(root + "/step-1", /*save=*/true);
+  result["unchanged"] = job.Run(root + "/step-2", /*save=*/true);
+  const int loaders = std::max(ranks * 3 / 4, 1);
+  result["load"] = SimulatedJob(swarm, MakePlans(workload, loaders, loaders))
+                       .Run(root + "/step-2", /*save=*/false);
+  std::cout << result << std::endl;
+  std::cin.ignore(INT_MAX);
+}

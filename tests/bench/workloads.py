@@ -1,0 +1,50 @@
+"""The names and shapes of Llama-3-shaped training states."""
+
+import json
+import math
+from pathlib import Path
+
+Workload = dict[str, tuple[int, ...]]
+
+# Layers, width, width of the keys and values, width of the feed-forward block, vocabulary.
+MODELS = {
+    "small": (16, 1024, 256, 3584, 32000),
+    "8b": (32, 4096, 1024, 14336, 128256),
+    "405b": (126, 16384, 1024, 53248, 128256),
+}
+
+
+def training_state(model: str) -> Workload:
+    """Each parameter with Adam's two moments, all float32."""
+    layers, width, kv, ffn, vocabulary = MODELS[model]
+    block: Workload = {
+        "attn.q": (width, width),
+        "attn.k": (kv, width),
+        "attn.v": (kv, width),
+        "attn.o": (width, width),
+        "mlp.gate": (ffn, width),
+        "mlp.up": (ffn, width),
+        "mlp.down": (width, ffn),
+        "attn_norm": (width,),
+        "mlp_norm": (width,),
+    }
+    modules: Workload = {
+        "embed": (vocabulary, width),
+        "norm": (width,),
+        "head": (vocabulary, width),
+    }
+    for layer in range(layers):
+        modules |= {f"layers.{layer}.{name}": shape for name, shape in block.items()}
+    keys = ("model.{}.weight", "optim.{}.weight.exp_avg", "optim.{}.weight.exp_avg_sq")
+    return {key.format(name): shape for name, shape in modules.items() for key in keys}
+
+
+def size_bytes(model: str) -> int:
+    return sum(4 * math.prod(shape) for shape in training_state(model).values())
+
+
+def write_json(model: str, folder: Path) -> Path:
+    """For the C++ programs."""
+    path = folder / f"{model}.json"
+    path.write_text(json.dumps(training_state(model)))
+    return path

@@ -1,0 +1,70 @@
+// Checks Shardkeep's declarations of the CUDA driver against the toolkit's. Built only where the
+// toolkit is installed.
+#include <cuda.h>
+#include <gtest/gtest.h>
+
+#include <type_traits>
+#include <vector>
+
+#include "client/device/cuda_driver.h"
+
+namespace shardkeep {
+namespace {
+
+// What the calling convention sees of each parameter: its size, and that of what it points to.
+template <typename T>
+std::pair<size_t, size_t> Passed() {
+  if constexpr (std::is_pointer_v<T> && requires { sizeof(*std::declval<T>()); }) {
+    return {sizeof(void*), sizeof(std::remove_pointer_t<T>)};  // NOLINT(bugprone-sizeof-expression)
+  } else {
+    return {sizeof(T), std::is_pointer_v<T> ? 0 : SIZE_MAX};  // NOLINT(bugprone-sizeof-expression)
+  }
+}
+
+template <typename Result, typename... Parameters>
+std::vector<std::pair<size_t, size_t>> Signature(Result (*)(Parameters...)) {
+  return {Passed<Result>(), Passed<Parameters>()...};
+}
+
+#define SHARDKEEP_TEXT(expanded) #expanded
+
+TEST(CudaAbi, FunctionsHaveTheToolkitsSymbolsAndParameters) {
+  // cuda.h renames each function to its current symbol with a macro, and `name` expands by it.
+#define SHARDKEEP_CHECK_FUNCTION(name, symbol, ...)                                       \
+  EXPECT_STREQ(SHARDKEEP_TEXT(name), #symbol);                                            \
+  EXPECT_EQ(Signature(decltype (&::symbol)()), Signature(decltype(cuda::Driver::name)())) \
+      << #symbol;
+  SHARDKEEP_CUDA_FUNCTIONS(SHARDKEEP_CHECK_FUNCTION)
+}
+
+TEST(CudaAbi, ConstantsMatch) {
+  EXPECT_EQ(cuda::kSuccess, CUDA_SUCCESS);
+  EXPECT_EQ(cuda::kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY);
+  EXPECT_EQ(cuda::kStreamNonBlocking, CU_STREAM_NON_BLOCKING);
+  EXPECT_EQ(cuda::kEventBlockingSync, CU_EVENT_BLOCKING_SYNC);
+  EXPECT_EQ(cuda::kEventDisableTiming, CU_EVENT_DISABLE_TIMING);
+  EXPECT_EQ(cuda::kHostRegisterPortable, CU_MEMHOSTREGISTER_PORTABLE);
+  EXPECT_EQ(cuda::kPointerMemoryType, CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+  EXPECT_EQ(cuda::kPointerDeviceOrdinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+  EXPECT_EQ(cuda::kDeviceMaxPitch, CU_DEVICE_ATTRIBUTE_MAX_PITCH);
+  EXPECT_EQ(cuda::kMemoryHost, CU_MEMORYTYPE_HOST);
+  EXPECT_EQ(cuda::kMemoryDevice, CU_MEMORYTYPE_DEVICE);
+}
+
+TEST(CudaAbi, TheTwoDimensionalCopyHasTheSameLayout) {
+#define SHARDKEEP_CHECK_FIELD(ours, theirs) \
+  EXPECT_EQ(offsetof(cuda::Copy2D, ours), offsetof(CUDA_MEMCPY2D, theirs))
+  SHARDKEEP_CHECK_FIELD(from.memory_type, srcMemoryType);
+  SHARDKEEP_CHECK_FIELD(from.host, srcHost);
+  SHARDKEEP_CHECK_FIELD(from.device, srcDevice);
+  SHARDKEEP_CHECK_FIELD(from.pitch, srcPitch);
+  SHARDKEEP_CHECK_FIELD(to.memory_type, dstMemoryType);
+  SHARDKEEP_CHECK_FIELD(to.host, dstHost);
+  SHARDKEEP_CHECK_FIELD(to.device, dstDevice);
+  SHARDKEEP_CHECK_FIELD(to.pitch, dstPitch);
+  SHARDKEEP_CHECK_FIELD(width_bytes, WidthInBytes);
+  SHARDKEEP_CHECK_FIELD(height, Height);
+}
+
+}  // namespace
+}  // namespace shardkeep

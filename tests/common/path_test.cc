@@ -1,0 +1,53 @@
+#include "common/storage/path.h"
+
+#include <filesystem>
+
+#include "common/base/address.h"
+#include "tests/support/files.h"
+#include "tests/support/matchers.h"
+
+namespace shardkeep {
+namespace {
+
+TEST(Paths, SpellingsOfOnePathComeOutTheSame) {
+  for (const char* path :
+       {"/a b/步骤-1", "/a b/步骤-1/", "//a b//./步骤-1/.", "/a b/c/../步骤-1"}) {
+    EXPECT_EQ(Must(CleanPath(path)), "/a b/步骤-1");
+  }
+  EXPECT_EQ(Must(CleanPath("./x")), std::filesystem::current_path() / "x");
+  EXPECT_EQ(Must(CleanPath("/..")), "/");
+}
+
+TEST(Paths, DotDotAfterALinkGoesWhereTheKernelGoes) {
+  const TempFolder folder;
+  std::filesystem::create_directories(folder / "real/deep");
+  std::filesystem::create_directory_symlink(folder / "real/deep", folder / "link");
+  EXPECT_EQ(Must(CleanPath(folder / "link/../x")), folder / "real/x");
+}
+
+TEST(Paths, WhatIsNoPathGetsAMessage) {
+  for (const char* url : {"s3://bucket/step-1", "s3:/bucket/step-1", "file:///step-1"}) {
+    EXPECT_THAT(CleanPath(url), Fails(Code::kInvalidArgument, url, "URL"));
+  }
+  EXPECT_THAT(CleanPath(""), Fails(Code::kInvalidArgument, "empty"));
+  EXPECT_THAT(CleanPath("~/ckpt"), Fails(Code::kInvalidArgument, "home"));
+  EXPECT_THAT(CleanPath(std::string("/a\0b", 4)), Fails(Code::kInvalidArgument, "NUL"));
+  EXPECT_THAT(CleanPath(std::string(5000, 'x')), Fails(Code::kResourceExhausted, "limit"));
+}
+
+TEST(Paths, ANeighbourWithALongerNameIsNotWithin) {
+  EXPECT_TRUE(IsWithin("/ckpt/a", "/ckpt"));
+  EXPECT_FALSE(IsWithin("/ckpt-old/a", "/ckpt"));
+}
+
+TEST(Addresses, AreHostAndPort) {
+  EXPECT_EQ(Must(ParseAddress(" node-1.local:7420\r\n")).ToString(), "node-1.local:7420");
+  EXPECT_EQ(Must(ParseAddress("[::1]:0")).host, "::1");
+  for (const char* text :
+       {"", "node", "7420", ":7420", "node:70000", "::1:7420", "http://node:1"}) {
+    EXPECT_THAT(ParseAddress(text), Fails(Code::kInvalidArgument, "HOST:PORT")) << text;
+  }
+}
+
+}  // namespace
+}  // namespace shardkeep

@@ -1,0 +1,168 @@
+// The CUDA path. CI runs this against fake_cuda.cc, and tests/gpu/run against a real driver.
+#include "absl/synchronization/notification.h"
+#include "tests/gpu/trainer.h"
+#include "tests/support/cluster.h"
+
+namespace shardkeep {
+namespace {
+
+class Cuda : public testing::Test {
+ protected:
+  static void SetUpTestSuite() { std::cout << "GPU 0 is " << Trainer().Name() << "\n"; }
+
+  static Array Filled(char byte) { return {DType::kUInt8, {3 << 20}, std::string(3 << 20, byte)}; }
+  bool Stored(const Array& array) const { return array.IsIn(Must(Read(path_))["w"].as<Tensor>()); }
+
+  Trainer gpu_;
+  Cluster cluster_;
+  Client client_ = Must(Client::Connect({.address = cluster_.address(), .io = {2, 2 << 20}}));
+  const std::string path_ = cluster_.Path("step-1");
+  // Keeps a real stream busy for long enough that a copy which did not wait would overtake it.
+  std::function<void()> busy_ = [] { absl::SleepFor(absl::Milliseconds(200)); };
+};
+
+TEST_F(Cuda, StridedViewsSaveAndLoadIntoOtherLayouts) {
+  for (uint64_t seed = 0; seed < 60 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Dice dice(seed);
+    Dims shape(dice.Roll(0, 4));
+    for (int64_t& size : shape) size = dice.Roll(1, 7);
+    if (!shape.empty() && dice.OneIn(2))
+      shape[dice.Roll(0, std::ssize(shape) - 1)] *= 200'000 / Volume(shape);
+    const Array array = Array::Random(static_cast<DType>(dice.Roll(0, 16)), shape, dice);
+    const Array host = Array::Random(DType::kInt32, {1000}, dice);
+    const auto place = [&](const Tensor& tensor) {
+      return gpu_.Upload(tensor, dice.OneIn(2) ? gpu_.stream() : nullptr);
+    };
+
+    const State state = Mapping{{"host", host.HoldWhole()},
+                                {"w", place(array.Hold(RandomTiling(shape, 3, dice), &dice))}};
+    ASSERT_THAT(dice.OneIn(2) ? client_.Save(path_, state)
+                              : client_.AsyncSave(path_, state).committed.get(),
+                Ok());
+    EXPECT_TRUE(Stored(array));
+
+    State target = Mapping{{"host", host.Blank({Box::Whole({1000})})},
+                           {"w", place(array.Blank(RandomTiling(shape, 4, dice), &dice))}};
+    ASSERT_THAT(client_.Load(path_, target), Ok());
+    EXPECT_TRUE(array.IsIn(Trainer::Download(target["w"].as<Tensor>())));
+    EXPECT_TRUE(host.IsIn(target["host"].as<Tensor>()));
+  }
+}
+
+TEST_F(Cuda, ALoadCastsAsItDoesOnTheHost) {
+  Dice dice(1);
+  const Dims shape = {700, 900};
+  ASSERT_THAT(
+      client_.Save(path_, Mapping{{"w", Array::Random(DType::kBFloat16, shape, dice).HoldWhole()}}),
+      Ok());
+  for (DType dtype : {DType::kFloat64, DType::kFloat16}) {
+    Array cast = Array::Random(dtype, shape, dice);
+    State on_gpu =
+        Mapping{{"w", gpu_.Upload(cast.Hold(RandomTiling(shape, 3, dice), &dice), nullptr)}};
+    State on_host = Mapping{{"w", Tensor::View(dtype, shape, cast.bytes.data())}};
+    ASSERT_THAT(client_.Load(path_, on_gpu), Ok());
+    ASSERT_THAT(client_.Load(path_, on_host), Ok());
+    EXPECT_TRUE(cast.IsIn(Trainer::Download(on_gpu["w"].as<Tensor>())));
+  }
+}
+
+TEST_F(Cuda, ASaveSeesTheWorkAlreadyQueued) {
+  for (void* stream : {gpu_.stream(), static_cast<void*>(nullptr)}) {
+    const Tensor tensor = gpu_.Upload(Filled('a').HoldWhole(), stream);
+    Trainer::Launch(busy_, stream);
+    Trainer::Fill(tensor, 'b', stream);
+    ASSERT_THAT(client_.Save(path_, Mapping{{"w", tensor}}), Ok());
+    EXPECT_TRUE(Stored(Filled('b')));
+  }
+}
+
+TEST_F(Cuda, AnAsynchronousSaveIsOrderedBothWaysWithoutBlockingTheCaller) {
+  void* stream = gpu_.stream();
+  const Tensor tensor = gpu_.Upload(Filled('a').HoldWhole(), stream);
+  const State state = Mapping{{"w", tensor}};
+  // Pinning memory can wait for the device, so the first save does it.
+  ASSERT_THAT(client_.AsyncSave(path_, state).committed.get(), Ok());
+
+  absl::Notification returned;
+  std::function<void()> hold = [&] {
+    EXPECT_TRUE(returned.WaitForNotificationWithTimeout(absl::Seconds(20)));
+  };
+  Trainer::Launch(hold, stream);
+  Trainer::Fill(tensor, 'b', stream);
+  const PendingSave pending = client_.AsyncSave(path_, state);
+  returned.Notify();
+  Trainer::Fill(tensor, 'c', stream);
+  Trainer::Synchronize(stream);
+  ASSERT_THAT(pending.committed.get(), Ok());
+  EXPECT_TRUE(Stored(Filled('b')));
+}
+
+TEST_F(Cuda, LaterWorkWaitsForASnapshotThatIsHeldUp) {
+  const Trainer other;
+  const Tensor tensor = gpu_.Upload(Filled('a').HoldWhole(), gpu_.stream());
+  const Tensor slow = gpu_.Upload(Filled('x').HoldWhole(), other.stream());
+  Trainer::Launch(busy_, other.stream());
+  // Copying the host tensor keeps the background thread from waiting for the device first.
+  std::vector<char> host(256 << 20);
+  const PendingSave pending = client_.AsyncSave(
+      path_,
+      Mapping{{"slow", slow},
+              {"w", tensor},
+              {"host", Tensor::View(DType::kUInt8, {std::ssize(host)}, host.data())}},
+      {.stage_in_background = true});
+  Trainer::Fill(tensor, 'b', gpu_.stream());
+  Trainer::Synchronize(gpu_.stream());
+  ASSERT_THAT(pending.committed.get(), Ok());
+  EXPECT_TRUE(Stored(Filled('a')));
+}
+
+TEST_F(Cuda, ALoadIsNotUndoneByWorkAlreadyQueued) {
+  ASSERT_THAT(client_.Save(path_, Mapping{{"w", Filled('a').HoldWhole()}}), Ok());
+  const Tensor tensor = gpu_.Upload(Filled('b').HoldWhole(), gpu_.stream());
+  Trainer::Launch(busy_, gpu_.stream());
+  Trainer::Fill(tensor, 'c', gpu_.stream());
+  State target = Mapping{{"w", tensor}};
+  ASSERT_THAT(client_.Load(path_, target), Ok());
+  Trainer::Synchronize(gpu_.stream());
+  EXPECT_TRUE(Filled('a').IsIn(Trainer::Download(tensor)));
+}
+
+TEST_F(Cuda, HostMemoryMarkedAsCudaIsRefused) {
+  Tensor tensor = Floats({1});
+  tensor.shards[0].memory = Memory::kCuda;
+  EXPECT_THAT(client_.Save(path_, Mapping{{"w", tensor}}),
+              Fails(Code::kInvalidArgument, "'w'", "no GPU"));
+}
+
+TEST_F(Cuda, OnlyTheGpusThatHoldTensorsAreTouched) {
+  const cuda::Driver& api = *Must(cuda::LoadDriver());
+  int second = 0;
+  if (api.cuDeviceGet(&second, 1) != cuda::kSuccess) GTEST_SKIP() << "needs two GPUs";
+  State state = Mapping{{"first", gpu_.Upload(Filled('a').HoldWhole(), nullptr)}};
+  ASSERT_THAT(client_.Save(path_, state), Ok());
+  unsigned flags = 0;
+  int active = 1;
+  ASSERT_EQ(api.cuDevicePrimaryCtxGetState(second, &flags, &active), cuda::kSuccess);
+  EXPECT_EQ(active, 0);
+
+  state["w"] = Trainer(1).Upload(Filled('b').HoldWhole(), nullptr);
+  ASSERT_THAT(client_.AsyncSave(path_, state).committed.get(), Ok());
+  EXPECT_TRUE(Stored(Filled('b')));
+}
+
+TEST_F(Cuda, AFailedCopyFailsTheSave) {
+  const auto fail_next_copy = reinterpret_cast<void (*)()>(Trainer::Find("fakeFailNextCopy"));
+  if (fail_next_copy == nullptr) GTEST_SKIP() << "needs the test double";
+  const State state = Mapping{{"w", gpu_.Upload(Filled('a').HoldWhole(), nullptr)}};
+  fail_next_copy();
+  EXPECT_THAT(client_.Save(path_, state), Fails(Code::kInternal, "CUDA error 700"));
+  fail_next_copy();
+  const PendingSave pending = client_.AsyncSave(path_, state);
+  EXPECT_THAT(pending.staged.get(), Fails(Code::kInternal, "CUDA error 700"));
+  EXPECT_THAT(pending.committed.get(), Fails(Code::kInternal, "staging"));
+  EXPECT_THAT(ReadMetadata(path_), Fails(Code::kNotFound));
+}
+
+}  // namespace
+}  // namespace shardkeep

@@ -1,0 +1,49 @@
+// The training program's side of a GPU, through whichever libcuda.so.1 the loader finds.
+#ifndef SHARDKEEP_TESTS_GPU_TRAINER_H_
+#define SHARDKEEP_TESTS_GPU_TRAINER_H_
+
+#include <dlfcn.h>
+
+#include <functional>
+
+#include "client/device/cuda_driver.h"
+#include "tests/support/arrays.h"
+#include "tests/support/matchers.h"
+
+namespace shardkeep {
+
+// Makes the GPU's primary context current on this thread for as long as it lives.
+class Trainer {
+ public:
+  explicit Trainer(int ordinal = 0);
+  Trainer(const Trainer&) = delete;
+  ~Trainer();
+
+  // Null if the driver has no such function.
+  static void* Find(const char* symbol) {
+    return dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), symbol);
+  }
+
+  std::string Name() const;
+  void* stream() const { return stream_; }
+
+  // Copies with the same strides. Neither waits for any stream.
+  Tensor Upload(Tensor tensor, void* stream) const;
+  static Tensor Download(Tensor tensor);
+
+  // Both are queued on the stream. `function` must outlive that.
+  static void Fill(const Tensor& tensor, char byte, void* stream);
+  static void Launch(std::function<void()>& function, void* stream);
+
+  static void Synchronize(void* stream);
+
+ private:
+  const cuda::Driver& api_ = *Must(cuda::LoadDriver());
+  int device_ = 0;
+  cuda::Context context_ = nullptr;
+  cuda::Stream stream_ = nullptr;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_TESTS_GPU_TRAINER_H_

@@ -1,0 +1,90 @@
+// The real coordinator with no socket, no thread and a clock that the test moves.
+#ifndef SHARDKEEP_TESTS_SERVER_RIG_H_
+#define SHARDKEEP_TESTS_SERVER_RIG_H_
+
+#include <deque>
+
+#include "client/protocol/exchange.h"
+#include "server/rendezvous/coordinator.h"
+#include "shardkeep/client.h"
+#include "tests/support/faulty_storage.h"
+#include "tests/support/files.h"
+
+namespace shardkeep {
+
+class Rig : private Executor {
+ public:
+  // Null until the coordinator answers.
+  using Reply = std::shared_ptr<std::optional<v1::StepReply>>;
+
+  Rig() { Restart(/*keep_catalog=*/false); }
+
+  std::string Path(const std::string& name) const { return root_ / name; }
+  FaultyStorage& storage() { return storage_; }
+  Coordinator& coordinator() { return *coordinator_; }
+  Catalog& catalog() { return *catalog_; }
+
+  // Both run all that follows from them.
+  Reply Send(const v1::StepRequest& request);
+  void Advance(absl::Duration time);
+
+  // As after a crash: the calls that are waiting get no answer.
+  void Restart(bool keep_catalog);
+
+ private:
+  void Post(std::function<void()> task) override { tasks_.push_back(std::move(task)); }
+  void RunTasks();
+
+  TempFolder root_;
+  std::unique_ptr<TempFolder> catalog_folder_;
+  TickClock clock_;
+  FaultyStorage storage_;
+  std::unique_ptr<RootedStorage> rooted_;
+  std::unique_ptr<Catalog> catalog_;
+  std::unique_ptr<Coordinator> coordinator_;
+  std::deque<std::function<void()>> tasks_;
+};
+
+// One rank's saves, moved by the test one message at a time.
+class Puppet {
+ public:
+  Puppet(Rig& rig, int rank, int world_size, const std::string& launch = "launch");
+
+  // Starts the next attempt, without sending anything.
+  void Begin(const std::string& name, const State& state);
+  // Sends the request, again if it has been sent.
+  void Send();
+  // Takes the answer if there is one, and sends what follows at once, short of writing files.
+  // False if there was none.
+  bool Receive();
+  // For a rank that has its plan: writes its files and sends its report.
+  void WriteAndReport();
+  void Heartbeat(v1::Phase phase, uint64_t done_bytes, uint64_t total_bytes);
+
+  bool has_plan() const { return next_ == Exchange::Next::kCarryOut; }
+  bool done() const { return next_ == Exchange::Next::kDone; }
+  Exchange& exchange() { return *exchange_; }
+  // Of this attempt.
+  const std::vector<v1::StepRequest>& sent() const { return sent_; }
+  size_t wire_bytes() const { return wire_bytes_; }
+
+  ClientOptions options;
+
+ private:
+  Rig& rig_;
+  uint64_t attempts_ = 0;
+  PlanMemory memory_;
+  FlatState state_;
+  std::optional<Exchange> exchange_;
+  Exchange::Next next_ = Exchange::Next::kSend;
+  Rig::Reply reply_;
+  std::vector<v1::StepRequest> sent_;
+  size_t wire_bytes_ = 0;
+};
+
+// Delivers answers until there are none. With `write`, ranks also carry out their plans.
+void Settle(std::vector<Puppet>& ranks, bool write);
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_TESTS_SERVER_RIG_H_

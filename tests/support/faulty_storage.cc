@@ -1,0 +1,127 @@
+#include "tests/support/faulty_storage.h"
+
+#include "common/base/status.h"
+#include "common/storage/path.h"
+
+namespace shardkeep {
+
+class FaultyStorage::Writable : public WritableFile {
+ public:
+  Writable(FaultyStorage& storage, std::string path, std::unique_ptr<WritableFile> file)
+      : storage_(storage), path_(std::move(path)), file_(std::move(file)) {}
+
+  absl::Status WriteAt(uint64_t offset, absl::string_view bytes) override {
+    SK_RETURN_IF_ERROR(storage_.Before(Op::kWrite, path_).status());
+    return file_->WriteAt(offset, bytes);
+  }
+  absl::Status Finish() override {
+    SK_RETURN_IF_ERROR(storage_.Before(Op::kFinish, path_).status());
+    return file_->Finish();
+  }
+
+ private:
+  FaultyStorage& storage_;
+  const std::string path_;
+  const std::unique_ptr<WritableFile> file_;
+};
+
+class FaultyStorage::Readable : public ReadableFile {
+ public:
+  Readable(FaultyStorage& storage, std::string path, std::unique_ptr<ReadableFile> file)
+      : storage_(storage), path_(std::move(path)), file_(std::move(file)) {}
+
+  uint64_t size() const override { return file_->size(); }
+  absl::Status ReadAt(uint64_t offset, absl::Span<char> out, Caching caching) override {
+    SK_RETURN_IF_ERROR(storage_.Before(Op::kRead, path_).status());
+    storage_.bytes_read_ += out.size();
+    return file_->ReadAt(offset, out, caching);
+  }
+
+ private:
+  FaultyStorage& storage_;
+  const std::string path_;
+  const std::unique_ptr<ReadableFile> file_;
+};
+
+void FaultyStorage::SetHook(Hook hook) {
+  const std::lock_guard lock(mu_);
+  hook_ = std::move(hook);
+}
+
+Fault FaultyStorage::FailNext(Op op, const absl::Status& error) {
+  Fault fault;
+  SetHook([op, error, fired = fault.fired_](Op now, const std::string&) {
+    return now == op && !fired->exchange(true) ? error : absl::OkStatus();
+  });
+  return fault;
+}
+
+void FaultyStorage::Mount(std::string path, std::string instead) {
+  const std::lock_guard lock(mu_);
+  mount_path_ = std::move(path);
+  mounted_ = std::move(instead);
+}
+
+absl::StatusOr<std::string> FaultyStorage::Before(Op op, const std::string& path) {
+  std::unique_lock lock(mu_);
+  const Hook hook = hook_;
+  const bool moved = !mounted_.empty() && IsWithin(path, mount_path_);
+  std::string real = moved ? mounted_ + path.substr(mount_path_.size()) : path;
+  lock.unlock();
+  if (hook) SK_RETURN_IF_ERROR(hook(op, path));
+  return real;
+}
+
+absl::StatusOr<std::unique_ptr<WritableFile>> FaultyStorage::CreateFile(const std::string& path,
+                                                                        uint64_t size_bytes) {
+  SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kCreate, path));
+  SK_ASSIGN_OR_RETURN(auto file, LocalStorage().CreateFile(real, size_bytes));
+  return std::make_unique<Writable>(*this, path, std::move(file));
+}
+
+absl::StatusOr<std::unique_ptr<ReadableFile>> FaultyStorage::OpenFile(const std::string& path) {
+  SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kOpen, path));
+  SK_ASSIGN_OR_RETURN(auto file, LocalStorage().OpenFile(real));
+  return std::make_unique<Readable>(*this, path, std::move(file));
+}
+
+absl::StatusOr<FileKind> FaultyStorage::KindOf(const std::string& path) {
+  SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kKindOf, path));
+  return LocalStorage().KindOf(real);
+}
+
+absl::StatusOr<std::vector<FolderEntry>> FaultyStorage::List(const std::string& folder) {
+  SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kList, folder));
+  return LocalStorage().List(real);
+}
+
+absl::StatusOr<std::string> FaultyStorage::Resolve(const std::string& path) {
+  return LocalStorage().Resolve(path);
+}
+
+absl::Status FaultyStorage::MakeFolder(const std::string& path) {
+  SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kMakeFolder, path));
+  return LocalStorage().MakeFolder(real);
+}
+
+absl::Status FaultyStorage::SyncFolder(const std::string& path) {
+  SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kSyncFolder, path));
+  return LocalStorage().SyncFolder(real);
+}
+
+absl::Status FaultyStorage::Publish(const std::string& from, const std::string& to) {
+  SK_RETURN_IF_ERROR(Before(Op::kPublish, to).status());
+  return LocalStorage().Publish(from, to);
+}
+
+absl::Status FaultyStorage::RemoveFile(const std::string& path) {
+  SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kRemove, path));
+  return LocalStorage().RemoveFile(real);
+}
+
+absl::Status FaultyStorage::RemoveFolder(const std::string& path) {
+  SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kRemove, path));
+  return LocalStorage().RemoveFolder(real);
+}
+
+}  // namespace shardkeep
