@@ -110,10 +110,11 @@ class FileReader {
     for (const auto& [window, i] : visits) {
       const BoxRead& read = reads_[i];
       AddMoves(read, window_start, lane.buffer(), moves);
-      // Where this rank skips bytes between its own, other ranks want them.
+      // Where this rank skips bytes between its own, other ranks want them. For two ranks, reading
+      // them twice costs less than filling the page cache.
       const auto [begin, end] = Span(read);
       const bool sparse =
-          end - begin > uint64_t(Volume(read.part.sizes) * ElementBytes(read.stored_dtype));
+          end - begin > 2 * uint64_t(Volume(read.part.sizes) * ElementBytes(read.stored_dtype));
       if (read.shared || sparse) caching = Caching::kKeep;
     }
     for (const Move& move : moves) blocks.Add(move.from.data - lane.buffer(), move.from);

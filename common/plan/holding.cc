@@ -19,7 +19,7 @@ struct HeldBox {
 };
 
 std::string NameFamily(const MergedTree& tree, const MergedTree::Family& family) {
-  const std::string name = Quoted(FlatKey(*tree.leaves[family.leaves.front()].leaf));
+  std::string name = Quoted(FlatKey(*tree.leaves[family.leaves.front()].leaf));
   if (family.leaves.size() == 1) return name;
   return absl::StrCat(name, " (and ", family.leaves.size() - 1, " more laid out like it)");
 }

@@ -22,7 +22,7 @@ RANKS = 2
 # Engine, jobs, depth, block size.
 FIO = [
     ("io_uring", 2, 4, "8M"),
-    ("libaio", 2, 16, "1M"),
+    ("libaio", 2, 8, "4M"),
     ("psync", 1, 1, "4M"),
     ("psync", 16, 1, "4M"),
 ]
@@ -72,7 +72,9 @@ def fio_turn(engine: str, jobs: int, depth: int, block: str, path: Path) -> dict
             f"--bs={block} --size={size // jobs >> 23 << 23} --direct=1 --end_fsync=1 "
             "--group_reporting --output-format=json"
         )
-        output = subprocess.check_output(["fio", *flags.split()], cwd=path)
+        # Buffers in huge pages, which Shardkeep uses too, can double fio's rate.
+        environment = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+        output = subprocess.check_output(["fio", *flags.split()], cwd=path, env=environment)
         seconds[work] = size / json.loads(output)["jobs"][0][direction]["bw_bytes"]
     remove(path)
     return seconds

@@ -14,10 +14,15 @@ namespace {
 // What the calling convention sees of each parameter: its size, and that of what it points to.
 template <typename T>
 std::pair<size_t, size_t> Passed() {
-  if constexpr (std::is_pointer_v<T> && requires { sizeof(*std::declval<T>()); }) {
-    return {sizeof(void*), sizeof(std::remove_pointer_t<T>)};  // NOLINT(bugprone-sizeof-expression)
+  using Target = std::remove_pointer_t<T>;
+  if constexpr (!std::is_pointer_v<T>) {
+    return {sizeof(T), SIZE_MAX};
+  } else if constexpr (std::is_pointer_v<Target>) {
+    return {sizeof(void*), sizeof(void*)};
+  } else if constexpr (requires { sizeof(*std::declval<T>()); }) {
+    return {sizeof(void*), sizeof(Target)};
   } else {
-    return {sizeof(T), std::is_pointer_v<T> ? 0 : SIZE_MAX};  // NOLINT(bugprone-sizeof-expression)
+    return {sizeof(void*), 0};
   }
 }
 

@@ -69,7 +69,7 @@ def test_a_disk_that_is_really_full_harms_no_checkpoint(tmp_path):
 
 
 def test_simulated_ranks_commit_a_small_manifest_for_the_largest_job(tmp_path):
-    flags = ["--model", "405b", "--shards", "16384", "--connections", "64", "--repeats", "1", "--no-dcp"]
+    flags = ["--model=405b", "--shards=16384", "--connections=64", "--repeats=1", "--no-dcp"]
     output = run(sys.executable, REPO / "tests/bench/plan.py", *flags, "--dir", tmp_path).stdout
     assert "16384 ranks (16384 shards x 1 replicas) on 64 connections" in output
     assert float(re.search(r"Manifest +(\S+) MB", output)[1]) < 16

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include <array>
+#include <bit>
 #include <cstring>
 #include <deque>
 #include <functional>
@@ -32,6 +33,10 @@ constexpr Result kIllegalAddress = 700;
 // Small, so that tests reach the copies whose rows are too far apart for one call.
 constexpr size_t kMaxPitch = 4096;
 
+}  // namespace
+
+namespace shardkeep::cuda {
+
 struct Queue {
   std::deque<std::function<Result()>> work;
   uint64_t done = 0;
@@ -46,10 +51,6 @@ struct Queue {
     return error;
   }
 };
-
-}  // namespace
-
-namespace shardkeep::cuda {
 
 struct OpaqueStream {
   Context context;
@@ -305,8 +306,7 @@ Result cuMemAlloc_v2(Address* address, size_t size) {
 Result cuMemFree_v2(Address address) {
   return InContext([&] {
     const auto range = machine.device_memory.extract(address);
-    return munmap(reinterpret_cast<void*>(address),
-                  range.mapped().size);  // NOLINT(performance-no-int-to-ptr)
+    return munmap(std::bit_cast<void*>(address), range.mapped().size);
   });
 }
 
