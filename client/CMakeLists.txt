@@ -1,5 +1,6 @@
 add_library(shardkeep_client STATIC
   client.cc
+  collectives.cc
   device/cuda_device.cc
   device/cuda_driver.cc
   device/host_buffer.cc
@@ -17,6 +18,7 @@ add_library(shardkeep_client STATIC
   io/shard_writer.cc
   io/snapshot.cc
   load/allocate_target.cc
+  load/export.cc
   load/load_executor.cc
   load/local_load.cc
   load/value_reader.cc
@@ -25,6 +27,7 @@ add_library(shardkeep_client STATIC
   protocol/session.cc
   protocol/task.cc
   rank.cc
+  save/replica_hasher.cc
   save/save_executor.cc
   state/flat_state.cc
   state/mesh.cc
@@ -34,7 +37,7 @@ add_library(shardkeep_client STATIC
 target_include_directories(shardkeep_client PUBLIC include)
 target_link_libraries(shardkeep_client
   PUBLIC shardkeep_common
-  PRIVATE shardkeep_service ${CMAKE_DL_LIBS})
+  PRIVATE shardkeep_service nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 # What users link: the same code, with gRPC and protobuf as private dependencies.
 add_library(shardkeep SHARED version.cc)

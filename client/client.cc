@@ -7,6 +7,7 @@
 #include "client/rank.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/token.h"
 
 namespace shardkeep {
 namespace {
@@ -32,6 +33,9 @@ absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
   }
   options.job = Variable("SHARDKEEP_JOB");
   options.launch = Variable("SHARDKEEP_LAUNCH");
+  if (const std::string file = Variable("SHARDKEEP_TOKEN_FILE"); !file.empty()) {
+    SK_ASSIGN_OR_RETURN(options.token, ReadToken(file));
+  }
   SK_RETURN_IF_ERROR(ReadNumber("RANK", options.rank));
   SK_RETURN_IF_ERROR(ReadNumber("WORLD_SIZE", options.world_size));
   return options;
@@ -65,6 +69,12 @@ PendingSave Client::AsyncSave(absl::string_view path, const State& state,
                               const SaveOptions& options) {
   return rank_->AsyncSave(path, state, options);
 }
+
+absl::Status Client::FailSave(absl::string_view path, const absl::Status& cause) {
+  return rank_->FailSave(path, cause);
+}
+
+Collectives Client::collectives() { return rank_->collectives(); }
 
 absl::StatusOr<LoadReport> Client::Load(absl::string_view path, State& target,
                                         const LoadOptions& options) {

@@ -13,8 +13,10 @@
 #include "common/base/random_id.h"
 #include "common/base/status.h"
 #include "common/format/checkpoint.h"
+#include "common/format/checksum.h"
 #include "common/format/packed.h"
 #include "common/format/shard_file.h"
+#include "common/plan/binding.h"
 #include "common/protocol/messages.h"
 #include "common/storage/path.h"
 
@@ -51,7 +53,8 @@ absl::StatusOr<std::unique_ptr<Rank>> Rank::Create(ClientOptions options, Storag
   if (!link) {
     SK_ASSIGN_OR_RETURN(const Address address, ParseAddress(options.address));
     absl::SleepFor(kConnectSpread * static_cast<int64_t>(RandomNumber() % options.world_size));
-    SK_ASSIGN_OR_RETURN(link, ConnectLink(address.ToString(), options.connect_timeout));
+    SK_ASSIGN_OR_RETURN(link, ConnectLink(address.ToString(), options.token,
+                                          options.connect_timeout, pipeline->NewInterruption()));
   }
   return std::unique_ptr<Rank>(
       new Rank(std::move(options), storage, std::move(link), std::move(pipeline)));
@@ -75,18 +78,33 @@ absl::Status Rank::CheckProcess() const {
   return absl::FailedPreconditionError("a forked child cannot use its parent's Shardkeep client");
 }
 
-Rank::Call Rank::Begin(absl::string_view path, v1::Task task) {
-  if (background_.joinable()) background_.join();
-  Call call;
-  const absl::StatusOr<std::string> clean = CleanPath(path);
-  call.status = clean.status();
-  call.path = clean.value_or("");
-  task.set_path(call.path);
+std::unique_ptr<Session> Rank::NewSession(v1::Task task) {
   PlanMemory* memory = task.has_save() ? &plan_memory_ : nullptr;
   Exchange exchange(MakeCaller(options_, ++attempts_, process_), std::move(task), HostName(),
                     memory);
-  call.session = std::make_unique<Session>(*link_, std::move(exchange), HeartbeatInterval(options_),
-                                           options_.coordinator_timeout);
+  return std::make_unique<Session>(*link_, std::move(exchange), HeartbeatInterval(options_),
+                                   options_.coordinator_timeout, pipeline_->NewInterruption());
+}
+
+bool Rank::AwaitBackground(Interruption& interruption) {
+  if (!background_.joinable()) return true;
+  while (background_result_.wait_for(Interruption::kInterval) == std::future_status::timeout) {
+    if (interruption.Fired()) return false;
+  }
+  background_.join();
+  return true;
+}
+
+Rank::Call Rank::Begin(absl::string_view path, v1::Task task) {
+  Call call;
+  Interruption interruption = pipeline_->NewInterruption();
+  if (!AwaitBackground(interruption)) call.status = Interruption::Error();
+  const absl::StatusOr<std::string> clean = CleanPath(path);
+  call.status.Update(clean.status());
+  call.path = clean.value_or("");
+  task.set_path(call.path);
+  call.session = NewSession(std::move(task));
+  call.session->progress().interruption = std::move(interruption);
   return call;
 }
 
@@ -115,12 +133,12 @@ absl::StatusOr<SaveResult> Rank::FinishSave(Call call) {
     session.SetPhase(v1::PHASE_WRITING);
     const absl::Status status = Guarded([&] {
       SK_ASSIGN_OR_RETURN(
-          const std::vector<v1::ShardFile> files,
+          Written written,
           ExecuteSave(*pipeline_, storage_, call.path, exchange.ticket(), options_.rank, call.state,
                       exchange.finished_plan(), session.progress()));
       result.bytes_written = 0;
-      for (const v1::ShardFile& file : files) result.bytes_written += FileBytes(file);
-      exchange.Report(files);
+      for (const v1::ShardFile& file : written.files) result.bytes_written += FileBytes(file);
+      exchange.Report(written.files, std::move(written.replicas));
       return absl::OkStatus();
     });
     if (!status.ok()) session.Fail(status);
@@ -129,6 +147,8 @@ absl::StatusOr<SaveResult> Rank::FinishSave(Call call) {
   result.checkpoint = DescribeCommit(call.path, exchange.result()->commit(), options_.world_size);
   result.total_bytes = exchange.result()->total_bytes();
   result.plan_cached = exchange.result()->plan_cached();
+  result.warnings.assign(exchange.result()->warnings().begin(),
+                         exchange.result()->warnings().end());
   return result;
 }
 
@@ -139,6 +159,14 @@ absl::StatusOr<SaveResult> Rank::Save(absl::string_view path, const State& state
   Call call = BeginSave(path, state, options);
   if (call.status.ok()) call.status = pipeline_->Follow(call.state.streams);
   return FinishSave(std::move(call));
+}
+
+absl::Status Rank::FailSave(absl::string_view path, const absl::Status& cause) {
+  SK_RETURN_IF_ERROR(CheckProcess());
+  const std::lock_guard lock(mu_);
+  Call call = Begin(path, MakeTask(options_, SaveOptions()));
+  call.status.Update(cause.ok() ? absl::InternalError("no cause was given") : cause);
+  return FinishSave(std::move(call)).status();
 }
 
 PendingSave Rank::AsyncSave(absl::string_view path, const State& state,
@@ -153,6 +181,12 @@ PendingSave Rank::AsyncSave(absl::string_view path, const State& state,
   }
   const std::lock_guard lock(mu_);
   Call call = BeginSave(path, state, options);
+  if (background_.joinable()) {  // The wait for it was interrupted.
+    staged.set_value(call.status);
+    committed.set_value(FinishSave(std::move(call)));
+    return pending;
+  }
+  background_result_ = pending.committed;
   const auto copy_from_host = [this](Call& staging) {
     if (!staging.status.ok()) return;
     staging.status = snapshot_.CopyFromHost(*pipeline_, staging.session->progress());
@@ -175,10 +209,48 @@ PendingSave Rank::AsyncSave(absl::string_view path, const State& state,
   return pending;
 }
 
+absl::StatusOr<v1::Contribution> Rank::Collect(const v1::CollectiveTask& task,
+                                               Contribute contribute) {
+  SK_RETURN_IF_ERROR(CheckProcess());
+  const std::lock_guard lock(mu_);
+  const std::unique_ptr<Session> session = NewSession(MakeTask(options_, task));
+  Exchange& exchange = session->exchange();
+  if (absl::StatusOr<v1::Contribution> given = contribute(); given.ok()) {
+    v1::LocalPlan plan;
+    *plan.mutable_contribution() = *std::move(given);
+    const std::string bytes = plan.SerializeAsString();
+    exchange.Offer(std::make_shared<EncodedPlan>(EncodedPlan{bytes, Fingerprint(bytes)}));
+  } else {
+    session->Fail(given.status());
+  }
+  v1::Contribution received;
+  while (session->Talk() == Next::kCarryOut) {
+    received.ParseFromString(exchange.finished_plan()) ? exchange.Report({})
+                                                       : session->Fail(PlanMisfit());
+  }
+  SK_RETURN_IF_ERROR(exchange.result().status());
+  return received;
+}
+
 absl::StatusOr<LoadReport> Rank::Load(absl::string_view path, State& target,
                                       const LoadOptions& options) {
   SK_RETURN_IF_ERROR(CheckProcess());
   const std::lock_guard lock(mu_);
+  SK_ASSIGN_OR_RETURN(LoadReport report, ReadTogether(path, target, options));
+  if (!options.accept) return report;
+  // In an attempt of its own: a program that accepts with collectives of its own must not start
+  // them unless every rank will.
+  v1::CollectiveTask acceptance;
+  acceptance.set_name("the acceptance of the loaded state");
+  SK_RETURN_IF_ERROR(Collect(acceptance, [&]() -> absl::StatusOr<v1::Contribution> {
+                       SK_RETURN_IF_ERROR(Guarded([&] { return options.accept(target); }));
+                       return v1::Contribution();
+                     }).status());
+  return report;
+}
+
+absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& target,
+                                              const LoadOptions& options) {
   Call call = Begin(path, MakeTask(options_, options));
   Session& session = *call.session;
   Exchange& exchange = session.exchange();
@@ -197,7 +269,6 @@ absl::StatusOr<LoadReport> Rank::Load(absl::string_view path, State& target,
     SK_ASSIGN_OR_RETURN(
         report, ExecuteLoad(*pipeline_, storage_, call.path, call.state, exchange.finished_plan(),
                             options_.world_size, session.progress()));
-    if (options.accept) SK_RETURN_IF_ERROR(options.accept(target));
     exchange.Report({});
     return absl::OkStatus();
   };

@@ -29,6 +29,15 @@ class Rank {
   absl::StatusOr<LoadReport> Load(absl::string_view path, State& target,
                                   const LoadOptions& options);
 
+  absl::Status FailSave(absl::string_view path, const absl::Status& cause);
+
+  Collectives collectives() { return Collectives(this); }
+  const ClientOptions& options() const { return options_; }
+
+  // One collective: returns what this rank gets. An error from `contribute` ends it at once.
+  using Contribute = absl::FunctionRef<absl::StatusOr<v1::Contribution>()>;
+  absl::StatusOr<v1::Contribution> Collect(const v1::CollectiveTask& task, Contribute contribute);
+
   // FailedPrecondition in a forked child, where gRPC would hang and break the parent's connection.
   absl::Status CheckProcess() const;
 
@@ -45,7 +54,14 @@ class Rank {
   Rank(ClientOptions options, Storage& storage, std::unique_ptr<Link> link,
        std::unique_ptr<Pipeline> pipeline);
 
-  // Waits for the previous call.
+  // Takes the next attempt's number.
+  std::unique_ptr<Session> NewSession(v1::Task task);
+  // False if it was interrupted while the previous save is still running.
+  bool AwaitBackground(Interruption& interruption);
+  absl::StatusOr<LoadReport> ReadTogether(absl::string_view path, State& target,
+                                          const LoadOptions& options);
+
+  // Waits for the previous save.
   Call Begin(absl::string_view path, v1::Task task);
   Call BeginSave(absl::string_view path, const State& state, const SaveOptions& options);
   absl::StatusOr<SaveResult> FinishSave(Call call);
@@ -58,12 +74,14 @@ class Rank {
 
   // Held for the foreground part of each call. The rest belongs to the current call, and so to the
   // background thread while that runs.
-  std::mutex mu_;
+  // Recursive, since the program's own functions run within some calls and may make others.
+  std::recursive_mutex mu_;
   uint64_t attempts_ = 0;
   PlanMemory plan_memory_;
   std::unique_ptr<Pipeline> pipeline_;
   Snapshot snapshot_;
   std::thread background_;
+  std::shared_future<absl::StatusOr<SaveResult>> background_result_;
 };
 
 }  // namespace shardkeep

@@ -2,6 +2,7 @@ add_library(shardkeep_common STATIC
   base/address.cc
   base/random_id.cc
   base/text.cc
+  base/token.cc
   format/boxes.cc
   format/checkpoint.cc
   format/checksum.cc
@@ -27,6 +28,7 @@ add_library(shardkeep_common STATIC
   plan/merged_tree.cc
   plan/save_planner.cc
   protocol/messages.cc
+  protocol/replicas.cc
   storage/local_storage.cc
   storage/path.cc)
 target_include_directories(shardkeep_common PUBLIC ${PROJECT_SOURCE_DIR} include)

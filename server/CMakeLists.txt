@@ -7,6 +7,7 @@ add_library(shardkeep_server STATIC
   folders/rooted_storage.cc
   rendezvous/arrival.cc
   rendezvous/attempt.cc
+  rendezvous/collective_work.cc
   rendezvous/coordinator.cc
   rendezvous/load_work.cc
   rendezvous/plan_intake.cc

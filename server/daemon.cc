@@ -33,10 +33,17 @@ absl::Status RequireLoopback(const std::string& host) {
   for (; found != nullptr; found = found->ai_next) {
     if (!IsLoopback(*found->ai_addr)) {
       return Invalid(host, " is not a loopback address. Whoever can reach it could replace the ",
-                     "checkpoints under the roots; pass --insecure if the network is trusted");
+                     "checkpoints under the roots; pass --token-file, or --insecure if the network "
+                     "is trusted");
     }
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Catalog>> OpenCatalog(const std::optional<std::string>& folder) {
+  if (!folder) return Catalog::OpenInMemory();
+  SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(*folder));
+  return Catalog::Open(clean);
 }
 
 }  // namespace
@@ -47,12 +54,11 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const DaemonOptions& optio
                                                       Storage& storage) {
   absl::StatusOr<Address> address = ParseAddress(options.listen);
   SK_RETURN_IF_ERROR(Annotate(address.status(), "--listen"));
-  if (!options.insecure) SK_RETURN_IF_ERROR(Annotate(RequireLoopback(address->host), "--listen"));
+  if (!options.insecure && options.token.empty())
+    SK_RETURN_IF_ERROR(Annotate(RequireLoopback(address->host), "--listen"));
   auto rooted = RootedStorage::Create(storage, options.roots);
   SK_RETURN_IF_ERROR(Annotate(rooted.status(), "--root"));
-  const absl::StatusOr<std::string> folder = CleanPath(options.catalog);
-  SK_RETURN_IF_ERROR(Annotate(folder.status(), "--catalog"));
-  auto catalog = Catalog::Open(*folder);
+  auto catalog = OpenCatalog(options.catalog);
   SK_RETURN_IF_ERROR(Annotate(catalog.status(), "--catalog"));
 
   std::unique_ptr<Daemon> daemon(new Daemon);
@@ -61,7 +67,7 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const DaemonOptions& optio
   daemon->coordinator_ = std::make_unique<Coordinator>(
       Services{daemon->clock_, *daemon->storage_, *daemon->catalog_}, daemon->pool_);
   SK_ASSIGN_OR_RETURN(daemon->server_,
-                      RpcServer::Start(address->ToString(), *daemon->coordinator_));
+                      RpcServer::Start(address->ToString(), options.token, *daemon->coordinator_));
   address->port = daemon->server_->port();
   daemon->address_ = address->ToString();
   daemon->ticker_ = std::thread([self = daemon.get()] {

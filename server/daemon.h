@@ -3,6 +3,7 @@
 #define SHARDKEEP_SERVER_DAEMON_H_
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -22,10 +23,13 @@ class Storage;
 
 struct DaemonOptions {
   std::string listen = "127.0.0.1:7420";
-  std::string catalog;
+  // Empty keeps it in memory.
+  std::optional<std::string> catalog;
   std::vector<std::string> roots;
-  // Allows `listen` to be other than loopback.
+  // Allows `listen` to be other than loopback even with no token.
   bool insecure = false;
+  // If set, every call must bring it.
+  std::string token = {};
 };
 
 class Daemon {

@@ -15,8 +15,12 @@ add_library(test_support STATIC
 target_link_libraries(test_support PUBLIC shardkeep_client shardkeep_server GTest::gmock)
 
 add_executable(shardkeep_test
+  client/collectives_test.cc
+  client/control_test.cc
+  client/export_test.cc
   client/large_test.cc
   client/load_test.cc
+  client/replicas_test.cc
   client/reshard_test.cc
   client/save_test.cc
   client/state_test.cc

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "shardkeep/export.h"
+
 namespace shardkeep::cli {
 
 enum ExitCode {
@@ -21,8 +23,12 @@ struct Arguments {
   // For `show`.
   std::vector<std::string> prefixes;
   bool boxes = false;
+  // For `export`.
+  std::string out;
+  ExportOptions export_options;
 };
 
+ExitCode RunExport(const Arguments& arguments);
 ExitCode RunLs(const Arguments& arguments);
 ExitCode RunShow(const Arguments& arguments);
 ExitCode RunVerify(const Arguments& arguments);

@@ -23,13 +23,30 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   show->add_flag("--boxes", arguments.boxes, "List every box with the rank that wrote it");
 
   CLI::App* verify = app.add_subcommand("verify", "Check every checksum of a checkpoint");
-  for (CLI::App* command : {show, verify}) {
+  CLI::App* out =
+      app.add_subcommand("export", "Write a checkpoint's tensors as Hugging Face safetensors");
+  shardkeep::ExportOptions& exported = arguments.export_options;
+  out->add_option("--prefix", exported.prefix,
+                  "Only the tensors under this key, without it in their names")
+      ->type_name("KEY");
+  std::string dtype;
+  const std::map<std::string, std::string> short_names = {
+      {"fp64", "float64"}, {"fp32", "float32"}, {"fp16", "float16"}, {"bf16", "bfloat16"}};
+  out->add_option("--dtype", dtype, "Cast floating-point tensors to this")
+      ->transform(CLI::IsMember({"float64", "float32", "float16", "bfloat16"}))
+      ->transform(CLI::Transformer(short_names).description(""));
+  out->add_option("--max-file-size", exported.max_file_bytes,
+                  "Such as 500MB or 2GiB; by default 5GB")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->type_name("SIZE");
+  for (CLI::App* command : {show, verify, out}) {
     command
         ->add_option("CHECKPOINT", arguments.path,
                      "A checkpoint's folder, a safetensors file or a Hugging Face folder")
         ->required();
   }
-  for (CLI::App* command : {ls, show, verify}) {
+  out->add_option("OUT_DIR", arguments.out, "Made if need be")->required();
+  for (CLI::App* command : {ls, show, verify, out}) {
     command->add_flag("--json", arguments.json, "Print JSON instead of text");
   }
 
@@ -38,6 +55,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? cli::kSuccess : cli::kUsage;
   }
+  exported.dtype = shardkeep::DTypeFromName(dtype);
+  if (*out) return cli::RunExport(arguments);
   if (*ls) return cli::RunLs(arguments);
   return *show ? cli::RunShow(arguments) : cli::RunVerify(arguments);
 }

@@ -136,8 +136,9 @@ absl::StatusOr<VerifyReport> Verify(absl::string_view path, const VerifyOptions&
 
   SK_ASSIGN_OR_RETURN(const std::unique_ptr<Pipeline> pipeline, Pipeline::Create(options.io));
   Verifier verifier(clean, checkpoint, options);
+  Progress progress{pipeline->NewInterruption()};
   SK_RETURN_IF_ERROR(
-      pipeline->Run(Progress(), [&] { return verifier.Next(pipeline->chunk_bytes()); }));
+      pipeline->Run(progress, [&] { return verifier.Next(pipeline->chunk_bytes()); }));
   report.problems = verifier.Problems();
   return report;
 }

@@ -36,6 +36,7 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(const IoOptions& opti
   }
   std::unique_ptr<Pipeline> pipeline(new Pipeline);
   const size_t half = std::min(share / 2 / kBlockBytes * kBlockBytes, kMaxChunkBytes);
+  pipeline->interrupted_ = options.interrupted;
   pipeline->chunk_bytes_ = half - kBlockBytes;
   SK_RETURN_IF_ERROR(pipeline->memory_.Reserve(2 * half * options.threads, nullptr));
   pipeline->lanes_.reserve(options.threads);
@@ -54,7 +55,7 @@ absl::Status Pipeline::Follow(const std::vector<DeviceStream>& streams) {
   return absl::OkStatus();
 }
 
-absl::Status Pipeline::Run(const Progress& progress, absl::FunctionRef<Task()> next) {
+absl::Status Pipeline::Run(Progress& progress, absl::FunctionRef<Task()> next) {
   absl::Mutex mu;
   absl::Status first_error;
   std::vector<std::thread> helpers;
@@ -76,6 +77,7 @@ absl::Status Pipeline::Run(const Progress& progress, absl::FunctionRef<Task()> n
   work = [&](Lane& lane) {
     absl::Status status = Guarded([&] {
       while (const Task task = take()) {
+        if (progress.interruption.Fired()) return Interruption::Error();
         SK_RETURN_IF_ERROR(task(lane));
         SK_RETURN_IF_ERROR(lane.Wait());
       }

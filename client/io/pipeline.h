@@ -26,17 +26,21 @@ class Pipeline {
   // A multiple of the checksum block.
   size_t chunk_bytes() const { return chunk_bytes_; }
 
+  // For a call that starts now, on this thread.
+  Interruption NewInterruption() const { return Interruption(interrupted_); }
+
   // Orders the lanes' later copies after the work now on `streams`. For the caller's own thread.
   absl::Status Follow(const std::vector<DeviceStream>& streams);
 
   // Runs the tasks that `next` gives, until it gives null, one fails or `progress` is cancelled.
   // `next` is called by one thread at a time. No copy is in flight on return.
-  absl::Status Run(const Progress& progress, absl::FunctionRef<Task()> next);
+  absl::Status Run(Progress& progress, absl::FunctionRef<Task()> next);
 
  private:
   Pipeline() = default;
 
   size_t chunk_bytes_ = 0;
+  std::function<bool()> interrupted_;
   HostBuffer memory_;
   std::vector<Lane> lanes_;
 };

@@ -5,9 +5,12 @@
 #include <atomic>
 #include <cstdint>
 
+#include "client/io/interruption.h"
+
 namespace shardkeep {
 
 struct Progress {
+  Interruption interruption{};
   std::atomic<uint64_t> done_bytes = 0;
   std::atomic<uint64_t> total_bytes = 0;
   // The attempt has failed elsewhere, so the work is of no use.

@@ -36,7 +36,8 @@ class FileWriter {
     }
     const uint64_t data_bytes = DataBytes(record_);
     contents.entries.push_back(ByteEntry(kBlockTableEntry, BlockTableBytes(data_bytes)));
-    SK_ASSIGN_OR_RETURN(header_, EncodeSafetensorsHeader(contents.entries));
+    SK_ASSIGN_OR_RETURN(header_,
+                        EncodeSafetensorsHeader(contents.entries, SafetensorsUse::kShards));
     record_.set_header_bytes(header_.size());
     table_.resize(BlockTableBytes(data_bytes) / sizeof(uint32_t));
     table_[0] = Crc32c(header_);

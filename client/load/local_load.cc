@@ -20,42 +20,44 @@ absl::StatusOr<PlanInputs> AsInputs(const EncodedPlan& plan) {
   return inputs;
 }
 
-absl::StatusOr<LoadReport> LoadFrom(Storage& storage, const std::string& path,
-                                    const Checkpoint& checkpoint, State& target,
-                                    const LocalLoadOptions& options) {
-  const LoadOptions& load = options.load;
-  if (options.rank < 0) return Invalid("the rank ", options.rank, " is negative");
-  SK_ASSIGN_OR_RETURN(const std::unique_ptr<Pipeline> pipeline, Pipeline::Create(options.io));
-  if (load.build_target) {
-    SK_RETURN_IF_ERROR(
-        Guarded([&] { return load.build_target(Describe(path, checkpoint.Tree()), target); }));
-  }
+}  // namespace
+
+absl::StatusOr<LocalLoader> LocalLoader::Open(Storage& storage, absl::string_view path,
+                                              const IoOptions& io) {
+  SK_ASSIGN_OR_RETURN(std::string clean, CleanPath(path));
+  SK_ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(storage, clean));
+  SK_ASSIGN_OR_RETURN(std::unique_ptr<Pipeline> pipeline, Pipeline::Create(io));
+  return LocalLoader(storage, std::move(clean), std::move(checkpoint), std::move(pipeline));
+}
+
+Metadata LocalLoader::Tree() const { return Describe(path_, checkpoint_.Tree()); }
+
+absl::StatusOr<LoadReport> LocalLoader::Fill(State& target, const LoadOptions& options, int rank) {
+  if (rank < 0) return Invalid("the rank ", rank, " is negative");
+  Progress progress{pipeline_->NewInterruption()};
+  if (options.build_target)
+    SK_RETURN_IF_ERROR(Guarded([&] { return options.build_target(Tree(), target); }));
   SK_ASSIGN_OR_RETURN(const FlatState flat, FlattenForLoad(target));
   SK_ASSIGN_OR_RETURN(const PlanInputs inputs, AsInputs(*EncodePlan(flat)));
   SK_ASSIGN_OR_RETURN(
       const std::vector<std::string> plans,
-      PlanLoad(checkpoint, inputs, {load.allow_partial, load.strict_dtypes}, options.rank));
-  Progress progress;
+      PlanLoad(checkpoint_, inputs, {options.allow_partial, options.strict_dtypes}, rank));
   SK_ASSIGN_OR_RETURN(LoadReport report,
-                      ExecuteLoad(*pipeline, storage, path, flat, plans[0], 0, progress));
-  if (load.accept) SK_RETURN_IF_ERROR(Guarded([&] { return load.accept(target); }));
+                      ExecuteLoad(*pipeline_, *storage_, path_, flat, plans[0], 0, progress));
+  if (options.accept) SK_RETURN_IF_ERROR(Guarded([&] { return options.accept(target); }));
   return report;
 }
 
-}  // namespace
-
-absl::StatusOr<LoadReport> LoadLocally(Storage& storage, absl::string_view path, State& target,
-                                       const LocalLoadOptions& options) {
-  SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(path));
-  SK_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(storage, clean));
-  absl::StatusOr<LoadReport> report = LoadFrom(storage, clean, checkpoint, target, options);
+absl::StatusOr<LoadReport> LocalLoader::Load(State& target, const LoadOptions& options, int rank) {
+  absl::StatusOr<LoadReport> report = Fill(target, options, rank);
   if (report.ok()) return report;
-  return Annotate(report.status(), absl::StrCat("load of ", Printable(clean), " failed"));
+  return Annotate(report.status(), absl::StrCat("load of ", Printable(path_), " failed"));
 }
 
 absl::StatusOr<LoadReport> Load(absl::string_view path, State& target,
                                 const LocalLoadOptions& options) {
-  return LoadLocally(LocalStorage(), path, target, options);
+  SK_ASSIGN_OR_RETURN(LocalLoader loader, LocalLoader::Open(LocalStorage(), path, options.io));
+  return loader.Load(target, options.load, options.rank);
 }
 
 absl::StatusOr<State> Read(absl::string_view path, const Selection& selection,

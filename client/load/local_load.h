@@ -2,13 +2,39 @@
 #ifndef SHARDKEEP_CLIENT_LOAD_LOCAL_LOAD_H_
 #define SHARDKEEP_CLIENT_LOAD_LOCAL_LOAD_H_
 
-#include "common/storage/storage.h"
+#include "client/io/pipeline.h"
+#include "common/format/checkpoint.h"
 #include "shardkeep/load.h"
 
 namespace shardkeep {
 
-absl::StatusOr<LoadReport> LoadLocally(Storage& storage, absl::string_view path, State& target,
-                                       const LocalLoadOptions& options);
+// Any number of loads from one version of a checkpoint, on the thread that opened it.
+class LocalLoader {
+ public:
+  static absl::StatusOr<LocalLoader> Open(Storage& storage, absl::string_view path,
+                                          const IoOptions& io);
+
+  // As LoadOptions::build_target gets it.
+  Metadata Tree() const;
+
+  // `rank` is whose per-rank parts.
+  absl::StatusOr<LoadReport> Load(State& target, const LoadOptions& options, int rank);
+
+ private:
+  LocalLoader(Storage& storage, std::string path, Checkpoint checkpoint,
+              std::unique_ptr<Pipeline> pipeline)
+      : storage_(&storage),
+        path_(std::move(path)),
+        checkpoint_(std::move(checkpoint)),
+        pipeline_(std::move(pipeline)) {}
+
+  absl::StatusOr<LoadReport> Fill(State& target, const LoadOptions& options, int rank);
+
+  Storage* storage_;
+  std::string path_;
+  Checkpoint checkpoint_;
+  std::unique_ptr<Pipeline> pipeline_;
+};
 
 }  // namespace shardkeep
 

@@ -17,7 +17,6 @@ namespace {
 // A table this small goes with the plan: asking for it would cost more than sending it. Tables
 // that only one rank has, such as a data loader's, tend to be small.
 constexpr size_t kInlineTableBytes = 256;
-constexpr size_t kMaxCauseBytes = 16 << 10;
 constexpr absl::string_view kFailuresPayload = "shardkeep.failures";
 
 }  // namespace
@@ -58,10 +57,12 @@ void Exchange::RequestPlan(bool with_plan, const v1::StepReply::Need& need) {
   if (!fits.ok()) Fail(fits, v1::PHASE_PLANNING);
 }
 
-void Exchange::Report(const std::vector<v1::ShardFile>& files) {
+void Exchange::Report(const std::vector<v1::ShardFile>& files, ReplicaHashes replicas) {
+  replicas_ = std::move(replicas);
   v1::StepRequest::Report& report = *request_.mutable_report();
   report.set_ticket(ticket_);
   report.mutable_files()->Assign(files.begin(), files.end());
+  *report.mutable_replicas() = replicas_.Summarize(0, request_.task().world_size());
 }
 
 void Exchange::Fail(const absl::Status& cause, v1::Phase phase) {
@@ -81,6 +82,11 @@ Exchange::Next Exchange::OnReply(v1::StepReply reply) {
   if (reply.has_planned() && request_.has_plan()) return OnPlanned(*reply.mutable_planned());
   if ((reply.has_need() && request_.has_plan()) || (reply.has_replan() && !ticket_.empty())) {
     RequestPlan(true, reply.need());
+    return Next::kSend;
+  }
+  if (reply.has_compare() && request_.has_report()) {
+    *request_.mutable_report()->mutable_replicas() =
+        replicas_.Summarize(reply.compare().buckets(), request_.task().world_size());
     return Next::kSend;
   }
   return Unexpected();
@@ -132,6 +138,15 @@ void Exchange::GiveUp(const absl::Status& cause) {
   } else {
     result_ = Annotate(cause, subject + " failed");
   }
+}
+
+absl::Status FailedAlone(absl::string_view subject, const absl::Status& cause) {
+  v1::Outcome outcome;
+  v1::Failure& failure = *outcome.add_failures() = ToFailure(cause, v1::PHASE_PREPARING);
+  *failure.mutable_ranks() = ToRanges({0});
+  absl::Status status = Annotate(cause, absl::StrCat(subject, " failed on rank 0"));
+  status.SetPayload(kFailuresPayload, absl::Cord(outcome.SerializeAsString()));
+  return status;
 }
 
 std::vector<Failure> FailuresOf(const absl::Status& status) {

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/state/flat_state.h"
+#include "common/protocol/replicas.h"
 #include "shardkeep/v1/coordinator.pb.h"
 
 namespace shardkeep {
@@ -35,13 +36,13 @@ class Exchange {
     kDone,
   };
 
-  // `memory` is null for a load. Otherwise it must outlive the exchange.
+  // `memory` is null unless it is a save. Otherwise it must outlive the exchange.
   Exchange(v1::Caller caller, v1::Task task, std::string host, PlanMemory* memory);
 
   void Open();
   // `opened_id` is the id in the tree, if the rank was given one.
   void Offer(std::shared_ptr<const EncodedPlan> plan, std::string opened_id = "");
-  void Report(const std::vector<v1::ShardFile>& files);
+  void Report(const std::vector<v1::ShardFile>& files, ReplicaHashes replicas = {});
   void Fail(const absl::Status& cause, v1::Phase phase);
 
   const v1::StepRequest& request() const { return request_; }
@@ -69,9 +70,13 @@ class Exchange {
   // Empty unless the rank holds a finished plan.
   std::string ticket_;
   std::shared_ptr<const std::string> finished_plan_;
+  ReplicaHashes replicas_;
   absl::Status own_failure_;
   absl::StatusOr<v1::Outcome> result_;
 };
+
+// The error that FailuresOf expects, for a job of one rank that needs no coordinator.
+absl::Status FailedAlone(absl::string_view subject, const absl::Status& cause);
 
 }  // namespace shardkeep
 

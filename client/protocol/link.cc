@@ -5,6 +5,7 @@
 #include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/base/token.h"
 #include "shardkeep/v1/coordinator.grpc.pb.h"
 
 namespace shardkeep {
@@ -29,7 +30,8 @@ absl::Status ToStatus(const grpc::Status& status) {
 
 class GrpcLink : public Link {
  public:
-  explicit GrpcLink(const std::shared_ptr<grpc::Channel>& channel) : stub_(channel) {}
+  GrpcLink(const std::shared_ptr<grpc::Channel>& channel, std::string token)
+      : stub_(channel), token_(std::move(token)) {}
 
   absl::StatusOr<v1::StepReply> Step(const v1::StepRequest& request,
                                      absl::FunctionRef<bool()> give_up) override {
@@ -48,6 +50,7 @@ class GrpcLink : public Link {
     grpc::CompletionQueue queue;
     grpc::ClientContext context;
     context.set_wait_for_ready(true);
+    if (!token_.empty()) context.AddMetadata(kTokenHeader, TokenHeaderValue(token_));
     Reply reply;
     grpc::Status status;
     const auto call = (stub_.*method)(&context, request, &queue);
@@ -63,6 +66,7 @@ class GrpcLink : public Link {
   }
 
   v1::Coordinator::Stub stub_;
+  const std::string token_;
 };
 
 }  // namespace
@@ -91,14 +95,18 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
 }
 
 absl::StatusOr<std::unique_ptr<Link>> ConnectLink(const std::string& address,
-                                                  absl::Duration timeout) {
+                                                  const std::string& token, absl::Duration timeout,
+                                                  Interruption interruption) {
   const std::shared_ptr<grpc::Channel> channel = MakeChannel(address);
-  if (!channel->WaitForConnected(absl::ToChronoTime(absl::Now() + timeout))) {
+  const absl::Time deadline = absl::Now() + timeout;
+  while (!channel->WaitForConnected(std::chrono::system_clock::now() + kPollInterval)) {
+    if (interruption.Fired()) return Interruption::Error();
+    if (absl::Now() < deadline) continue;
     return absl::UnavailableError(absl::StrCat("no coordinator answered at ", address, " within ",
                                                absl::FormatDuration(timeout),
                                                "; is shardkeepd running?"));
   }
-  return std::make_unique<GrpcLink>(channel);
+  return std::make_unique<GrpcLink>(channel, token);
 }
 
 }  // namespace shardkeep

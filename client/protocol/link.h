@@ -8,6 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "client/io/interruption.h"
 #include "shardkeep/v1/coordinator.pb.h"
 
 namespace grpc {
@@ -33,7 +34,8 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address);
 
 // Unavailable unless it connects within `timeout`.
 absl::StatusOr<std::unique_ptr<Link>> ConnectLink(const std::string& address,
-                                                  absl::Duration timeout);
+                                                  const std::string& token, absl::Duration timeout,
+                                                  Interruption interruption);
 
 }  // namespace shardkeep
 

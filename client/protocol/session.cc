@@ -12,6 +12,7 @@ namespace {
 
 constexpr absl::Duration kFirstPause = absl::Milliseconds(20);
 constexpr absl::Duration kLongestPause = absl::Seconds(1);
+constexpr absl::Duration kFarewellPatience = absl::Seconds(2);
 constexpr absl::Duration kHeartbeatPatience = absl::Seconds(10);
 
 // Half of `duration` to all of it, so that the ranks do not call in step.
@@ -26,11 +27,12 @@ absl::Duration SteadyNow() {
 }  // namespace
 
 Session::Session(Link& link, Exchange exchange, absl::Duration heartbeat_interval,
-                 absl::Duration coordinator_timeout)
+                 absl::Duration coordinator_timeout, Interruption interruption)
     : link_(link),
       exchange_(std::move(exchange)),
       heartbeat_interval_(heartbeat_interval),
       coordinator_timeout_(coordinator_timeout),
+      progress_{std::move(interruption)},
       heart_([this, caller = exchange_.request().caller()] { SendHeartbeats(caller); }) {}
 
 Session::~Session() {
@@ -52,8 +54,8 @@ Exchange::Next Session::Talk() {
     if (!progress_.cancelled) {
       if (exchange_.request().has_plan()) SetPhase(v1::PHASE_PLANNING);
       if (exchange_.request().has_report()) SetPhase(v1::PHASE_COMMITTING);
-      reply =
-          link_.Step(exchange_.request(), [&] { return coordinator_lost_ || progress_.cancelled; });
+      reply = link_.Step(exchange_.request(),
+                         [&] { return coordinator_lost_ || progress_.cancelled || MustStop(); });
     }
     if (!reply.ok() && progress_.cancelled) reply = failure_;
     if (reply.ok()) {
@@ -64,6 +66,15 @@ Exchange::Next Session::Talk() {
       exchange_.GiveUp(reply.status());
       return Next::kDone;
     }
+    if (MustStop()) {
+      // A report cannot be taken back, and the attempt can end without its sender.
+      if (exchange_.request().has_report() || exchange_.request().has_failure()) {
+        exchange_.GiveUp(Interruption::Error());
+        return Next::kDone;
+      }
+      Fail(Interruption::Error());
+      continue;
+    }
     if (coordinator_lost_ || paused > coordinator_timeout_) {
       exchange_.GiveUp(absl::UnavailableError(absl::StrCat(
           "the coordinator has not answered for ", absl::FormatDuration(coordinator_timeout_))));
@@ -73,6 +84,13 @@ Exchange::Next Session::Talk() {
     paused += pause;
     pause = std::min(2 * pause, kLongestPause);
   }
+}
+
+bool Session::MustStop() {
+  if (!progress_.interruption.Fired()) return false;
+  if (!exchange_.request().has_failure()) return true;
+  farewell_ends_ = std::min(farewell_ends_, SteadyNow() + kFarewellPatience);
+  return SteadyNow() > farewell_ends_;
 }
 
 void Session::SendHeartbeats(const v1::Caller& caller) {

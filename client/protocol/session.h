@@ -16,7 +16,7 @@ namespace shardkeep {
 class Session {
  public:
   Session(Link& link, Exchange exchange, absl::Duration heartbeat_interval,
-          absl::Duration coordinator_timeout);
+          absl::Duration coordinator_timeout, Interruption interruption);
   ~Session();
 
   Exchange& exchange() { return exchange_; }
@@ -31,6 +31,8 @@ class Session {
   Exchange::Next Talk();
 
  private:
+  // True if the call was interrupted and the current request is no longer worth waiting for.
+  bool MustStop();
   void SendHeartbeats(const v1::Caller& caller);
 
   Link& link_;
@@ -43,6 +45,8 @@ class Session {
   std::atomic<bool> coordinator_lost_ = false;
   // What a heartbeat brought back. Written once, before `progress_.cancelled` is set.
   v1::StepReply failure_;
+  // When an interrupted rank stops trying to tell the others.
+  absl::Duration farewell_ends_ = absl::InfiniteDuration();
   absl::Notification ended_;
   std::thread heart_;
 };

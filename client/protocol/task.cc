@@ -5,6 +5,7 @@
 #include "common/base/limits.h"
 #include "common/base/random_id.h"
 #include "common/base/status.h"
+#include "common/base/token.h"
 #include "common/protocol/messages.h"
 
 namespace shardkeep {
@@ -36,6 +37,7 @@ absl::Status CompleteOptions(ClientOptions& options) {
                 options.coordinator_timeout}) < absl::Milliseconds(100)) {
     return Invalid("each time limit must be at least 100ms");
   }
+  if (!options.token.empty()) SK_RETURN_IF_ERROR(CheckToken(options.token));
   return CheckIdentity(options.job, options.launch, options.rank, options.world_size);
 }
 
@@ -64,6 +66,7 @@ v1::Task MakeTask(const ClientOptions& client, const SaveOptions& options) {
   v1::Task task = MakeCommonTask(client);
   v1::SaveTask& save = *task.mutable_save();
   save.set_dedup_to_lowest_rank(options.dedup_to_lowest_rank);
+  save.set_strict_replicas(options.strict_replicas);
   save.set_keep_existing(!options.overwrite);
   if (options.step) save.set_step(*options.step);
   for (const auto& [name, value] : options.metrics) {
@@ -78,6 +81,13 @@ v1::Task MakeTask(const ClientOptions& client, const LoadOptions& options) {
   v1::Task task = MakeCommonTask(client);
   task.mutable_load()->set_allow_partial(options.allow_partial);
   task.mutable_load()->set_strict_dtypes(options.strict_dtypes);
+  task.mutable_load()->set_then_accept(options.accept != nullptr);
+  return task;
+}
+
+v1::Task MakeTask(const ClientOptions& client, const v1::CollectiveTask& collective) {
+  v1::Task task = MakeCommonTask(client);
+  *task.mutable_collective() = collective;
   return task;
 }
 

@@ -21,6 +21,7 @@ v1::Caller MakeCaller(const ClientOptions& options, uint64_t attempt, uint64_t p
 // The path is left unset.
 v1::Task MakeTask(const ClientOptions& client, const SaveOptions& options);
 v1::Task MakeTask(const ClientOptions& client, const LoadOptions& options);
+v1::Task MakeTask(const ClientOptions& client, const v1::CollectiveTask& collective);
 
 }  // namespace shardkeep
 

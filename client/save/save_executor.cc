@@ -5,6 +5,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/time/clock.h"
 #include "client/io/shard_writer.h"
+#include "client/save/replica_hasher.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/boxes.h"
@@ -38,6 +39,8 @@ absl::Status AwaitFolder(Storage& storage, const std::string& folder, const Prog
                    ", which the coordinator has made: the folder is not shared between them"));
 }
 
+using BoundParts = std::vector<std::vector<BoundRow>>;
+
 struct Member {
   const FlatState::Part* part;
   int row;
@@ -45,17 +48,13 @@ struct Member {
 };
 
 // By group: the rows that are its entries, in file order.
-absl::StatusOr<absl::flat_hash_map<uint32_t, std::vector<Member>>> GroupRows(
-    const FlatState& state, const v1::SavePlan& plan) {
-  if (static_cast<size_t>(plan.bindings_size()) != state.parts.size()) return PlanMisfit();
+absl::flat_hash_map<uint32_t, std::vector<Member>> GroupRows(const FlatState& state,
+                                                             const BoundParts& bound) {
   absl::flat_hash_map<uint32_t, std::vector<Member>> groups;
-  for (int p = 0; p < plan.bindings_size(); ++p) {
-    const FlatState::Part& part = state.parts[p];
-    SK_ASSIGN_OR_RETURN(std::vector<BoundRow> rows,
-                        UnpackBinding(plan.bindings(p), part.rows.size()));
-    for (int row = 0; row < part.table.rows_size(); ++row) {
-      if (const auto group = rows[row].group)
-        groups[*group].push_back({&part, row, std::move(rows[row])});
+  for (size_t p = 0; p < state.parts.size(); ++p) {
+    for (int row = 0; row < std::ssize(bound[p]); ++row) {
+      if (const auto group = bound[p][row].group)
+        groups[*group].push_back({&state.parts[p], row, bound[p][row]});
     }
   }
   for (auto& [group, members] : groups) {
@@ -90,11 +89,9 @@ absl::Status AddMember(const Member& member, const v1::Boxes& written, uint32_t 
 }
 
 absl::StatusOr<std::vector<FileContents>> ArrangeFiles(const FlatState& state,
-                                                       const std::string& finished_plan,
-                                                       uint32_t rank) {
-  v1::SavePlan plan;
-  if (!plan.ParseFromString(finished_plan)) return PlanMisfit();
-  SK_ASSIGN_OR_RETURN(auto groups, GroupRows(state, plan));
+                                                       const v1::SavePlan& plan,
+                                                       const BoundParts& bound, uint32_t rank) {
+  auto groups = GroupRows(state, bound);
   std::vector<FileContents> files;
   for (const v1::SavePlan::Write& write : plan.writes()) {
     uint32_t position = 0;
@@ -108,14 +105,26 @@ absl::StatusOr<std::vector<FileContents>> ArrangeFiles(const FlatState& state,
 
 }  // namespace
 
-absl::StatusOr<std::vector<v1::ShardFile>> ExecuteSave(
-    Pipeline& pipeline, Storage& storage, const std::string& path, const std::string& id,
-    uint32_t rank, const FlatState& state, const std::string& finished_plan, Progress& progress) {
-  SK_ASSIGN_OR_RETURN(std::vector<FileContents> files, ArrangeFiles(state, finished_plan, rank));
+absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, Storage& storage, const std::string& path,
+                                    const std::string& id, uint32_t rank, const FlatState& state,
+                                    const std::string& finished_plan, Progress& progress) {
+  v1::SavePlan plan;
+  if (!plan.ParseFromString(finished_plan) || plan.bindings_size() != std::ssize(state.parts))
+    return PlanMisfit();
+  BoundParts bound;
+  for (int p = 0; p < plan.bindings_size(); ++p) {
+    SK_ASSIGN_OR_RETURN(bound.emplace_back(),
+                        UnpackBinding(plan.bindings(p), state.parts[p].rows.size()));
+  }
+  SK_ASSIGN_OR_RETURN(std::vector<FileContents> files, ArrangeFiles(state, plan, bound, rank));
   const std::string folder = JoinPath(path, ShardsFolderName(id));
   // Even a rank with nothing to write looks, since it could not load what it cannot see.
   SK_RETURN_IF_ERROR(AwaitFolder(storage, folder, progress));
-  return WriteShardFiles(pipeline, storage, folder, id, rank, std::move(files), progress);
+  Written written;
+  SK_ASSIGN_OR_RETURN(written.replicas, HashReplicas(pipeline, state, plan, bound, progress));
+  SK_ASSIGN_OR_RETURN(written.files, WriteShardFiles(pipeline, storage, folder, id, rank,
+                                                     std::move(files), progress));
+  return written;
 }
 
 }  // namespace shardkeep

@@ -33,6 +33,12 @@ inline constexpr size_t kMaxManifestBytes = size_t{1} << 30;
 inline constexpr size_t kMaxPlanBytes = size_t{2} << 30;
 // The safetensors library refuses a longer header.
 inline constexpr size_t kMaxHeaderBytes = 100'000'000;
+// What one rank gives to a collective, and what all ranks together get from it.
+inline constexpr size_t kMaxContributionBytes = size_t{16} << 20;
+inline constexpr size_t kMaxCollectiveBytes = size_t{1} << 30;
+// A rank's account of its failure is cut to this.
+inline constexpr size_t kMaxCauseBytes = size_t{16} << 10;
+
 inline constexpr size_t kMaxOpenAttemptsPerLaunch = 16;
 inline constexpr size_t kMaxOpenAttempts = 1024;
 

@@ -94,22 +94,36 @@ absl::StatusOr<std::vector<PlacedEntry>> ParseEntries(const std::string& text) {
 
 }  // namespace
 
-absl::StatusOr<std::string> EncodeSafetensorsHeader(const std::vector<SafetensorsEntry>& entries) {
+absl::StatusOr<std::string> EncodeSafetensorsHeader(const std::vector<SafetensorsEntry>& entries,
+                                                    SafetensorsUse use) {
   json header = json::object();
   json sharding = json::object();
   int64_t end = 0;
   for (const SafetensorsEntry& entry : entries) {
-    const absl::string_view dtype = SafetensorsName(entry.dtype);
-    const Box box = dtype.empty() ? AsBytes(entry.box, ElementBytes(entry.dtype)) : entry.box;
+    absl::string_view dtype = SafetensorsName(entry.dtype);
+    Box box = entry.box;
+    if (dtype.empty() && use == SafetensorsUse::kShards) {
+      dtype = "U8";
+      box = AsBytes(box, ElementBytes(entry.dtype));
+    } else if (entry.dtype == DType::kFloat8E8M0Fnu) {
+      dtype = "F8_E8M0";
+    } else if (entry.dtype == DType::kFloat4E2M1FnX2 && !box.sizes.empty()) {
+      dtype = "F4";
+      box.sizes.back() *= 2;
+    } else if (dtype.empty()) {
+      return Invalid(Quoted(entry.name), " is ", DTypeName(entry.dtype),
+                     ", which safetensors lacks");
+    }
     json& fields = header[entry.name];
-    fields["dtype"] = dtype.empty() ? "U8" : std::string(dtype);
+    fields["dtype"] = std::string(dtype);
     fields["shape"] = box.sizes;
     fields["data_offsets"] = std::array{end, end + BytesOf(entry)};
     sharding[entry.name]["saved_offsets"] = box.offsets;
     end += BytesOf(entry);
   }
-  header["__metadata__"] = {
-      {"format", "pt"}, {"DCP_VERSION", "1.0"}, {"DCP_SHARDING_INFO", sharding.dump()}};
+  json& metadata = header["__metadata__"] = {{"format", "pt"}};
+  if (use == SafetensorsUse::kShards)
+    metadata.update({{"DCP_VERSION", "1.0"}, {"DCP_SHARDING_INFO", sharding.dump()}});
   std::string text = header.dump();
   text.resize(RoundUp(kLengthBytes + text.size(), kIoAlignment) - kLengthBytes, ' ');
   SK_RETURN_IF_ERROR(CheckLimit(text.size(), kMaxHeaderBytes, "bytes of safetensors header"));

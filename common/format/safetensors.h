@@ -27,9 +27,17 @@ struct SafetensorsHeader {
   std::vector<SafetensorsEntry> entries;
 };
 
-// Pads to a multiple of kIoAlignment, and adds the metadata by which PyTorch's
-// HuggingFaceStorageReader places each box. ResourceExhausted if it gets too long.
-absl::StatusOr<std::string> EncodeSafetensorsHeader(const std::vector<SafetensorsEntry>& entries);
+enum class SafetensorsUse {
+  // With the metadata by which PyTorch's HuggingFaceStorageReader places each box. A dtype that
+  // this reader lacks is stored as U8.
+  kShards,
+  // InvalidArgument for a dtype that safetensors lacks.
+  kWholeTensors,
+};
+
+// Pads to a multiple of kIoAlignment. ResourceExhausted if it gets too long.
+absl::StatusOr<std::string> EncodeSafetensorsHeader(const std::vector<SafetensorsEntry>& entries,
+                                                    SafetensorsUse use);
 
 // DataLoss unless the entries account for every byte of the file.
 absl::StatusOr<SafetensorsHeader> ReadSafetensorsHeader(ReadableFile& file);

@@ -22,6 +22,7 @@ std::string PackBinding(const std::vector<BoundRow>& rows) {
     }
     const uint32_t group = row.group ? *row.group + 1 : 0;
     binding.add_groups(group);
+    binding.add_families(row.family);
     const uint32_t expected = std::exchange(next[group], row.position + 1);
     binding.add_position_steps(static_cast<int32_t>(row.position - expected));
   }
@@ -40,6 +41,7 @@ absl::StatusOr<std::vector<BoundRow>> UnpackBinding(absl::string_view packed, si
   for (int i = 0; i < binding.groups_size(); ++i) {
     const uint32_t group = binding.groups(i);
     if (group > 0) rows[i].group = group - 1;
+    if (i < binding.families_size()) rows[i].family = binding.families(i);
     uint32_t& expected = next[group];
     rows[i].position = expected + binding.position_steps(i);
     expected = rows[i].position + 1;

@@ -17,6 +17,8 @@ struct BoundRow {
   // Among the entries of the group.
   uint32_t position = 0;
   std::string escaped_name;
+  // As in SavePlan.Comparison.
+  uint32_t family = 0;
 };
 
 // The error for a finished plan that a rank cannot apply to its state.

@@ -69,6 +69,11 @@ class Balancer {
 
 }  // namespace
 
+bool IsSmall(const Holding& holding) {
+  return Volume(ToDims(holding.type->shape())) * LeafElementBytes(holding.type->dtype()) <=
+         kSmallTensorBytes;
+}
+
 Writers ChooseWriters(const MergedTree& tree, const std::vector<Holding>& holdings,
                       uint32_t world_size, bool to_lowest_rank) {
   Writers writers;
@@ -82,7 +87,7 @@ Writers ChooseWriters(const MergedTree& tree, const std::vector<Holding>& holdin
   for (uint32_t family = 0; family < holdings.size(); ++family) {
     const Holding& holding = holdings[family];
     const int64_t element_bytes = LeafElementBytes(holding.type->dtype());
-    const bool small = Volume(ToDims(holding.type->shape())) * element_bytes <= kSmallTensorBytes;
+    const bool small = IsSmall(holding);
     std::vector<Contested> contested;
     for (uint32_t box = 0; box < holding.boxes.size(); ++box) {
       const auto bytes = static_cast<double>(Volume(holding.boxes[box].sizes) * element_bytes);

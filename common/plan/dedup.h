@@ -11,6 +11,7 @@ namespace shardkeep {
 // A value, or a tensor of at most this size, always goes to its lowest holders. The small parts of
 // one object, such as a data loader's position and seed, then come from one rank.
 inline constexpr int64_t kSmallTensorBytes = 64 << 10;
+bool IsSmall(const Holding& holding);
 
 // Choosing box by box could give every tensor a layout of its own, and the manifest a size in
 // tensors x ranks. So a family gets one choice of holders, made box by box for its first tensor,

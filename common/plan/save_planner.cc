@@ -91,12 +91,34 @@ v1::Structure BuildStructure(const MergedTree& tree, const std::vector<Holding>&
   return structure;
 }
 
+bool IsCompared(const Holding& holding) {
+  return holding.holders.size() > holding.boxes.size() && IsSmall(holding);
+}
+
+// By rank, then by box of each family that is compared: the family's number and the box's weight.
+std::vector<std::vector<std::pair<uint32_t, int32_t>>> WeighReplicas(
+    const std::vector<Holding>& holdings, uint32_t world_size) {
+  std::vector<std::vector<std::pair<uint32_t, int32_t>>> weights(world_size);
+  for (uint32_t family = 0; family < holdings.size(); ++family) {
+    if (!IsCompared(holdings[family])) continue;
+    for (size_t box = 0; box < holdings[family].boxes.size(); ++box) {
+      const absl::Span<const uint32_t> holders = holdings[family].HoldersOf(box);
+      for (uint32_t rank : holders)
+        weights[rank].emplace_back(family + 1, rank == holders[0] ? 1 - std::ssize(holders) : 1);
+    }
+  }
+  return weights;
+}
+
 // By table.
-std::vector<std::string> PackBindings(const MergedTree& tree, const v1::Structure& structure) {
+std::vector<std::string> PackBindings(const MergedTree& tree, const std::vector<Holding>& holdings,
+                                      const v1::Structure& structure) {
   std::vector<BoundRow> of_leaf;
   std::vector<uint32_t> counts(structure.groups_size());
   for (const v1::Entry& entry : structure.entries()) {
-    of_leaf.push_back({entry.group(), counts[entry.group()]++, entry.escaped_name()});
+    const uint32_t family = tree.leaves[of_leaf.size()].family;
+    of_leaf.push_back({entry.group(), counts[entry.group()]++, entry.escaped_name(),
+                       IsCompared(holdings[family]) ? family + 1 : 0});
   }
   std::vector<std::string> bindings;
   for (const std::vector<uint32_t>& leaves : tree.leaf_of_row) {
@@ -112,6 +134,7 @@ std::vector<std::string> PackBindings(const MergedTree& tree, const v1::Structur
 
 absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
                                                      const MergedTree& tree,
+                                                     const std::vector<Holding>& holdings,
                                                      const v1::Structure& structure) {
   struct Duty {
     uint32_t group;
@@ -124,7 +147,8 @@ absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
       duties[layout.ranks(box)].push_back({static_cast<uint32_t>(g), box});
     }
   }
-  const std::vector<std::string> bindings = PackBindings(tree, structure);
+  const std::vector<std::string> bindings = PackBindings(tree, holdings, structure);
+  const auto weights = WeighReplicas(holdings, structure.world_size());
   std::vector<std::string> plans;
   size_t total_bytes = 0;
   v1::SavePlan plan;
@@ -139,6 +163,14 @@ absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
       }
       const uint32_t layout = structure.groups(static_cast<int>(group)).layout();
       AppendBox(BoxOf(structure.layouts(static_cast<int>(layout)), box), *write->mutable_boxes());
+    }
+    v1::SavePlan::Comparison* comparison = nullptr;
+    for (const auto& [family, weight] : weights[rank]) {
+      if (comparison == nullptr || comparison->family() != family) {
+        comparison = plan.add_comparisons();
+        comparison->set_family(family);
+      }
+      comparison->add_weights(weight);
     }
     total_bytes += plans.emplace_back(plan.SerializeAsString()).size();
     SK_RETURN_IF_ERROR(CheckLimit(total_bytes, kMaxPlanBytes, "bytes of finished plans"));
@@ -160,7 +192,8 @@ absl::StatusOr<PlannedSave> PlanSave(const PlanInputs& inputs, bool dedup_to_low
   const size_t file_list_bytes = size_t{64} * world_size;
   SK_RETURN_IF_ERROR(CheckLimit(planned.structure.ByteSizeLong() + file_list_bytes,
                                 kMaxManifestBytes, "bytes of manifest"));
-  SK_ASSIGN_OR_RETURN(planned.finished_plans, FinishPlans(usage, tree, planned.structure));
+  SK_ASSIGN_OR_RETURN(planned.finished_plans,
+                      FinishPlans(usage, tree, holdings, planned.structure));
   return planned;
 }
 

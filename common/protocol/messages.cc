@@ -45,6 +45,7 @@ v1::Failure ToFailure(const absl::Status& status, v1::Phase phase) {
 }
 
 std::string Subject(const v1::Task& task) {
+  if (task.has_collective()) return Printable(task.collective().name().substr(0, kMaxNameBytes));
   return absl::StrCat(task.has_save() ? "save" : "load", task.path().empty() ? "" : " of ",
                       Printable(task.path()));
 }

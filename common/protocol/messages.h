@@ -16,7 +16,7 @@ absl::Status CheckMetrics(const google::protobuf::RepeatedPtrField<v1::Metric>& 
 // A failure with no ranks. Unknown becomes Internal: it is kept for an outcome that is in doubt.
 v1::Failure ToFailure(const absl::Status& status, v1::Phase phase);
 
-// "save of /ckpt/step-100"
+// "save of /ckpt/step-100", "all_gather"
 std::string Subject(const v1::Task& task);
 
 // "writing"

@@ -147,7 +147,18 @@ class Catalog::Change {
 absl::StatusOr<std::unique_ptr<Catalog>> Catalog::Open(const std::string& folder) {
   std::error_code ignored;  // RocksDB reports what is wrong with the folder.
   std::filesystem::create_directories(folder, ignored);
+  return OpenIn(nullptr, folder);
+}
+
+absl::StatusOr<std::unique_ptr<Catalog>> Catalog::OpenInMemory() {
+  return OpenIn(std::unique_ptr<rocksdb::Env>(rocksdb::NewMemEnv(rocksdb::Env::Default())),
+                "/catalog");
+}
+
+absl::StatusOr<std::unique_ptr<Catalog>> Catalog::OpenIn(std::unique_ptr<rocksdb::Env> memory,
+                                                         const std::string& folder) {
   rocksdb::Options options;
+  if (memory) options.env = memory.get();
   options.create_if_missing = true;
   // A torn last write was never acknowledged. Damage anywhere else must stop the open: the
   // default would drop every later write in silence.
@@ -175,10 +186,11 @@ absl::StatusOr<std::unique_ptr<Catalog>> Catalog::Open(const std::string& folder
     return absl::UnimplementedError(absl::StrCat("the catalog has version ", Printable(version),
                                                  ", and this Shardkeep reads version ", kVersion));
   }
-  return std::unique_ptr<Catalog>(new Catalog(std::move(db)));
+  return std::unique_ptr<Catalog>(new Catalog(std::move(memory), std::move(db)));
 }
 
-Catalog::Catalog(std::unique_ptr<rocksdb::DB> db) : db_(std::move(db)) {}
+Catalog::Catalog(std::unique_ptr<rocksdb::Env> memory, std::unique_ptr<rocksdb::DB> db)
+    : memory_(std::move(memory)), db_(std::move(db)) {}
 
 Catalog::~Catalog() = default;
 
@@ -190,7 +202,7 @@ absl::Status Catalog::Update(absl::FunctionRef<absl::Status(Change&)> edit) {
     SK_RETURN_IF_ERROR(edit(change));
     SK_ASSIGN_OR_RETURN(wrote, change.Write());
   }
-  return wrote ? ToStatus(db_->SyncWAL()) : absl::OkStatus();
+  return wrote && !memory_ ? ToStatus(db_->SyncWAL()) : absl::OkStatus();
 }
 
 absl::Status Catalog::AdmitLaunch(const v1::AttemptId& id) {

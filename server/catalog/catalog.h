@@ -14,6 +14,7 @@
 
 namespace rocksdb {
 class DB;
+class Env;
 class WriteBatch;
 }  // namespace rocksdb
 
@@ -37,6 +38,8 @@ class Catalog {
   //   Unimplemented: a newer version wrote it.
   //   DataLoss:      it is damaged.
   static absl::StatusOr<std::unique_ptr<Catalog>> Open(const std::string& folder);
+  // One that ends with the process.
+  static absl::StatusOr<std::unique_ptr<Catalog>> OpenInMemory();
   ~Catalog();
 
   // Puts a launch that is new at the end of its job's order. Aborted if it is superseded.
@@ -64,10 +67,15 @@ class Catalog {
  private:
   class Change;
 
-  explicit Catalog(std::unique_ptr<rocksdb::DB> db);
+  Catalog(std::unique_ptr<rocksdb::Env> memory, std::unique_ptr<rocksdb::DB> db);
+
+  // `memory` is null for the real file system.
+  static absl::StatusOr<std::unique_ptr<Catalog>> OpenIn(std::unique_ptr<rocksdb::Env> memory,
+                                                         const std::string& folder);
   // Runs `edit` alone, writes what it changed, and syncs after unlocking.
   absl::Status Update(absl::FunctionRef<absl::Status(Change&)> edit);
 
+  const std::unique_ptr<rocksdb::Env> memory_;
   const std::unique_ptr<rocksdb::DB> db_;
   absl::Mutex update_mu_;
 };

@@ -92,7 +92,10 @@ absl::Status CheckpointFolder::Prepare(const v1::Manifest& manifest) const {
   SK_RETURN_IF_ERROR(file->Finish());
   // All the way up: an attempt that failed may have made any of these folders and synced none.
   for (std::string folder = ShardsPath(id);; folder = ParentPath(folder)) {
-    SK_RETURN_IF_ERROR(storage_->SyncFolder(folder));
+    const absl::Status synced = storage_->SyncFolder(folder);
+    // No attempt made a name in a folder that the coordinator may not even open, or above it.
+    if (absl::IsPermissionDenied(synced) && !IsWithin(folder, path_)) return absl::OkStatus();
+    SK_RETURN_IF_ERROR(synced);
     if (folder == storage_->RootOf(path_)) return absl::OkStatus();
   }
 }

@@ -21,6 +21,11 @@ absl::Status CheckAddressing(const v1::StepRequest& request) {
                                    request.caller().attempt().launch(), request.caller().rank(),
                                    task.world_size()));
   if (task.kind_case() == v1::Task::KIND_NOT_SET) return Invalid("the task is of no known kind");
+  if (task.collective().root() >= task.world_size() ||
+      task.collective().name().size() > kMaxNameBytes ||
+      (task.has_collective() && !task.path().empty())) {
+    return Invalid("the collective is malformed");
+  }
   if (task.timeout_ms() == 0 || task.lease_ms() == 0) return Invalid("a time limit is zero");
   return absl::OkStatus();
 }
@@ -48,7 +53,8 @@ absl::Status ParseStep(Arrival& arrival) {
   v1::StepRequest& request = arrival.request;
   // A rank that could not make sense of its path says so, and has none to give.
   if (request.has_failure()) return absl::OkStatus();
-  if (!IsCleanPath(request.task().path())) return Invalid("the path is not absolute and clean");
+  if (!request.task().has_collective() && !IsCleanPath(request.task().path()))
+    return Invalid("the path is not absolute and clean");
   SK_RETURN_IF_ERROR(CheckMetrics(request.task().save().metrics()));
   if (request.has_plan()) return ParsePlan(*request.mutable_plan(), arrival);
   if (request.has_open() && request.task().has_load()) return absl::OkStatus();
@@ -69,11 +75,15 @@ std::vector<std::string> Terms(const v1::Task& task) {
   };
   const v1::SaveTask& save = task.save();
   return {absl::StrCat("the world size ", task.world_size()),
-          task.has_save() ? "called save" : "called load",
+          "called " + (task.has_collective() ? Subject(task) : (task.has_save() ? "save" : "load")),
+          absl::StrCat("the root ", task.collective().root()),
+          absl::StrCat("the flow ", task.collective().flow()),
           absl::StrCat("the path ", Printable(task.path())),
           save.has_step() ? absl::StrCat("the step ", save.step()) : "no step",
           flag("dedup_to_lowest_rank", save.dedup_to_lowest_rank()),
           flag("overwrite", !save.keep_existing()),
+          flag("strict_replicas", save.strict_replicas()),
+          flag("accept", task.load().then_accept()),
           flag("allow_partial", task.load().allow_partial()),
           flag("strict_dtypes", task.load().strict_dtypes())};
 }
@@ -81,9 +91,12 @@ std::vector<std::string> Terms(const v1::Task& task) {
 // The fields of Terms, without building text: this runs for every request.
 auto Essence(const v1::Task& task) {
   const v1::SaveTask& save = task.save();
-  return std::tuple(task.world_size(), task.has_save(), absl::string_view(task.path()),
-                    save.has_step(), save.step(), save.dedup_to_lowest_rank(), save.keep_existing(),
-                    task.load().allow_partial(), task.load().strict_dtypes());
+  return std::tuple(task.world_size(), task.kind_case(),
+                    absl::string_view(task.collective().name()), task.collective().root(),
+                    task.collective().flow(), save.strict_replicas(), task.load().then_accept(),
+                    absl::string_view(task.path()), save.has_step(), save.step(),
+                    save.dedup_to_lowest_rank(), save.keep_existing(), task.load().allow_partial(),
+                    task.load().strict_dtypes());
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "common/base/status.h"
 #include "common/protocol/messages.h"
+#include "common/protocol/replicas.h"
 
 namespace shardkeep {
 namespace {
@@ -143,14 +144,32 @@ void Attempt::ServePlan(Member& member, Effects& effects) {
 void Attempt::ServeReport(Member& member, Effects& effects) {
   const v1::StepRequest& request = member.arrival->request;
   if (request.caller().rank() == 0) task_of_rank_0_ = request.task();
-  member.files = request.report().files();
+  if (differing_buckets_ != 0 &&
+      request.report().replicas().listed_buckets() != differing_buckets_) {
+    auto reply = std::make_shared<v1::StepReply>();
+    reply->mutable_compare()->set_buckets(differing_buckets_);
+    Answer(member, std::move(reply), effects);
+    return;
+  }
+  member.report = request.report();
   roster_.MarkReady(member);
   if (roster_.ready_count() < task_.world_size()) return;
+
+  Reports reports{planned_.ticket, task_of_rank_0_};
+  for (auto& [rank, other] : roster_.members()) {
+    reports.files.MergeFrom(other.report->files());
+    reports.differing_replicas.push_back(std::move(*other.report->mutable_replicas()));
+  }
+  const uint32_t differing = DifferingBuckets(reports.differing_replicas);
+  if (differing != 0 && differing_buckets_ == 0) {
+    differing_buckets_ = differing;
+    roster_.ClearReady();
+    ServeAll(effects);
+    return;
+  }
+  if (differing == 0) reports.differing_replicas.clear();
   stage_ = Stage::kFinishing;
-  Effects::Finish& finish = effects.finish.emplace();
-  finish.ticket = planned_.ticket;
-  finish.first = task_of_rank_0_;
-  for (auto& [rank, other] : roster_.members()) finish.files.MergeFrom(*other.files);
+  effects.finish = std::move(reports);
 }
 
 void Attempt::ServeAll(Effects& effects) {
@@ -164,7 +183,7 @@ void Attempt::Gather(Effects& effects) {
   DiscardOnce(std::exchange(planned_, {}).ticket, effects);
   intake_.emplace(task_.world_size(), std::move(previous_));
   roster_.ClearReady();
-  for (auto& [rank, member] : roster_.members()) member.files.reset();
+  differing_buckets_ = 0;
   ServeAll(effects);
 }
 
@@ -198,6 +217,8 @@ void Attempt::OnPlanned(absl::StatusOr<Planned> planned, absl::Time now, Effects
     if (planned.ok()) DiscardOnce(planned->ticket, effects);
   } else if (!planned.ok()) {
     Abort(planned.status(), effects);
+  } else if (planned->failure) {
+    Fail(*std::move(planned->failure), effects);
   } else {
     stage_ = Stage::kWorking;
     progress_at_ = now;
@@ -232,9 +253,10 @@ void Attempt::Expire(absl::Time now, Effects& effects) {
   if (now - progress_at_ <= timeout) return;
   const std::string late = absl::StrCat("timed out after ", FormatSeconds(timeout));
   if (waits_for_ranks) {
-    const std::string headline =
-        absl::StrCat(late, " without progress: ", roster_.ready_count(), " of ", task_.world_size(),
-                     " ranks ", stage_ == Stage::kGathering ? "sent a plan" : "finished");
+    const std::string headline = absl::StrCat(
+        late, " without progress: ", roster_.ready_count(), " of ", task_.world_size(), " ranks ",
+        stage_ == Stage::kWorking ? "finished"
+                                  : (task_.has_collective() ? "have called it" : "sent a plan"));
     Fail(RanksMissing(task_, headline, roster_.Unready(), now), effects);
     return;
   }

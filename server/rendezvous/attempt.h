@@ -1,4 +1,4 @@
-// One try at a save or a load, as a state machine with no locks, no clock and no I/O.
+// One try at a save, a load or a collective, as a state machine with no locks, no clock and no I/O.
 //
 //   Opening -> Gathering -> Planning -> Working -> Finishing -> Ended
 //
@@ -25,17 +25,11 @@ struct Effects {
     Responder responder;
     std::shared_ptr<const v1::StepReply> reply;
   };
-  struct Finish {
-    std::string ticket;
-    ShardFiles files;
-    v1::Task first;
-  };
-
   std::vector<Reply> replies;
   // Call Work::Plan, then OnPlanned.
   std::shared_ptr<const PlanInputs> plan;
   // Call Work::Finish, then OnFinished.
-  std::optional<Finish> finish;
+  std::optional<Reports> finish;
   // Put this failure in the catalog, then call OnRecorded.
   std::optional<v1::Outcome> record;
   // Call Work::Discard.
@@ -101,6 +95,8 @@ class Attempt {
   // While Working, `plans` is null if the attempt was resumed.
   Planned planned_;
   v1::Task task_of_rank_0_;
+  // Not 0 once the first reports have shown that replicas differ.
+  uint32_t differing_buckets_ = 0;
   std::set<std::string> discarded_;
   // From Recording on.
   std::shared_ptr<const v1::StepReply> outcome_;

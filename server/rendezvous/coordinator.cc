@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "common/protocol/messages.h"
 #include "server/base/log.h"
+#include "server/rendezvous/collective_work.h"
 #include "server/rendezvous/load_work.h"
 
 namespace shardkeep {
@@ -23,7 +24,7 @@ void LogOutcome(const v1::AttemptId& id, const v1::Task& task, const v1::Outcome
                                        ", attempt ", id.number(), ": ");
   if (outcome.code() != 0) {
     LogWarning(who + outcome.message());
-  } else {
+  } else if (!task.has_collective()) {
     LogInfo(absl::StrCat(who, Subject(task), " by ", Counted(task.world_size(), "rank"),
                          " succeeded",
                          task.has_save() ? ", " + FormatBytes(outcome.total_bytes()) : ""));
@@ -85,8 +86,10 @@ absl::StatusOr<Coordinator::SessionPtr> Coordinator::JoinLocked(const v1::StepRe
   SK_RETURN_IF_ERROR(CheckLimit(open_.size() + 1, kMaxOpenAttempts, "open attempts"));
 
   const v1::Task& task = request.task();
-  std::unique_ptr<Work> work = task.has_save() ? MakeSaveWork(services_, id, task, launch.cache)
-                                               : MakeLoadWork(services_, id, task);
+  std::unique_ptr<Work> work;
+  if (task.has_save()) work = MakeSaveWork(services_, id, task, launch.cache);
+  if (task.has_load()) work = MakeLoadWork(services_, id, task);
+  if (task.has_collective()) work = MakeCollectiveWork(task);
   auto session = std::make_shared<Session>(
       Session{id, Attempt(request, launch.last_inputs, launch.used_at), std::move(work)});
   launch.sessions.emplace(id.number(), session);
@@ -165,8 +168,7 @@ void Coordinator::ApplyLocked(const SessionPtr& session, Event event, Outbox& ou
   }
   if (effects.finish) {
     outbox.tasks.emplace_back([this, session, finish = *std::move(effects.finish)]() mutable {
-      absl::StatusOr<v1::Outcome> outcome =
-          session->work->Finish(finish.ticket, std::move(finish.files), finish.first);
+      absl::StatusOr<v1::Outcome> outcome = session->work->Finish(std::move(finish));
       Apply(session,
             [&](Attempt& attempt, Effects& next) { attempt.OnFinished(std::move(outcome), next); });
     });

@@ -32,8 +32,7 @@ class LoadWork : public Work {
     return Planned{RandomId(), std::move(finished)};
   }
 
-  absl::StatusOr<v1::Outcome> Finish(const std::string& /*ticket*/, ShardFiles /*files*/,
-                                     const v1::Task& /*first*/) override {
+  absl::StatusOr<v1::Outcome> Finish(Reports /*reports*/) override {
     const v1::Outcome success;
     if (absl::Status status = services_.catalog.RecordOutcome(id_, task_, success); !status.ok()) {
       LogWarning(status.message());

@@ -13,7 +13,10 @@ void Roster::MarkReady(Member& member) {
 }
 
 void Roster::ClearReady() {
-  for (auto& [rank, member] : members_) member.ready = false;
+  for (auto& [rank, member] : members_) {
+    member.ready = false;
+    member.report.reset();
+  }
   ready_count_ = 0;
 }
 
@@ -33,7 +36,7 @@ std::vector<Laggards> Roster::Unready() const {
 std::vector<Laggards> Roster::SilentSince(absl::Time time) const {
   std::vector<Laggards> laggards;
   for (const auto& [rank, member] : members_) {
-    if (!member.files && member.status.heard_at < time) {
+    if (!member.report && member.status.heard_at < time) {
       laggards.push_back({rank, rank, &member.status});
     }
   }

@@ -25,7 +25,7 @@ struct Member {
   // It has done its part of the current stage.
   bool ready = false;
   // Set once it has reported.
-  std::optional<google::protobuf::RepeatedPtrField<v1::ShardFile>> files;
+  std::optional<v1::StepRequest::Report> report;
 };
 
 class Roster {

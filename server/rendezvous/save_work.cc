@@ -8,6 +8,7 @@
 #include "common/format/names.h"
 #include "common/format/shard_file.h"
 #include "common/plan/save_planner.h"
+#include "common/protocol/replicas.h"
 #include "server/base/log.h"
 #include "server/folders/checkpoint_folder.h"
 
@@ -95,20 +96,23 @@ class SaveWork : public Work {
     return Planned{ticket, {plan_, &plan_->finished}};
   }
 
-  absl::StatusOr<v1::Outcome> Finish(const std::string& ticket, ShardFiles files,
-                                     const v1::Task& first) override {
-    SK_RETURN_IF_ERROR(Annotate(CheckFiles(files, plan_->file_map), "malformed report"));
+  absl::StatusOr<v1::Outcome> Finish(Reports reports) override {
+    SK_RETURN_IF_ERROR(Annotate(CheckFiles(reports.files, plan_->file_map), "malformed report"));
+    if (!reports.differing_replicas.empty()) {
+      warning_ = DescribeDifferences(plan_->metadata.structure, reports.differing_replicas);
+      if (task_.save().strict_replicas()) return Invalid(warning_);
+    }
     v1::Manifest manifest;
     *manifest.mutable_structure() = plan_->metadata.structure;
-    manifest.mutable_files()->Swap(&files);
+    manifest.mutable_files()->Swap(&reports.files);
     v1::Commit& commit = *manifest.mutable_commit();
-    commit.set_id(ticket);
+    commit.set_id(reports.ticket);
     *commit.mutable_attempt() = id_;
     const std::optional<int64_t> step =
         task_.save().has_step() ? task_.save().step() : StepInName(task_.path());
     if (step) commit.set_step(*step);
     commit.set_time_us(absl::ToUnixMicros(services_.clock.WallTime()));
-    *commit.mutable_metrics() = first.save().metrics();
+    *commit.mutable_metrics() = reports.task.save().metrics();
     // A manifest that cannot be read is replaced too, but its shards stay.
     if (const auto old = folder_->Current(); old.ok() && *old) {
       commit.set_replaced_id((*old)->commit().id());
@@ -158,6 +162,7 @@ class SaveWork : public Work {
     *outcome.mutable_commit() = manifest.commit();
     outcome.set_total_bytes(TotalFileBytes(manifest));
     outcome.set_plan_cached(cached_);
+    if (!warning_.empty()) outcome.add_warnings(warning_);
     const absl::Status recorded =
         services_.catalog.RecordCommit(task_, outcome, folder_->path(), metadata, manifest.files());
     if (!recorded.ok()) {
@@ -175,6 +180,7 @@ class SaveWork : public Work {
   std::optional<CheckpointFolder> folder_;
   std::shared_ptr<const Entry> plan_;
   bool cached_ = false;
+  std::string warning_;
 };
 
 }  // namespace

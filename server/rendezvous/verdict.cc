@@ -114,6 +114,34 @@ v1::Outcome RankFailed(const v1::Task& task, uint32_t rank, absl::string_view ho
   return Failed(task, story, std::move(failure));
 }
 
+v1::Outcome RanksFailed(const v1::Task& task,
+                        const std::vector<std::pair<uint32_t, absl::Status>>& causes) {
+  // Ranks with one cause share an entry. Past the budget for text, they all share the last.
+  std::vector<std::pair<v1::Failure, std::vector<uint32_t>>> entries;
+  std::map<std::string, size_t> entry_of;
+  size_t text_bytes = 0;
+  for (const auto& [rank, cause] : causes) {
+    v1::Failure failure =
+        RankFailed(task, rank, "", ToFailure(cause, v1::PHASE_PREPARING)).failures(0);
+    if (!entry_of.contains(failure.cause()) && text_bytes > TextBudget(task) / 2)
+      failure.set_cause("(too many causes to list)");
+    const auto [entry, is_new] = entry_of.try_emplace(failure.cause(), entries.size());
+    if (is_new)
+      text_bytes += entries.emplace_back(failure, 0).first.cause().size() + kMaxShownLaggards;
+    entries[entry->second].second.push_back(rank);
+  }
+  v1::Outcome outcome;
+  outcome.set_code(entries[0].first.code());
+  outcome.set_message(Subject(task) + " failed");
+  for (auto& [failure, ranks] : entries) {
+    absl::StrAppend(outcome.mutable_message(), entries.size() > 1 ? "\n" : " ", "on ",
+                    NameRanks(ranks), ": ", failure.cause());
+    *failure.mutable_ranks() = ToRanges(ranks);
+    *outcome.add_failures() = std::move(failure);
+  }
+  return outcome;
+}
+
 v1::Outcome RanksMissing(const v1::Task& task, absl::string_view headline,
                          const std::vector<Laggards>& laggards, absl::Time now) {
   v1::Outcome outcome;

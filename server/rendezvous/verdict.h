@@ -36,6 +36,10 @@ v1::Outcome CoordinatorFailed(const v1::Task& task, v1::Phase phase, const absl:
 v1::Outcome RankFailed(const v1::Task& task, uint32_t rank, absl::string_view host,
                        v1::Failure failure);
 
+// The same for several, by ascending rank.
+v1::Outcome RanksFailed(const v1::Task& task,
+                        const std::vector<std::pair<uint32_t, absl::Status>>& causes);
+
 // `headline` follows the subject: "timed out after ...". `laggards` ascend.
 v1::Outcome RanksMissing(const v1::Task& task, absl::string_view headline,
                          const std::vector<Laggards>& laggards, absl::Time now);

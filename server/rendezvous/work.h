@@ -1,4 +1,4 @@
-// What an attempt does between its rendezvous: the part that differs between a save and a load.
+// What an attempt does between its rendezvous: the part that differs from one task to another.
 #ifndef SHARDKEEP_SERVER_RENDEZVOUS_WORK_H_
 #define SHARDKEEP_SERVER_RENDEZVOUS_WORK_H_
 
@@ -42,9 +42,19 @@ struct FinishedPlans {
 struct Planned {
   std::string ticket;
   std::shared_ptr<const FinishedPlans> plans;
+  // Set instead if the plans show that ranks have failed.
+  std::optional<v1::Outcome> failure;
 };
 
-using ShardFiles = google::protobuf::RepeatedPtrField<v1::ShardFile>;
+// What all ranks have reported.
+struct Reports {
+  std::string ticket;
+  // Rank 0's view.
+  v1::Task task;
+  google::protobuf::RepeatedPtrField<v1::ShardFile> files;
+  // By rank. Empty unless replicas differ.
+  std::vector<v1::Replicas> differing_replicas;
+};
 
 // These calls block, and run on the executor. Open, Plan and Finish run in that order, one at a
 // time; Discard may run beside any of them.
@@ -59,10 +69,9 @@ class Work {
 
   virtual absl::StatusOr<Planned> Plan(const PlanInputs& inputs) = 0;
 
-  // All ranks have reported. `files` are theirs, by rank; `first` is rank 0's view of the task.
-  // Records a success in the catalog. Unknown if it cannot tell whether it succeeded.
-  virtual absl::StatusOr<v1::Outcome> Finish(const std::string& ticket, ShardFiles files,
-                                             const v1::Task& first) = 0;
+  // Records the success of a save or a load in the catalog. Unknown if it cannot tell whether it
+  // succeeded.
+  virtual absl::StatusOr<v1::Outcome> Finish(Reports reports) = 0;
 
   // Makes sure that `ticket` will not be finished, and unless it has been, removes what it left.
   // Does nothing for an empty ticket.

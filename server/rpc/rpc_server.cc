@@ -9,6 +9,7 @@
 
 #include "common/base/limits.h"
 #include "common/base/text.h"
+#include "common/base/token.h"
 #include "server/rendezvous/coordinator.h"
 #include "shardkeep/v1/coordinator.grpc.pb.h"
 
@@ -21,11 +22,20 @@ constexpr int kCallsAwaited = 128;
 struct Endpoint {
   v1::Coordinator::AsyncService& service;
   Coordinator& coordinator;
+  // Empty if no token is needed.
+  const std::string authorization;
   std::unique_ptr<grpc::ServerCompletionQueue> queue;
   // No call may be awaited on a queue that has been shut down.
   absl::Mutex mu;
   bool closed ABSL_GUARDED_BY(mu) = false;
 };
+
+bool Admits(const Endpoint& endpoint, const grpc::ServerContext& context) {
+  if (endpoint.authorization.empty()) return true;
+  const auto header = context.client_metadata().find(kTokenHeader);
+  return header != context.client_metadata().end() &&
+         SecretsEqual({header->second.data(), header->second.size()}, endpoint.authorization);
+}
 
 class Call {
  public:
@@ -69,6 +79,11 @@ class UnaryCall : public Call {
       return;
     }
     Await(endpoint_);
+    if (!Admits(endpoint_, context_)) {
+      writer_.FinishWithError(
+          {grpc::UNAUTHENTICATED, "the token is missing or wrong (SHARDKEEP_TOKEN_FILE)"}, this);
+      return;
+    }
     Method::Handle(endpoint_.coordinator, std::move(request_),
                    [this](const typename Method::Reply& reply) {
                      writer_.Finish(reply, grpc::Status::OK, this);
@@ -87,7 +102,7 @@ class UnaryCall : public Call {
 
 class GrpcServer : public RpcServer {
  public:
-  bool Start(const std::string& address, Coordinator& coordinator) {
+  bool Start(const std::string& address, const std::string& token, Coordinator& coordinator) {
     grpc::ServerBuilder builder;
     builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port_);
     builder.RegisterService(&service_);
@@ -102,7 +117,9 @@ class GrpcServer : public RpcServer {
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
     builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
     for (unsigned i = std::clamp(std::thread::hardware_concurrency() / 2, 1U, 8U); i > 0; --i) {
-      endpoints_.emplace_back(new Endpoint{service_, coordinator, builder.AddCompletionQueue()});
+      endpoints_.emplace_back(new Endpoint{service_, coordinator,
+                                           token.empty() ? "" : TokenHeaderValue(token),
+                                           builder.AddCompletionQueue()});
     }
     server_ = builder.BuildAndStart();
     for (const std::unique_ptr<Endpoint>& endpoint : endpoints_) {
@@ -142,9 +159,10 @@ class GrpcServer : public RpcServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& address,
+                                                            const std::string& token,
                                                             Coordinator& coordinator) {
   auto server = std::make_unique<GrpcServer>();
-  if (!server->Start(address, coordinator)) {
+  if (!server->Start(address, token, coordinator)) {
     return absl::UnavailableError(absl::StrCat("cannot listen on ", Printable(address),
                                                ": the port is taken, or the host is another's"));
   }

@@ -14,7 +14,9 @@ class Coordinator;
 class RpcServer {
  public:
   // `address` is HOST:PORT, where port 0 takes any free one. Unavailable if it cannot be bound.
+  // Unless `token` is empty, a call without it gets UNAUTHENTICATED.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const std::string& address,
+                                                          const std::string& token,
                                                           Coordinator& coordinator);
 
   // The coordinator must have been stopped, so that it holds no call.

@@ -2,7 +2,6 @@
 #include <cmath>
 #include <cstring>
 
-#include "client/load/local_load.h"
 #include "tests/support/cluster.h"
 
 namespace shardkeep {

@@ -71,7 +71,8 @@ void Puppet::WriteAndReport() {
   const auto files = ExecuteSave(*Must(Pipeline::Create({1, 1 << 20})), LocalStorage(),
                                  exchange_->request().task().path(), exchange_->ticket(),
                                  options.rank, state_, exchange_->finished_plan(), progress);
-  files.ok() ? exchange_->Report(*files) : exchange_->Fail(files.status(), v1::PHASE_WRITING);
+  files.ok() ? exchange_->Report(files->files, files->replicas)
+             : exchange_->Fail(files.status(), v1::PHASE_WRITING);
   Send();
 }
 

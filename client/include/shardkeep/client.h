@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "shardkeep/collectives.h"
 #include "shardkeep/io_options.h"
 #include "shardkeep/load.h"
 #include "shardkeep/metadata.h"
@@ -39,9 +40,11 @@ struct ClientOptions {
   absl::Duration coordinator_timeout = absl::Minutes(5);
 
   IoOptions io = {};
+  // For a coordinator that was started with --token-file.
+  std::string token = {};
 
-  // The defaults, with SHARDKEEP_ADDRESS, SHARDKEEP_JOB, SHARDKEEP_LAUNCH, RANK and WORLD_SIZE
-  // where they are set.
+  // The defaults, with SHARDKEEP_ADDRESS, SHARDKEEP_JOB, SHARDKEEP_LAUNCH, SHARDKEEP_TOKEN_FILE,
+  // RANK and WORLD_SIZE where they are set.
   static absl::StatusOr<ClientOptions> FromEnvironment();
 };
 
@@ -53,6 +56,8 @@ struct SaveOptions {
   bool overwrite = true;
   // Write each duplicate from its lowest holder, instead of balancing bytes among the holders.
   bool dedup_to_lowest_rank = false;
+  // Fail, instead of warning, if values or tensors of up to 64 KiB differ between their holders.
+  bool strict_replicas = false;
   // Rank 0's are stored with the checkpoint.
   std::map<std::string, double> metrics = {};
   // AsyncSave only: return before host tensors are copied. They must not change until `staged`.
@@ -66,6 +71,8 @@ struct SaveResult {
   uint64_t bytes_written = 0;
   // No rank's layout had changed since the last save, so nothing was planned.
   bool plan_cached = false;
+  // What a person should hear about: replicas that differ. The same on all ranks.
+  std::vector<std::string> warnings;
 };
 
 struct PendingSave {
@@ -109,6 +116,10 @@ class Client {
   PendingSave AsyncSave(absl::string_view path, const State& state,
                         const SaveOptions& options = {});
 
+  // In place of a Save or an AsyncSave for which this rank could not build its state: fails that
+  // save on all ranks, and returns the error that they get.
+  absl::Status FailSave(absl::string_view path, const absl::Status& cause);
+
   // Fills the shards of `target` in place and replaces its values, from one version of the
   // checkpoint, whatever layout and world size saved it. Besides ReadMetadata's errors:
   //   InvalidArgument: keys are missing or types differ. All are listed; no target has changed.
@@ -116,6 +127,8 @@ class Client {
   // After an error other than InvalidArgument, the target's contents are undefined.
   absl::StatusOr<LoadReport> Load(absl::string_view path, State& target,
                                   const LoadOptions& options = {});
+
+  Collectives collectives();
 
  private:
   explicit Client(std::unique_ptr<Rank> rank);

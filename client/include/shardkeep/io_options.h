@@ -3,6 +3,7 @@
 #define SHARDKEEP_IO_OPTIONS_H_
 
 #include <cstddef>
+#include <functional>
 
 namespace shardkeep {
 
@@ -12,6 +13,9 @@ struct IoOptions {
   // The memory for their buffers: at least 1 MiB for each thread. It is kept between calls, and is
   // pinned once a tensor is on a GPU.
   size_t buffer_bytes = size_t{64} << 20;
+  // Optional. Polled every 50 ms or so while a call works or waits, on the caller's thread alone.
+  // If it returns true, the call ends with Cancelled, and the other ranks are told.
+  std::function<bool()> interrupted = nullptr;
 };
 
 }  // namespace shardkeep

@@ -22,8 +22,8 @@ struct LoadOptions {
   // Optional: completes the target from the tree of the very version that will be loaded, say for
   // an optimizer that has no state yet. An error fails the load on all ranks.
   std::function<absl::Status(const Metadata&, State& target)> build_target = nullptr;
-  // Optional: runs once this rank's target is filled, before the outcome is decided. An error
-  // fails the load on all ranks. It runs again if a restart of the coordinator repeats the load.
+  // Optional, on all ranks or on none: runs once every rank's target is filled. An error fails the
+  // load on all ranks.
   std::function<absl::Status(State& target)> accept = nullptr;
 };
 

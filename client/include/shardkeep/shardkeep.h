@@ -4,7 +4,9 @@
 
 #include "shardkeep/box.h"
 #include "shardkeep/client.h"
+#include "shardkeep/collectives.h"
 #include "shardkeep/dtype.h"
+#include "shardkeep/export.h"
 #include "shardkeep/failure.h"
 #include "shardkeep/io_options.h"
 #include "shardkeep/load.h"

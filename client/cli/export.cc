@@ -1,0 +1,33 @@
+#include "shardkeep/export.h"
+
+#include <iostream>
+
+#include "client/cli/commands.h"
+#include "client/cli/output.h"
+#include "client/io/box_reader.h"
+#include "common/base/text.h"
+
+namespace shardkeep::cli {
+
+ExitCode RunExport(const Arguments& arguments) {
+  const absl::StatusOr<ExportReport> report =
+      Export(arguments.path, arguments.out, arguments.export_options);
+  if (!report.ok()) return PrintError(report.status());
+  for (const std::string& warning : report->warnings) std::cerr << "shardkeep: " << warning << "\n";
+  if (arguments.json) {
+    PrintJson({{"files", report->files},
+               {"tensor_count", report->tensor_count},
+               {"tensor_bytes", report->tensor_bytes},
+               {"skipped", report->skipped},
+               {"warnings", report->warnings}});
+    return kSuccess;
+  }
+  std::cout << Printable(arguments.out) << ": " << Counted(report->tensor_count, "tensor") << ", "
+            << FormatBytes(report->tensor_bytes) << " in "
+            << Counted(report->files.size() - 1, "file") << "\n";
+  if (!report->skipped.empty())
+    std::cout << "left out, as values or per-rank parts: " << ListNames(report->skipped) << "\n";
+  return kSuccess;
+}
+
+}  // namespace shardkeep::cli

@@ -1,0 +1,185 @@
+#include "shardkeep/export.h"
+
+#include <nlohmann/json.hpp>
+
+#include <map>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "client/inspect/describe.h"
+#include "client/inspect/selection.h"
+#include "client/load/local_load.h"
+#include "common/base/random_id.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/format/dtype.h"
+#include "common/format/names.h"
+#include "common/format/safetensors.h"
+#include "common/geometry/box.h"
+#include "common/storage/path.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr int64_t kExportWindowBytes = 128 << 20;
+constexpr absl::string_view kIndexName = "model.safetensors.index.json";
+
+struct Weight {
+  const Entry* source;
+  SafetensorsEntry stored;
+
+  int64_t bytes() const { return Volume(source->shape) * ElementBytes(stored.dtype); }
+};
+
+// By output file.
+absl::StatusOr<std::vector<std::vector<Weight>>> ChooseWeights(const Metadata& metadata,
+                                                               const ExportOptions& options,
+                                                               ExportReport& report) {
+  if (options.dtype && !IsCastable(*options.dtype))
+    return Invalid("the dtype must be float64, float32, float16 or bfloat16");
+  const std::string prefix(absl::StripSuffix(options.prefix, "."));
+  SK_ASSIGN_OR_RETURN(const std::vector<bool> selected, SelectEntries(metadata, {prefix}));
+  std::vector<std::vector<Weight>> files;
+  uint64_t file_bytes = 0;
+  for (size_t i = 0; i < selected.size(); ++i) {
+    const Entry& entry = metadata.entries[i];
+    if (!selected[i] || entry.kind == Entry::Kind::kEmptyMapping) continue;
+    if (entry.kind != Entry::Kind::kTensor || entry.per_rank) {
+      report.skipped.push_back(entry.name);
+      continue;
+    }
+    const DType dtype = IsCastable(entry.dtype) ? options.dtype.value_or(entry.dtype) : entry.dtype;
+    const Weight weight{
+        &entry,
+        {std::string(absl::StripPrefix(entry.name, prefix + ".")), dtype, Box::Whole(entry.shape)}};
+    if (files.empty() || file_bytes + weight.bytes() > options.max_file_bytes) {
+      files.emplace_back();
+      file_bytes = 0;
+    }
+    file_bytes += files.back().emplace_back(weight).bytes();
+    report.tensor_bytes += weight.bytes();
+    ++report.tensor_count;
+  }
+  if (files.empty()) return Invalid("there is no tensor to export");
+  return files;
+}
+
+// Loads a window of the file at a time, straight into the buffer that is then written.
+absl::Status WriteWeights(LocalLoader& loader, std::vector<Weight> weights, const std::string& path,
+                          char* window, ExportReport& report) {
+  // Wider elements first, so that none straddles a window.
+  std::stable_sort(weights.begin(), weights.end(), [](const Weight& a, const Weight& b) {
+    return ElementBytes(a.stored.dtype) > ElementBytes(b.stored.dtype);
+  });
+  std::vector<SafetensorsEntry> entries;
+  int64_t total = 0;
+  for (const Weight& weight : weights) {
+    entries.push_back(weight.stored);
+    total += weight.bytes();
+  }
+  SK_ASSIGN_OR_RETURN(const std::string header,
+                      EncodeSafetensorsHeader(entries, SafetensorsUse::kWholeTensors));
+  SK_ASSIGN_OR_RETURN(const auto file, LocalStorage().CreateFile(path, header.size() + total));
+  SK_RETURN_IF_ERROR(file->WriteAt(0, header));
+  auto weight = weights.begin();
+  int64_t start = 0;  // Of `weight`.
+  for (int64_t begin = 0; begin < total; begin += kExportWindowBytes) {
+    const int64_t end = std::min(begin + kExportWindowBytes, total);
+    State target;
+    for (; weight != weights.end() && start < end; start += (weight++)->bytes()) {
+      Tensor tensor{weight->stored.dtype, weight->source->shape};
+      const int64_t width = ElementBytes(tensor.dtype);
+      SplitRange(tensor.shape, std::max<int64_t>(begin - start, 0) / width,
+                 std::min(end - start, weight->bytes()) / width,
+                 [&](const Box& box, int64_t first) {
+                   tensor.shards.push_back({box, window + (start + first * width - begin)});
+                 });
+      State* node = &target;
+      for (const PathStep& step : weight->source->path) node = &(*node)[step.key];
+      *node = std::move(tensor);
+      if (start + weight->bytes() > end) break;
+    }
+    SK_ASSIGN_OR_RETURN(const LoadReport loaded, loader.Load(target, {}, 0));
+    report.warnings.insert(report.warnings.end(), loaded.warnings.begin(), loaded.warnings.end());
+    SK_RETURN_IF_ERROR(
+        file->WriteAt(header.size() + begin, {window, static_cast<size_t>(end - begin)}));
+  }
+  return file->Finish();
+}
+
+absl::Status WriteIndex(const nlohmann::json& index, const std::string& path) {
+  const std::string text = index.dump(2) + "\n";
+  SK_ASSIGN_OR_RETURN(const auto file, LocalStorage().CreateFile(path, text.size()));
+  SK_RETURN_IF_ERROR(file->WriteAt(0, text));
+  return file->Finish();
+}
+
+// Adds the folders that it makes to `made`, outermost first.
+absl::Status PrepareFolder(const std::string& folder, std::vector<std::string>& made) {
+  if (absl::IsNotFound(LocalStorage().KindOf(folder).status())) {
+    if (!LocalStorage().KindOf(ParentPath(folder)).ok())
+      SK_RETURN_IF_ERROR(PrepareFolder(ParentPath(folder), made));
+    SK_RETURN_IF_ERROR(LocalStorage().MakeFolder(folder));
+    made.push_back(folder);
+    return LocalStorage().SyncFolder(ParentPath(folder));
+  }
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, LocalStorage().List(folder));
+  for (const FolderEntry& entry : listing) {
+    if (entry.name == kManifestName || entry.name == kIndexName ||
+        (absl::StartsWith(entry.name, "model") && absl::EndsWith(entry.name, ".safetensors"))) {
+      return absl::AlreadyExistsError(
+          absl::StrCat(Printable(JoinPath(folder, entry.name)),
+                       " exists; export to a folder with no weights in it"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<ExportReport> Export(absl::string_view checkpoint, absl::string_view folder,
+                                    const ExportOptions& options) {
+  Storage& storage = LocalStorage();
+  SK_ASSIGN_OR_RETURN(const std::string out, CleanPath(folder));
+  SK_ASSIGN_OR_RETURN(LocalLoader loader, LocalLoader::Open(storage, checkpoint, options.io));
+  const Metadata metadata = loader.Tree();
+  ExportReport report;
+  SK_ASSIGN_OR_RETURN(const auto files, ChooseWeights(metadata, options, report));
+  HostBuffer window;
+  SK_RETURN_IF_ERROR(window.Reserve(kExportWindowBytes, nullptr));
+
+  // Each file is written under a hidden name, and all are renamed at the end.
+  const std::string hidden = absl::StrCat(".export-", RandomId(), "-");
+  std::vector<std::string> made;
+  size_t published = 0;
+  absl::Cleanup undo = [&] {
+    for (size_t i = report.files.size(); i-- > 0;) {
+      storage.RemoveFile(JoinPath(out, (i < published ? "" : hidden) + report.files[i]))
+          .IgnoreError();
+    }
+    for (; !made.empty(); made.pop_back()) storage.RemoveFolder(made.back()).IgnoreError();
+  };
+  SK_RETURN_IF_ERROR(PrepareFolder(out, made));
+  nlohmann::json index = {{"metadata", {{"total_size", report.tensor_bytes}}}};
+  for (const std::vector<Weight>& weights : files) {
+    const std::string name =
+        absl::StrFormat("model-%05d-of-%05d.safetensors", report.files.size() + 1, files.size());
+    report.files.push_back(name);
+    for (const Weight& weight : weights) index["weight_map"][weight.stored.name] = name;
+    SK_RETURN_IF_ERROR(
+        WriteWeights(loader, weights, JoinPath(out, hidden + name), window.data(), report));
+  }
+  SK_RETURN_IF_ERROR(
+      WriteIndex(index, JoinPath(out, hidden + report.files.emplace_back(kIndexName))));
+  for (const std::string& name : report.files) {
+    SK_RETURN_IF_ERROR(storage.Publish(JoinPath(out, hidden + name), JoinPath(out, name)));
+    ++published;
+    SK_RETURN_IF_ERROR(storage.SyncFolder(out));
+  }
+  std::move(undo).Cancel();
+  return report;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,84 @@
+#include "server/rendezvous/collective_work.h"
+
+#include "common/base/limits.h"
+#include "common/base/random_id.h"
+#include "common/base/status.h"
+#include "server/rendezvous/verdict.h"
+
+namespace shardkeep {
+namespace {
+
+class CollectiveWork : public Work {
+ public:
+  explicit CollectiveWork(v1::Task task) : task_(std::move(task)) {}
+
+  absl::StatusOr<Opened> Open(const std::optional<v1::AttemptRecord>& /*record*/,
+                              const std::string& /*reported_ticket*/) override {
+    return Opened();
+  }
+
+  absl::StatusOr<Planned> Plan(const PlanInputs& inputs) override {
+    std::vector<std::pair<uint32_t, absl::Status>> failures;
+    // The values of all ranks that have any to give, in order.
+    v1::Contribution all;
+    for (uint32_t rank = 0; rank < task_.world_size(); ++rank) {
+      const v1::Contribution& given = inputs.plans[rank]->message.contribution();
+      if (given.failure_code() != 0) {
+        failures.emplace_back(
+            rank,
+            absl::Status(static_cast<absl::StatusCode>(given.failure_code()), given.failure()));
+      } else if (given.values_size() != static_cast<int>(ValuesDue(rank))) {
+        failures.emplace_back(
+            rank, Invalid("it gave ", given.values_size(), " values, not ", ValuesDue(rank)));
+      }
+      all.mutable_values()->MergeFrom(given.values());
+    }
+    if (!failures.empty()) return Planned{.failure = RanksFailed(task_, failures)};
+
+    const v1::CollectiveTask::Flow flow = task_.collective().flow();
+    const bool to_all =
+        flow == v1::CollectiveTask::FLOW_BROADCAST || flow == v1::CollectiveTask::FLOW_ALL_GATHER;
+    SK_RETURN_IF_ERROR(CheckLimit(all.ByteSizeLong() * (to_all ? task_.world_size() : 1),
+                                  kMaxCollectiveBytes, "bytes delivered to all ranks together"));
+    auto finished = std::make_shared<FinishedPlans>();
+    finished->plans.resize(task_.world_size(), to_all ? all.SerializeAsString() : "");
+    if (flow == v1::CollectiveTask::FLOW_GATHER)
+      finished->plans[task_.collective().root()] = all.SerializeAsString();
+    for (int rank = 0; flow == v1::CollectiveTask::FLOW_SCATTER && rank < all.values_size();
+         ++rank) {
+      v1::Contribution own;
+      own.add_values(all.values(rank));
+      finished->plans[rank] = own.SerializeAsString();
+    }
+    return Planned{RandomId(), std::move(finished)};
+  }
+
+  absl::StatusOr<v1::Outcome> Finish(Reports /*reports*/) override { return v1::Outcome(); }
+  void Discard(const std::string& /*ticket*/) override {}
+
+ private:
+  uint32_t ValuesDue(uint32_t rank) const {
+    const bool is_root = rank == task_.collective().root();
+    switch (task_.collective().flow()) {
+      case v1::CollectiveTask::FLOW_GATHER:
+      case v1::CollectiveTask::FLOW_ALL_GATHER:
+        return 1;
+      case v1::CollectiveTask::FLOW_BROADCAST:
+        return is_root ? 1 : 0;
+      case v1::CollectiveTask::FLOW_SCATTER:
+        return is_root ? task_.world_size() : 0;
+      default:
+        return 0;
+    }
+  }
+
+  const v1::Task task_;
+};
+
+}  // namespace
+
+std::unique_ptr<Work> MakeCollectiveWork(v1::Task task) {
+  return std::make_unique<CollectiveWork>(std::move(task));
+}
+
+}  // namespace shardkeep

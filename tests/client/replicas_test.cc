@@ -1,0 +1,52 @@
+#include "tests/support/cluster.h"
+
+namespace shardkeep {
+namespace {
+
+class ReplicasTest : public testing::Test {
+ protected:
+  Cluster cluster_;
+  Job job_{cluster_, 3};
+  const std::string path_ = cluster_.Path("step-1");
+};
+
+State Loader(int position, float count) {
+  return Mapping{{"data", Mapping{{"position", position}, {"count", Floats({count})}}},
+                 {"same", 1}};
+}
+
+TEST_F(ReplicasTest, CopiesThatDifferDrawAWarningAndTheLowestIsSaved) {
+  for (const auto& saved : job_.Save(path_, {Loader(1, 5), Loader(2, 5), Loader(1, 6)})) {
+    EXPECT_THAT(Must(saved).warnings,
+                ElementsAre(AllOf(HasSubstr("'data.position' on rank 1 is not as on rank 0"),
+                                  HasSubstr("'data.count' on rank 2 is not as on rank 0"),
+                                  testing::Not(HasSubstr("same")))));
+  }
+  State state = Must(Read(path_));
+  EXPECT_EQ(state["data"]["position"].as<int64_t>(), 1);
+  EXPECT_THAT(FloatsOf(state["data"]["count"]), ElementsAre(5));
+  // The plan is cached now, and the contents are still looked at.
+  EXPECT_THAT(Must(job_.Save(path_, std::vector<State>(3, Loader(1, 5)))[0]).warnings, IsEmpty());
+}
+
+TEST_F(ReplicasTest, StrictReplicasPublishNothing) {
+  EXPECT_THAT(
+      job_.Save(path_, {Loader(1, 5), Loader(1, 5), Loader(2, 5)}, {.strict_replicas = true}),
+      Each(Fails(Code::kInvalidArgument, "'data.position' on rank 2")));
+  EXPECT_THAT(ReadMetadata(path_), Fails(Code::kNotFound));
+}
+
+TEST_F(ReplicasTest, StridesAndPerRankPartsAreNoDifference) {
+  Dice dice(1);
+  const Array array = Array::Random(DType::kInt16, {5, 7, 3}, dice);
+  std::vector<State> states;
+  states.reserve(3);
+  for (int r = 0; r < 3; ++r) {
+    states.emplace_back(
+        Mapping{{"w", array.Hold({Box::Whole(array.shape)}, &dice)}, {"own", PerRank(r)}});
+  }
+  EXPECT_THAT(job_.Save(path_, states, {.strict_replicas = true}), Each(Ok()));
+}
+
+}  // namespace
+}  // namespace shardkeep
