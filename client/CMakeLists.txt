@@ -21,7 +21,11 @@ add_library(shardkeep_client STATIC
   load/export.cc
   load/load_executor.cc
   load/local_load.cc
+  load/optimizer.cc
   load/value_reader.cc
+  microbatch/chunk_plan.cc
+  microbatch/chunks.cc
+  microbatch/pieces.cc
   protocol/exchange.cc
   protocol/link.cc
   protocol/session.cc
@@ -31,6 +35,7 @@ add_library(shardkeep_client STATIC
   save/save_executor.cc
   state/flat_state.cc
   state/mesh.cc
+  state/shard_view.cc
   state/state.cc
   state/tensor.cc
   state/value_codec.cc)
@@ -55,3 +60,6 @@ set_target_properties(shardkeep PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 add_subdirectory(cli)
+if(SKBUILD)
+  add_subdirectory(python/native)
+endif()

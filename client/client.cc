@@ -24,6 +24,16 @@ absl::Status ReadNumber(const char* name, int& number) {
   return Invalid(name, " is ", Quoted(text), ", which is not a number");
 }
 
+absl::Status ReadSeconds(const char* name, absl::Duration& duration) {
+  const std::string text = Variable(name);
+  if (text.empty()) return absl::OkStatus();
+  double seconds = 0;
+  if (!absl::SimpleAtod(text, &seconds) || !(seconds > 0 && seconds <= 1e9))
+    return Invalid(name, " is ", Quoted(text), ", which is not a positive number of seconds");
+  duration = absl::Seconds(seconds);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
@@ -36,6 +46,8 @@ absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
   if (const std::string file = Variable("SHARDKEEP_TOKEN_FILE"); !file.empty()) {
     SK_ASSIGN_OR_RETURN(options.token, ReadToken(file));
   }
+  SK_RETURN_IF_ERROR(ReadSeconds("SHARDKEEP_TIMEOUT_S", options.timeout));
+  SK_RETURN_IF_ERROR(ReadSeconds("SHARDKEEP_LEASE_S", options.lease));
   SK_RETURN_IF_ERROR(ReadNumber("RANK", options.rank));
   SK_RETURN_IF_ERROR(ReadNumber("WORLD_SIZE", options.world_size));
   return options;
@@ -73,6 +85,8 @@ PendingSave Client::AsyncSave(absl::string_view path, const State& state,
 absl::Status Client::FailSave(absl::string_view path, const absl::Status& cause) {
   return rank_->FailSave(path, cause);
 }
+
+int Client::rank() const { return rank_->options().rank; }
 
 Collectives Client::collectives() { return rank_->collectives(); }
 

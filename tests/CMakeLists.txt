@@ -20,6 +20,8 @@ add_executable(shardkeep_test
   client/export_test.cc
   client/large_test.cc
   client/load_test.cc
+  client/microbatch_test.cc
+  client/optimizer_test.cc
   client/replicas_test.cc
   client/reshard_test.cc
   client/save_test.cc

@@ -1,5 +1,6 @@
 // Devices and copy queues on the CUDA driver API. It uses only the copy engines: no kernel, no
 // device-wide synchronisation, and no context that the caller has not already made.
+#include <bit>
 #include <map>
 
 #include "absl/synchronization/mutex.h"
@@ -14,6 +15,7 @@ cuda::Address AddressOf(const void* data) { return reinterpret_cast<uintptr_t>(d
 
 struct Gpu {
   const cuda::Driver& api;
+  int ordinal;
   cuda::Context context;
   int64_t max_pitch;
 
@@ -62,6 +64,7 @@ class CudaQueue : public CopyQueue {
 
   absl::Status Copy(const View& to, const View& from) override {
     const bool to_host = to.device == nullptr;
+    const bool from_host = from.device == nullptr;
     StridedCopy copy = PlanCopy(to, from);
     const std::optional<StridedCopy::Axis> rows = TakeRows(copy);
     return gpu_.Run(to_host ? "copy from the GPU" : "copy to the GPU", [&] {
@@ -70,14 +73,16 @@ class CudaQueue : public CopyQueue {
         if (result != cuda::kSuccess) return;
         const size_t bytes = copy.run_bytes();
         if (rows) {
-          const cuda::Copy2D both{Side(in, rows->from_stride, !to_host),
+          const cuda::Copy2D both{Side(in, rows->from_stride, from_host),
                                   Side(out, rows->to_stride, to_host), bytes,
                                   static_cast<size_t>(rows->count)};
           result = api_.cuMemcpy2DAsync(&both, stream_);
         } else if (to_host) {
           result = api_.cuMemcpyDtoHAsync(out, AddressOf(in), bytes, stream_);
-        } else {
+        } else if (from_host) {
           result = api_.cuMemcpyHtoDAsync(AddressOf(out), in, bytes, stream_);
+        } else {
+          result = api_.cuMemcpyDtoDAsync(AddressOf(out), AddressOf(in), bytes, stream_);
         }
       });
       return result;
@@ -136,6 +141,24 @@ class CudaDevice final : public Device {
     return queue;
   }
 
+  int ordinal() const override { return gpu_.ordinal; }
+
+  absl::StatusOr<std::shared_ptr<void>> Allocate(size_t size_bytes, void* stream) override {
+    auto* const order = static_cast<cuda::Stream>(stream);
+    cuda::Address address = 0;
+    SK_RETURN_IF_ERROR(gpu_.Run("allocate GPU memory", [&] {
+      return gpu_.api.cuMemAllocAsync(&address, size_bytes, order);
+    }));
+    std::shared_ptr<void> memory(std::bit_cast<void*>(address), [this, order](void* data) {
+      gpu_.Run("free", [&] { return gpu_.api.cuMemFreeAsync(AddressOf(data), order); })
+          .IgnoreError();
+    });
+    SK_RETURN_IF_ERROR(gpu_.Run("zero GPU memory", [&] {
+      return gpu_.api.cuMemsetD8Async(address, 0, size_bytes, order);
+    }));
+    return memory;
+  }
+
   absl::StatusOr<std::shared_ptr<void>> Pin(char* data, size_t size_bytes) override {
     SK_RETURN_IF_ERROR(gpu_.Run("pin host memory", [&] {
       return gpu_.api.cuMemHostRegister(data, size_bytes, cuda::kHostRegisterPortable);
@@ -158,14 +181,14 @@ absl::StatusOr<Gpu> OpenGpu(const cuda::Driver& api, int ordinal) {
   SK_RETURN_IF_ERROR(api.Check(api.cuDevicePrimaryCtxGetState(handle, &flags, &active), action));
   if (active == 0) {
     return absl::FailedPreconditionError(
-        absl::StrCat("its memory is not in the primary context of GPU ", ordinal));
+        absl::StrCat("the program does not use the primary context of GPU ", ordinal));
   }
   int max_pitch = 0;
   SK_RETURN_IF_ERROR(
       api.Check(api.cuDeviceGetAttribute(&max_pitch, cuda::kDeviceMaxPitch, handle), action));
   cuda::Context context = nullptr;
   SK_RETURN_IF_ERROR(api.Check(api.cuDevicePrimaryCtxRetain(&context, handle), action));
-  return Gpu{api, context, max_pitch};
+  return Gpu{api, ordinal, context, max_pitch};
 }
 
 }  // namespace
@@ -182,6 +205,11 @@ absl::StatusOr<Device*> FindDevice(Memory memory, const void* data) {
           cuda::kSuccess) {
     return Invalid("it is marked as CUDA memory, but its address is on no GPU");
   }
+  return FindGpu(ordinal);
+}
+
+absl::StatusOr<Device*> FindGpu(int ordinal) {
+  SK_ASSIGN_OR_RETURN(const cuda::Driver* api, cuda::LoadDriver());
   static auto* const mu = new absl::Mutex;
   static auto* const devices = new std::map<int, CudaDevice>;
   const absl::MutexLock lock(mu);

@@ -70,6 +70,10 @@ struct Copy2D {
   X(cuEventSynchronize, cuEventSynchronize, Event)                                 \
   X(cuMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2, void*, Address, size_t, Stream)       \
   X(cuMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, Address, const void*, size_t, Stream) \
+  X(cuMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2, Address, Address, size_t, Stream)     \
+  X(cuMemAllocAsync, cuMemAllocAsync, Address*, size_t, Stream)                    \
+  X(cuMemFreeAsync, cuMemFreeAsync, Address, Stream)                               \
+  X(cuMemsetD8Async, cuMemsetD8Async, Address, unsigned char, size_t, Stream)      \
   X(cuMemcpy2DAsync, cuMemcpy2DAsync_v2, const Copy2D*, Stream)
 
 struct Driver {

@@ -21,7 +21,7 @@ class CopyQueue {
   // Later work on the caller's `stream` comes after the copies that are now here.
   virtual absl::Status Precede(void* stream) = 0;
 
-  // One view is on this device; the other is in pinned host memory.
+  // One view is on this device; the other is there too, or in pinned host memory.
   virtual absl::Status Copy(const View& to, const View& from) = 0;
   virtual absl::Status Wait() = 0;
 };
@@ -29,7 +29,12 @@ class CopyQueue {
 // Thread-safe, and never destroyed.
 class Device {
  public:
+  virtual int ordinal() const = 0;
+
   virtual absl::StatusOr<std::unique_ptr<CopyQueue>> NewQueue() = 0;
+
+  // Zeroed memory that is made, and later freed, in the order of the caller's `stream`.
+  virtual absl::StatusOr<std::shared_ptr<void>> Allocate(size_t size_bytes, void* stream) = 0;
 
   // Pins host memory, for every device of this kind, until the result is dropped.
   virtual absl::StatusOr<std::shared_ptr<void>> Pin(char* data, size_t size_bytes) = 0;
@@ -40,6 +45,9 @@ class Device {
 
 // The device that holds `data`, or null for host memory.
 absl::StatusOr<Device*> FindDevice(Memory memory, const void* data);
+
+// FailedPrecondition unless the program already uses that GPU.
+absl::StatusOr<Device*> FindGpu(int ordinal);
 
 }  // namespace shardkeep
 

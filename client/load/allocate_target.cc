@@ -1,4 +1,5 @@
-// Rebuilds a state tree, with room for its tensors, from a checkpoint's metadata.
+#include "client/load/allocate_target.h"
+
 #include <map>
 
 #include "client/inspect/selection.h"
@@ -14,7 +15,8 @@ namespace {
 // end.
 class TreeBuilder {
  public:
-  absl::Status Add(const Entry& entry) {
+  absl::Status Add(const Entry& entry,
+                   absl::FunctionRef<absl::StatusOr<Tensor>(const Entry&)> allocate) {
     State* node = &root_;
     for (const PathStep& step : entry.path) {
       if (!node->is<Mapping>()) return Clash(entry);
@@ -29,7 +31,7 @@ class TreeBuilder {
     node->set_tag(entry.tag);
     if (entry.kind == Entry::Kind::kValue) node->variant() = None();
     if (entry.kind == Entry::Kind::kTensor) {
-      absl::StatusOr<Tensor> tensor = Tensor::Allocate(entry.dtype, entry.shape);
+      absl::StatusOr<Tensor> tensor = allocate(entry);
       if (!tensor.ok()) return Annotate(tensor.status(), Quoted(entry.name));
       node->variant() = *std::move(tensor);
     }
@@ -79,20 +81,27 @@ class TreeBuilder {
 
 }  // namespace
 
-absl::StatusOr<State> AllocateTarget(const Metadata& metadata, const Selection& selection) {
-  SK_ASSIGN_OR_RETURN(const std::vector<bool> selected,
-                      SelectEntries(metadata, selection.prefixes));
+absl::StatusOr<State> BuildTree(const Metadata& metadata, const std::vector<bool>& selected,
+                                int rank,
+                                absl::FunctionRef<absl::StatusOr<Tensor>(const Entry&)> allocate) {
   TreeBuilder builder;
   for (size_t i = 0; i < selected.size(); ++i) {
     const Entry& entry = metadata.entries[i];
-    if (selected[i] && (!entry.per_rank || metadata.HeldBy(entry, selection.rank))) {
-      SK_RETURN_IF_ERROR(builder.Add(entry));
+    if (selected[i] && (!entry.per_rank || metadata.HeldBy(entry, rank))) {
+      SK_RETURN_IF_ERROR(builder.Add(entry, allocate));
     }
   }
   for (size_t i = 0; i < selected.size(); ++i) {
     if (!selected[i]) builder.LeaveOut(metadata.entries[i]);
   }
   return std::move(builder).Finish();
+}
+
+absl::StatusOr<State> AllocateTarget(const Metadata& metadata, const Selection& selection) {
+  SK_ASSIGN_OR_RETURN(const std::vector<bool> selected,
+                      SelectEntries(metadata, selection.prefixes));
+  return BuildTree(metadata, selected, selection.rank,
+                   [](const Entry& entry) { return Tensor::Allocate(entry.dtype, entry.shape); });
 }
 
 }  // namespace shardkeep

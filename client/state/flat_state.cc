@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/device/device.h"
+#include "client/state/shard_view.h"
 #include "client/state/value_codec.h"
 #include "common/base/interner.h"
 #include "common/base/limits.h"
@@ -16,25 +16,6 @@
 
 namespace shardkeep {
 namespace {
-
-absl::StatusOr<Dims> ByteStrides(const Shard& shard, int64_t element_bytes) {
-  const Dims& sizes = shard.box.sizes;
-  if (shard.strides.empty()) return RowMajorStrides(sizes, element_bytes);
-  if (shard.strides.size() != sizes.size()) {
-    return Invalid("the strides ", ToString(shard.strides), " do not fit the box ",
-                   ToString(shard.box));
-  }
-  Dims strides(sizes.size());
-  for (size_t d = 0; d < sizes.size(); ++d) {
-    if (sizes[d] == 1) continue;  // Its stride is never used, and may be anything.
-    if (shard.strides[d] < 0 ||
-        shard.strides[d] > kMaxTensorBytes / 64 / element_bytes / sizes[d]) {
-      return Invalid("the strides ", ToString(shard.strides), " are negative or overflow");
-    }
-    strides[d] = shard.strides[d] * element_bytes;
-  }
-  return strides;
-}
 
 class Flattener {
  public:
@@ -139,20 +120,17 @@ class Flattener {
                      [](const Shard* a, const Shard* b) { return a->box < b->box; });
     for (const Shard* shard : shards) {
       boxes.push_back(shard->box);
-      SK_ASSIGN_OR_RETURN(row.views.emplace_back(), ViewOf(*shard, element_bytes));
+      SK_ASSIGN_OR_RETURN(row.views.emplace_back(), AddShard(*shard, element_bytes));
     }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<View> ViewOf(const Shard& shard, int64_t element_bytes) {
-    if (shard.data == nullptr) return Invalid("the box ", ToString(shard.box), " has no memory");
-    View view{static_cast<char*>(shard.data), shard.box.sizes, {}, element_bytes};
-    SK_ASSIGN_OR_RETURN(view.strides, ByteStrides(shard, element_bytes));
+  absl::StatusOr<View> AddShard(const Shard& shard, int64_t element_bytes) {
+    SK_ASSIGN_OR_RETURN(View view, ViewOf(shard, element_bytes));
     if (for_load_ && RepeatsMemory(view)) {
       return Invalid("with the strides ", ToString(shard.strides),
                      ", elements share memory and cannot each be loaded");
     }
-    SK_ASSIGN_OR_RETURN(view.device, FindDevice(shard.memory, shard.data));
     const DeviceStream stream{view.device, shard.stream};
     if (view.device != nullptr &&
         std::find(flat_.streams.begin(), flat_.streams.end(), stream) == flat_.streams.end()) {

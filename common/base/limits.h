@@ -36,6 +36,8 @@ inline constexpr size_t kMaxHeaderBytes = 100'000'000;
 // What one rank gives to a collective, and what all ranks together get from it.
 inline constexpr size_t kMaxContributionBytes = size_t{16} << 20;
 inline constexpr size_t kMaxCollectiveBytes = size_t{1} << 30;
+// Micro-batches of one batch.
+inline constexpr size_t kMaxChunks = 1U << 20;
 // A rank's account of its failure is cut to this.
 inline constexpr size_t kMaxCauseBytes = size_t{16} << 10;
 

@@ -164,5 +164,47 @@ TEST_F(Cuda, AFailedCopyFailsTheSave) {
   EXPECT_THAT(ReadMetadata(path_), Fails(Code::kNotFound));
 }
 
+TEST_F(Cuda, MicroBatchesSplitAndMergeOnTheStream) {
+  for (uint64_t seed = 0; seed < 40 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Dice dice(seed);
+    Dims shape(dice.Roll(1, 3));
+    for (int64_t& size : shape) size = dice.Roll(1, 9);
+    const Array array = Array::Random(DType::kInt32, shape, dice);
+    const State batch = gpu_.Upload(array.Hold({Box::Whole(shape)}, &dice), gpu_.stream());
+    const ChunkSpec spec = ChunkSpec::Split(static_cast<int>(dice.Roll(0, std::ssize(shape) - 1)));
+    const ChunkOptions options{.masked = dice.OneIn(2)};
+    const State merged =
+        Must(MergeChunks(Must(SplitIntoChunks(batch, 3, spec, options)), spec, options));
+    EXPECT_EQ(merged.as<Tensor>().shards[0].memory, Memory::kCuda);
+    EXPECT_THAT(MergeChunks({batch, merged, array.HoldWhole()}, ChunkSpec::Replicate()), Ok());
+    Trainer::Synchronize(gpu_.stream());
+    EXPECT_TRUE(array.IsIn(Trainer::Download(merged.as<Tensor>())));
+  }
+}
+
+TEST_F(Cuda, AMaskedChunkHasQueuedWorkAndZeros) {
+  const State batch = gpu_.Upload(Array{DType::kUInt8, {4}, "aaaa"}.HoldWhole(), gpu_.stream());
+  Trainer::Launch(busy_, gpu_.stream());
+  Trainer::Fill(batch.as<Tensor>(), 'b', gpu_.stream());
+  const std::vector<State> chunks = Must(SplitIntoChunks(batch, 2, {}, {.masked = true}));
+  Trainer::Fill(batch.as<Tensor>(), 'c', gpu_.stream());
+  Trainer::Synchronize(gpu_.stream());
+  const Array expected{DType::kUInt8, {4}, std::string("\0\0bb", 4)};
+  EXPECT_TRUE(expected.IsIn(Trainer::Download(chunks[1].as<Tensor>())));
+}
+
+TEST_F(Cuda, AShardedOptimizerLoadsIntoNewGpuMemory) {
+  Dice dice(1);
+  const Array array = Array::Random(DType::kFloat32, {9, 5}, dice);
+  Must(client_.Save(path_, Mapping{{"optim", Mapping{{"m", array.HoldWhole()}}}}));
+  State state =
+      Must(LoadShardedOptimizer(client_, path_, "optim", {1, 2}, GpuStream{0, gpu_.stream()}));
+  const Tensor& loaded = state["optim"]["m"].as<Tensor>();
+  EXPECT_EQ(loaded.shards[0].box, (Box{{5, 0}, {4, 5}}));
+  Trainer::Synchronize(gpu_.stream());
+  EXPECT_TRUE(array.IsIn(Trainer::Download(loaded)));
+}
+
 }  // namespace
 }  // namespace shardkeep

@@ -287,6 +287,28 @@ Result cuMemcpy2DAsync_v2(const Copy2D* copy, Stream stream) {
   return least < copy->width_bytes || most > kMaxPitch ? kInvalidValue : EnqueueCopy(*copy, stream);
 }
 
+Result cuMemcpyDtoDAsync_v2(Address to, Address from, size_t size, Stream stream) {
+  return EnqueueCopy({OnDevice(from), OnDevice(to), size, 1}, stream);
+}
+
+Result cuMemsetD8Async(Address to, unsigned char byte, size_t size, Stream stream) {
+  return Enqueue(stream, [=] {
+    std::memset(Contents(to, size), byte, size);
+    return 0;
+  });
+}
+
+Result cuMemAlloc_v2(Address* address, size_t size);
+Result cuMemFree_v2(Address address);
+
+Result cuMemAllocAsync(Address* address, size_t size, Stream) {
+  return cuMemAlloc_v2(address, size);
+}
+
+Result cuMemFreeAsync(Address address, Stream stream) {
+  return Enqueue(stream, [=] { return cuMemFree_v2(address); });
+}
+
 // The rest is for the tests, which play the training program.
 
 Result cuDeviceGetName(char* name, int size, int) {
@@ -297,7 +319,7 @@ Result cuDeviceGetName(char* name, int size, int) {
 Result cuMemAlloc_v2(Address* address, size_t size) {
   return InContext([&] {
     *address = AddressOf(mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-    machine.device_memory[*address] = {size, std::vector<char>(size),
+    machine.device_memory[*address] = {size, std::vector<char>(size, '?'),
                                        static_cast<int>(contexts.back() - machine.gpus.data())};
     return 0;
   });
@@ -320,13 +342,6 @@ Result cuMemcpyHtoD_v2(Address to, const void* from, size_t size) {
 Result cuMemcpyDtoH_v2(void* to, Address from, size_t size) {
   return InContext([&] {
     std::memcpy(to, Contents(from, size), size);
-    return 0;
-  });
-}
-
-Result cuMemsetD8Async(Address to, unsigned char byte, size_t size, Stream stream) {
-  return Enqueue(stream, [=] {
-    std::memset(Contents(to, size), byte, size);
     return 0;
   });
 }

@@ -44,7 +44,7 @@ struct ClientOptions {
   std::string token = {};
 
   // The defaults, with SHARDKEEP_ADDRESS, SHARDKEEP_JOB, SHARDKEEP_LAUNCH, SHARDKEEP_TOKEN_FILE,
-  // RANK and WORLD_SIZE where they are set.
+  // SHARDKEEP_TIMEOUT_S, SHARDKEEP_LEASE_S, RANK and WORLD_SIZE where they are set.
   static absl::StatusOr<ClientOptions> FromEnvironment();
 };
 
@@ -129,6 +129,8 @@ class Client {
                                   const LoadOptions& options = {});
 
   Collectives collectives();
+
+  int rank() const;
 
  private:
   explicit Client(std::unique_ptr<Rank> rank);

@@ -12,6 +12,8 @@
 #include "shardkeep/load.h"
 #include "shardkeep/mesh.h"
 #include "shardkeep/metadata.h"
+#include "shardkeep/microbatch.h"
+#include "shardkeep/optimizer.h"
 #include "shardkeep/state.h"
 #include "shardkeep/tensor.h"
 #include "shardkeep/verify.h"

@@ -3,6 +3,7 @@
 #define SHARDKEEP_TENSOR_H_
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -16,6 +17,12 @@ enum class Memory {
   // On any GPU of this process, in that GPU's primary context: the one that the CUDA runtime and
   // PyTorch use.
   kCuda,
+};
+
+// Where to make GPU memory: a device ordinal, and a stream of that device.
+struct GpuStream {
+  int device = 0;
+  void* stream = nullptr;
 };
 
 // A box, with the memory that holds it. Copying a Shard does not copy its elements.
@@ -43,11 +50,13 @@ struct Tensor {
   static Tensor View(DType dtype, Dims shape, void* data);
   static Tensor View(DType dtype, Dims shape, Box box, void* data);
 
-  // A tensor whose one shard owns zeroed host memory for the whole tensor, or for one box of it.
+  // A tensor whose one shard owns zeroed memory for the whole tensor, or for one box of it. GPU
+  // memory is made, zeroed and freed in the order of its stream, which must outlive it.
   //   InvalidArgument:   a negative size, or a box out of bounds.
   //   ResourceExhausted: no memory.
   static absl::StatusOr<Tensor> Allocate(DType dtype, const Dims& shape);
-  static absl::StatusOr<Tensor> Allocate(DType dtype, const Dims& shape, const Box& box);
+  static absl::StatusOr<Tensor> Allocate(DType dtype, const Dims& shape, const Box& box,
+                                         const std::optional<GpuStream>& gpu = std::nullopt);
 };
 
 }  // namespace shardkeep
