@@ -1,0 +1,22 @@
+"""Starts the wheel's programs. It is apart from `shardkeep`, which imports PyTorch."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+
+
+def _become(name: str) -> None:
+    # Python ignores SIGPIPE, and a new program would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.execv(FOLDER / name, [name, *sys.argv[1:]])
+
+
+def shardkeep() -> None:
+    _become("shardkeep")
+
+
+def shardkeepd() -> None:
+    _become("shardkeepd")

@@ -1,0 +1,110 @@
+// Connecting and saving.
+#include "client/python/native/call.h"
+
+namespace shardkeep::python {
+namespace {
+
+using namespace nb::literals;  // NOLINT
+
+nb::dict FromResult(const SaveResult& result) {
+  nb::dict fields = FromInfo(result.checkpoint);
+  fields["total_bytes"] = result.total_bytes;
+  fields["plan_cached"] = result.plan_cached;
+  fields["warnings"] = result.warnings;
+  return fields;
+}
+
+struct Pending {
+  const Connection* connection;
+  PendingSave save;
+
+  template <typename Result>
+  auto Await(const std::shared_future<Result>& future) const {
+    return Call(connection).Run([&]() -> Result {
+      while (future.wait_for(std::chrono::milliseconds(50)) == std::future_status::timeout) {
+        if (Call::Interrupted()) return absl::CancelledError();
+      }
+      return future.get();
+    });
+  }
+};
+
+void BindOptions(nb::module_& module) {
+  nb::class_<ClientOptions> options(module, "ClientOptions");
+  options.def_static("from_environment", [] { return Call().Run(ClientOptions::FromEnvironment); })
+      .def_rw("address", &ClientOptions::address)
+      .def_rw("rank", &ClientOptions::rank)
+      .def_rw("world_size", &ClientOptions::world_size)
+      .def_rw("launch", &ClientOptions::launch)
+      .def_rw("job", &ClientOptions::job)
+      .def_rw("token", &ClientOptions::token);
+  for (const auto& [name, field] : {std::pair("timeout_s", &ClientOptions::timeout),
+                                    std::pair("lease_s", &ClientOptions::lease),
+                                    std::pair("coordinator_timeout_s", &ClientOptions::coordinator_timeout)}) {
+    options.def_prop_rw(
+        name, [field = field](const ClientOptions& self) { return absl::ToDoubleSeconds(self.*field); },
+        [field = field](ClientOptions& self, double seconds) { self.*field = absl::Seconds(seconds); });
+  }
+  nb::class_<SaveOptions>(module, "SaveOptions")
+      .def(nb::init<std::optional<int64_t>, bool, bool, bool, std::map<std::string, double>, bool>(),
+           "step"_a.none(), "overwrite"_a, "dedup_to_lowest_rank"_a, "strict_replicas"_a, "metrics"_a,
+           "stage_in_background"_a);
+}
+
+}  // namespace
+
+nb::dict FromInfo(const CheckpointInfo& info) {
+  nb::dict fields;
+  fields["path"] = ToBytes(info.path);
+  fields["id"] = info.id;
+  fields["step"] = info.step;
+  fields["world_size"] = info.world_size;
+  fields["committed_at"] = absl::ToDoubleSeconds(info.committed_at - absl::UnixEpoch());
+  return fields;
+}
+
+void BindClient(nb::module_& module) {
+  BindOptions(module);
+  nb::class_<Pending>(module, "PendingSave")
+      .def("staged", [](const Pending& self) { self.Await(self.save.staged); })
+      .def("committed", [](const Pending& self) { return FromResult(self.Await(self.save.committed)); });
+  nb::class_<Connection>(module, "Client")
+      .def("__init__",
+           [](Connection* self, ClientOptions options, std::string hint) {
+             options.io.interrupted = Call::Interrupted;
+             new (self) Connection{Call().Run([&] { return Client::Connect(options); }), std::move(hint)};
+           })
+      .def("save",
+           [](Connection& self, const nb::bytes& path, nb::handle tree, const SaveOptions& options) {
+             const State state = ToState(tree);
+             const std::string folder = ToString(path);
+             return FromResult(Call(&self).Run([&] { return self.client.Save(folder, state, options); }));
+           })
+      .def(
+          "async_save",
+          [](Connection& self, const nb::bytes& path, nb::handle tree, const SaveOptions& options) {
+            const State state = ToState(tree);
+            const std::string folder = ToString(path);
+            Pending pending{&self};
+            try {
+              Call(&self).Run([&] {
+                pending.save = self.client.AsyncSave(folder, state, options);
+                return absl::OkStatus();
+              });
+            } catch (const nb::python_error&) {
+              // It was interrupted, and the caller may now free the tensors.
+              if (pending.save.staged.valid()) pending.save.staged.wait();
+              throw;
+            }
+            return pending;
+          },
+          nb::keep_alive<0, 1>())
+      .def("fail_save", [](Connection& self, const nb::bytes& path, nb::handle exception) {
+        Call call(&self);
+        const absl::Status cause = call.Keep(exception);
+        const std::string folder = ToString(path);
+        call.Run([&] { return self.client.FailSave(folder, cause); });
+      });
+}
+
+}  // namespace shardkeep::python

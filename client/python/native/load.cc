@@ -1,0 +1,117 @@
+// Loading, and looking at checkpoints.
+#include "client/python/native/call.h"
+#include "common/format/names.h"
+
+namespace shardkeep::python {
+namespace {
+
+using namespace nb::literals;  // NOLINT
+
+// Stays on a value's place unless the value is loaded.
+constexpr const char* kNotLoaded = "shardkeep.not_loaded";
+
+// A rank that the saving job did not have takes after what all of its ranks had.
+bool IsOwn(const Metadata& metadata, const Entry& entry, int rank) {
+  const int world_size = metadata.info.world_size;
+  if (metadata.info.plain) return true;
+  if (rank < world_size) return metadata.HeldBy(entry, rank);
+  const std::vector<RankRange>& holders = metadata.holders[entry.holders];
+  return !entry.per_rank && !holders.empty() && holders[0].first == 0 && holders[0].last == world_size - 1;
+}
+
+nb::dict FromMetadata(const Metadata& metadata, int rank) {
+  nb::list entries;
+  for (const Entry& entry : metadata.entries) {
+    nb::list path;
+    for (const PathStep& step : entry.path) {
+      path.append(nb::make_tuple(FromKey(step.key), static_cast<int>(step.container), step.container_tag, step.per_rank));
+    }
+    entries.append(nb::make_tuple(entry.name, path, static_cast<int>(entry.kind), std::string(DTypeName(entry.dtype)),
+                                  FromDims(entry.shape), entry.tag, IsOwn(metadata, entry, rank), entry.layout));
+  }
+  nb::list layouts;
+  for (const std::vector<StoredBox>& layout : metadata.layouts) {
+    nb::list boxes;
+    for (const StoredBox& stored : layout)
+      boxes.append(nb::make_tuple(FromDims(stored.box.offsets), FromDims(stored.box.sizes)));
+    layouts.append(boxes);
+  }
+  nb::dict fields = FromInfo(metadata.info);
+  fields["entries"] = entries;
+  fields["layouts"] = layouts;
+  return fields;
+}
+
+nb::dict FromReport(const LoadReport& report) {
+  nb::list casts;
+  for (const LoadReport::Cast& cast : report.cast) {
+    casts.append(nb::make_tuple(cast.name, std::string(DTypeName(cast.from)), std::string(DTypeName(cast.to)), cast.overflows));
+  }
+  nb::dict fields = FromInfo(report.checkpoint);
+  fields["loaded"] = report.loaded;
+  fields["missing"] = report.missing;
+  fields["unused"] = report.unused;
+  fields["cast"] = casts;
+  fields["warnings"] = report.warnings;
+  return fields;
+}
+
+nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::callable& build,
+                    const nb::callable& accept, int rank, bool allow_partial, bool strict_dtypes) {
+  Call call(connection);
+  std::vector<const State*> places;
+  LocalLoadOptions options{{allow_partial, strict_dtypes}, rank, {.interrupted = Call::Interrupted}};
+  options.load.build_target = [&](const Metadata& metadata, State& target) {
+    return call.Back([&] {
+      target = Mapping();
+      places.clear();
+      for (const nb::handle want : build(FromMetadata(metadata, rank))) {
+        State* place = &target;
+        for (const nb::handle key : want[0]) place = &(*place)[ToKey(key)];
+        *place = ToState(want[1]);
+        if (place->is<None>()) place->set_tag(kNotLoaded);
+        places.push_back(place);
+      }
+    });
+  };
+  options.load.accept = [&](const State&) {
+    return call.Back([&] {
+      nb::dict values;
+      for (size_t i = 0; i < places.size(); ++i) {
+        if (!places[i]->is<Tensor>() && places[i]->tag() != kNotLoaded) values[nb::int_(i)] = FromState(*places[i]);
+      }
+      accept(values);
+    });
+  };
+  const std::string folder = ToString(path);
+  State target;
+  return FromReport(call.Run([&] {
+    return connection != nullptr ? connection->client.Load(folder, target, options.load) : Load(folder, target, options);
+  }));
+}
+
+nb::list ListRun(const nb::bytes& path) {
+  const std::string run = ToString(path);
+  nb::list listed;
+  for (ListedCheckpoint& one : Call().Run([&] { return ListCheckpoints(run); })) {
+    if (!one.status.ok()) one.info.step = StepInName(one.info.path);
+    listed.append(nb::make_tuple(FromInfo(one.info), absl::StatusCodeToString(one.status.code()),
+                                 ToBytes(std::string(one.status.message()))));
+  }
+  return listed;
+}
+
+}  // namespace
+
+void BindLoad(nb::module_& module) {
+  module.def("load", &LoadWanted, "client"_a.none(), "path"_a, "build"_a, "accept"_a, "rank"_a,
+             "allow_partial"_a, "strict_dtypes"_a);
+  module.def("read_metadata", [](const nb::bytes& path, int rank) {
+    const std::string folder = ToString(path);
+    return FromMetadata(Call().Run([&] { return ReadMetadata(folder); }), rank);
+  });
+  module.def("step_in_name", [](const nb::bytes& path) { return StepInName(ToString(path)); });
+  module.def("list_checkpoints", &ListRun);
+}
+
+}  // namespace shardkeep::python

@@ -1,0 +1,12 @@
+#include "client/python/native/call.h"
+
+NB_MODULE(_native, module) {  // NOLINT
+  // Clients live until the interpreter ends.
+  nanobind::set_leak_warnings(false);
+  shardkeep::python::Call::FindMainThread();
+  module.attr("VERSION") = shardkeep::Version();
+  shardkeep::python::BindTree(module);
+  shardkeep::python::BindClient(module);
+  shardkeep::python::BindLoad(module);
+  shardkeep::python::BindParts(module);
+}

@@ -1,0 +1,58 @@
+"""Checkpoints for distributed training, in place of torch.distributed.checkpoint:
+
+import shardkeep as dcp
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import torch.distributed.checkpoint as _dcp
+
+if TYPE_CHECKING:
+    from torch.distributed.checkpoint import *  # type: ignore[assignment]  # noqa: F403
+
+from shardkeep import _dcp_names, collectives
+from shardkeep._containers import PerRank
+from shardkeep._errors import CheckpointError, CheckpointWarning
+from shardkeep._metadata import SavedMetadata
+from shardkeep._native import VERSION as __version__
+from shardkeep._reader import ShardkeepReader
+from shardkeep._report import LoadReport
+from shardkeep.optimizer import load_sharded_optimizer_state_dict
+from shardkeep.state_dict_loader import latest, load, load_state_dict, read
+from shardkeep.state_dict_saver import (
+    AsyncCheckpointerType,
+    AsyncSaveResponse,
+    async_save,
+    save,
+    save_state_dict,
+)
+
+__all__ = [
+    "AsyncCheckpointerType",
+    "AsyncSaveResponse",
+    "CheckpointError",
+    "CheckpointWarning",
+    "LoadReport",
+    "PerRank",
+    "SavedMetadata",
+    "ShardkeepReader",
+    "__version__",
+    "async_save",
+    "collectives",
+    "latest",
+    "load",
+    "load_sharded_optimizer_state_dict",
+    "load_state_dict",
+    "read",
+    "save",
+    "save_state_dict",
+]
+__all__ += [name for name in vars(_dcp) if name[0].isupper()]
+
+_dcp_names.install()
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("__") or not hasattr(_dcp, name):
+        raise AttributeError(f"module 'shardkeep' has no attribute '{name}'")
+    return getattr(_dcp, name)

@@ -1,0 +1,45 @@
+"""python -m shardkeep convert SOURCE DESTINATION"""
+
+import argparse
+import pickle
+import sys
+from pathlib import Path
+
+from torch.distributed.checkpoint import CheckpointException
+
+from shardkeep._convert import FORMATS, convert
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m shardkeep")
+    command = parser.add_subparsers(dest="command", required=True).add_parser(
+        "convert", help="convert among Shardkeep's checkpoints, DCP's and torch.save files"
+    )
+    command.add_argument("source", type=Path)
+    command.add_argument("destination", type=Path, help="must not exist")
+    command.add_argument(
+        "--to",
+        choices=FORMATS,
+        help="by default torch for a name like model.pt, dcp from Shardkeep's, and else shardkeep",
+    )
+    command.add_argument("--rank", type=int, help="whose per-rank parts to keep")
+    command.add_argument(
+        "--no-weights-only",
+        action="store_true",
+        help="admit any pickled object, which can run code",
+    )
+    flags = parser.parse_args()
+    try:
+        written = convert(
+            flags.source, flags.destination, flags.to, flags.rank, not flags.no_weights_only
+        )
+    except (CheckpointException, OSError, RuntimeError, ValueError, EOFError, pickle.PickleError) as error:
+        hint = " (see --no-weights-only)" if "weights_only" in str(error) else ""
+        print(f"shardkeep: cannot convert {flags.source}{hint}: {error}", file=sys.stderr)
+        return 1
+    print(f"wrote {flags.destination} in the {written} format")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

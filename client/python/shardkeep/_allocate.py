@@ -1,0 +1,48 @@
+"""New tensors for a load whose target has none."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.tensor import DTensor, Replicate
+
+from shardkeep._saved import Node
+from shardkeep._values import dtype_named
+
+
+def whole(node: Node, device: torch.device | str = "cpu") -> torch.Tensor:
+    return torch.empty(node.shape, dtype=dtype_named(node.dtype), device=device)
+
+
+def group_device() -> str:
+    """Where the default process group keeps tensors."""
+    on_gpu = dist.is_initialized() and "nccl" in dist.get_backend_config()
+    return "cuda" if on_gpu and torch.cuda.is_available() else "cpu"
+
+
+def like(template: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """Has the template's shape and placements, and real memory even if that is a meta tensor."""
+    if not isinstance(template, DTensor):
+        device = group_device() if template.is_meta else template.device
+        return torch.empty_like(template, dtype=dtype, device=device)
+    mesh = template.device_mesh
+    local = template._local_tensor
+    local = torch.empty_like(local, dtype=dtype, device=mesh.device_type if local.is_meta else None)
+    return _spread(local, template, template.placements, template.shape, template.stride())
+
+
+def replicated(node: Node, template: DTensor) -> torch.Tensor:
+    local = whole(node, template.device_mesh.device_type)
+    placements = [Replicate()] * template.device_mesh.ndim
+    return _spread(local, template, placements, local.shape, local.stride())
+
+
+def _spread(
+    local: torch.Tensor,
+    template: DTensor,
+    placements: Sequence[Any],
+    shape: torch.Size,
+    stride: tuple[int, ...],
+) -> torch.Tensor:
+    return DTensor.from_local(local, template.device_mesh, placements, shape=shape, stride=stride)

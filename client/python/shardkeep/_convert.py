@@ -1,0 +1,117 @@
+"""Converts among Shardkeep's checkpoints, DCP's and torch.save files."""
+
+import math
+import mmap
+import os
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed.checkpoint as dcp
+
+from shardkeep import _dcp_checkpoint, _native, _selection
+from shardkeep._load import Load
+from shardkeep._saved import Kind, Node
+from shardkeep._target import Finish, Target
+from shardkeep._values import dtype_named
+from shardkeep.state_dict_saver import save
+
+FORMATS = ("shardkeep", "dcp", "torch")
+_TORCH_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt")
+_ALIGNMENT = 64
+
+
+def convert(
+    source: Path, destination: Path, to: str | None, rank: int | None, weights_only: bool
+) -> str:
+    """Returns the format that it wrote. The destination appears whole or not at all."""
+    if os.path.lexists(destination) and not _is_empty_folder(destination):
+        raise FileExistsError(f"{destination} exists")
+    is_torch = source.is_file() and source.suffix != ".safetensors"
+    if to is None and destination.suffix in _TORCH_SUFFIXES:
+        to = "torch"
+    elif to is None:
+        is_ours = (source / ".metadata").exists() and not _dcp_checkpoint.is_at(bytes(source))
+        to = "dcp" if is_ours else "shardkeep"
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".convert-", dir=destination.parent) as scratch:
+        if is_torch:
+            state, step = _read_torch(source, weights_only), None
+        else:
+            state, step = _read(source, Path(scratch), rank, weights_only)
+        written = Path(scratch, "new", destination.name)
+        written.parent.mkdir()
+        if to == "shardkeep":
+            named = _native.step_in_name(bytes(destination))
+            save(state, checkpoint_id=written, no_dist=True, step=step if named is None else named)
+        elif to == "dcp":
+            with warnings.catch_warnings(action="ignore", category=UserWarning):
+                dcp.save(state, checkpoint_id=written, no_dist=True)
+        else:
+            torch.save(state, written)
+            _sync(written)
+        written.rename(destination)
+        _sync(destination.parent)
+    return to
+
+
+def _is_empty_folder(path: Path) -> bool:
+    return path.is_dir() and not any(path.iterdir())
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _read_torch(source: Path, weights_only: bool) -> Any:
+    # Files from before PyTorch 1.6 cannot be mapped.
+    state = torch.load(source, "cpu", weights_only=weights_only, mmap=zipfile.is_zipfile(source))
+    if not isinstance(state, Mapping):
+        raise ValueError(f"{source} holds a {type(state).__name__}, and a checkpoint needs a dict")
+    return state
+
+
+def _size_bytes(node: Node) -> int:
+    return math.prod(node.shape) * dtype_named(node.dtype).itemsize if node.kind is Kind.TENSOR else 0
+
+
+def _read(
+    source: Path, scratch: Path, rank: int | None, weights_only: bool
+) -> tuple[Any, int | None]:
+    """Into memory that a file backs, so that the checkpoint may be larger than the machine's."""
+
+    def plan(target: Target) -> Finish:
+        saved = target.saved
+        if saved.has_per_rank and saved.world_size > 1 and rank is None:
+            raise ValueError(
+                f"it has per-rank parts from {saved.world_size} ranks, and the result can hold "
+                "only one rank's; choose it with --rank"
+            )
+        offsets, end = {}, 0
+        for leaf in saved.root.leaves():
+            offsets[leaf] = end
+            end += -(-_size_bytes(leaf) // _ALIGNMENT) * _ALIGNMENT
+        with tempfile.TemporaryFile(dir=scratch) as file:
+            os.posix_fallocate(file.fileno(), 0, end + 1)
+            memory = mmap.mmap(file.fileno(), 0)
+
+        def allocate(target: Target, node: Node) -> torch.Tensor:
+            if _size_bytes(node) == 0:
+                return target.allocate_whole(node)
+            dtype, count = dtype_named(node.dtype), math.prod(node.shape)
+            flat = torch.frombuffer(memory, dtype=dtype, count=count, offset=offsets[node])
+            target.wants.add_tensor(node.path, node, tensor := flat.view(node.shape))
+            return tensor
+
+        return _selection.plan(None, True, allocate)(target)
+
+    state, report = Load(bytes(source), plan, as_rank=rank, weights_only=weights_only).run()
+    return state, report.step

@@ -1,0 +1,86 @@
+"""The error and the warning that callers see."""
+
+import logging
+import os
+import traceback
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from torch.distributed.checkpoint.api import CheckpointException
+
+log = logging.getLogger("shardkeep")
+
+_Failures = dict[int, tuple[BaseException, traceback.StackSummary | None]]
+
+_CAUSE_TYPES: dict[str, type[Exception]] = {
+    "ALREADY_EXISTS": FileExistsError,
+    "DEADLINE_EXCEEDED": TimeoutError,
+    "INVALID_ARGUMENT": ValueError,
+    "NOT_FOUND": FileNotFoundError,
+    "PERMISSION_DENIED": PermissionError,
+}
+
+
+class CheckpointError(CheckpointException, Exception):
+    """A failed call. `failures` maps each rank at fault to its exception and its stack, if known.
+
+    A fault that the coordinator found, such as a missing key, is under rank 0. `code` is the name
+    of a gRPC status code, such as "NOT_FOUND".
+    """
+
+    def __init__(self, message: str, failures: _Failures, code: str) -> None:
+        known: Any = failures
+        super().__init__(message, known)
+        self.message = message
+        self.code = code
+
+    def __str__(self) -> str:
+        return self.message
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.message, self.failures, self.code)
+
+
+class CheckpointWarning(UserWarning):
+    """The call succeeded, but may not have done what its caller meant."""
+
+
+def warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        warnings.warn(message, CheckpointWarning, stacklevel=3)
+
+
+def failure(code: str, message: str, rank: int = 0) -> CheckpointError:
+    return CheckpointError(message, {rank: (_cause(code, message), None)}, code)
+
+
+def _cause(code: str, message: str) -> Exception:
+    return _CAUSE_TYPES.get(code, RuntimeError)(message)
+
+
+def describe(exception: BaseException) -> str:
+    """What the other ranks are told about this rank's exception."""
+    text = "".join(traceback.format_exception_only(exception)).strip()
+    return text.encode(errors="backslashreplace").decode()
+
+
+def from_native(
+    code: str,
+    message: bytes,
+    causes: list[tuple[list[int], str, bytes]],
+    rank: int,
+    raised: BaseException | None,
+) -> BaseException:
+    """The exception for a native status. `raised` is what this rank's own code raised, if any."""
+    if raised is not None and not isinstance(raised, Exception):
+        return raised
+    text = os.fsdecode(message)
+    failures: _Failures = {}
+    for ranks, cause_code, cause in causes:
+        failures |= dict.fromkeys(ranks, (_cause(cause_code, os.fsdecode(cause)), None))
+    if raised is not None:
+        failures[rank] = (raised, traceback.extract_tb(raised.__traceback__))
+    error = CheckpointError(text, failures or {0: (_cause(code, text), None)}, code)
+    error.__cause__ = raised
+    return error

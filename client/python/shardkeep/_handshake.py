@@ -1,0 +1,91 @@
+"""How rank 0 tells the other ranks where the coordinator is, through the job's rendezvous store.
+
+The store keeps the keys of earlier launches, so a rank cannot believe an answer that it merely
+finds. It takes a ticket from a counter, and believes an answer that has seen that ticket.
+"""
+
+import json
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+
+import torch.distributed as dist
+
+from shardkeep._errors import failure, log
+
+
+@dataclass
+class Answer:
+    launch: str = ""
+    # Where a private coordinator may be reached, best first. Empty for a configured one.
+    hosts: list[str] = field(default_factory=list)
+    port: int = 0
+    token: str = ""
+    # How many of rank 0's calls failed before this one for want of a connection.
+    missed_calls: int = 0
+    # Why rank 0 has no coordinator.
+    error: str = ""
+    tickets_seen: int = 0
+
+
+def _own_keys(store: dist.Store) -> dist.Store:
+    # A connection of its own: the shared one is locked while any thread waits on it.
+    return dist.PrefixStore("shardkeep", store.clone())
+
+
+def _pauses() -> Iterator[float]:
+    start = time.monotonic()
+    while True:
+        yield min(0.002 + (time.monotonic() - start) / 10, 0.5)
+
+
+class Announcer:
+    """Answers in the background until all ranks have heard, or a newer rank 0 takes over."""
+
+    def __init__(self, store: dist.Store, answer: Answer, world_size: int) -> None:
+        self._store = _own_keys(store)
+        self._generation = self._store.add("leaders", 1)
+        self._stop = threading.Event()
+        self._thread = threading.Thread(
+            target=self._run, args=(answer, world_size), name="shardkeep-handshake", daemon=True
+        )
+        self._thread.start()
+
+    def _run(self, answer: Answer, world_size: int) -> None:
+        try:
+            for pause in _pauses():
+                heard = self._store.add(f"heard/{answer.launch}", 0)
+                if heard >= world_size - 1 or self._store.add("leaders", 0) != self._generation:
+                    return
+                tickets = self._store.add("tickets", 0)
+                if tickets != answer.tickets_seen:
+                    answer.tickets_seen = tickets
+                    self._store.set("answer", json.dumps(asdict(answer)))
+                if self._stop.wait(pause):
+                    return
+        except RuntimeError as error:
+            log.error("the job's rendezvous store failed, so ranks may not connect: %s", error)
+
+    def close(self, patience_s: float = 0) -> None:
+        self._thread.join(patience_s)
+        self._stop.set()
+        self._thread.join()
+
+
+def ask(store: dist.Store, timeout_s: float) -> Answer:
+    store = _own_keys(store)
+    ticket = store.add("tickets", 1)
+    deadline = time.monotonic() + timeout_s
+    pauses = _pauses()
+    # The store's own wait would hold back Ctrl-C.
+    while time.monotonic() < deadline:
+        if store.check(["answer"]):
+            answer = Answer(**json.loads(store.get("answer")))
+            if answer.tickets_seen >= ticket:
+                store.add(f"heard/{answer.launch}", 1)
+                return answer
+        time.sleep(next(pauses))
+    raise failure(
+        "DEADLINE_EXCEEDED", f"rank 0 has not made this call after {timeout_s:g}s. Missing: 0"
+    )

@@ -1,0 +1,126 @@
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias, TypedDict
+
+VERSION: str
+BLOCK_MASK_TAG: str
+
+_Key: TypeAlias = str | int
+_Dims: TypeAlias = tuple[int, ...]
+# Offsets and sizes.
+_Box: TypeAlias = tuple[_Dims, _Dims]
+# Key, container (mapping, list, tuple), the container's tag, whether the child is per-rank.
+_Step: TypeAlias = tuple[_Key, int, str, bool]
+# Name, path, kind (tensor, value, empty mapping), dtype, shape, tag, the rank's own, layout.
+_Entry: TypeAlias = tuple[str, list[_Step], int, str, _Dims, str, bool, int]
+# Count, then for each leaf: name, tags, dimension, reducer.
+_ChunkPlan: TypeAlias = tuple[int, list[tuple[str, list[str], int | None, int | None]]]
+
+class _Info(TypedDict):
+    path: bytes
+    id: str
+    step: int | None
+    world_size: int
+    committed_at: float
+
+class _Metadata(_Info):
+    entries: list[_Entry]
+    layouts: list[list[_Box]]
+
+class _SaveResult(_Info):
+    total_bytes: int
+    plan_cached: bool
+    warnings: list[str]
+
+class _Report(_Info):
+    loaded: list[str]
+    missing: list[str]
+    unused: list[str]
+    cast: list[tuple[str, str, str, int]]
+    warnings: list[str]
+
+class Tensor:
+    def __init__(
+        self,
+        dtype: str,
+        shape: Sequence[int],
+        shards: Iterable[tuple[Sequence[int], Sequence[int], Sequence[int], int, int | None]],
+    ) -> None: ...
+
+class Blob:
+    def __init__(self, data: bytes, /) -> None: ...
+    @property
+    def data(self) -> bytes: ...
+
+class Marked:
+    def __init__(self, value: object, tag: str = "", per_rank: bool = False) -> None: ...
+    @property
+    def value(self) -> Any: ...
+    @property
+    def tag(self) -> str: ...
+
+class ClientOptions:
+    address: str
+    rank: int
+    world_size: int
+    launch: str
+    job: str
+    token: str
+    timeout_s: float
+    lease_s: float
+    coordinator_timeout_s: float
+    @staticmethod
+    def from_environment() -> ClientOptions: ...
+
+class SaveOptions:
+    def __init__(
+        self,
+        step: int | None,
+        overwrite: bool,
+        dedup_to_lowest_rank: bool,
+        strict_replicas: bool,
+        metrics: dict[str, float],
+        stage_in_background: bool,
+    ) -> None: ...
+
+class PendingSave:
+    def staged(self) -> None: ...
+    def committed(self) -> _SaveResult: ...
+
+class Client:
+    def __init__(self, options: ClientOptions, hint: str, /) -> None: ...
+    def save(self, path: bytes, tree: object, options: SaveOptions, /) -> _SaveResult: ...
+    def async_save(self, path: bytes, tree: object, options: SaveOptions, /) -> PendingSave: ...
+    def fail_save(self, path: bytes, exception: BaseException, /) -> None: ...
+
+# `build` gives the wanted paths, each with its tensor or with None for a value. `accept` gets the
+# values that were loaded, by their positions in that list.
+def load(
+    client: Client | None,
+    path: bytes,
+    build: Callable[[_Metadata], list[tuple[tuple[_Key, ...], Tensor | None]]],
+    accept: Callable[[dict[int, object]], None],
+    rank: int,
+    allow_partial: bool,
+    strict_dtypes: bool,
+) -> _Report: ...
+def step_in_name(path: bytes, /) -> int | None: ...
+def read_metadata(path: bytes, rank: int, /) -> _Metadata: ...
+
+# Each with its status code and message.
+def list_checkpoints(run: bytes, /) -> list[tuple[_Info, str, bytes]]: ...
+def collect(
+    client: Client | None,
+    operation: str,
+    compute: Callable[[], object],
+    reduce: Callable[[list[object]], object] | None,
+    root: int,
+) -> object: ...
+def check_same_keys(client: Client | None, keys: list[_Key]) -> None: ...
+
+# The slice, and each rank's box. A tensor that every rank gets whole has no boxes.
+def cut_optimizer_tensor(
+    shape: _Dims, parameter_shape: _Dims, offsets: _Dims, sizes: _Dims, ranks: int, /
+) -> tuple[_Box, list[_Box]]: ...
+def plan_split(batch: object, chunks: int, spec: object, masked: bool) -> _ChunkPlan: ...
+def plan_merge(chunks: list[object], spec: object, masked: bool) -> _ChunkPlan: ...
+def chunk_range(extent: int, index: int, count: int, /) -> tuple[int, int]: ...

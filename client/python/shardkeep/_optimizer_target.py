@@ -1,0 +1,187 @@
+"""Gives an optimizer the state that was saved, whatever state it has now.
+
+Its state dict has one of three forms: {"state": {id: {field: ...}}, "param_groups": [...]} with
+positions or with parameter names as ids, or the flat one, with keys like "state.<name>.<field>".
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.distributed.tensor import DTensor
+
+from shardkeep import _allocate
+from shardkeep._containers import Key, Path, decode_key, dotted
+from shardkeep._report import listing
+from shardkeep._saved import Kind, Node
+from shardkeep._shards import is_tensor
+from shardkeep._values import dtype_named
+
+if TYPE_CHECKING:
+    from shardkeep._target import Finish, Target
+
+_Plans = dict[Any, Callable[[], Any]]
+
+
+class OptimizerPlanner:
+    def __init__(self, target: "Target") -> None:
+        self._target = target
+        # The target's DTensors, as templates where nothing links a state to its parameter.
+        self._dtensors: list[DTensor] = []
+        self._deferred: list[Callable[[], None]] = []
+
+    def notice(self, tensor: object) -> None:
+        if isinstance(tensor, DTensor):
+            self._dtensors.append(tensor)
+
+    def allocate_deferred(self) -> None:
+        """Call it when all of the target has been seen."""
+        self._by_shape: dict[tuple[int, ...], dict[object, DTensor]] = {}
+        for tensor in self._dtensors if self._deferred else ():
+            alike = self._by_shape.setdefault(tuple(tensor.shape), {})
+            alike[tensor.device_mesh, tensor.placements] = tensor
+        for allocate in self._deferred:
+            allocate()
+
+    def plan(
+        self, state_dict: Mapping[Any, Any], node: Node | None, path: Path, owner: object = None
+    ) -> _Plans | None:
+        """None unless `state_dict` is an optimizer's."""
+        if node is None:
+            return None
+        groups = state_dict.get("param_groups")
+        if isinstance(state_dict.get("state"), Mapping) and isinstance(groups, list):
+            if "param_groups" in node.children and all(map(_is_group, groups)):
+                return self._nested(state_dict, node, path, owner)
+        elif any(isinstance(key, str) and key.startswith("param_groups.") for key in state_dict):
+            return self._flat(state_dict, node, path)
+        return None
+
+    def _nested(
+        self, state_dict: Mapping[Any, Any], node: Node, path: Path, owner: object
+    ) -> _Plans:
+        ids = [one for group in state_dict["param_groups"] for one in group["params"]]
+        owned: list[Any] = []
+        if isinstance(owner, torch.optim.Optimizer):
+            owned = [one for group in owner.param_groups for one in group["params"]]
+        parameters = dict(zip(ids, owned, strict=True)) if len(ids) == len(owned) else {}
+        saved = node.children["state"].children_like(ids) if "state" in node.children else {}
+        states = {
+            one: self._fields(
+                state_dict["state"].get(one, {}), saved[one].children, parameters.get(one)
+            )
+            for one in ids
+            if one in saved
+        }
+        stateless = [one for one in ids if one not in saved and isinstance(one, str)]
+        others = [key for key in state_dict if key != "state"]
+        plans = self._target.plan_children(state_dict, others, node, path)
+        groups = plans["param_groups"]
+
+        def finish_groups() -> object:
+            loaded = groups()
+            known = {one for group in loaded for one in group["params"]}
+            unknown = [one for one in stateless if one not in known]
+            if unknown and not self._target.allow_partial:
+                raise KeyError(f"the saved optimizer '{dotted(path)}' lacks {listing(unknown)}")
+            return loaded
+
+        def finish_state() -> object:
+            # set_state_dict wants an entry for each name.
+            empty: dict[str, object] = {one: {} for one in stateless}
+            return {one: _finished(fields) for one, fields in states.items()} | empty
+
+        return plans | {"param_groups": finish_groups, "state": finish_state}
+
+    def _flat(self, state_dict: Mapping[Any, Any], node: Node, path: Path) -> _Plans:
+        groups, saved_groups = _by_name(state_dict, "param_groups"), _by_name(node.children, "param_groups")
+        states, saved_states = _by_name(state_dict, "state"), _by_name(node.children, "state")
+        plans: _Plans = {}
+        handled = set()
+        for name in (name for name in groups if name in saved_groups):
+            fields = self._fields(states.get(name, {}), saved_states.get(name, {}), None)
+            plans |= {f"state.{name}.{field}": plan for field, plan in fields.items()}
+            handled |= {f"state.{name}.{field}" for field in states.get(name, {})}
+            for field, child in saved_groups[name].items():
+                if field not in groups[name]:
+                    plans[f"param_groups.{name}.{field}"] = self._target.rebuild(child)
+        others = [key for key in state_dict if key not in handled]
+        return plans | self._target.plan_children(state_dict, others, node, path)
+
+    def _fields(
+        self, fields: Mapping[Any, Any], saved: Mapping[Key, Node], parameter: Any
+    ) -> _Plans:
+        """One parameter's state."""
+        plans: _Plans = {}
+        templates = [parameter, *fields.values()]
+        for key, node in saved.items():
+            field = decode_key(key)
+            if _holds_dtensor_or_is_tensor(fields.get(field)):
+                plans[field] = self._target.plan(fields[field], node, node.path)
+            elif node.kind is Kind.TENSOR:
+                plans[field] = self._new_tensor(node, templates, saved.values())
+            else:
+                plans[field] = self._target.rebuild(node, own_only=False)
+        return plans
+
+    def _new_tensor(self, node: Node, templates: list[Any], siblings: Iterable[Node]) -> "Finish":
+        finish: list[Finish] = []
+
+        def allocate() -> None:
+            known = [one for one in templates if isinstance(one, torch.Tensor) and one.ndim]
+            is_counter = not node.shape and (
+                str(node.path[-1]).endswith("step") or getattr(templates[0], "ndim", 1)
+            )
+            template = templates[0] if not node.shape else self._template(node, known, siblings)
+            if is_counter or template is None:
+                tensor = _allocate.whole(node)
+            elif tuple(template.shape) == node.shape:
+                tensor = _allocate.like(template, dtype_named(node.dtype))
+            elif isinstance(template, DTensor):
+                tensor = _allocate.replicated(node, template)
+            else:
+                tensor = _allocate.whole(node, template.device)
+            finish.append(self._target.plan(tensor, node, node.path))
+
+        self._deferred.append(allocate)
+        return lambda: finish[0]()
+
+    def _template(
+        self, node: Node, known: list[torch.Tensor], siblings: Iterable[Node]
+    ) -> torch.Tensor | None:
+        if known:
+            return next((one for one in known if tuple(one.shape) == node.shape), known[0])
+        alike = self._by_shape.get(node.shape, {})
+        if len(alike) > 1:
+            raise ValueError(
+                f"'{dotted(node.path)}' has the shape of DTensors with different placements, and "
+                "nothing says which is its parameter; put the optimizer itself in the state, in "
+                "place of its state_dict()"
+            )
+        return next(iter(alike.values()), None)
+
+
+def _is_group(group: object) -> bool:
+    return isinstance(group, Mapping) and all(
+        isinstance(one, int | str) for one in group.get("params", [None])
+    )
+
+
+def _holds_dtensor_or_is_tensor(value: object) -> bool:
+    """Other containers are rebuilt, since their lengths change in training."""
+    items = value.values() if isinstance(value, Mapping) else value
+    nested = isinstance(value, Mapping | list | tuple)
+    return is_tensor(value) or nested and any(isinstance(one, DTensor) for one in items)  # type: ignore[attr-defined]
+
+
+def _by_name(flat: Mapping[Any, Any], prefix: str) -> dict[str, dict[Key, Any]]:
+    grouped: dict[str, dict[Key, Any]] = {}
+    for key, value in flat.items():
+        if isinstance(key, str) and key.startswith(prefix + "."):
+            name, _, field = key.removeprefix(prefix + ".").rpartition(".")
+            grouped.setdefault(name, {})[field] = value
+    return grouped
+
+
+def _finished(plans: _Plans) -> dict[Any, Any]:
+    return {key: plan() for key, plan in plans.items()}

@@ -1,0 +1,99 @@
+"""Reads DCP's storage and planner objects: the options in them, or why only DCP can use them."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.staging import DefaultStager
+
+from shardkeep._errors import warn
+
+PathLike = str | os.PathLike[str]
+
+_WRITERS = ("FileSystemWriter", "FsspecWriter")
+_READERS = ("FileSystemReader", "FsspecReader", "HuggingFaceStorageReader", "ShardkeepReader")
+
+
+@dataclass
+class Route:
+    path: bytes = b""
+    # What DCP must handle, if anything.
+    foreign: str = ""
+
+
+def _is_stock(value: object, names: tuple[str, ...]) -> bool:
+    """A subclass is not: it may behave in any way."""
+    kind = type(value)
+    return kind.__name__ in names and kind.__module__.startswith(("torch.", "shardkeep."))
+
+
+def _custom(value: object) -> str:
+    return f"a {type(value).__qualname__}"
+
+
+def local_path(path: PathLike) -> Route:
+    text = os.fsdecode(path)
+    if not text:
+        raise ValueError("the checkpoint's path is empty")
+    scheme, separator, rest = text.partition("://")
+    if scheme == "file" and separator:
+        return Route(os.fsencode(rest))
+    if separator and "/" not in scheme:
+        return Route(foreign=f"a {scheme}:// URL")
+    return Route(os.fsencode(text))
+
+
+def only_local(path: PathLike) -> bytes:
+    route = local_path(path)
+    if route.foreign:
+        raise ValueError(f"this call needs a path on a mounted file system, not {route.foreign}")
+    return route.path
+
+
+def _route(checkpoint_id: PathLike | None, storage: Any, names: tuple[str, ...]) -> Route:
+    if storage is not None and not _is_stock(storage, names):
+        return Route(foreign=_custom(storage))
+    if checkpoint_id is not None and (checkpoint_id != "" or storage is None):
+        return local_path(checkpoint_id)
+    if storage is None:
+        raise RuntimeError("give a checkpoint_id, or a storage writer or reader")
+    # An fsspec class has taken the scheme off its path.
+    protocol = getattr(getattr(getattr(storage, "fs", None), "fs", None), "protocol", "file")
+    if "file" not in ((protocol,) if isinstance(protocol, str) else protocol):
+        return Route(foreign=f"{_custom(storage)} that is not on a local path")
+    return local_path(storage.path)
+
+
+def for_save(checkpoint_id: PathLike | None, writer: Any, planner: Any, stager: Any) -> Route:
+    route = _route(checkpoint_id, writer, _WRITERS)
+    if route.foreign:
+        return route
+    if writer is not None and writer.transforms.extensions:
+        route.foreign = "a writer with extensions"
+    elif planner is not None and type(planner) is not dcp.DefaultSavePlanner:
+        route.foreign = _custom(planner)
+    elif stager is not None and stager is not writer and type(stager) is not DefaultStager:
+        route.foreign = _custom(stager)
+    return route
+
+
+def for_load(checkpoint_id: PathLike | None, reader: Any, planner: Any) -> Route:
+    route = _route(checkpoint_id, reader, _READERS)
+    if not route.foreign and planner is not None and type(planner) is not dcp.DefaultLoadPlanner:
+        route.foreign = _custom(planner)
+    return route
+
+
+_announced: set[tuple[str, str]] = set()
+
+
+def announce(verb: str, route: Route) -> None:
+    if (verb, route.foreign) not in _announced:
+        _announced.add((verb, route.foreign))
+        warn(
+            [
+                f"{route.foreign} needs torch.distributed.checkpoint, which will {verb} in "
+                "Shardkeep's place, at its own speed and without Shardkeep's guarantees"
+            ]
+        )

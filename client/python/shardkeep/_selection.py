@@ -1,0 +1,62 @@
+"""Loading with no target: everything, or what some keys select."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from shardkeep._containers import Key, dotted
+from shardkeep._report import listing
+from shardkeep._saved import Kind, Node
+from shardkeep._target import Finish, Target, assemble
+
+# Makes a saved tensor's place, and adds the want for it if it is to be read.
+Allocate = Callable[[Target, Node], Any]
+
+
+def plan(
+    keys: str | Iterable[str] | None,
+    must_match: bool,
+    allocate: Allocate = Target.allocate_whole,
+) -> Callable[[Target], Finish]:
+    names = None if keys is None else {keys} if isinstance(keys, str) else set(map(str, keys))
+
+    def select(target: Target) -> Finish:
+        matched: set[str] = set()
+
+        def walk(node: Node) -> Finish | None:
+            if node.per_rank and not node.own:
+                if target.saved.new_rank and must_match:
+                    raise ValueError(f"only {target.saved.world_size} ranks saved the checkpoint")
+                return None
+            if names is None or _matches(node, names):
+                if names:
+                    matched.update(*(_matches(one, names) for one in _all(node)))
+                return target.rebuild(node, lambda leaf: allocate(target, leaf), own_only=False)
+            plans = children(node)
+            if plans and node.kind is not Kind.MAPPING:
+                plans = dict.fromkeys(node.children, lambda: None) | plans
+            return (lambda: assemble(node, plans)) if plans else None
+
+        def children(node: Node) -> dict[Key, Finish]:
+            return {key: one for key, child in node.children.items() if (one := walk(child))}
+
+        root = target.saved.root
+        plans = children(root)
+        if must_match and names and names - matched:
+            raise KeyError(
+                f"the checkpoint has no {listing(sorted(names - matched))}; its top-level keys "
+                f"are {listing([str(key) for key in root.children])}"
+            )
+        return lambda: assemble(root, plans)
+
+    return select
+
+
+def _all(node: Node) -> Iterable[Node]:
+    yield node
+    for child in node.children.values():
+        yield from _all(child)
+
+
+def _matches(node: Node, names: set[str]) -> set[str]:
+    parts = dotted(node.path).split(".")
+    return names & {".".join(parts[:end]) for end in range(1, len(parts) + 1)}

@@ -1,0 +1,309 @@
+"""Matches a load's target with the saved tree: what to read, and how to put it in place."""
+
+import copy
+import pickle
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Mapping, MutableMapping
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor
+
+from shardkeep import _allocate
+from shardkeep._containers import (
+    Key,
+    Path,
+    PerRank,
+    decode_key,
+    dotted,
+    encode_key,
+    is_stateful,
+    mapping_tag,
+    new_mapping,
+    new_sequence,
+)
+from shardkeep._encode import check_depth, check_root
+from shardkeep._optimizer_target import OptimizerPlanner
+from shardkeep._saved import Kind, Node, Saved
+from shardkeep._shards import is_tensor, is_whole
+from shardkeep._wants import Want, Wants
+
+# Runs after the reads, and gives the node's new content, or ABSENT.
+Finish = Callable[[], Any]
+ABSENT = object()
+
+
+def holds_tensor(value: Any, path: Path = ()) -> bool:
+    if isinstance(value, Mapping | list | tuple | deque):
+        check_depth(path)
+        pairs = value.items() if isinstance(value, Mapping) else enumerate(value)
+        return any(holds_tensor(child, (*path, key)) for key, child in pairs)
+    return is_tensor(value) or is_stateful(value) or isinstance(value, PerRank)
+
+
+class Target:
+    """One version of a checkpoint, as one rank wants it. Only a Finish changes the target."""
+
+    def __init__(self, saved: Saved, wants: Wants, allow_partial: bool) -> None:
+        self.saved = saved
+        self.wants = wants
+        self.allow_partial = allow_partial
+        self.warnings: list[str] = []
+        self._optimizers = OptimizerPlanner(self)
+        # The Stateful objects around the node that is being planned.
+        self._owners: list[Any] = []
+        self._allocated = 0
+
+    def fill(self, state_dict: Any) -> Finish:
+        check_root(state_dict)
+        root = self.saved.root
+        # Some state_dict() methods run collectives, so all ranks must call them in one order.
+        keys = sorted(state_dict, key=str)
+        plans = self._optimizers.plan(state_dict, root, ())
+        if plans is None:
+            plans = self.plan_children(state_dict, keys, root, ())
+        self._optimizers.allocate_deferred()
+        return lambda: _refill(state_dict, plans)
+
+    def plan(self, target: Any, node: Node | None, path: Path) -> Finish:
+        check_depth(path)
+        if node is not None and node.per_rank and not node.own:
+            if self.saved.new_rank:
+                self.warnings.append(
+                    f"'{dotted(path)}' was saved per rank by {self.saved.world_size} ranks; this "
+                    "rank was not among them, and keeps its own"
+                )
+                return lambda: target
+            node = None
+        if isinstance(target, PerRank):
+            return self._per_rank(target, node, path)
+        if is_tensor(target):
+            return self._tensor(target, node, path)
+        if is_stateful(target):
+            return self._stateful(target, node, path)
+        kind = node.kind if node is not None else None
+        if isinstance(target, Mapping) and kind in (None, Kind.MAPPING):
+            return self._mapping(target, node, path)
+        is_sequence = isinstance(target, list | tuple | deque)
+        if is_sequence and (kind in (Kind.LIST, Kind.TUPLE) or not kind and holds_tensor(target)):
+            return self._sequence(target, node, path)
+        if node is not None and (kind is Kind.VALUE or not holds_tensor(target)):
+            return self.rebuild(node)
+        want = self.wants.add_value(path, self._named(path))
+        if want.node is not None and want.node.kind is Kind.TENSOR:
+            return self.rebuild(self.wants.all.pop().node or want.node)
+        return lambda: want.value() if want.decode else target
+
+    def rebuild(
+        self, node: Node, allocate: Callable[[Node], Any] | None = None, own_only: bool = True
+    ) -> Finish:
+        """Loads `node` with no template. `allocate` must add its own want, if it has one."""
+        _claim(node)
+        if node.kind is Kind.VALUE:
+            return self.wants.add_value(node.path, node).value
+        if node.kind is Kind.TENSOR:
+            tensor = (allocate or self.allocate_whole)(node)
+            return lambda: tensor
+        plans = {
+            key: self.rebuild(child, allocate, own_only)
+            for key, child in node.children.items()
+            if child.own or not (own_only or child.per_rank)
+        }
+        return lambda: assemble(node, plans)
+
+    def allocate_whole(self, node: Node) -> torch.Tensor:
+        tensor = _allocate.whole(node)
+        self.wants.add_tensor(node.path, node, tensor)
+        return tensor
+
+    def plan_children(
+        self, target: Mapping[Any, Any], keys: list[Any], node: Node | None, path: Path
+    ) -> dict[Any, Finish]:
+        saved = node.children_like(target) if node is not None else {}
+        stored = {key: encode_key(key) for key in keys}
+        return {
+            key: self.plan(target[key], saved.get(stored[key]), (*path, stored[key]))
+            for key in keys
+        }
+
+    def _named(self, path: Path) -> Node | None:
+        """The leaf that has the same dotted name, under other keys."""
+        node = self.saved.by_name.get(dotted(path))
+        if node is None or not node.own and any(one.per_rank for one in node.lineage()):
+            return None
+        _claim(node)
+        return node
+
+    def _per_rank(self, target: PerRank[Any], node: Node | None, path: Path) -> Finish:
+        inner = self.plan(target.value, node, path)
+
+        def finish() -> object:
+            target.value = inner()
+            return target
+
+        return finish
+
+    def _stateful(self, target: Any, node: Node | None, path: Path) -> Finish:
+        self._owners.append(target)
+        allocated = self._allocated
+        inner = self.plan(target.state_dict(), node, path)
+        self._owners.pop()
+        assign = isinstance(target, torch.nn.Module) and self._allocated > allocated
+
+        def finish() -> object:
+            state = inner()
+            # DCP pickles a nested object whole.
+            state = state.state_dict() if type(state) is type(target) else state
+            target.load_state_dict(state, **({"assign": True} if assign else {}))
+            return target
+
+        return finish
+
+    def _tensor(self, target: Any, node: Node | None, path: Path) -> Finish:
+        if node is not None and node.kind in (Kind.TENSOR, Kind.VALUE):
+            _claim(node)
+            path = node.path
+        else:
+            node = self._named(path)
+        if node is not None and node.kind is Kind.VALUE:
+            want = self.wants.add_value(path, node)
+            return lambda: _overwrite(target, want)
+        if node is not None and (is_whole(target) or isinstance(target, DTensor)) and target.is_meta:
+            self._allocated += 1
+            memory = _allocate.like(target, target.dtype)
+            is_parameter = isinstance(target, torch.nn.Parameter)
+            target = torch.nn.Parameter(memory, target.requires_grad) if is_parameter else memory
+        self._optimizers.notice(target)
+        self.wants.add_tensor(path, node, target)
+        return lambda: target
+
+    def _mapping(self, target: Mapping[Any, Any], node: Node | None, path: Path) -> Finish:
+        owner = self._owners[-1] if self._owners else None
+        plans = self._optimizers.plan(target, node, path, owner)
+        is_data = False
+        if plans is None and node is not None and not isinstance(owner, torch.nn.Module):
+            is_data = not node.large and not holds_tensor(target, path)
+            plans = self._regrown(target, node, path, is_data)
+        elif plans is None:
+            # A module takes no key that it did not ask for, but its extra state may have grown.
+            grows = node is not None and not hasattr(target, "_metadata")
+            plans = (
+                self._regrown(target, node, path, False)
+                if node is not None and grows
+                else self.plan_children(target, list(target), node, path)
+            )
+        # What state_dict() returns may be the object's own, which load_state_dict() may clear.
+        private = owner is not None
+
+        def finish() -> object:
+            if not isinstance(target, MutableMapping):
+                return _refill(dict(target), plans)
+            filled = _refill(copy.copy(target) if private else target, plans, reorder=is_data)
+            tag = node.tag if is_data and node is not None else ""
+            if tag and tag.split()[0] != mapping_tag(filled).partition(" ")[0]:
+                return new_mapping(tag, filled)
+            return filled
+
+        return finish
+
+    def _regrown(
+        self, target: Mapping[Any, Any], node: Node, path: Path, is_data: bool
+    ) -> dict[Any, Finish]:
+        """Plans the target's keys, and those that this rank added to the mapping in training."""
+        _claim(node)
+        saved = node.children_like(target)
+        known = {encode_key(key): key for key in target}
+        # Such keys are data. Others are the program's, and their absence is an error.
+        shrinks = is_data and (
+            not saved
+            or isinstance(target, Counter | defaultdict)
+            or any(not isinstance(key, str) for key in target)
+        )
+        keys = [key for stored, key in known.items() if stored in saved or not shrinks]
+        plans = self.plan_children(target, keys, node, path)
+        extra = {key: one for key, one in saved.items() if one.own and not one.claimed}
+        if any(map(is_tensor, target.values())) and any(one.large for one in extra.values()):
+            return plans  # It is a part of a model, on purpose.
+        for stored, child in extra.items():
+            if stored in known or target and child.large:
+                continue
+            grown = self.rebuild(child)
+            plans[decode_key(stored)] = self._optional(grown) if target else grown
+        if is_data:
+            order = {stored: place for place, stored in enumerate(saved)}
+            return dict(sorted(plans.items(), key=lambda p: order.get(encode_key(p[0]), -1)))
+        return plans
+
+    def _optional(self, finish: Finish) -> Finish:
+        def attempt() -> object:
+            try:
+                return finish()
+            except pickle.UnpicklingError as error:
+                self.warnings.append(f"left out a key that the target lacks: {error}")
+                return ABSENT
+
+        return attempt
+
+    def _sequence(self, target: Any, node: Node | None, path: Path) -> Finish:
+        saved = node.children if node is not None else {}
+        length = max((int(key) + 1 for key, child in saved.items() if child.own), default=0)
+        plans: dict[Key, Finish] = {}
+        for index, item in enumerate(target):
+            if node is None or index in saved or holds_tensor(item, path):
+                plans[index] = self.plan(item, saved.get(index), (*path, index))
+        for index in range(len(target), length):
+            if index in saved and saved[index].own:
+                plans[index] = self.rebuild(saved[index])
+        private = bool(self._owners)
+
+        def finish() -> object:
+            items = _in_order(plans)
+            if isinstance(target, tuple):
+                return tuple.__new__(type(target), items) if hasattr(target, "_fields") else (*items,)
+            filled = copy.copy(target) if private else target
+            filled.clear()
+            filled.extend(items)
+            return filled
+
+        return finish
+
+
+def _claim(node: Node) -> None:
+    for one in node.lineage():
+        if one.claimed:
+            break
+        one.claimed = True
+
+
+def _overwrite(tensor: Any, want: Want) -> object:
+    """For a value in a tensor's place: in place if it is a pickled tensor of the same kind."""
+    value = want.value()
+    alike = type(value) is type(tensor) and not tensor.is_meta
+    if alike and (value.shape, value.dtype, value.layout) == (tensor.shape, tensor.dtype, tensor.layout):
+        tensor.detach().copy_(value)
+        return tensor
+    return value
+
+
+def _in_order(plans: Mapping[Key, Finish]) -> list[Any]:
+    # DCP leaves no trace of an empty mapping in a list.
+    length = max((int(index) + 1 for index in plans), default=0)
+    return [plans[index]() if index in plans else {} for index in range(length)]
+
+
+def assemble(node: Node, plans: Mapping[Key, Finish]) -> Any:
+    """A new container like `node`."""
+    if node.kind is Kind.MAPPING:
+        return new_mapping(node.tag, {decode_key(key): plan() for key, plan in plans.items()})
+    items = _in_order(plans)
+    return new_sequence(node.tag, tuple(items) if node.kind is Kind.TUPLE else items)
+
+
+def _refill(mapping: Any, plans: dict[Any, Finish], reorder: bool = False) -> Any:
+    loaded = {key: plan() for key, plan in plans.items()}
+    for key in [key for key in mapping if reorder or key not in loaded]:
+        del mapping[key]
+    for key, value in loaded.items():
+        if value is not ABSENT and (key not in mapping or mapping[key] is not value):
+            mapping[key] = value
+    return mapping

@@ -1,0 +1,125 @@
+"""Agreeing on small values among ranks, through the coordinator and not through NCCL.
+
+All ranks of `group` make the same calls in the same order, and `root` is a rank within the group.
+A value is plain data, as in a checkpoint. If any rank fails, all raise one CheckpointError.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from torch.distributed import ProcessGroup
+
+from shardkeep import _native, _values
+from shardkeep._containers import encode_key
+from shardkeep._encode import Encoder
+from shardkeep._session import client_of, group_of
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_ONE_FOR_EACH = ("scatter", "reduce_scatter")
+
+
+def _encode(value: object) -> object:
+    encoder = Encoder(tensors_as_values=True)
+    tree = encoder.encode(value, ("value",))
+    if encoder.unsafe:
+        raise TypeError(
+            f"{encoder.unsafe[0]} is not plain data; send its fields, or allow it on all ranks "
+            "with torch.serialization.add_safe_globals"
+        )
+    return tree
+
+
+def _encode_each(values: Any) -> object:
+    if not isinstance(values, list | tuple):
+        raise TypeError(f"need a list with a value for each rank, not a {type(values).__name__}")
+    return [_encode(value) for value in values]
+
+
+def _run(
+    operation: str,
+    compute: Callable[[], Any],
+    reduce: Callable[[Any], Any] | None,
+    root: int,
+    group: ProcessGroup | None,
+) -> Any:
+    encode_result = _encode_each if operation in _ONE_FOR_EACH else _encode
+    encode_input = _encode if reduce else encode_result
+    with client_of(group_of(group)) as client:
+        tree = _native.collect(
+            client,
+            operation,
+            lambda: encode_input(compute()),
+            (lambda trees: encode_result(reduce(_values.decode(trees)))) if reduce else None,
+            root,
+        )
+    return _values.decode(tree)
+
+
+def barrier(*, group: ProcessGroup | None = None) -> None:
+    _run("barrier", lambda: None, None, 0, group)
+
+
+def broadcast(value: T, *, root: int = 0, group: ProcessGroup | None = None) -> T:
+    """The root's `value`."""
+    return broadcast_from(lambda: value, root=root, group=group)
+
+
+def gather(value: T, *, root: int = 0, group: ProcessGroup | None = None) -> list[T] | None:
+    """Each rank's `value` on the root, and None on the others."""
+    return _run("gather", lambda: value, None, root, group) or None
+
+
+def all_gather(value: T, *, group: ProcessGroup | None = None) -> list[T]:
+    return all_gather_from(lambda: value, group=group)
+
+
+def scatter(values: Sequence[T] | None, *, root: int = 0, group: ProcessGroup | None = None) -> T:
+    """This rank's item of the root's `values`."""
+    value: T = _run("scatter", lambda: values, None, root, group)
+    return value
+
+
+def broadcast_from(
+    compute: Callable[[], T], *, root: int = 0, group: ProcessGroup | None = None
+) -> T:
+    """Runs `compute` on the root alone."""
+    value: T = _run("broadcast", compute, None, root, group)
+    return value
+
+
+def all_gather_from(compute: Callable[[], T], *, group: ProcessGroup | None = None) -> list[T]:
+    """Runs `compute` on each rank."""
+    values: list[T] = _run("all_gather", compute, None, 0, group)
+    return values
+
+
+def all_reduce(
+    compute: Callable[[], T],
+    reduce: Callable[[list[T]], R],
+    *,
+    root: int = 0,
+    group: ProcessGroup | None = None,
+) -> R:
+    """Runs `compute` on each rank, then `reduce` on the root. All get its result."""
+    value: R = _run("all_reduce", compute, reduce, root, group)
+    return value
+
+
+def reduce_scatter(
+    compute: Callable[[], T],
+    reduce: Callable[[list[T]], Sequence[R]],
+    *,
+    root: int = 0,
+    group: ProcessGroup | None = None,
+) -> R:
+    """As all_reduce, but `reduce` gives one result for each rank."""
+    value: R = _run("reduce_scatter", compute, reduce, root, group)
+    return value
+
+
+def check_same_keys(keys: Iterable[object], *, group: ProcessGroup | None = None) -> None:
+    """Raises on all ranks, naming each key and the ranks that lack it, unless all have the same."""
+    with client_of(group_of(group)) as client:
+        _native.check_same_keys(client, [encode_key(key) for key in keys])

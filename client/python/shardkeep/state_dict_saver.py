@@ -1,0 +1,187 @@
+"""save and async_save. The module has the name of DCP's, and its other names too."""
+
+import operator
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+import torch.distributed as dist
+from torch.distributed.checkpoint import state_dict_saver as _dcp
+from torch.distributed.checkpoint.metadata import Metadata
+from torch.distributed.checkpoint.planner import SavePlanner
+from torch.distributed.checkpoint.staging import AsyncStager
+from torch.distributed.checkpoint.state_dict_saver import AsyncCheckpointerType, AsyncSaveResponse
+from torch.distributed.checkpoint.storage import StorageWriter
+
+from shardkeep import _native, _pending, _routing
+from shardkeep._containers import refuse_per_rank
+from shardkeep._encode import OPT_IN, Encoder
+from shardkeep._errors import CheckpointError, log, warn
+from shardkeep._metadata import SavedMetadata
+from shardkeep._routing import PathLike
+from shardkeep._session import group_of, session_of
+
+__all__ = ["AsyncCheckpointerType", "AsyncSaveResponse", "async_save", "save", "save_state_dict"]
+
+
+def save(
+    state_dict: Mapping[Any, Any],
+    storage_writer: StorageWriter | None = None,
+    *,
+    checkpoint_id: PathLike | None = None,
+    planner: SavePlanner | None = None,
+    process_group: dist.ProcessGroup | None = None,
+    no_dist: bool = False,
+    use_collectives: bool = True,
+    step: int | None = None,
+    metrics: Mapping[str, float] | None = None,
+    strict_replicas: bool = False,
+) -> Metadata:
+    """Saves the state of all ranks of the group, which must all call it.
+
+    On return the checkpoint is durable and whole. A CheckpointError reaches all ranks, and the
+    folder then holds what it held before, unless the error's code is "UNKNOWN".
+
+    `step` defaults to the number that ends the folder's name. Rank 0's `metrics` are stored with
+    the checkpoint. `strict_replicas` turns the warning about copies that differ into an error.
+    """
+    route = _routing.for_save(checkpoint_id, storage_writer, planner, None)
+    if route.foreign:
+        return _dcp.save(
+            _for_dcp(state_dict, route),
+            checkpoint_id=checkpoint_id,
+            storage_writer=storage_writer,
+            planner=planner,
+            process_group=process_group,
+            no_dist=no_dist,
+            use_collectives=use_collectives,
+        )
+    group = group_of(process_group, no_dist)
+    options = _options(storage_writer, planner, step, metrics, strict_replicas, False)
+    encoder = Encoder()
+    with session_of(group).call() as client:
+        result = client.save(route.path, *_prepare(client, route, encoder, state_dict, options))
+    warn(result["warnings"])
+    return SavedMetadata(result, group.rank)
+
+
+def async_save(
+    state_dict: Mapping[Any, Any],
+    *,
+    checkpoint_id: PathLike | None = None,
+    storage_writer: StorageWriter | None = None,
+    planner: SavePlanner | None = None,
+    process_group: dist.ProcessGroup | None = None,
+    async_checkpointer_type: AsyncCheckpointerType = AsyncCheckpointerType.THREAD,
+    async_stager: AsyncStager | None = None,
+    no_dist: bool = False,
+    use_collectives: bool = True,
+    step: int | None = None,
+    metrics: Mapping[str, float] | None = None,
+    strict_replicas: bool = False,
+) -> Future[Metadata] | AsyncSaveResponse:
+    """Waits for the group's previous save, copies the state, and saves it in the background.
+
+    The state may be changed on return. With an asynchronous DefaultStager the result is an
+    AsyncSaveResponse, and the state may be changed after its `staging_completion`.
+    """
+    route = _routing.for_save(checkpoint_id, storage_writer, planner, async_stager)
+    if route.foreign:
+        return _dcp.async_save(
+            _for_dcp(state_dict, route),
+            checkpoint_id=checkpoint_id,
+            storage_writer=storage_writer,
+            planner=planner,
+            process_group=process_group,
+            async_checkpointer_type=async_checkpointer_type,
+            async_stager=async_stager,
+            no_dist=no_dist,
+            use_collectives=use_collectives,
+        )
+    group = group_of(process_group, no_dist)
+    background = getattr(getattr(async_stager, "_config", None), "use_async_staging", False)
+    options = _options(storage_writer, planner, step, metrics, strict_replicas, background)
+    encoder = Encoder()
+    session = session_of(group)
+    with session.call() as client:
+        tree, settings = _prepare(client, route, encoder, state_dict, options)
+        pending = client.async_save(route.path, tree, settings)
+    staged: Future[None] = _pending.SaveFuture()
+
+    def finish() -> Metadata:
+        try:
+            pending.staged()
+            staged.set_result(None)
+        except CheckpointError as error:
+            staged.set_exception(error)
+        encoder.tensors.clear()
+        with session.call():
+            result = pending.committed()
+        for message in result["warnings"]:
+            log.warning("%s", message)
+        return SavedMetadata(result, group.rank)
+
+    committed = _pending.in_background(route.path, session, finish)
+    if background:
+        return AsyncSaveResponse(staged, committed)  # type: ignore[arg-type]
+    staged.exception()
+    return committed
+
+
+def save_state_dict(
+    state_dict: Mapping[Any, Any],
+    storage_writer: StorageWriter,
+    process_group: dist.ProcessGroup | None = None,
+    coordinator_rank: int = 0,
+    no_dist: bool = False,
+    planner: SavePlanner | None = None,
+) -> Metadata:
+    """DCP's older name for save."""
+    return save(
+        state_dict, storage_writer, planner=planner, process_group=process_group, no_dist=no_dist
+    )
+
+
+def _options(
+    writer: Any,
+    planner: Any,
+    step: int | None,
+    metrics: Mapping[str, float] | None,
+    strict_replicas: bool,
+    background: bool,
+) -> Callable[[], _native.SaveOptions]:
+    return lambda: _native.SaveOptions(
+        None if step is None else operator.index(step),
+        writer is None or bool(writer.overwrite),
+        planner is not None and bool(planner.dedup_save_to_lowest_rank),
+        bool(strict_replicas),
+        {name: float(value) for name, value in (metrics or {}).items()},
+        bool(background),
+    )
+
+
+def _prepare(
+    client: _native.Client,
+    route: _routing.Route,
+    encoder: Encoder,
+    state_dict: Mapping[Any, Any],
+    options: Callable[[], _native.SaveOptions],
+) -> tuple[object, _native.SaveOptions]:
+    """If this rank cannot make its part, fails the save on all ranks."""
+    try:
+        tree = encoder.encode_state(state_dict)
+        warn(f"{what} will not load under weights_only=True; {OPT_IN}" for what in encoder.unsafe)
+        return tree, options()
+    except BaseException as error:
+        client.fail_save(route.path, error)
+        raise
+
+
+def _for_dcp(state_dict: Any, route: _routing.Route) -> Any:
+    refuse_per_rank(state_dict, route.foreign)
+    _routing.announce("save", route)
+    return state_dict
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(_dcp, name)
