@@ -57,6 +57,9 @@ if(SHARDKEEP_CUDA_INCLUDE)
   gtest_discover_tests(cuda_abi_test DISCOVERY_MODE PRE_TEST)
 endif()
 
-add_test(NAME EndToEnd COMMAND ${PROJECT_SOURCE_DIR}/.venv/bin/pytest -q
-         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-set_tests_properties(EndToEnd PROPERTIES ENVIRONMENT SHARDKEEP_BUILD=${PROJECT_BINARY_DIR})
+file(GLOB python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
+foreach(file ${python_tests})
+  add_test(NAME ${file} COMMAND ${PROJECT_SOURCE_DIR}/.venv/bin/pytest -q tests/${file}
+           WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${file} PROPERTIES ENVIRONMENT SHARDKEEP_BUILD=${PROJECT_BINARY_DIR})
+endforeach()

@@ -4,7 +4,7 @@ import pty
 import subprocess
 
 import pytest
-from conftest import BIN, run, run_ranks
+from programs import BIN, run, run_ranks
 
 
 def cli(*words, **options):

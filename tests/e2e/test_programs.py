@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import BIN, BUILD, REPO, run, run_ranks
+from programs import BIN, BUILD, REPO, run, run_ranks
 
 
 def test_the_demo_runs_with_no_file():

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from conftest import BIN, REPO, run, run_ranks
+from programs import BIN, REPO, run, run_ranks
 from safetensors import safe_open
 from safetensors.numpy import save_file
 

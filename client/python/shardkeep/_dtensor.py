@@ -29,20 +29,40 @@ class _Cut(NamedTuple):
 
 
 def boxes_of(tensor: DTensor) -> Sequence[LocalBox]:
-    mesh = tensor.device_mesh
-    coordinate = mesh.get_coordinate()
+    coordinate = tensor.device_mesh.get_coordinate()
     if coordinate is None:
         return ()
-    cuts: dict[int, _Cut] = {}
-    placement: Any
     for axis, placement in enumerate(tensor.placements):
-        if placement.is_replicate() or mesh.size(axis) == 1:
-            continue
-        if not hasattr(placement, "dim") or placement.is_partial():
+        holds_part = hasattr(placement, "dim") and not placement.is_partial()
+        if not (holds_part or placement.is_replicate() or tensor.device_mesh.size(axis) == 1):
             raise ValueError(
                 f"a DTensor that is {placement!r} holds no part of its value; "
                 "redistribute it to Shard or Replicate first"
             )
+    cuts = _cuts(tensor, coordinate)
+    return _boxes(tuple(tensor.shape), cuts, tuple(tensor._local_tensor.shape))
+
+
+def extents_along(like: DTensor, dimension: int, extent: int) -> list[int]:
+    """The lengths of the shards into which the placements of `like` cut `extent`."""
+    origin = [0] * like.device_mesh.ndim
+    cuts = [cut for cut in _cuts(like, origin) if cut.dimension == dimension]
+    return list(_extents(extent, tuple(cuts)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _extents(extent: int, cuts: tuple[_Cut, ...]) -> Dims:
+    each = ([cut._replace(index=i) for i in range(cut.ranks)] for cut in _nested(list(cuts)))
+    return tuple(sum(map(len, _select(extent, list(one)))) for one in itertools.product(*each))
+
+
+def _cuts(tensor: DTensor, coordinate: Sequence[int]) -> tuple[_Cut, ...]:
+    mesh = tensor.device_mesh
+    cuts: dict[int, _Cut] = {}
+    placement: Any
+    for axis, placement in enumerate(tensor.placements):
+        if not hasattr(placement, "dim") or placement.is_partial() or mesh.size(axis) == 1:
+            continue
         factor = int(getattr(placement, "split_factor", 1))
         cuts[axis] = _Cut(placement.dim % tensor.ndim, mesh.size(axis), coordinate[axis], factor)
     ordered = list(cuts.values())
@@ -50,7 +70,7 @@ def boxes_of(tensor: DTensor) -> Sequence[LocalBox]:
     if order and all(cut.split_factor == 1 for cut in ordered):
         axes = [axis for entry in order for axis in entry.mesh_dims]
         ordered = [cuts[axis] for axis in axes if axis in cuts]
-    return _boxes(tuple(tensor.shape), tuple(ordered), tuple(tensor._local_tensor.shape))
+    return tuple(ordered)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -4,7 +4,7 @@ Its state dict has one of three forms: {"state": {id: {field: ...}}, "param_grou
 positions or with parameter names as ids, or the flat one, with keys like "state.<name>.<field>".
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -28,6 +28,7 @@ class OptimizerPlanner:
         self._target = target
         # The target's DTensors, as templates where nothing links a state to its parameter.
         self._dtensors: list[DTensor] = []
+        self._by_shape: dict[tuple[int, ...], dict[object, DTensor]] = {}
         self._deferred: list[Callable[[], None]] = []
 
     def notice(self, tensor: object) -> None:
@@ -36,7 +37,6 @@ class OptimizerPlanner:
 
     def allocate_deferred(self) -> None:
         """Call it when all of the target has been seen."""
-        self._by_shape: dict[tuple[int, ...], dict[object, DTensor]] = {}
         for tensor in self._dtensors if self._deferred else ():
             alike = self._by_shape.setdefault(tuple(tensor.shape), {})
             alike[tensor.device_mesh, tensor.placements] = tensor
@@ -113,27 +113,22 @@ class OptimizerPlanner:
     ) -> _Plans:
         """One parameter's state."""
         plans: _Plans = {}
-        templates = [parameter, *fields.values()]
         for key, node in saved.items():
             field = decode_key(key)
-            if _holds_dtensor_or_is_tensor(fields.get(field)):
+            if _is_filled_in_place(fields.get(field)):
                 plans[field] = self._target.plan(fields[field], node, node.path)
             elif node.kind is Kind.TENSOR:
-                plans[field] = self._new_tensor(node, templates, saved.values())
+                plans[field] = self._new_tensor(node, parameter, fields)
             else:
                 plans[field] = self._target.rebuild(node, own_only=False)
         return plans
 
-    def _new_tensor(self, node: Node, templates: list[Any], siblings: Iterable[Node]) -> "Finish":
+    def _new_tensor(self, node: Node, parameter: Any, fields: Mapping[Any, Any]) -> "Finish":
         finish: list[Finish] = []
 
         def allocate() -> None:
-            known = [one for one in templates if isinstance(one, torch.Tensor) and one.ndim]
-            is_counter = not node.shape and (
-                str(node.path[-1]).endswith("step") or getattr(templates[0], "ndim", 1)
-            )
-            template = templates[0] if not node.shape else self._template(node, known, siblings)
-            if is_counter or template is None:
+            template = self._template(node, parameter, fields)
+            if template is None:
                 tensor = _allocate.whole(node)
             elif tuple(template.shape) == node.shape:
                 tensor = _allocate.like(template, dtype_named(node.dtype))
@@ -146,9 +141,12 @@ class OptimizerPlanner:
         self._deferred.append(allocate)
         return lambda: finish[0]()
 
-    def _template(
-        self, node: Node, known: list[torch.Tensor], siblings: Iterable[Node]
-    ) -> torch.Tensor | None:
+    def _template(self, node: Node, parameter: Any, fields: Mapping[Any, Any]) -> torch.Tensor | None:
+        """The tensor that a new state goes beside. Counters have none, and stay on the host."""
+        if not node.shape:
+            is_moment = getattr(parameter, "ndim", 1) == 0 and node.path[-1] != "step"
+            return parameter if is_moment else None
+        known = [t for t in (parameter, *fields.values()) if isinstance(t, torch.Tensor) and t.ndim]
         if known:
             return next((one for one in known if tuple(one.shape) == node.shape), known[0])
         alike = self._by_shape.get(node.shape, {})
@@ -167,11 +165,12 @@ def _is_group(group: object) -> bool:
     )
 
 
-def _holds_dtensor_or_is_tensor(value: object) -> bool:
-    """Other containers are rebuilt, since their lengths change in training."""
+def _is_filled_in_place(value: Any) -> bool:
+    """A container with no DTensor is rebuilt, since its length can change in training."""
+    if not isinstance(value, Mapping | list | tuple):
+        return is_tensor(value)
     items = value.values() if isinstance(value, Mapping) else value
-    nested = isinstance(value, Mapping | list | tuple)
-    return is_tensor(value) or nested and any(isinstance(one, DTensor) for one in items)  # type: ignore[attr-defined]
+    return any(isinstance(one, DTensor) for one in items)
 
 
 def _by_name(flat: Mapping[Any, Any], prefix: str) -> dict[str, dict[Key, Any]]:

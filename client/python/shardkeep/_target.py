@@ -89,10 +89,11 @@ class Target:
             return self._sequence(target, node, path)
         if node is not None and (kind is Kind.VALUE or not holds_tensor(target)):
             return self.rebuild(node)
-        want = self.wants.add_value(path, self._named(path))
-        if want.node is not None and want.node.kind is Kind.TENSOR:
-            return self.rebuild(self.wants.all.pop().node or want.node)
-        return lambda: want.value() if want.decode else target
+        named = self._named(path)
+        if named is not None:
+            return self.rebuild(named)
+        self.wants.add_value(path, None)
+        return lambda: target
 
     def rebuild(
         self, node: Node, allocate: Callable[[Node], Any] | None = None, own_only: bool = True
@@ -181,17 +182,14 @@ class Target:
         owner = self._owners[-1] if self._owners else None
         plans = self._optimizers.plan(target, node, path, owner)
         is_data = False
-        if plans is None and node is not None and not isinstance(owner, torch.nn.Module):
-            is_data = not node.large and not holds_tensor(target, path)
-            plans = self._regrown(target, node, path, is_data)
-        elif plans is None:
+        if plans is None:
+            in_module = isinstance(owner, torch.nn.Module)
             # A module takes no key that it did not ask for, but its extra state may have grown.
-            grows = node is not None and not hasattr(target, "_metadata")
-            plans = (
-                self._regrown(target, node, path, False)
-                if node is not None and grows
-                else self.plan_children(target, list(target), node, path)
-            )
+            if node is None or in_module and hasattr(target, "_metadata"):
+                plans = self.plan_children(target, list(target), node, path)
+            else:
+                is_data = not (in_module or node.large or holds_tensor(target, path))
+                plans = self._regrown(target, node, path, is_data)
         # What state_dict() returns may be the object's own, which load_state_dict() may clear.
         private = owner is not None
 

@@ -1,7 +1,7 @@
 """load, read and latest. The module has the name of DCP's, and its other names too."""
 
 import os
-from collections.abc import Callable, Iterable, MutableMapping
+from collections.abc import Iterable, MutableMapping
 from typing import Any
 
 import torch.distributed as dist

@@ -1,3 +1,5 @@
+"""Runs the built programs."""
+
 import os
 import subprocess
 from pathlib import Path
@@ -35,16 +37,14 @@ def run_ranks(world_size, *command, status=0):
     return outputs
 
 
-@pytest.fixture
-def root(tmp_path, monkeypatch):
-    """A folder that a running shardkeepd serves, at SHARDKEEP_ADDRESS."""
-    folder = tmp_path / "my run"
-    folder.mkdir()
-    flags = ["--listen", "127.0.0.1:0", "--catalog", tmp_path / "catalog", "--root", folder]
-    with subprocess.Popen(
-        [BIN / "shardkeepd", *flags], stdout=subprocess.PIPE, text=True
-    ) as daemon:
-        monkeypatch.setenv("SHARDKEEP_ADDRESS", daemon.stdout.readline().split()[-1])
-        yield folder
-        daemon.terminate()
-        assert daemon.wait(timeout=60) == 0
+def has_namespaces(*kinds):
+    command = ["unshare", "--map-root-user", *kinds, "true"]
+    return subprocess.run(command, capture_output=True).returncode == 0
+
+
+def in_own_network(*command):
+    """For programs that listen on every interface, as torchrun does."""
+    if not has_namespaces("--net"):
+        pytest.skip("needs a network namespace")
+    start = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"']
+    return [*start, "sh", *command]

@@ -1,0 +1,132 @@
+"""An optimizer, fresh or not, gets exactly the state that was saved."""
+
+import copy
+
+import pytest
+import torch
+from ranks import launch
+from states import assert_same, network, numbered, train, whole
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
+from torch.distributed.fsdp import fully_shard
+
+import shardkeep as dcp
+
+pytestmark = pytest.mark.filterwarnings("error::shardkeep.CheckpointWarning")
+
+KINDS = ["Adam", "AdamW", "Adafactor", "Adagrad", "ASGD", "LBFGS", "NAdam", "RMSprop", "Rprop"]
+
+
+@pytest.mark.parametrize("steps_before", [0, 1])
+@pytest.mark.parametrize("kind", KINDS)
+def test_training_goes_on_bit_for_bit(tmp_path, kind, steps_before):
+    def start(seed):
+        model = network(seed)
+        return model, getattr(torch.optim, kind)(model.parameters(), lr=0.01 * (1 + seed))
+
+    model, optimizer = start(0)
+    train(model, optimizer)
+    dcp.save({"model": model, "optimizer": optimizer}, checkpoint_id=tmp_path)
+    resumed, fresh = start(1)
+    train(resumed, fresh, steps_before)
+    report = dcp.load({"model": resumed, "optimizer": fresh}, checkpoint_id=tmp_path)
+    assert report.unused == []
+    assert train(resumed, fresh) == train(model, optimizer)
+
+
+def test_a_fresh_state_dict_gets_all_entries(tmp_path):
+    model = network()
+    optimizer = torch.optim.Adam(model.parameters())
+    target = {"optimizer": optimizer.state_dict()}
+    train(model, optimizer)
+    dcp.save({"optimizer": optimizer.state_dict()}, checkpoint_id=tmp_path)
+    dcp.load(target, checkpoint_id=tmp_path)
+    assert_same(target["optimizer"], optimizer.state_dict())
+
+
+class Pair(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.used, self.idle = (torch.nn.Parameter(numbered(5)) for _ in range(2))
+
+    def forward(self, x):
+        return x * self.used
+
+
+class App:
+    """As in PyTorch's tutorial."""
+
+    def __init__(self, model, optimizer):
+        self.parts = model, optimizer
+
+    def state_dict(self):
+        return dict(zip(("model", "optim"), get_state_dict(*self.parts), strict=True))
+
+    def load_state_dict(self, state):
+        set_state_dict(*self.parts, model_state_dict=state["model"], optim_state_dict=state["optim"])
+
+
+@pytest.mark.parametrize("wrap", [App, lambda model, optimizer: {"m": model, "o": optimizer}])
+def test_a_parameter_with_no_gradient_stays_without_state(tmp_path, wrap):
+    def start():
+        model = Pair()
+        return model, torch.optim.Adam(model.parameters())
+
+    model, optimizer = start()
+    train(model, optimizer)
+    dcp.save({"app": wrap(model, optimizer)}, checkpoint_id=tmp_path)
+    resumed, fresh = start()
+    dcp.load({"app": wrap(resumed, fresh)}, checkpoint_id=tmp_path)
+    assert not fresh.state.get(resumed.idle)
+    assert_same(fresh.state[resumed.used], optimizer.state[model.used])
+
+
+def test_the_flat_form_loads(tmp_path):
+    options = StateDictOptions(flatten_optimizer_state_dict=True)
+    model = network()
+    optimizer = torch.optim.AdamW(model.parameters())
+    target = {"optim": copy.deepcopy(get_state_dict(model, optimizer, options=options)[1])}
+    train(model, optimizer)
+    state = {"optim": get_state_dict(model, optimizer, options=options)[1]}
+    dcp.save(state, checkpoint_id=tmp_path)
+    dcp.load(target, checkpoint_id=tmp_path)
+    assert_same(target, state)
+
+
+def test_a_state_from_before_the_first_step_clears_a_used_optimizer(tmp_path):
+    model = network()
+    optimizer = torch.optim.Adam(model.parameters())
+    dcp.save({"optimizer": optimizer}, checkpoint_id=tmp_path)
+    train(model, optimizer)
+    dcp.load({"optimizer": optimizer}, checkpoint_id=tmp_path)
+    assert not optimizer.state
+
+
+def sharded(seed):
+    model = fully_shard(network(seed))
+    return model, torch.optim.AdamW(model.parameters())
+
+
+def save_sharded(path):
+    model, optimizer = sharded(0)
+    train(model, optimizer)
+    dcp.save({"model": model, "optimizer": optimizer}, checkpoint_id=path / "ckpt")
+    moments = [{k: whole(v) for k, v in one.items()} for one in optimizer.state.values()]
+    if torch.distributed.get_rank() == 0:
+        torch.save(moments, path / "expected")
+
+
+def resume_sharded(path):
+    for as_dict in (False, True):
+        model, optimizer = sharded(1)
+        state = {"model": model, "optimizer": optimizer.state_dict() if as_dict else optimizer}
+        dcp.load(state, checkpoint_id=path / "ckpt")
+        if as_dict:
+            optimizer.load_state_dict(state["optimizer"])
+        moments = [{k: whole(v) for k, v in one.items()} for one in optimizer.state.values()]
+        assert_same(moments, torch.load(path / "expected"))
+        train(model, optimizer)
+
+
+def test_a_fresh_fsdp_optimizer_resumes_on_another_world_size(tmp_path):
+    launch(4, save_sharded, path=tmp_path)
+    launch(3, resume_sharded, path=tmp_path)
