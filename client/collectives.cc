@@ -32,9 +32,11 @@ absl::StatusOr<v1::Contribution> Contribute(const Give& give) {
   return given;
 }
 
+enum class Part { kFirst, kLater };
+
 // One attempt. `give` runs on the ranks whose values the flow takes.
 absl::StatusOr<Values> Pass(Rank* rank, const char* name, Flow::Flow flow, int root,
-                            const Give& give) {
+                            const Give& give, Part part = Part::kFirst) {
   const int world_size = rank != nullptr ? rank->options().world_size : 1;
   const bool from_root = flow == Flow::FLOW_BROADCAST || flow == Flow::FLOW_SCATTER;
   const bool gives = !from_root || root == (rank != nullptr ? rank->options().rank : 0);
@@ -42,6 +44,7 @@ absl::StatusOr<Values> Pass(Rank* rank, const char* name, Flow::Flow flow, int r
   v1::CollectiveTask task;
   task.set_name(name);
   task.set_flow(flow);
+  task.set_continues_call(part == Part::kLater);
   task.set_root(valid_root ? root : 0);
 
   v1::Contribution values;
@@ -160,16 +163,17 @@ absl::StatusOr<State> Collectives::AllReduce(
   SK_ASSIGN_OR_RETURN(Values values,
                       Pass(rank_, "all_reduce", Flow::FLOW_GATHER, root, AsList(compute)));
   const Compute reduction = [&] { return reduce(std::move(values)); };
-  return Only(
-      Pass(rank_, "the reduction of all_reduce", Flow::FLOW_BROADCAST, root, AsList(reduction)));
+  return Only(Pass(rank_, "the reduction of all_reduce", Flow::FLOW_BROADCAST, root,
+                   AsList(reduction), Part::kLater));
 }
 
 absl::StatusOr<State> Collectives::ReduceScatter(
     const Compute& compute, const std::function<absl::StatusOr<Values>(Values)>& reduce, int root) {
   SK_ASSIGN_OR_RETURN(Values values,
                       Pass(rank_, "reduce_scatter", Flow::FLOW_GATHER, root, AsList(compute)));
-  return Only(Pass(rank_, "the reduction of reduce_scatter", Flow::FLOW_SCATTER, root,
-                   [&] { return reduce(std::move(values)); }));
+  return Only(Pass(
+      rank_, "the reduction of reduce_scatter", Flow::FLOW_SCATTER, root,
+      [&] { return reduce(std::move(values)); }, Part::kLater));
 }
 
 absl::Status Collectives::CheckSameKeys(const std::vector<Key>& keys) {
@@ -187,18 +191,26 @@ absl::Status Collectives::CheckSameKeys(const std::vector<Key>& keys) {
     }
     return firsts.size() == 1 ? Values(result.size()) : result;
   };
+  constexpr const char* kName = "the check of keys";
+  const auto own_fingerprint = [&] {
+    return Values{Bytes{Fingerprint(absl::StrJoin(names, "\n"))}};
+  };
   SK_ASSIGN_OR_RETURN(const Values fingerprints,
-                      Pass(rank_, "the check of keys", Flow::FLOW_GATHER, 0,
-                           [&] { return Values{Bytes{Fingerprint(absl::StrJoin(names, "\n"))}}; }));
-  SK_ASSIGN_OR_RETURN(const State first, ScatterFrom([&] { return first_alike(fingerprints); }));
+                      Pass(rank_, kName, Flow::FLOW_GATHER, 0, own_fingerprint));
+  const auto firsts = [&] { return first_alike(fingerprints); };
+  SK_ASSIGN_OR_RETURN(const State first,
+                      Only(Pass(rank_, kName, Flow::FLOW_SCATTER, 0, firsts, Part::kLater)));
   if (first.is<None>()) return absl::OkStatus();
+
   const bool is_first = first.as<int64_t>() == rank_->options().rank;
+  const auto own_list = [&] {
+    return Values{is_first ? State(List{{names.begin(), names.end()}}) : first};
+  };
+  SK_ASSIGN_OR_RETURN(const Values lists,
+                      Pass(rank_, kName, Flow::FLOW_GATHER, 0, own_list, Part::kLater));
+  const auto describe = [&] { return Values{DescribeMissingKeys(lists)}; };
   SK_ASSIGN_OR_RETURN(const State text,
-                      AllReduce(
-                          [&] {
-                            return is_first ? List{{names.begin(), names.end()}} : first;
-                          },
-                          DescribeMissingKeys));
+                      Only(Pass(rank_, kName, Flow::FLOW_BROADCAST, 0, describe, Part::kLater)));
   return absl::FailedPreconditionError(text.as<std::string>());
 }
 

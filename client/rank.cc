@@ -242,6 +242,7 @@ absl::StatusOr<LoadReport> Rank::Load(absl::string_view path, State& target,
   // them unless every rank will.
   v1::CollectiveTask acceptance;
   acceptance.set_name("the acceptance of the loaded state");
+  acceptance.set_continues_call(true);
   SK_RETURN_IF_ERROR(Collect(acceptance, [&]() -> absl::StatusOr<v1::Contribution> {
                        SK_RETURN_IF_ERROR(Guarded([&] { return options.accept(target); }));
                        return v1::Contribution();

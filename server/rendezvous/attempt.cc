@@ -41,6 +41,7 @@ Attempt::Attempt(const v1::StepRequest& first, std::shared_ptr<const PlanInputs>
       first_rank_(first.caller().rank()),
       began_with_report_(first.has_report()),
       previous_(std::move(previous)),
+      began_at_(now),
       progress_at_(now),
       roster_(task_.world_size()) {
   if (first.has_failure() && first.failed_ticket().empty()) {
@@ -244,7 +245,12 @@ void Attempt::Expire(absl::Time now, Effects& effects) {
   const absl::Duration timeout = absl::Milliseconds(task_.timeout_ms());
   const bool waits_for_ranks = stage_ == Stage::kGathering || stage_ == Stage::kWorking;
   if (waits_for_ranks || stage_ == Stage::kPlanning) {
-    const auto silent = roster_.SilentSince(now - absl::Milliseconds(task_.lease_ms()));
+    const absl::Time lease_began = now - absl::Milliseconds(task_.lease_ms());
+    std::vector<Laggards> silent = roster_.SilentSince(lease_began);
+    if (silent.empty() && task_.collective().continues_call() && began_at_ < lease_began) {
+      silent = roster_.Unready();
+      std::erase_if(silent, [](const Laggards& ranks) { return ranks.status != nullptr; });
+    }
     if (!silent.empty()) {
       Fail(RanksMissing(task_, "failed: a rank's lease ran out", silent, now), effects);
       return;

@@ -86,6 +86,7 @@ class Attempt {
   std::optional<v1::Outcome> first_failure_;
   std::shared_ptr<const PlanInputs> previous_;
   Stage stage_ = Stage::kOpening;
+  const absl::Time began_at_;
   absl::Time progress_at_;
   Roster roster_;
 

@@ -45,8 +45,19 @@ VALUES = [
     *(None, True, 0, -(2**63), 2**200, -0.0, float("nan"), float("inf"), 1 - 2j),
     *("", "größe 数", "\ud800", "a\0b", b"", b"\xff", bytearray(b"ab"), range(1, 9, 2)),
     *([], (), {}, set(), [[], {}], (1, [2, (3,)]), {1, "a", (2, 3)}, frozenset({1})),
-    *({1: "a", "1": "b"}, {(1, 2): 3, None: 4, 2.5: 5, b"k": 6}, {True: 1}, {"a.b": 1, "a": {"b": 2}}),
-    *(Counter(), Counter({3: 1}), OrderedDict(b=1, a=2), defaultdict(list, a=[1]), defaultdict(int)),
+    *(
+        {1: "a", "1": "b"},
+        {(1, 2): 3, None: 4, 2.5: 5, b"k": 6},
+        {True: 1},
+        {"a.b": 1, "a": {"b": 2}},
+    ),
+    *(
+        Counter(),
+        Counter({3: 1}),
+        OrderedDict(b=1, a=2),
+        defaultdict(list, a=[1]),
+        defaultdict(int),
+    ),
     *(deque([1, 2], maxlen=5), deque(), Point(1, [2]), Path("/a b"), io.BytesIO(b"abc")),
     *(np.arange(6).reshape(2, 3).T, np.float32(1.5), np.float64(2), np.bool_(True), np.array([])),
     *(np.str_("a"), np.datetime64("2020-01-01"), np.array(3), np.zeros(2, dtype="i1,f4")),
@@ -54,7 +65,12 @@ VALUES = [
     *(random.Random(1).getstate(), np.random.RandomState(1).get_state()),
     np.random.default_rng(1).bit_generator.state,
     *([numbered(2), 1], (numbered(2), {"a": numbered(1)}), deque([numbered(2)], 3)),
-    *(Point(numbered(2), 1), {(1, 2): numbered(2)}, {"": numbered(2), "<py>1": 2}, [{}, numbered(1)]),
+    *(
+        Point(numbered(2), 1),
+        {(1, 2): numbered(2)},
+        {"": numbered(2), "<py>1": 2},
+        [{}, numbered(1)],
+    ),
     numbered(2, 2).to_sparse(),
 ]
 
@@ -75,7 +91,9 @@ def random_tree(rng, depth):
     items = [random_tree(rng, depth - 1) for _ in range(rng.randrange(4))]
     kind = rng.choice([list, tuple, deque, dict, dict, OrderedDict])
     if kind in (dict, OrderedDict):
-        return kind(zip(rng.sample(["a", "b", "a.b", 0, 1, "0", -1], len(items)), items, strict=True))
+        return kind(
+            zip(rng.sample(["a", "b", "a.b", 0, 1, "0", -1], len(items)), items, strict=True)
+        )
     return kind(items)
 
 
@@ -92,7 +110,11 @@ def test_a_random_tree_comes_back(tmp_path, seed):
 def test_every_dtype_keeps_its_bits(tmp_path):
     dtypes = {one for one in vars(torch).values() if isinstance(one, torch.dtype)}
     raw = torch.randint(0, 2, (3, 32), dtype=torch.uint8)
-    state = {str(one): raw.view(one) for one in dtypes if "qint" not in str(one) and "quint" not in str(one)}
+    state = {
+        str(one): raw.view(one)
+        for one in dtypes
+        if "qint" not in str(one) and "quint" not in str(one)
+    }
     dcp.save(state, checkpoint_id=tmp_path)
     loaded = dcp.read(tmp_path)
     assert len(loaded) > 30
@@ -131,7 +153,10 @@ def test_autograd_notices_a_load(tmp_path):
 
 
 def test_a_cast_is_reported_or_refused(tmp_path):
-    dcp.save({"x": torch.tensor([70000.0, 1]), "n": numbered(2, dtype=torch.int64)}, checkpoint_id=tmp_path)
+    dcp.save(
+        {"x": torch.tensor([70000.0, 1]), "n": numbered(2, dtype=torch.int64)},
+        checkpoint_id=tmp_path,
+    )
     target = {"x": torch.zeros(2, dtype=torch.float16), "n": torch.zeros(2)}
     for key in target:
         with pytest.raises(dcp.CheckpointError, match=f"'{key}'"):
@@ -159,7 +184,14 @@ def test_integer_keys_stay_integers_over_two_resumes(tmp_path):
 
 def test_containers_that_grew_or_shrank_are_rebuilt(tmp_path):
     def fresh():
-        return {"seen": Counter(old=1), "losses": [], "best": {}, "queue": deque(maxlen=2), "stack": [1, 2], "kept": []}
+        return {
+            "seen": Counter(old=1),
+            "losses": [],
+            "best": {},
+            "queue": deque(maxlen=2),
+            "stack": [1, 2],
+            "kept": [],
+        }
 
     grown = {
         "seen": Counter(a=2),
@@ -217,7 +249,11 @@ def test_a_bad_state_is_refused_and_the_old_checkpoint_stays(tmp_path):
     dcp.save({"a": 1}, checkpoint_id=tmp_path)
     loop = {}
     loop["self"] = loop
-    for state, cause in [(loop, "contains itself"), ({"f": lambda: 1}, "'f'.*pickled"), ([1], "must be a dict")]:
+    for state, cause in [
+        (loop, "contains itself"),
+        ({"f": lambda: 1}, "'f'.*pickled"),
+        ([1], "must be a dict"),
+    ]:
         with pytest.raises(dcp.CheckpointError, match=cause) as caught:
             dcp.save(state, checkpoint_id=tmp_path)
     assert isinstance(pickle.loads(pickle.dumps(caught.value)).failures[0][0], TypeError)

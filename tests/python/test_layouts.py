@@ -35,7 +35,9 @@ def test_random_placements_load_into_others(tmp_path):
         choices = [Replicate(), *map(Shard, range(len(shape)))]
         return mesh, [rng.choice(choices) for _ in range(mesh.ndim)]
 
-    shapes = [[rng.choice([0, 1, 2, 3, 5, 8, 9]) for _ in range(rng.randrange(4))] for _ in range(150)]
+    shapes = [
+        [rng.choice([0, 1, 2, 3, 5, 8, 9]) for _ in range(rng.randrange(4))] for _ in range(150)
+    ]
     full = {str(i): numbered(*shape) for i, shape in enumerate(shapes)}
     dcp.save({key: spread(t, *layout(t.shape)) for key, t in full.items()}, checkpoint_id=tmp_path)
     assert_same(dict(sorted(dcp.read(tmp_path).items())), dict(sorted(full.items())))
@@ -50,7 +52,9 @@ def test_random_placements_load_into_others(tmp_path):
 def test_a_strided_shard_is_several_boxes(tmp_path):
     mesh = init_device_mesh("cpu", (2,))
     dcp.save({"x": torch.arange(8.0)}, checkpoint_id=tmp_path / "a")
-    strided = DTensor.from_local(torch.zeros(4), mesh, [_StridedShard(0, split_factor=2)], shape=(8,), stride=(1,))
+    strided = DTensor.from_local(
+        torch.zeros(4), mesh, [_StridedShard(0, split_factor=2)], shape=(8,), stride=(1,)
+    )
     dcp.load({"x": strided}, checkpoint_id=tmp_path / "a")
     assert strided.to_local().tolist() == [[0, 1, 4, 5], [2, 3, 6, 7]][dist.get_rank()]
     dcp.save({"x": strided}, checkpoint_id=tmp_path / "b")
@@ -96,7 +100,9 @@ def test_a_dtensor_that_is_no_box_is_refused(tmp_path):
     partial = DTensor.from_local(numbered(2), mesh, [Partial()])
     with pytest.raises(dcp.CheckpointError, match="'x'.*Partial"):
         dcp.save({"x": partial}, checkpoint_id=tmp_path)
-    lopsided = DTensor.from_local(numbered(1 + 2 * dist.get_rank()), mesh, [Shard(0)], shape=(4,), stride=(1,))
+    lopsided = DTensor.from_local(
+        numbered(1 + 2 * dist.get_rank()), mesh, [Shard(0)], shape=(4,), stride=(1,)
+    )
     with pytest.raises(dcp.CheckpointError, match=r"'x'.*placements give this rank \[2\]"):
         dcp.save({"x": lopsided}, checkpoint_id=tmp_path)
 
@@ -106,7 +112,10 @@ def test_sharded_tensors_with_several_shards_or_none(tmp_path):
     full, rank = numbered(6, 2), dist.get_rank()
 
     def holding(starts, source):
-        shards = [LocalShard.from_tensor_and_offsets(source[s : s + 2].clone(), [s, 0], rank) for s in starts]
+        shards = [
+            LocalShard.from_tensor_and_offsets(source[s : s + 2].clone(), [s, 0], rank)
+            for s in starts
+        ]
         return ShardedTensor._init_from_local_shards(shards, 6, 2)
 
     dcp.save({"x": holding([[0, 4], [2]][rank], full)}, checkpoint_id=tmp_path)
@@ -122,14 +131,18 @@ class Rows:
         self.rows = rows
 
     def __create_chunk_list__(self):
-        return [dcp.ChunkStorageMetadata(torch.Size([row, 0]), torch.Size([1, 2])) for row in self.rows]
+        return [
+            dcp.ChunkStorageMetadata(torch.Size([row, 0]), torch.Size([1, 2])) for row in self.rows
+        ]
 
     def __create_write_items__(self, name, _):
         return [
             WriteItem(
                 dcp.metadata.MetadataIndex(name, chunk.offsets),
                 WriteItemType.SHARD,
-                tensor_data=TensorWriteData(chunk, TensorProperties(torch.float32), torch.Size([4, 2])),
+                tensor_data=TensorWriteData(
+                    chunk, TensorProperties(torch.float32), torch.Size([4, 2])
+                ),
             )
             for chunk in self.__create_chunk_list__()
         ]

@@ -62,7 +62,9 @@ class App:
         return dict(zip(("model", "optim"), get_state_dict(*self.parts), strict=True))
 
     def load_state_dict(self, state):
-        set_state_dict(*self.parts, model_state_dict=state["model"], optim_state_dict=state["optim"])
+        set_state_dict(
+            *self.parts, model_state_dict=state["model"], optim_state_dict=state["optim"]
+        )
 
 
 @pytest.mark.parametrize("wrap", [App, lambda model, optimizer: {"m": model, "o": optimizer}])

@@ -124,7 +124,9 @@ def test_subgroups_and_lone_ranks_work_beside_the_world(tmp_path):
     rank = dist.get_rank()
     groups = [dist.new_group([0, 2]), dist.new_group([1, 3])]
     dcp.save({"all": 1}, checkpoint_id=tmp_path / "all")
-    dcp.save({f"r{rank}": rank}, checkpoint_id=tmp_path / f"g{rank % 2}", process_group=groups[rank % 2])
+    dcp.save(
+        {f"r{rank}": rank}, checkpoint_id=tmp_path / f"g{rank % 2}", process_group=groups[rank % 2]
+    )
     dcp.save({"r": rank}, checkpoint_id=tmp_path / f"r{rank}", no_dist=True)
     with pytest.raises(ValueError, match="not in the process group"):
         dcp.save({}, checkpoint_id=tmp_path, process_group=groups[1 - rank % 2])

@@ -18,7 +18,7 @@ import shardkeep
 # Importing PyTorch takes seconds, so the ranks are forked from a process that has done it.
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["shardkeep", "pytest", "torch.distributed.fsdp", "torch._dynamo"])
-_DEADLINE_S = 200
+_DEADLINE_S = 120
 
 
 def _main(module, name, rank, size, scratch, environment, arguments):
@@ -44,7 +44,9 @@ def launch(size, function, killed=(), **arguments):
         folder = Path(scratch)
         common = (size, folder, dict(os.environ), arguments)
         ranks = [
-            _CONTEXT.Process(target=_main, args=(function.__module__, function.__name__, r, *common))
+            _CONTEXT.Process(
+                target=_main, args=(function.__module__, function.__name__, r, *common)
+            )
             for r in range(size)
         ]
         for rank in ranks:
@@ -60,7 +62,9 @@ def launch(size, function, killed=(), **arguments):
         failures = sorted(folder.glob("failure-*"), key=os.path.getmtime)
         expected = [-9 if rank in killed else 0 for rank in range(size)]
         if codes != expected:
-            raise AssertionError("\n".join([f"exit codes {codes}", *map(Path.read_text, failures[:2])]))
+            raise AssertionError(
+                "\n".join([f"exit codes {codes}", *map(Path.read_text, failures[:2])])
+            )
 
 
 def on_ranks(size, killed=()):

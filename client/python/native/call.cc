@@ -23,7 +23,8 @@ nb::bytes MessageOf(const absl::Status& status) { return ToBytes(std::string(sta
 Call::Call(const Connection* connection) : connection_(connection), outer_(current_call) {
   if (outer_ != nullptr && outer_->in_signal_handler_) {
     throw std::runtime_error(
-        "a signal handler cannot call Shardkeep while it interrupts another call; set a flag in the "
+        "a signal handler cannot call Shardkeep while it interrupts another call; set a flag in "
+        "the "
         "handler, and save from the training loop");
   }
   current_call = this;
@@ -75,8 +76,9 @@ void Call::Check(const absl::Status& status) const {
   std::string message(status.message());
   const bool unanswered = absl::IsUnavailable(status) || absl::IsUnknown(status);
   if (connection_ != nullptr && unanswered && failures.size() == 0) message += connection_->hint;
-  Raise(ErrorsFunction("from_native")(absl::StatusCodeToString(status.code()), ToBytes(message), failures,
-                                      connection_ != nullptr ? connection_->client.rank() : 0, raised_));
+  Raise(ErrorsFunction("from_native")(
+      absl::StatusCodeToString(status.code()), ToBytes(message), failures,
+      connection_ != nullptr ? connection_->client.rank() : 0, raised_));
 }
 
 }  // namespace shardkeep::python

@@ -38,17 +38,22 @@ void BindOptions(nb::module_& module) {
       .def_rw("launch", &ClientOptions::launch)
       .def_rw("job", &ClientOptions::job)
       .def_rw("token", &ClientOptions::token);
-  for (const auto& [name, field] : {std::pair("timeout_s", &ClientOptions::timeout),
-                                    std::pair("lease_s", &ClientOptions::lease),
-                                    std::pair("coordinator_timeout_s", &ClientOptions::coordinator_timeout)}) {
+  for (const auto& [name, field] :
+       {std::pair("timeout_s", &ClientOptions::timeout),
+        std::pair("lease_s", &ClientOptions::lease),
+        std::pair("coordinator_timeout_s", &ClientOptions::coordinator_timeout)}) {
     options.def_prop_rw(
-        name, [field = field](const ClientOptions& self) { return absl::ToDoubleSeconds(self.*field); },
-        [field = field](ClientOptions& self, double seconds) { self.*field = absl::Seconds(seconds); });
+        name,
+        [field = field](const ClientOptions& self) { return absl::ToDoubleSeconds(self.*field); },
+        [field = field](ClientOptions& self, double seconds) {
+          self.*field = absl::Seconds(seconds);
+        });
   }
   nb::class_<SaveOptions>(module, "SaveOptions")
-      .def(nb::init<std::optional<int64_t>, bool, bool, bool, std::map<std::string, double>, bool>(),
-           "step"_a.none(), "overwrite"_a, "dedup_to_lowest_rank"_a, "strict_replicas"_a, "metrics"_a,
-           "stage_in_background"_a);
+      .def(
+          nb::init<std::optional<int64_t>, bool, bool, bool, std::map<std::string, double>, bool>(),
+          "step"_a.none(), "overwrite"_a, "dedup_to_lowest_rank"_a, "strict_replicas"_a,
+          "metrics"_a, "stage_in_background"_a);
 }
 
 }  // namespace
@@ -67,19 +72,23 @@ void BindClient(nb::module_& module) {
   BindOptions(module);
   nb::class_<Pending>(module, "PendingSave")
       .def("staged", [](const Pending& self) { self.Await(self.save.staged); })
-      .def("committed", [](const Pending& self) { return FromResult(self.Await(self.save.committed)); });
+      .def("committed",
+           [](const Pending& self) { return FromResult(self.Await(self.save.committed)); });
   nb::class_<Connection>(module, "Client")
       .def("__init__",
            [](Connection* self, ClientOptions options, std::string hint) {
              options.io.interrupted = Call::Interrupted;
-             new (self) Connection{Call().Run([&] { return Client::Connect(options); }), std::move(hint)};
+             new (self)
+                 Connection{Call().Run([&] { return Client::Connect(options); }), std::move(hint)};
            })
-      .def("save",
-           [](Connection& self, const nb::bytes& path, nb::handle tree, const SaveOptions& options) {
-             const State state = ToState(tree);
-             const std::string folder = ToString(path);
-             return FromResult(Call(&self).Run([&] { return self.client.Save(folder, state, options); }));
-           })
+      .def(
+          "save",
+          [](Connection& self, const nb::bytes& path, nb::handle tree, const SaveOptions& options) {
+            const State state = ToState(tree);
+            const std::string folder = ToString(path);
+            return FromResult(
+                Call(&self).Run([&] { return self.client.Save(folder, state, options); }));
+          })
       .def(
           "async_save",
           [](Connection& self, const nb::bytes& path, nb::handle tree, const SaveOptions& options) {

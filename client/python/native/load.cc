@@ -16,7 +16,8 @@ bool IsOwn(const Metadata& metadata, const Entry& entry, int rank) {
   if (metadata.info.plain) return true;
   if (rank < world_size) return metadata.HeldBy(entry, rank);
   const std::vector<RankRange>& holders = metadata.holders[entry.holders];
-  return !entry.per_rank && !holders.empty() && holders[0].first == 0 && holders[0].last == world_size - 1;
+  return !entry.per_rank && !holders.empty() && holders[0].first == 0 &&
+         holders[0].last == world_size - 1;
 }
 
 nb::dict FromMetadata(const Metadata& metadata, int rank) {
@@ -24,10 +25,12 @@ nb::dict FromMetadata(const Metadata& metadata, int rank) {
   for (const Entry& entry : metadata.entries) {
     nb::list path;
     for (const PathStep& step : entry.path) {
-      path.append(nb::make_tuple(FromKey(step.key), static_cast<int>(step.container), step.container_tag, step.per_rank));
+      path.append(nb::make_tuple(FromKey(step.key), static_cast<int>(step.container),
+                                 step.container_tag, step.per_rank));
     }
-    entries.append(nb::make_tuple(entry.name, path, static_cast<int>(entry.kind), std::string(DTypeName(entry.dtype)),
-                                  FromDims(entry.shape), entry.tag, IsOwn(metadata, entry, rank), entry.layout));
+    entries.append(nb::make_tuple(entry.name, path, static_cast<int>(entry.kind),
+                                  std::string(DTypeName(entry.dtype)), FromDims(entry.shape),
+                                  entry.tag, IsOwn(metadata, entry, rank), entry.layout));
   }
   nb::list layouts;
   for (const std::vector<StoredBox>& layout : metadata.layouts) {
@@ -45,7 +48,8 @@ nb::dict FromMetadata(const Metadata& metadata, int rank) {
 nb::dict FromReport(const LoadReport& report) {
   nb::list casts;
   for (const LoadReport::Cast& cast : report.cast) {
-    casts.append(nb::make_tuple(cast.name, std::string(DTypeName(cast.from)), std::string(DTypeName(cast.to)), cast.overflows));
+    casts.append(nb::make_tuple(cast.name, std::string(DTypeName(cast.from)),
+                                std::string(DTypeName(cast.to)), cast.overflows));
   }
   nb::dict fields = FromInfo(report.checkpoint);
   fields["loaded"] = report.loaded;
@@ -60,7 +64,8 @@ nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::cal
                     const nb::callable& accept, int rank, bool allow_partial, bool strict_dtypes) {
   Call call(connection);
   std::vector<const State*> places;
-  LocalLoadOptions options{{allow_partial, strict_dtypes}, rank, {.interrupted = Call::Interrupted}};
+  LocalLoadOptions options{
+      {allow_partial, strict_dtypes}, rank, {.interrupted = Call::Interrupted}};
   options.load.build_target = [&](const Metadata& metadata, State& target) {
     return call.Back([&] {
       target = Mapping();
@@ -78,7 +83,8 @@ nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::cal
     return call.Back([&] {
       nb::dict values;
       for (size_t i = 0; i < places.size(); ++i) {
-        if (!places[i]->is<Tensor>() && places[i]->tag() != kNotLoaded) values[nb::int_(i)] = FromState(*places[i]);
+        if (!places[i]->is<Tensor>() && places[i]->tag() != kNotLoaded)
+          values[nb::int_(i)] = FromState(*places[i]);
       }
       accept(values);
     });
@@ -86,7 +92,8 @@ nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::cal
   const std::string folder = ToString(path);
   State target;
   return FromReport(call.Run([&] {
-    return connection != nullptr ? connection->client.Load(folder, target, options.load) : Load(folder, target, options);
+    return connection != nullptr ? connection->client.Load(folder, target, options.load)
+                                 : Load(folder, target, options);
   }));
 }
 

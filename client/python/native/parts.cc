@@ -14,8 +14,8 @@ absl::StatusOr<State> AsState(absl::StatusOr<Values> values) {
 }
 
 // `compute` and `reduce` give trees. Where the operation needs one for each rank, they give lists.
-nb::object Collect(Connection* connection, const std::string& operation, const nb::callable& compute,
-                   nb::handle reduce, int root) {
+nb::object Collect(Connection* connection, const std::string& operation,
+                   const nb::callable& compute, nb::handle reduce, int root) {
   Call call(connection);
   Collectives all = connection != nullptr ? connection->client.collectives() : Collectives();
   const auto one = [&]() -> absl::StatusOr<State> {
@@ -39,7 +39,8 @@ nb::object Collect(Connection* connection, const std::string& operation, const n
     if (operation == "scatter") return all.ScatterFrom([&] { return items(one()); }, root);
     if (operation == "all_reduce") return all.AllReduce(one, reduced, root);
     if (operation == "reduce_scatter")
-      return all.ReduceScatter(one, [&](Values values) { return items(reduced(std::move(values))); }, root);
+      return all.ReduceScatter(
+          one, [&](Values values) { return items(reduced(std::move(values))); }, root);
     SK_RETURN_IF_ERROR(all.Barrier());
     return State();
   }));
@@ -64,9 +65,11 @@ ChunkSpec ToSpec(nb::handle spec) {
   if (spec.is_none()) return {};
   if (nb::isinstance<nb::int_>(spec)) return ChunkSpec::Split(nb::cast<int>(spec));
   if (nb::isinstance<nb::str>(spec)) return ChunkSpec::Replicate();
-  if (nb::isinstance<nb::tuple>(spec)) return ChunkSpec::Reduce(nb::cast<int64_t>(spec[0]), nullptr);
+  if (nb::isinstance<nb::tuple>(spec))
+    return ChunkSpec::Reduce(nb::cast<int64_t>(spec[0]), nullptr);
   std::vector<std::pair<Key, ChunkSpec>> children;
-  for (const auto [key, child] : nb::cast<nb::dict>(spec)) children.emplace_back(ToKey(key), ToSpec(child));
+  for (const auto [key, child] : nb::cast<nb::dict>(spec))
+    children.emplace_back(ToKey(key), ToSpec(child));
   return ChunkSpec::Tree(std::move(children));
 }
 
@@ -75,41 +78,52 @@ nb::tuple FromPlan(const ChunkPlan& plan) {
   nb::list leaves;
   for (const ChunkPlan::Leaf& leaf : plan.leaves) {
     nb::list tags;
-    for (const State* node : leaf.nodes) tags.append((node->is<Mapping>() ? node->Find("leaf") : node)->tag());
+    for (const State* node : leaf.nodes)
+      tags.append((node->is<Mapping>() ? node->Find("leaf") : node)->tag());
     leaves.append(nb::make_tuple(leaf.name, tags, leaf.dimension, FromState(leaf.spec->initial)));
   }
   return nb::make_tuple(plan.count, leaves);
 }
 
-nb::tuple CutOptimizer(nb::handle shape, nb::handle parameter_shape, nb::handle offsets, nb::handle sizes, int ranks) {
+nb::tuple CutOptimizer(nb::handle shape, nb::handle parameter_shape, nb::handle offsets,
+                       nb::handle sizes, int ranks) {
   OptimizerCut cut{0, ranks, {{"", {ToDims(parameter_shape), {ToDims(offsets), ToDims(sizes)}}}}};
   const Dims dims = ToDims(shape);
   OptimizerPart part;
   nb::list boxes;
   for (; cut.group_rank < ranks && !part.whole; ++cut.group_rank) {
     part = OrValueError(CutOptimizerTensor(cut, "", dims));
-    if (!part.whole) boxes.append(nb::make_tuple(FromDims(part.box.offsets), FromDims(part.box.sizes)));
+    if (!part.whole)
+      boxes.append(nb::make_tuple(FromDims(part.box.offsets), FromDims(part.box.sizes)));
   }
-  return nb::make_tuple(nb::make_tuple(FromDims(part.slice.offsets), FromDims(part.slice.sizes)), boxes);
+  return nb::make_tuple(nb::make_tuple(FromDims(part.slice.offsets), FromDims(part.slice.sizes)),
+                        boxes);
 }
 
 }  // namespace
 
 void BindParts(nb::module_& module) {
-  module.def("collect", &Collect, "client"_a.none(), "operation"_a, "compute"_a, "reduce"_a.none(), "root"_a);
+  module.def("collect", &Collect, "client"_a.none(), "operation"_a, "compute"_a, "reduce"_a.none(),
+             "root"_a);
   module.def("check_same_keys", &CheckKeys, "client"_a.none(), "keys"_a);
   module.def("cut_optimizer_tensor", &CutOptimizer);
   module.attr("BLOCK_MASK_TAG") = kBlockMaskTag;
-  module.def("plan_split", [](nb::handle batch, int64_t chunks, nb::handle spec, bool masked) {
+  module.def(
+      "plan_split",
+      [](nb::handle batch, int64_t chunks, nb::handle spec, bool masked) {
         const State state = ToState(batch);
         const ChunkSpec tree = ToSpec(spec);
         return FromPlan(OrValueError(PlanSplit(state, chunks, tree, {masked})));
-      }, "batch"_a, "chunks"_a, "spec"_a.none(), "masked"_a);
-  module.def("plan_merge", [](nb::handle chunks, nb::handle spec, bool masked) {
+      },
+      "batch"_a, "chunks"_a, "spec"_a.none(), "masked"_a);
+  module.def(
+      "plan_merge",
+      [](nb::handle chunks, nb::handle spec, bool masked) {
         const State states = ToState(chunks);
         const ChunkSpec tree = ToSpec(spec);
         return FromPlan(OrValueError(PlanMerge(states.as<List>().items, tree, {masked})));
-      }, "chunks"_a, "spec"_a.none(), "masked"_a);
+      },
+      "chunks"_a, "spec"_a.none(), "masked"_a);
   module.def("chunk_range", [](int64_t extent, int64_t index, int64_t count) {
     const Box box = ChunkBox({extent}, 0, index, count);
     return std::pair(box.offsets[0], box.sizes[0]);

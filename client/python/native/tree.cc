@@ -28,7 +28,8 @@ nb::list FromItems(const std::vector<State>& items) {
 State ToInteger(nb::handle number) {
   if (int64_t small = 0; nb::try_cast(number, small)) return small;
   const size_t size = nb::cast<size_t>(number.attr("bit_length")()) / 8 + 1;
-  return BigInteger{ToString(nb::bytes(number.attr("to_bytes")(size, "little", "signed"_a = true)))};
+  return BigInteger{
+      ToString(nb::bytes(number.attr("to_bytes")(size, "little", "signed"_a = true)))};
 }
 
 struct FromVariant {
@@ -114,12 +115,14 @@ nb::object FromState(const State& value) {
 }
 
 void BindTree(nb::module_& module) {
-  nb::class_<Tensor>(module, "Tensor").def("__init__", &MakeTensor, "dtype"_a, "shape"_a, "shards"_a);
+  nb::class_<Tensor>(module, "Tensor")
+      .def("__init__", &MakeTensor, "dtype"_a, "shape"_a, "shards"_a);
   nb::class_<Blob>(module, "Blob")
       .def("__init__", [](Blob* blob, const nb::bytes& data) { new (blob) Blob{ToString(data)}; })
       .def_prop_ro("data", [](const Blob& blob) { return ToBytes(blob.data); });
   nb::class_<Marked>(module, "Marked")
-      .def(nb::init<nb::object, std::string, bool>(), "value"_a.none(), "tag"_a = "", "per_rank"_a = false)
+      .def(nb::init<nb::object, std::string, bool>(), "value"_a.none(), "tag"_a = "",
+           "per_rank"_a = false)
       .def_ro("value", &Marked::value)
       .def_ro("tag", &Marked::tag);
 }

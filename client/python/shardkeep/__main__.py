@@ -33,7 +33,14 @@ def main() -> int:
         written = convert(
             flags.source, flags.destination, flags.to, flags.rank, not flags.no_weights_only
         )
-    except (CheckpointException, OSError, RuntimeError, ValueError, EOFError, pickle.PickleError) as error:
+    except (
+        CheckpointException,
+        OSError,
+        RuntimeError,
+        ValueError,
+        EOFError,
+        pickle.PickleError,
+    ) as error:
         hint = " (see --no-weights-only)" if "weights_only" in str(error) else ""
         print(f"shardkeep: cannot convert {flags.source}{hint}: {error}", file=sys.stderr)
         return 1

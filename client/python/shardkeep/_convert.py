@@ -80,7 +80,9 @@ def _read_torch(source: Path, weights_only: bool) -> Any:
 
 
 def _size_bytes(node: Node) -> int:
-    return math.prod(node.shape) * dtype_named(node.dtype).itemsize if node.kind is Kind.TENSOR else 0
+    return (
+        math.prod(node.shape) * dtype_named(node.dtype).itemsize if node.kind is Kind.TENSOR else 0
+    )
 
 
 def _read(

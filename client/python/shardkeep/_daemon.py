@@ -7,7 +7,6 @@ import threading
 import time
 
 import _shardkeep_programs
-
 from shardkeep._errors import failure, log
 
 # One that ends sooner than this after a restart is not started again.

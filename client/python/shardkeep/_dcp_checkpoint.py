@@ -7,7 +7,7 @@ import os
 import pickle
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch.distributed.checkpoint import DefaultLoadPlanner, FileSystemReader
@@ -23,7 +23,7 @@ from torch.distributed.checkpoint.planner_helpers import create_read_items_for_c
 from shardkeep import _native
 from shardkeep._containers import dotted
 from shardkeep._report import LoadReport, listing
-from shardkeep._saved import Kind, Saved
+from shardkeep._saved import Saved
 from shardkeep._values import dtype_name, to_own_device
 from shardkeep._wants import Want, Wants
 

@@ -64,7 +64,9 @@ class Load:
         def build(stored: "_Metadata") -> list[Any]:
             saved = Saved(stored["entries"], self.rank, stored["world_size"], stored["id"])
             self.begin(saved, Wants())
-            return [(one.path, one.tensor and one.tensor.to_native()) for one in self.target.wants.all]
+            return [
+                (one.path, one.tensor and one.tensor.to_native()) for one in self.target.wants.all
+            ]
 
         def accept(values: dict[int, object]) -> None:
             for index, tree in values.items():

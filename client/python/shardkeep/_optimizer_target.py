@@ -94,7 +94,10 @@ class OptimizerPlanner:
         return plans | {"param_groups": finish_groups, "state": finish_state}
 
     def _flat(self, state_dict: Mapping[Any, Any], node: Node, path: Path) -> _Plans:
-        groups, saved_groups = _by_name(state_dict, "param_groups"), _by_name(node.children, "param_groups")
+        groups, saved_groups = (
+            _by_name(state_dict, "param_groups"),
+            _by_name(node.children, "param_groups"),
+        )
         states, saved_states = _by_name(state_dict, "state"), _by_name(node.children, "state")
         plans: _Plans = {}
         handled = set()
@@ -141,7 +144,9 @@ class OptimizerPlanner:
         self._deferred.append(allocate)
         return lambda: finish[0]()
 
-    def _template(self, node: Node, parameter: Any, fields: Mapping[Any, Any]) -> torch.Tensor | None:
+    def _template(
+        self, node: Node, parameter: Any, fields: Mapping[Any, Any]
+    ) -> torch.Tensor | None:
         """The tensor that a new state goes beside. Counters have none, and stay on the host."""
         if not node.shape:
             is_moment = getattr(parameter, "ndim", 1) == 0 and node.path[-1] != "step"

@@ -55,7 +55,9 @@ def join(chunks: Sequence[Any], dimension: Any, masked: bool) -> torch.Tensor:
     joined = torch.cat(parts, dimension)
     if not isinstance(first, DTensor):
         return joined
-    each = [extents_along(c, dimension, c.shape[dimension]) for c in ([first] if masked else chunks)]
+    each = [
+        extents_along(c, dimension, c.shape[dimension]) for c in ([first] if masked else chunks)
+    ]
     return _spread(joined, first, dimension, list(map(sum, zip(*each, strict=True))))
 
 
@@ -111,7 +113,12 @@ def _part_of_mask(mask: BlockMask, index: int, count: int) -> BlockMask:
     offset, _ = _native.chunk_range(mask.kv_num_blocks.shape[0], index, count)
     tables: list[Any] = [
         None if table is None else _chunk(table, 0, index, count)
-        for table in (mask.kv_num_blocks, mask.kv_indices, mask.full_kv_num_blocks, mask.full_kv_indices)
+        for table in (
+            mask.kv_num_blocks,
+            mask.kv_indices,
+            mask.full_kv_num_blocks,
+            mask.full_kv_indices,
+        )
     ]
     return BlockMask.from_kv_blocks(
         tables[0],

@@ -69,7 +69,9 @@ class ShardkeepReader(StorageReader):
         self._nodes = {name: nodes[id(v)] for name, v in self._leaves.items() if id(v) in nodes}
         describer = Describer(stored["layouts"])
         tables = {
-            name: describer.describe(self._nodes[name]) if name in self._nodes else BytesStorageMetadata()
+            name: describer.describe(self._nodes[name])
+            if name in self._nodes
+            else BytesStorageMetadata()
             for name in self._leaves
         }
         return Metadata(tables, paths, storage_meta=StorageMeta(os.fspath(self.path), self._id))

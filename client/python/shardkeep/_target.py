@@ -169,7 +169,11 @@ class Target:
         if node is not None and node.kind is Kind.VALUE:
             want = self.wants.add_value(path, node)
             return lambda: _overwrite(target, want)
-        if node is not None and (is_whole(target) or isinstance(target, DTensor)) and target.is_meta:
+        if (
+            node is not None
+            and (is_whole(target) or isinstance(target, DTensor))
+            and target.is_meta
+        ):
             self._allocated += 1
             memory = _allocate.like(target, target.dtype)
             is_parameter = isinstance(target, torch.nn.Parameter)
@@ -257,7 +261,9 @@ class Target:
         def finish() -> object:
             items = _in_order(plans)
             if isinstance(target, tuple):
-                return tuple.__new__(type(target), items) if hasattr(target, "_fields") else (*items,)
+                return (
+                    tuple.__new__(type(target), items) if hasattr(target, "_fields") else (*items,)
+                )
             filled = copy.copy(target) if private else target
             filled.clear()
             filled.extend(items)
@@ -277,7 +283,11 @@ def _overwrite(tensor: Any, want: Want) -> object:
     """For a value in a tensor's place: in place if it is a pickled tensor of the same kind."""
     value = want.value()
     alike = type(value) is type(tensor) and not tensor.is_meta
-    if alike and (value.shape, value.dtype, value.layout) == (tensor.shape, tensor.dtype, tensor.layout):
+    if alike and (value.shape, value.dtype, value.layout) == (
+        tensor.shape,
+        tensor.dtype,
+        tensor.layout,
+    ):
         tensor.detach().copy_(value)
         return tensor
     return value

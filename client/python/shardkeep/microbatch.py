@@ -87,7 +87,9 @@ def split_args_kwargs_into_chunks(
         leaf = trees.leaves[tag]
         with _naming(name):
             repeated = dimension is None
-            pieces[tag] = [leaf] * count if repeated else _pieces.split(leaf, dimension, count, masked)
+            pieces[tag] = (
+                [leaf] * count if repeated else _pieces.split(leaf, dimension, count, masked)
+            )
     batches = [build({tag: each[i] for tag, each in pieces.items()}) for i in range(count)]
     return [batch["args"] for batch in batches], [batch["kwargs"] for batch in batches]
 
@@ -109,7 +111,9 @@ def merge_chunks(
             continue
         with _naming(name):
             repeated = dimension is None
-            merged[tags[0]] = _pieces.common(values) if repeated else _pieces.join(values, dimension, masked)
+            merged[tags[0]] = (
+                _pieces.common(values) if repeated else _pieces.join(values, dimension, masked)
+            )
     return added[0][1](merged)
 
 
@@ -168,7 +172,9 @@ class _Trees:
         if spec is None or kind.__name__ in ("Replicate", "_Replicate"):
             return "replicate"
         with _naming(".".join(map(str, path))):
-            raise ValueError(f"its spec is {spec!r}, and not a TensorChunkSpec, Replicate or a reducer")
+            raise ValueError(
+                f"its spec is {spec!r}, and not a TensorChunkSpec, Replicate or a reducer"
+            )
 
 
 def _open(value: Any, path: Path) -> tuple[dict[Key, Any], _pytree.TreeSpec] | None:

@@ -115,7 +115,8 @@ class _Cutter:
             return self._target.allocate_whole(node)
         dtype = dtype_named(node.dtype)
         local = [
-            Shard(torch.empty(box.shard_sizes, dtype=dtype, device=self._device), box) for box in own
+            Shard(torch.empty(box.shard_sizes, dtype=dtype, device=self._device), box)
+            for box in own
         ]
         placed = [
             (tuple(map(sum, zip(corner, one.metadata.shard_offsets, strict=True))), one.tensor)

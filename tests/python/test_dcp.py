@@ -1,0 +1,244 @@
+"""DCP's arguments, DCP's checkpoints, and the ways out of Shardkeep."""
+
+import concurrent.futures
+import os
+import sys
+import warnings
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as stock
+from ranks import launch
+from safetensors.torch import save_file
+from states import assert_same, network, numbered, train, whole
+from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
+from torch.distributed.checkpoint.state_dict_saver import AsyncSaveResponse
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import Shard, distribute_tensor
+
+import shardkeep as dcp
+from shardkeep.__main__ import main
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:torch.distributed is", "error::shardkeep.CheckpointWarning"
+)
+
+
+def is_ours(folder):
+    return (folder / ".metadata").read_bytes().startswith(b"SHARDKEEP")
+
+
+def test_dcps_names_are_importable():
+    from shardkeep.default_planner import DefaultSavePlanner
+    from shardkeep.state_dict import get_state_dict
+    from shardkeep.state_dict_saver import save
+
+    assert (DefaultSavePlanner, get_state_dict) == (
+        stock.DefaultSavePlanner,
+        stock.state_dict.get_state_dict,
+    )
+    assert save is dcp.save
+    assert all(hasattr(dcp, name) for name in vars(stock) if not name.startswith("_"))
+    with pytest.raises(ImportError):
+        import shardkeep.nothing  # noqa: F401
+
+
+def test_stock_writers_readers_and_planners_take_the_native_path(tmp_path):
+    planner = dcp.DefaultSavePlanner(dedup_save_to_lowest_rank=True, enable_plan_caching=True)
+    writer = dcp.FileSystemWriter(tmp_path, thread_count=2, overwrite=False)
+    metadata = dcp.save(
+        {"a": {"w": numbered(2, 3), "n": 1}}, storage_writer=writer, planner=planner
+    )
+    assert is_ours(tmp_path) and isinstance(metadata, stock.Metadata)
+    assert metadata.state_dict_metadata["a.w"].size == (2, 3)
+    assert metadata.planner_data == {"a.w": ("a", "w"), "a.n": ("a", "n")}
+    with pytest.raises(dcp.CheckpointError) as caught:
+        dcp.save({}, storage_writer=writer)
+    assert caught.value.code == "ALREADY_EXISTS"
+    target = {"a.w": torch.zeros(2, 3)}
+    dcp.load(
+        target, storage_reader=dcp.FileSystemReader(tmp_path), planner=dcp.DefaultLoadPlanner()
+    )
+    assert_same(target["a.w"], numbered(2, 3))
+
+
+def test_the_hugging_face_reader_takes_the_native_path(tmp_path):
+    save_file(network().state_dict(), tmp_path / "model.safetensors")
+    target = network(1).state_dict()
+    report = dcp.load(target, storage_reader=dcp.HuggingFaceStorageReader(str(tmp_path)))
+    assert len(report.loaded) == 4
+    assert_same(target, network().state_dict())
+
+
+@pytest.mark.parametrize(
+    "spell", ["run 1/é-7/", "./run 1/../run 1/é-7", "link/é-7", "file://{}/run 1/é-7"]
+)
+def test_any_spelling_of_a_path(tmp_path, monkeypatch, spell):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("run 1")
+    os.symlink("run 1", "link")
+    assert dcp.save({"a": 1}, checkpoint_id=spell.format(tmp_path)).step == 7
+    assert dcp.read(dcp.latest("link/")) == dcp.read(spell.format(tmp_path)) == {"a": 1}
+
+
+def test_the_two_results_of_async_save(tmp_path):
+    future = dcp.async_save({"a": 1}, checkpoint_id=tmp_path)
+    assert isinstance(future, concurrent.futures.Future) and isinstance(
+        future.result(), stock.Metadata
+    )
+    weight = numbered(1 << 20)
+    stager = DefaultStager(StagingOptions(False, False, True, False))
+    response = dcp.async_save({"w": weight}, checkpoint_id=tmp_path, async_stager=stager)
+    assert isinstance(response, AsyncSaveResponse) and response.staging_completion.result() is None
+    weight.zero_()
+    response.upload_completion.result()
+    assert torch.equal(dcp.read(tmp_path)["w"], numbered(1 << 20))
+    stager.close()
+
+
+def test_a_custom_save_planner_goes_to_dcp_with_one_warning(tmp_path):
+    class Custom(dcp.DefaultSavePlanner):
+        pass
+
+    with pytest.warns(dcp.CheckpointWarning, match="Custom"):
+        dcp.save({"a": 1}, checkpoint_id=tmp_path / "a", planner=Custom())
+    dcp.save({"a": 2}, checkpoint_id=tmp_path / "b", planner=Custom())
+    assert not is_ours(tmp_path / "b") and dcp.read(tmp_path / "b") == {"a": 2}
+    with pytest.raises(ValueError, match="PerRank"):
+        dcp.save({"a": dcp.PerRank(1)}, checkpoint_id=tmp_path / "c", planner=Custom())
+
+
+def test_a_url_goes_to_dcp():
+    with pytest.warns(dcp.CheckpointWarning, match="memory://"):
+        dcp.save({"a": 1}, checkpoint_id="memory://run/a")
+        dcp.load(target := {"a": 0}, checkpoint_id="memory://run/a")
+    assert target == {"a": 1}
+
+
+def test_a_custom_load_planner_reads_a_shardkeep_folder(tmp_path):
+    class Doubling(dcp.DefaultLoadPlanner):
+        def commit_tensor(self, read_item, tensor):
+            tensor.mul_(2)
+
+    dcp.save(
+        {"w": numbered(3), "groups": [{"lr": 1}], "pair": (1, 2), "s": numbered()},
+        checkpoint_id=tmp_path,
+    )
+    target = {"w": torch.zeros(3), "groups": [{"lr": 0}], "pair": None, "s": torch.zeros(())}
+    with pytest.warns(dcp.CheckpointWarning, match="Doubling"):
+        dcp.load(target, checkpoint_id=tmp_path, planner=Doubling())
+    assert_same(
+        target, {"w": 2 * numbered(3), "groups": [{"lr": 1}], "pair": (1, 2), "s": 2 * numbered()}
+    )
+
+
+def cut(tensor, dimension):
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    return distribute_tensor(tensor, mesh, [Shard(dimension)], src_data_rank=None)
+
+
+def save_rows(path):
+    dcp.save(
+        {"a": {"w": cut(numbered(5, 7), 0)}, "whole": numbered(2), "step": 1}, checkpoint_id=path
+    )
+
+
+def stock_loads_columns(path):
+    (shards,) = path.glob("shards-*")
+    for reader in (stock.HuggingFaceStorageReader(str(shards)), dcp.ShardkeepReader(path)):
+        target = {"a": {"w": cut(torch.zeros(5, 7), 1)}, "whole": torch.zeros(2)}
+        stock.load(target, storage_reader=reader)
+        assert_same([whole(target["a"]["w"]), target["whole"]], [numbered(5, 7), numbered(2)])
+
+
+def test_stock_pytorch_loads_and_reshards_the_shard_files(tmp_path):
+    launch(4, save_rows, path=tmp_path)
+    launch(3, stock_loads_columns, path=tmp_path)
+
+
+def trained(steps):
+    model = fully_shard(network(steps))
+    optimizer = torch.optim.AdamW(model.parameters())
+    train(model, optimizer, steps)
+    return {"model": model, "optimizer": optimizer}
+
+
+def flat(state):
+    moments = [one[key] for one in state["optimizer"].state.values() for key in sorted(one)]
+    return [whole(t).detach() for t in (*state["model"].parameters(), *moments)]
+
+
+def stock_saves(path):
+    state = trained(2)
+    stock.save(state | {"step": 2}, checkpoint_id=path / "step-2")
+    torch.save(flat(state), path / f"expected-{dist.get_rank()}")
+
+
+def switch_midway(path):
+    state = trained(0) | {"step": 0}
+    with pytest.raises(dcp.CheckpointError, match="absent"):
+        dcp.load(state | {"absent": 1}, checkpoint_id=path / "step-2")
+    dcp.load(state, checkpoint_id=dcp.latest(path))
+    assert_same(flat(state), torch.load(path / "expected-0"))
+    assert state["step"] == 2
+    dcp.save(state, checkpoint_id=path / "step-3")
+    assert dcp.latest(path) == str(path / "step-3")
+
+
+def test_a_run_switches_from_dcp_midway(tmp_path):
+    launch(2, stock_saves, path=tmp_path)
+    launch(3, switch_midway, path=tmp_path)
+
+
+def test_latest_passes_over_what_is_incomplete_or_damaged(tmp_path):
+    assert dcp.latest(tmp_path) is None and dcp.latest(tmp_path / "none") is None
+    for step in (10, 9, 11):
+        dcp.save({"a": step}, checkpoint_id=tmp_path / f"step-{step}")
+    (tmp_path / "step-12").mkdir()
+    assert dcp.latest(tmp_path) == str(tmp_path / "step-11")
+    os.truncate(tmp_path / "step-11/.metadata", 30)
+    with pytest.warns(dcp.CheckpointWarning, match="step-11"):
+        assert dcp.latest(tmp_path) == str(tmp_path / "step-10")
+
+
+@pytest.fixture
+def convert(tmp_path, monkeypatch, capsys):
+    def call(*words, status=0):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["shardkeep", "convert", *words])
+        assert main() == status, capsys.readouterr().err
+        return capsys.readouterr().err
+
+    return call
+
+
+def test_convert_goes_round_all_formats(tmp_path, convert):
+    state = {
+        "model": dict(network().state_dict()),
+        "step": 3,
+        "shape": (1, 2),
+        "none": torch.zeros(0),
+    }
+    torch.save(state, tmp_path / "a.pt")
+    for pair in [("a.pt", "ours"), ("ours", "theirs"), ("theirs", "step-5/"), ("step-5", "b.pt")]:
+        convert(*pair)
+    assert [is_ours(tmp_path / name) for name in ("ours", "theirs", "step-5")] == [
+        True,
+        False,
+        True,
+    ]
+    assert_same(torch.load(tmp_path / "b.pt"), state)
+    with warnings.catch_warnings(action="ignore"):
+        stock.load(target := {"model": network(1).state_dict()}, checkpoint_id=tmp_path / "theirs")
+    assert_same(dict(target["model"]), state["model"])
+
+
+def test_convert_refuses_what_would_lose_data(tmp_path, convert):
+    (tmp_path / "junk.pt").write_text("junk")
+    torch.save({"a": 1}, tmp_path / "a.pt")
+    assert "exists" in convert("a.pt", "junk.pt", status=1)
+    assert "junk.pt" in convert("junk.pt", "out", status=1)
+    assert "absent" in convert("absent", "out", status=1)
+    assert sorted(os.listdir(tmp_path)) == ["a.pt", "junk.pt"]
