@@ -68,7 +68,7 @@ def launch(size, function, killed=(), **arguments):
 
 
 def on_ranks(size, killed=()):
-    """Makes a test's body run on each rank. A CheckpointWarning that it does not expect fails it."""
+    """Makes a test's body run on each rank. An unexpected CheckpointWarning fails it."""
 
     def decorate(test):
         @functools.wraps(test)

@@ -3,12 +3,9 @@
 import shardkeep as dcp
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch.distributed.checkpoint as _dcp
-
-if TYPE_CHECKING:
-    from torch.distributed.checkpoint import *  # type: ignore[assignment]  # noqa: F403
 
 from shardkeep import _dcp_names, collectives
 from shardkeep._containers import PerRank

@@ -24,7 +24,7 @@ class _Cut(NamedTuple):
 
     dimension: int
     ranks: int
-    index: int
+    place: int
     split_factor: int
 
 
@@ -52,7 +52,7 @@ def extents_along(like: DTensor, dimension: int, extent: int) -> list[int]:
 
 @functools.lru_cache(maxsize=1024)
 def _extents(extent: int, cuts: tuple[_Cut, ...]) -> Dims:
-    each = ([cut._replace(index=i) for i in range(cut.ranks)] for cut in _nested(list(cuts)))
+    each = ([cut._replace(place=i) for i in range(cut.ranks)] for cut in _nested(list(cuts)))
     return tuple(sum(map(len, _select(extent, list(one)))) for one in itertools.product(*each))
 
 
@@ -106,7 +106,7 @@ def _select(extent: int, cuts: list[_Cut]) -> _Runs:
     for cut in cuts:
         whole = range(sum(map(len, runs)))
         parts = (_piece(whole, part, cut.split_factor) for part in range(cut.split_factor))
-        runs = [run for part in parts for run in _take(runs, _piece(part, cut.index, cut.ranks))]
+        runs = [run for part in parts for run in _take(runs, _piece(part, cut.place, cut.ranks))]
     return runs
 
 

@@ -49,7 +49,7 @@ def load(
         if is_ours and not isinstance(storage_reader, ShardkeepReader):
             storage_reader = ShardkeepReader(os.fsdecode(route.path), weights_only=weights_only)
         _dcp.load(
-            state_dict,  # type: ignore[arg-type]
+            state_dict,
             checkpoint_id=checkpoint_id,
             storage_reader=storage_reader,
             planner=planner,

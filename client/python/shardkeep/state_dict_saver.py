@@ -47,7 +47,7 @@ def save(
     """
     route = _routing.for_save(checkpoint_id, storage_writer, planner, None)
     if route.foreign:
-        return _dcp.save(
+        metadata: Metadata = _dcp.save(
             _for_dcp(state_dict, route),
             checkpoint_id=checkpoint_id,
             storage_writer=storage_writer,
@@ -56,6 +56,7 @@ def save(
             no_dist=no_dist,
             use_collectives=use_collectives,
         )
+        return metadata
     group = group_of(process_group, no_dist)
     options = _options(storage_writer, planner, step, metrics, strict_replicas, False)
     encoder = Encoder()
