@@ -30,17 +30,6 @@ class Phase(enum.IntEnum):
     WARM = 1
 
 
-class Holder:
-    def __init__(self, state):
-        self.state = state
-
-    def state_dict(self):
-        return self.state
-
-    def load_state_dict(self, state):
-        self.state = state
-
-
 VALUES = [
     *(None, True, 0, -(2**63), 2**200, -0.0, float("nan"), float("inf"), 1 - 2j),
     *("", "größe 数", "\ud800", "a\0b", b"", b"\xff", bytearray(b"ab"), range(1, 9, 2)),
@@ -67,7 +56,8 @@ VALUES = [
     *([numbered(2), 1], (numbered(2), {"a": numbered(1)}), deque([numbered(2)], 3)),
     *(
         Point(numbered(2), 1),
-        {(1, 2): numbered(2)},
+        {(1, 2): numbered(2), (1,): 1, (): 2},
+        {frozenset("ab"): numbered(2), (frozenset(), 1.5): 1},
         {"": numbered(2), "<py>1": 2},
         [{}, numbered(1)],
     ),
@@ -182,32 +172,6 @@ def test_integer_keys_stay_integers_over_two_resumes(tmp_path):
         assert_same(one.milestones, Counter([3]))
 
 
-def test_containers_that_grew_or_shrank_are_rebuilt(tmp_path):
-    def fresh():
-        return {
-            "seen": Counter(old=1),
-            "losses": [],
-            "best": {},
-            "queue": deque(maxlen=2),
-            "stack": [1, 2],
-            "kept": [],
-        }
-
-    grown = {
-        "seen": Counter(a=2),
-        "losses": [1.0, 2.0],
-        "best": {7: numbered(3)},
-        "queue": deque([numbered(2)], 2),
-        "stack": [5],
-        "kept": [numbered(2), numbered(3)],
-    }
-    dcp.save({"plain": grown, "holder": Holder(grown)}, checkpoint_id=tmp_path)
-    target = {"plain": fresh(), "holder": Holder(fresh())}
-    dcp.load(target, checkpoint_id=tmp_path)
-    assert_same(target["plain"], grown)
-    assert_same(target["holder"].state, grown)
-
-
 def test_all_missing_keys_are_named_and_nothing_changes(tmp_path):
     dcp.save({"a": numbered(2), "b": 1, "c": numbered(2)}, checkpoint_id=tmp_path)
     target = {"x": torch.zeros(2), "y": 5, "c": torch.zeros(2)}
@@ -219,17 +183,6 @@ def test_all_missing_keys_are_named_and_nothing_changes(tmp_path):
     report = dcp.load(target, checkpoint_id=tmp_path, planner=planner)
     assert (report.loaded, report.missing, report.unused) == (["c"], ["x", "y"], ["a", "b"])
     assert_same(target, {"x": torch.zeros(2), "y": 5, "c": numbered(2)})
-
-
-def test_a_meta_model_gets_memory(tmp_path):
-    dcp.save({"model": network()}, checkpoint_id=tmp_path)
-    model, plain = network(1).to("meta"), network(1).to("meta").state_dict()
-    dcp.load({"model": model}, checkpoint_id=tmp_path)
-    dcp.load({"model": plain}, checkpoint_id=tmp_path)
-    assert_same(model.state_dict(), network().state_dict())
-    assert_same(plain, network().state_dict())
-    with pytest.raises(dcp.CheckpointError, match=r"'model\.0\.weight'.*meta"):
-        dcp.save({"model": network().to("meta")}, checkpoint_id=tmp_path)
 
 
 @pytest.mark.parametrize("value", [Config(0.5), Phase.WARM])

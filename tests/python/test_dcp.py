@@ -1,6 +1,7 @@
 """DCP's arguments, DCP's checkpoints, and the ways out of Shardkeep."""
 
 import concurrent.futures
+import fractions
 import os
 import sys
 import warnings
@@ -9,9 +10,9 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as stock
-from ranks import launch
+from ranks import launch, on_ranks
 from safetensors.torch import save_file
-from states import assert_same, network, numbered, train, whole
+from states import Holder, assert_same, network, numbered, train, whole
 from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
 from torch.distributed.checkpoint.state_dict_saver import AsyncSaveResponse
 from torch.distributed.device_mesh import init_device_mesh
@@ -106,8 +107,9 @@ def test_a_custom_save_planner_goes_to_dcp_with_one_warning(tmp_path):
         dcp.save({"a": 1}, checkpoint_id=tmp_path / "a", planner=Custom())
     dcp.save({"a": 2}, checkpoint_id=tmp_path / "b", planner=Custom())
     assert not is_ours(tmp_path / "b") and dcp.read(tmp_path / "b") == {"a": 2}
-    with pytest.raises(ValueError, match="PerRank"):
-        dcp.save({"a": dcp.PerRank(1)}, checkpoint_id=tmp_path / "c", planner=Custom())
+    for part in (dcp.PerRank(1), Holder({"a": dcp.PerRank(1)}), [Holder(dcp.PerRank(1))]):
+        with pytest.raises(ValueError, match="PerRank"):
+            dcp.save({"a": part}, checkpoint_id=tmp_path / "c", planner=Custom())
 
 
 def test_a_url_goes_to_dcp():
@@ -132,6 +134,62 @@ def test_a_custom_load_planner_reads_a_shardkeep_folder(tmp_path):
     assert_same(
         target, {"w": 2 * numbered(3), "groups": [{"lr": 1}], "pair": (1, 2), "s": 2 * numbered()}
     )
+
+
+def test_a_custom_load_planner_takes_nested_objects_and_only_what_it_asks_for(tmp_path):
+    class Plain(dcp.DefaultLoadPlanner):
+        pass
+
+    with pytest.warns(dcp.CheckpointWarning, match="'unsafe'"):
+        dcp.save({"a": {"m": network()}, "unsafe": fractions.Fraction(1)}, checkpoint_id=tmp_path)
+    model = network(1)
+    with pytest.warns(dcp.CheckpointWarning, match="Plain"):
+        dcp.load(target := {"a": {"m": model}}, checkpoint_id=tmp_path, planner=Plain())
+    assert target["a"]["m"] is model
+    assert_same(model.state_dict(), network().state_dict())
+    with pytest.raises(stock.CheckpointException, match="'unsafe'.*weights_only=False"):
+        dcp.load({"unsafe": None}, checkpoint_id=tmp_path, planner=Plain())
+
+
+@pytest.mark.parametrize("saver", [dcp, stock])
+def test_the_file_system_reader_and_format_utils_take_either_format(tmp_path, saver):
+    class Derived(dcp.FileSystemReader):
+        pass
+
+    folder = tmp_path / "ckpt"
+    saver.save({"w": numbered(2, 3)}, checkpoint_id=folder)
+    assert dcp.FileSystemReader(folder).read_metadata().state_dict_metadata["w"].size == (2, 3)
+    with warnings.catch_warnings(action="ignore", category=dcp.CheckpointWarning):
+        dcp.load(target := {"w": torch.zeros(2, 3)}, storage_reader=Derived(folder))
+    dcp.format_utils.dcp_to_torch_save(folder, tmp_path / "a.pt")
+    assert_same([target, torch.load(tmp_path / "a.pt")], [{"w": numbered(2, 3)}] * 2)
+
+
+def test_a_subclass_of_dcps_own_reader_is_told_what_to_do(tmp_path):
+    class Derived(stock.FileSystemReader):
+        pass
+
+    dcp.save({"a": 1}, checkpoint_id=tmp_path)
+    with pytest.raises(TypeError, match="derive it from shardkeep.FileSystemReader"):
+        dcp.load({"a": 0}, storage_reader=Derived(tmp_path))
+
+
+@on_ranks(2)
+def test_without_collectives_each_rank_gets_its_own_copies(tmp_path):
+    rank = dist.get_rank()
+    own = {"n": rank, "w": numbered(20000) + rank, "rows": numbered(rank + 1), "seen": {rank: 1}}
+    state = own | {"cut": cut(numbered(5, 7), 0)}
+    with pytest.warns(dcp.CheckpointWarning, match="use_collectives=False"):
+        dcp.save(state, checkpoint_id=tmp_path / "a", use_collectives=False)
+    dist.barrier()
+    target = {"n": 9, "w": torch.zeros(20000), "rows": torch.zeros(rank + 1), "seen": {}}
+    columns = cut(torch.zeros(5, 7), 1)
+    dcp.load(target | {"cut": columns}, checkpoint_id=tmp_path / "a")
+    dcp.load(target, checkpoint_id=tmp_path / "a")
+    assert_same([target, whole(columns)], [own | {"seen": {str(rank): 1}}, numbered(5, 7)])
+    dcp.save({"n": 0}, checkpoint_id=tmp_path / "b")
+    with pytest.raises(FileExistsError, match="would hide"):
+        dcp.save(own, checkpoint_id=tmp_path / "b", use_collectives=False)
 
 
 def cut(tensor, dimension):

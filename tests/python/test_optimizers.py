@@ -43,6 +43,26 @@ def test_a_fresh_state_dict_gets_all_entries(tmp_path):
     assert_same(target["optimizer"], optimizer.state_dict())
 
 
+@pytest.mark.parametrize("held", [numbered(5), [numbered(5), numbered(2)], 3, {(1, 2): 3}])
+def test_state_that_is_no_mapping_of_fields(tmp_path, held):
+    def start():
+        return torch.optim.SGD([torch.nn.Parameter(numbered(5))])
+
+    optimizer, fresh = start(), start()
+    optimizer.state[optimizer.param_groups[0]["params"][0]] = held
+    optimizer.state["of all"] = held
+    dcp.save({"optimizer": optimizer}, checkpoint_id=tmp_path)
+    assert dcp.load({"optimizer": fresh}, checkpoint_id=tmp_path).unused == []
+    assert_same(fresh.state_dict(), optimizer.state_dict())
+
+
+def test_a_mapping_that_only_looks_like_an_optimizers(tmp_path):
+    state = {"x": {"state": {"phase": "warm"}, "param_groups": []}}
+    dcp.save(state, checkpoint_id=tmp_path)
+    dcp.load(target := {"x": {"state": {"phase": ""}, "param_groups": []}}, checkpoint_id=tmp_path)
+    assert_same(target, state)
+
+
 class Pair(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -127,6 +147,19 @@ def resume_sharded(path):
         moments = [{k: whole(v) for k, v in one.items()} for one in optimizer.state.values()]
         assert_same(moments, torch.load(path / "expected"))
         train(model, optimizer)
+
+
+def resume_from_meta(path):
+    model = fully_shard(network(1).to("meta"))
+    optimizer = torch.optim.AdamW(model.parameters())
+    dcp.load({"model": model, "optimizer": optimizer}, checkpoint_id=path / "ckpt")
+    reference = sharded(0)
+    assert train(model, optimizer) == train(*reference, steps=4)[2:]
+
+
+def test_an_fsdp_model_on_the_meta_device_resumes(tmp_path):
+    launch(2, save_sharded, path=tmp_path)
+    launch(2, resume_from_meta, path=tmp_path)
 
 
 def test_a_fresh_fsdp_optimizer_resumes_on_another_world_size(tmp_path):

@@ -65,6 +65,33 @@ def test_keys_that_only_other_ranks_saved_stay_out(tmp_path):
     assert_same(target, state)
 
 
+def stage(number):
+    return {"losses": {"first": number}, "queue": [numbered(2) + number]}
+
+
+def save_stages(path):
+    number = dist.get_rank() // 2
+    own = {f"stage{number}": stage(number), f"loader{number}": {dist.get_rank(): 1, "seed": 2}}
+    dcp.save(own, checkpoint_id=path)
+
+
+def test_containers_are_rebuilt_on_the_rank_that_a_stage_moved_to(tmp_path):
+    launch(4, save_stages, path=tmp_path)
+    target = {f"stage{n}": {"losses": {}, "queue": []} for n in range(2)} | {"loader1": {}}
+    with pytest.warns(dcp.CheckpointWarning, match="'loader1'.*'2', '3'"):
+        dcp.load(target, checkpoint_id=tmp_path)
+    assert_same(target, {"stage0": stage(0), "stage1": stage(1), "loader1": {"seed": 2}})
+
+
+@on_ranks(2)
+def test_a_per_rank_target_for_a_shared_value_draws_a_warning(tmp_path):
+    own = f"seed{dist.get_rank()}"
+    dcp.save({"seed": 1, own: 2}, checkpoint_id=tmp_path)
+    dcp.load({own: dcp.PerRank(0)}, checkpoint_id=tmp_path)
+    with pytest.warns(dcp.CheckpointWarning, match="'seed' was not saved per rank"):
+        dcp.load({"seed": dcp.PerRank(0)}, checkpoint_id=tmp_path)
+
+
 class Faulty:
     def __init__(self, method):
         self.method = method if dist.get_rank() == 1 else None

@@ -10,6 +10,17 @@ import torch
 from torch.distributed.tensor import DTensor
 
 
+class Holder:
+    def __init__(self, state):
+        self.state = state
+
+    def state_dict(self):
+        return self.state
+
+    def load_state_dict(self, state):
+        self.state = state
+
+
 def numbered(*shape, dtype=torch.float32):
     return torch.arange(1, math.prod(shape) + 1).reshape(shape).to(dtype)
 

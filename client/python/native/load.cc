@@ -10,17 +10,7 @@ using namespace nb::literals;  // NOLINT
 // Stays on a value's place unless the value is loaded.
 constexpr const char* kNotLoaded = "shardkeep.not_loaded";
 
-// A rank that the saving job did not have takes after what all of its ranks had.
-bool IsOwn(const Metadata& metadata, const Entry& entry, int rank) {
-  const int world_size = metadata.info.world_size;
-  if (metadata.info.plain) return true;
-  if (rank < world_size) return metadata.HeldBy(entry, rank);
-  const std::vector<RankRange>& holders = metadata.holders[entry.holders];
-  return !entry.per_rank && !holders.empty() && holders[0].first == 0 &&
-         holders[0].last == world_size - 1;
-}
-
-nb::dict FromMetadata(const Metadata& metadata, int rank) {
+nb::dict FromMetadata(const Metadata& metadata) {
   nb::list entries;
   for (const Entry& entry : metadata.entries) {
     nb::list path;
@@ -30,7 +20,7 @@ nb::dict FromMetadata(const Metadata& metadata, int rank) {
     }
     entries.append(nb::make_tuple(entry.name, path, static_cast<int>(entry.kind),
                                   std::string(DTypeName(entry.dtype)), FromDims(entry.shape),
-                                  entry.tag, IsOwn(metadata, entry, rank), entry.layout));
+                                  entry.tag, entry.holders, entry.layout));
   }
   nb::list layouts;
   for (const std::vector<StoredBox>& layout : metadata.layouts) {
@@ -39,7 +29,14 @@ nb::dict FromMetadata(const Metadata& metadata, int rank) {
       boxes.append(nb::make_tuple(FromDims(stored.box.offsets), FromDims(stored.box.sizes)));
     layouts.append(boxes);
   }
+  nb::list holders;
+  for (const std::vector<RankRange>& ranges : metadata.holders) {
+    nb::list pairs;
+    for (const RankRange& range : ranges) pairs.append(nb::make_tuple(range.first, range.last));
+    holders.append(pairs);
+  }
   nb::dict fields = FromInfo(metadata.info);
+  fields["holders"] = holders;
   fields["entries"] = entries;
   fields["layouts"] = layouts;
   return fields;
@@ -70,7 +67,7 @@ nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::cal
     return call.Back([&] {
       target = Mapping();
       places.clear();
-      for (const nb::handle want : build(FromMetadata(metadata, rank))) {
+      for (const nb::handle want : build(FromMetadata(metadata))) {
         State* place = &target;
         for (const nb::handle key : want[0]) place = &(*place)[ToKey(key)];
         *place = ToState(want[1]);
@@ -113,9 +110,9 @@ nb::list ListRun(const nb::bytes& path) {
 void BindLoad(nb::module_& module) {
   module.def("load", &LoadWanted, "client"_a.none(), "path"_a, "build"_a, "accept"_a, "rank"_a,
              "allow_partial"_a, "strict_dtypes"_a);
-  module.def("read_metadata", [](const nb::bytes& path, int rank) {
+  module.def("read_metadata", [](const nb::bytes& path) {
     const std::string folder = ToString(path);
-    return FromMetadata(Call().Run([&] { return ReadMetadata(folder); }), rank);
+    return FromMetadata(Call().Run([&] { return ReadMetadata(folder); }));
   });
   module.def("step_in_name", [](const nb::bytes& path) { return StepInName(ToString(path)); });
   module.def("list_checkpoints", &ListRun);

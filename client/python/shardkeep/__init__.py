@@ -7,12 +7,12 @@ from typing import Any
 
 import torch.distributed.checkpoint as _dcp
 
-from shardkeep import _dcp_names, collectives
+from shardkeep import _dcp_names, collectives, format_utils
 from shardkeep._containers import PerRank
 from shardkeep._errors import CheckpointError, CheckpointWarning
 from shardkeep._metadata import SavedMetadata
 from shardkeep._native import VERSION as __version__
-from shardkeep._reader import ShardkeepReader
+from shardkeep._reader import FileSystemReader, ShardkeepReader
 from shardkeep._report import LoadReport
 from shardkeep.optimizer import load_sharded_optimizer_state_dict
 from shardkeep.state_dict_loader import latest, load, load_state_dict, read
@@ -29,6 +29,7 @@ __all__ = [
     "AsyncSaveResponse",
     "CheckpointError",
     "CheckpointWarning",
+    "FileSystemReader",
     "LoadReport",
     "PerRank",
     "SavedMetadata",
@@ -36,6 +37,7 @@ __all__ = [
     "__version__",
     "async_save",
     "collectives",
+    "format_utils",
     "latest",
     "load",
     "load_sharded_optimizer_state_dict",
@@ -44,7 +46,7 @@ __all__ = [
     "save",
     "save_state_dict",
 ]
-__all__ += [name for name in vars(_dcp) if name[0].isupper()]
+__all__ += [name for name in vars(_dcp) if name[0].isupper() and name not in __all__]
 
 _dcp_names.install()
 

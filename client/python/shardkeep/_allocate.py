@@ -32,6 +32,16 @@ def like(template: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return _spread(local, template, template.placements, template.shape, template.stride())
 
 
+def give_memory(module: torch.nn.Module, state: Any) -> None:
+    """Loads a meta module. Its parameters stay the same objects, for ties and for optimizers."""
+    swapped = torch.__future__.get_swap_module_params_on_conversion()
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    try:
+        module.load_state_dict(state, assign=True)
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(swapped)
+
+
 def replicated(node: Node, template: DTensor) -> torch.Tensor:
     local = whole(node, template.device_mesh.device_type)
     placements = [Replicate()] * template.device_mesh.ndim

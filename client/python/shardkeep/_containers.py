@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
 Key = str | int
 Path = tuple[Key, ...]
 T = TypeVar("T")
@@ -27,21 +29,14 @@ class PerRank(Generic[T]):
     value: T
 
 
-def refuse_per_rank(state: object, reason: str) -> None:
-    """DCP would keep one rank's value, silently."""
-    if isinstance(state, PerRank):
-        raise ValueError(f"PerRank cannot be used with {reason}, which only DCP can handle")
-    if isinstance(state, Mapping | list | tuple):
-        for child in state.values() if isinstance(state, Mapping) else state:
-            refuse_per_rank(child, reason)
-
-
 def dotted(path: Iterable[object]) -> str:
     return ".".join(map(str, path))
 
 
 def is_stateful(value: object) -> bool:
-    methods = hasattr(value, "state_dict") and hasattr(value, "load_state_dict")
+    # A mapping may answer for any attribute.
+    asked = type(value) if isinstance(value, Mapping) else value
+    methods = hasattr(asked, "state_dict") and hasattr(asked, "load_state_dict")
     return methods and not isinstance(value, type)
 
 
@@ -56,11 +51,22 @@ def is_plain_key(key: object) -> bool:
 
 
 def encode_key(key: Any) -> Key:
+    if isinstance(key, np.number | np.bool_):
+        key = key.item()
     if isinstance(key, str):
         key = str.__str__(key)
     elif isinstance(key, int) and not isinstance(key, bool):
         key = int(key)
-    return key if is_plain_key(key) else _ODD_KEY + ascii(key)
+    return key if is_plain_key(key) else _ODD_KEY + _source(key)
+
+
+def _source(key: Any) -> str:
+    """The same text for equal keys, in every process."""
+    if isinstance(key, tuple):
+        return "(" + ", ".join(map(_source, key)) + ("," if len(key) == 1 else "") + ")"
+    if isinstance(key, frozenset):
+        return "{" + ", ".join(sorted(map(_source, key))) + "}" if key else "set()"
+    return ascii(key.item() if isinstance(key, np.number | np.bool_ | np.str_) else key)
 
 
 def decode_key(key: Key) -> Any:
@@ -68,9 +74,19 @@ def decode_key(key: Key) -> Any:
     if isinstance(key, int) or not key.startswith(_ODD_KEY):
         return key
     try:
-        return ast.literal_eval(key.removeprefix(_ODD_KEY))
-    except (SyntaxError, ValueError):
+        return _frozen(ast.literal_eval(key.removeprefix(_ODD_KEY)))
+    except (SyntaxError, TypeError, ValueError):
         return key
+
+
+def _frozen(literal: Any) -> Any:
+    if isinstance(literal, tuple):
+        return tuple(map(_frozen, literal))
+    return frozenset(literal) if isinstance(literal, set) else literal
+
+
+def is_undecodable(key: Key) -> bool:
+    return not is_plain_key(key) and decode_key(key) == key
 
 
 def mapping_tag(mapping: Mapping[Any, Any]) -> str:
@@ -90,6 +106,23 @@ def new_mapping(tag: str, items: Mapping[Any, Any]) -> dict[Any, Any]:
     types: dict[str, Any] = {"Counter": Counter, "OrderedDict": OrderedDict}
     mapping: dict[Any, Any] = types.get(kind, dict)(items)
     return mapping
+
+
+def keep_factories(old: Any, new: Any) -> Any:
+    """Gives the defaultdicts in `new` the factories that could not be saved, from `old`."""
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        if isinstance(old, defaultdict) and isinstance(new, defaultdict):
+            new.default_factory = new.default_factory or old.default_factory
+        factory = old.default_factory if isinstance(old, defaultdict) else None
+        for key, child in new.items():
+            if key in old:
+                keep_factories(old[key], child)
+            elif factory and isinstance(child, Mapping):
+                keep_factories(factory(), child)
+    elif isinstance(old, list | tuple | deque) and isinstance(new, list | tuple | deque):
+        for pair in zip(old, new, strict=False):
+            keep_factories(*pair)
+    return new
 
 
 def sequence_tag(sequence: Any) -> str:

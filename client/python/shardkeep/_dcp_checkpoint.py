@@ -5,9 +5,11 @@ import io
 import math
 import os
 import pickle
+import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.distributed.checkpoint import DefaultLoadPlanner, FileSystemReader
@@ -29,7 +31,9 @@ from shardkeep._wants import Want, Wants
 
 if TYPE_CHECKING:
     from shardkeep._load import Load
-    from shardkeep._native import _Entry
+    from shardkeep._native import _Entry, _Ranks
+
+_EVERYONE = [(0, sys.maxsize)]
 
 
 def _metadata_files(folder: Path) -> list[Path]:
@@ -46,28 +50,38 @@ def is_at(path: bytes) -> bool:
         return False
 
 
-def _read_metadata(folder: Path) -> Metadata:
-    merged: Metadata
-    merged, *others = (pickle.loads(file.read_bytes()) for file in _metadata_files(folder))
+def _read_metadata(folder: Path, rank: int) -> "tuple[Metadata, dict[str, _Ranks]]":
+    """Also the ranks that saved each name, if each has its own file. `rank`'s copies win."""
+    files = sorted(_metadata_files(folder), key=lambda file: file.name != f"__{rank}.metadata")
+    tables: list[Any] = [pickle.loads(file.read_bytes()) for file in files]
+    savers: dict[str, _Ranks] = defaultdict(list)
+    for file, table in zip(files, tables, strict=True):
+        if (number := file.stem.removeprefix("__")).isdecimal():
+            for name in table.state_dict_metadata:
+                savers[name].append((int(number), int(number)))
+    merged, *others = tables
     for other in others:
         for name, stored in other.state_dict_metadata.items():
             known = merged.state_dict_metadata.setdefault(name, stored)
-            if isinstance(known, TensorStorageMetadata):
+            if isinstance(known, TensorStorageMetadata) and known.size == getattr(
+                stored, "size", 0
+            ):
                 known.chunks += [chunk for chunk in stored.chunks if chunk not in known.chunks]
         merged.planner_data = (other.planner_data or {}) | (merged.planner_data or {})
         merged.storage_data = other.storage_data | merged.storage_data
-    return merged
+    return merged, savers
 
 
 def _entries(metadata: Metadata) -> "Iterator[_Entry]":
+    """Entry n has the n-th set of holders."""
     paths = metadata.planner_data if isinstance(metadata.planner_data, dict) else {}
-    for name, stored in metadata.state_dict_metadata.items():
+    for n, (name, stored) in enumerate(metadata.state_dict_metadata.items()):
         # Only a list's keys are integers.
         steps = [(key, int(isinstance(key, int)), "", False) for key in paths.get(name, [name])]
         if isinstance(stored, TensorStorageMetadata):
-            yield name, steps, 0, dtype_name(stored.properties.dtype), (*stored.size,), "", True, 0
+            yield name, steps, 0, dtype_name(stored.properties.dtype), (*stored.size,), "", n, 0
         else:
-            yield name, steps, 1, "", (), "", True, 0
+            yield name, steps, 1, "", (), "", n, 0
 
 
 class _Planner(DefaultLoadPlanner):
@@ -121,8 +135,9 @@ def load(client: _native.Client | None, job: "Load") -> LoadReport:
     planners: list[_Planner] = []
 
     def plan() -> None:
-        metadata = _read_metadata(folder)
-        saved, wants = Saved(_entries(metadata), job.rank, 0, ""), Wants(reader_casts=())
+        metadata, savers = _read_metadata(folder, job.rank)
+        holders = [savers.get(name, _EVERYONE) for name in metadata.state_dict_metadata]
+        saved, wants = Saved(_entries(metadata), holders, job.rank), Wants(reader_casts=())
         job.begin(saved, wants)
         report.loaded = [want.node.name for want in wants.all if want.node is not None]
         report.missing = [dotted(want.path) for want in wants.all if want.node is None]

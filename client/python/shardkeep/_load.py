@@ -62,8 +62,7 @@ class Load:
 
     def _run_native(self, client: _native.Client | None) -> LoadReport:
         def build(stored: "_Metadata") -> list[Any]:
-            saved = Saved(stored["entries"], self.rank, stored["world_size"], stored["id"])
-            self.begin(saved, Wants())
+            self.begin(Saved.native(stored, self.rank), Wants())
             return [
                 (one.path, one.tensor and one.tensor.to_native()) for one in self.target.wants.all
             ]

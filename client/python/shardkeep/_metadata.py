@@ -56,11 +56,10 @@ class SavedMetadata(Metadata):
 
     @cached_property
     def _tables(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        stored = _native.read_metadata(os.fsencode(self.path), self._rank)
+        stored = _native.read_metadata(os.fsencode(self.path))
         if stored["id"] != self._id:
             raise failure("ABORTED", f"{self.path} has been saved to again since this save")
-        saved = Saved(stored["entries"], self._rank, stored["world_size"], self._id)
-        leaves = list(saved.root.leaves())
+        leaves = list(Saved.native(stored, self._rank).root.leaves())
         describer = Describer(stored["layouts"])
         return {n.name: describer.describe(n) for n in leaves}, {n.name: n.path for n in leaves}
 

@@ -10,8 +10,10 @@ _Dims: TypeAlias = tuple[int, ...]
 _Box: TypeAlias = tuple[_Dims, _Dims]
 # Key, container (mapping, list, tuple), the container's tag, whether the child is per-rank.
 _Step: TypeAlias = tuple[_Key, int, str, bool]
-# Name, path, kind (tensor, value, empty mapping), dtype, shape, tag, the rank's own, layout.
-_Entry: TypeAlias = tuple[str, list[_Step], int, str, _Dims, str, bool, int]
+# Name, path, kind (tensor, value, empty mapping), dtype, shape, tag, holders, layout.
+_Entry: TypeAlias = tuple[str, list[_Step], int, str, _Dims, str, int, int]
+# A set of ranks: the first and the last of each run.
+_Ranks: TypeAlias = list[tuple[int, int]]
 # Count, then for each leaf: name, tags, dimension, reducer.
 _ChunkPlan: TypeAlias = tuple[int, list[tuple[str, list[str], int | None, int | None]]]
 
@@ -24,6 +26,7 @@ class _Info(TypedDict):
 
 class _Metadata(_Info):
     entries: list[_Entry]
+    holders: list[_Ranks]
     layouts: list[list[_Box]]
 
 class _SaveResult(_Info):
@@ -104,7 +107,7 @@ def load(
     strict_dtypes: bool,
 ) -> _Report: ...
 def step_in_name(path: bytes, /) -> int | None: ...
-def read_metadata(path: bytes, rank: int, /) -> _Metadata: ...
+def read_metadata(path: bytes, /) -> _Metadata: ...
 
 # Each with its status code and message.
 def list_checkpoints(run: bytes, /) -> list[tuple[_Info, str, bytes]]: ...

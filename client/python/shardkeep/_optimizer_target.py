@@ -11,7 +11,7 @@ import torch
 from torch.distributed.tensor import DTensor
 
 from shardkeep import _allocate
-from shardkeep._containers import Key, Path, decode_key, dotted
+from shardkeep._containers import Key, Path, decode_key, dotted, encode_key, new_mapping
 from shardkeep._report import listing
 from shardkeep._saved import Kind, Node
 from shardkeep._shards import is_tensor
@@ -50,8 +50,9 @@ class OptimizerPlanner:
         if node is None:
             return None
         groups = state_dict.get("param_groups")
-        if isinstance(state_dict.get("state"), Mapping) and isinstance(groups, list):
-            if "param_groups" in node.children and all(map(_is_group, groups)):
+        if isinstance(state_dict.get("state"), Mapping) and isinstance(groups, list) and groups:
+            is_tree = node.children.get("state", node).kind is Kind.MAPPING
+            if "param_groups" in node.children and is_tree and all(map(_is_group, groups)):
                 return self._nested(state_dict, node, path, owner)
         elif any(isinstance(key, str) and key.startswith("param_groups.") for key in state_dict):
             return self._flat(state_dict, node, path)
@@ -66,30 +67,40 @@ class OptimizerPlanner:
             owned = [one for group in owner.param_groups for one in group["params"]]
         parameters = dict(zip(ids, owned, strict=True)) if len(ids) == len(owned) else {}
         saved = node.children["state"].children_like(ids) if "state" in node.children else {}
-        states = {
-            one: self._fields(
-                state_dict["state"].get(one, {}), saved[one].children, parameters.get(one)
-            )
-            for one in ids
-            if one in saved
-        }
-        stateless = [one for one in ids if one not in saved and isinstance(one, str)]
+        current = state_dict["state"]
+        # Beside positions, any other key is state of the optimizer as a whole.
+        by_position = all(isinstance(one, int) for one in ids)
+        shared = [decode_key(key) for key in saved if by_position and isinstance(key, str)]
+        states: _Plans = {}
+        for one in dict.fromkeys([*ids, *shared, *current]):
+            if (child := saved.get(encode_key(one))) is not None:
+                states[one] = self._state(current.get(one), child, parameters.get(one))
+            elif one in current and self._target.allow_partial:
+                states[one] = self._target.plan(current[one], None, (*path, "state", one))
+        stateless = [one for one in ids if one not in states and isinstance(one, str)]
         others = [key for key in state_dict if key != "state"]
         plans = self._target.plan_children(state_dict, others, node, path)
-        groups = plans["param_groups"]
+        groups, before = plans["param_groups"], [dict(one) for one in state_dict["param_groups"]]
 
         def finish_groups() -> object:
             loaded = groups()
+            if self._target.allow_partial:
+                for old, new in zip(before, loaded, strict=False):
+                    new.update({key: value for key, value in old.items() if key not in new})
+                return loaded
             known = {one for group in loaded for one in group["params"]}
-            unknown = [one for one in stateless if one not in known]
-            if unknown and not self._target.allow_partial:
+            if unknown := [one for one in stateless if one not in known]:
                 raise KeyError(f"the saved optimizer '{dotted(path)}' lacks {listing(unknown)}")
             return loaded
 
         def finish_state() -> object:
+            if any(parameters[one].is_meta for one in states if one in parameters):
+                raise ValueError(
+                    f"'{dotted(path)}' has parameters on the meta device, where its state would be "
+                    "lost; put the model itself in the state, or give it memory first"
+                )
             # set_state_dict wants an entry for each name.
-            empty: dict[str, object] = {one: {} for one in stateless}
-            return {one: _finished(fields) for one, fields in states.items()} | empty
+            return _finished(states) | {one: {} for one in stateless}
 
         return plans | {"param_groups": finish_groups, "state": finish_state}
 
@@ -104,27 +115,39 @@ class OptimizerPlanner:
         for name in (name for name in groups if name in saved_groups):
             fields = self._fields(states.get(name, {}), saved_states.get(name, {}), None)
             plans |= {f"state.{name}.{field}": plan for field, plan in fields.items()}
-            handled |= {f"state.{name}.{field}" for field in states.get(name, {})}
+            replaced = fields if self._target.allow_partial else states.get(name, {})
+            handled |= {f"state.{name}.{field}" for field in replaced}
             for field, child in saved_groups[name].items():
                 if field not in groups[name]:
                     plans[f"param_groups.{name}.{field}"] = self._target.rebuild(child)
         others = [key for key in state_dict if key not in handled]
         return plans | self._target.plan_children(state_dict, others, node, path)
 
+    def _state(self, current: Any, node: Node, parameter: Any) -> "Finish":
+        """One parameter's state, which need not be a mapping."""
+        if node.kind is not Kind.MAPPING:
+            return self._field(current, node, parameter, {})
+        fields = current if isinstance(current, Mapping) else {}
+        plans = self._fields(fields, node.children, parameter)
+        if self._target.allow_partial:
+            unsaved = [key for key in fields if key not in plans]
+            plans |= self._target.plan_children(fields, unsaved, None, node.path)
+        return lambda: new_mapping(node.tag, _finished(plans))
+
     def _fields(
         self, fields: Mapping[Any, Any], saved: Mapping[Key, Node], parameter: Any
     ) -> _Plans:
-        """One parameter's state."""
-        plans: _Plans = {}
-        for key, node in saved.items():
-            field = decode_key(key)
-            if _is_filled_in_place(fields.get(field)):
-                plans[field] = self._target.plan(fields[field], node, node.path)
-            elif node.kind is Kind.TENSOR:
-                plans[field] = self._new_tensor(node, parameter, fields)
-            else:
-                plans[field] = self._target.rebuild(node, own_only=False)
-        return plans
+        nodes = {decode_key(key): node for key, node in saved.items()}
+        return {k: self._field(fields.get(k), one, parameter, fields) for k, one in nodes.items()}
+
+    def _field(
+        self, current: Any, node: Node, parameter: Any, fields: Mapping[Any, Any]
+    ) -> "Finish":
+        if _is_filled_in_place(current):
+            return self._target.plan(current, node, node.path)
+        if node.kind is Kind.TENSOR:
+            return self._new_tensor(node, parameter, fields)
+        return self._target.rebuild(node, own_only=False)
 
     def _new_tensor(self, node: Node, parameter: Any, fields: Mapping[Any, Any]) -> "Finish":
         finish: list[Finish] = []

@@ -1,19 +1,23 @@
 """Lets DCP, with any load planner, read what Shardkeep can."""
 
+import dataclasses
+import functools
 import io
 import math
 import os
+import pickle
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint._nested_dict import flatten_state_dict
 from torch.distributed.checkpoint.metadata import BytesStorageMetadata, Metadata, StorageMeta
 from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner, ReadItem
 from torch.distributed.checkpoint.storage import StorageReader
 
-from shardkeep import _allocate, _native, _routing, _selection
+from shardkeep import _allocate, _dcp_checkpoint, _native, _routing, _selection
 from shardkeep._errors import failure
 from shardkeep._load import Load
 from shardkeep._metadata import Describer
@@ -22,6 +26,7 @@ from shardkeep._saved import Kind, Node
 from shardkeep._shards import Sharded
 from shardkeep._target import Finish, Target
 from shardkeep._values import dtype_named
+from shardkeep._wants import Want
 
 _BATCH_BYTES = 256 << 20
 
@@ -52,7 +57,7 @@ class ShardkeepReader(StorageReader):
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
         self._rank = dist.get_rank() if dist.is_initialized() else 0
-        stored = _native.read_metadata(_routing.only_local(self.path), self._rank)
+        stored = _native.read_metadata(_routing.only_local(self.path))
         self._id = stored["id"]
         nodes: dict[int, Node] = {}
 
@@ -64,8 +69,18 @@ class ShardkeepReader(StorageReader):
             nodes[id(tensor)] = node
             return tensor
 
+        def plan(target: Target) -> Finish:
+            inner = _selection.plan(None, False, stand_in)(target)
+
+            def finish() -> object:
+                for want in target.wants.all:
+                    want.decode = functools.partial(_or_refusal, dataclasses.replace(want))
+                return inner()
+
+            return finish
+
         # DCP names the parts of some values, such as param_groups, so all values are read here.
-        self._leaves, paths = flatten_state_dict(self._load(_selection.plan(None, False, stand_in)))
+        self._leaves, paths = flatten_state_dict(self._load(plan))
         self._nodes = {name: nodes[id(v)] for name, v in self._leaves.items() if id(v) in nodes}
         describer = Describer(stored["layouts"])
         tables = {
@@ -87,8 +102,10 @@ class ShardkeepReader(StorageReader):
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> torch.futures.Future[None]:
         for item in (item for item in plan.items if item.type is LoadItemType.BYTE_IO):
-            file = io.BytesIO()
-            torch.save(self._leaves[item.storage_index.fqn], file)
+            file, value = io.BytesIO(), self._leaves[item.storage_index.fqn]
+            if isinstance(value, pickle.UnpicklingError):
+                raise value
+            torch.save(value, file)
             file.seek(0)
             planner.load_bytes(item, file)
         for batch in self._batches(plan):
@@ -135,3 +152,56 @@ class ShardkeepReader(StorageReader):
 
         self._load(plan)
         return pieces
+
+
+def _or_refusal(want: Want) -> object:
+    """A value that may not be unpickled fails only the load that asks for it."""
+    try:
+        return want.value()
+    except pickle.UnpicklingError as error:
+        return error
+
+
+def _is_ours(path: PathLike) -> bool:
+    folder = _routing.local_path(path).path
+    has_manifest = folder and os.path.exists(os.path.join(folder, b".metadata"))
+    return bool(has_manifest) and not _dcp_checkpoint.is_at(folder)
+
+
+class FileSystemReader(dcp.FileSystemReader):
+    """DCP's class, which here opens Shardkeep's folders too."""
+
+    _ours: ShardkeepReader | None = None
+    _weights_only = True
+
+    def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
+        ours = ShardkeepReader(self.path, weights_only=self._weights_only)
+        self._ours = ours if _is_ours(self.path) else None
+        return ours.read_metadata() if self._ours else super().read_metadata(*args, **kwargs)
+
+    def set_up_storage_reader(self, metadata: Metadata, *args: Any, **kwargs: Any) -> None:
+        if self._ours is None:
+            super().set_up_storage_reader(metadata, *args, **kwargs)
+
+    def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> torch.futures.Future[None]:
+        read = self._ours.read_data if self._ours else super().read_data
+        return read(plan, planner)
+
+
+def reader_for(
+    route: _routing.Route, checkpoint_id: PathLike | None, reader: Any, weights_only: bool
+) -> tuple[Any, bool]:
+    """The reader for a load that DCP makes, and whether the checkpoint is not DCP's own."""
+    if isinstance(reader, ShardkeepReader):
+        return reader, True
+    if route.path and not _dcp_checkpoint.is_at(route.path):
+        return ShardkeepReader(os.fsdecode(route.path), weights_only=weights_only), True
+    is_ours = isinstance(reader, dcp.FileSystemReader) and _is_ours(checkpoint_id or reader.path)
+    if isinstance(reader, FileSystemReader):
+        reader._weights_only = weights_only
+    elif is_ours:
+        raise TypeError(
+            f"a {type(reader).__qualname__} cannot read Shardkeep's checkpoints; derive it from "
+            "shardkeep.FileSystemReader"
+        )
+    return reader, is_ours

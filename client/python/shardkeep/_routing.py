@@ -78,6 +78,17 @@ def for_save(checkpoint_id: PathLike | None, writer: Any, planner: Any, stager: 
     return route
 
 
+def without_collectives(route: Route, world_size: int) -> None:
+    """Each rank then saves alone and gets its own copies back, which no coordinator can offer."""
+    if world_size > 1:
+        route.foreign = route.foreign or "use_collectives=False"
+    if route.foreign and route.path and os.path.exists(os.path.join(route.path, b".metadata")):
+        raise FileExistsError(
+            f"{os.fsdecode(route.path)} has a checkpoint that would hide one saved with "
+            "use_collectives=False"
+        )
+
+
 def for_load(checkpoint_id: PathLike | None, reader: Any, planner: Any) -> Route:
     route = _route(checkpoint_id, reader, _READERS)
     if not route.foreign and planner is not None and type(planner) is not dcp.DefaultLoadPlanner:

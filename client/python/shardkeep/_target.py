@@ -1,15 +1,16 @@
 """Matches a load's target with the saved tree: what to read, and how to put it in place."""
 
 import copy
+import functools
 import pickle
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Mapping, MutableMapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import Any
 
 import torch
 from torch.distributed.tensor import DTensor
 
-from shardkeep import _allocate
+from shardkeep import _allocate, _growth
 from shardkeep._containers import (
     Key,
     Path,
@@ -18,12 +19,16 @@ from shardkeep._containers import (
     dotted,
     encode_key,
     is_stateful,
+    is_undecodable,
+    keep_factories,
     mapping_tag,
     new_mapping,
     new_sequence,
+    sequence_tag,
 )
 from shardkeep._encode import check_depth, check_root
 from shardkeep._optimizer_target import OptimizerPlanner
+from shardkeep._report import listing
 from shardkeep._saved import Kind, Node, Saved
 from shardkeep._shards import is_tensor, is_whole
 from shardkeep._wants import Want, Wants
@@ -53,6 +58,8 @@ class Target:
         # The Stateful objects around the node that is being planned.
         self._owners: list[Any] = []
         self._allocated = 0
+        # Modules on the meta device. They get their memory before an optimizer looks at it.
+        self._first: list[Finish] = []
 
     def fill(self, state_dict: Any) -> Finish:
         check_root(state_dict)
@@ -63,7 +70,13 @@ class Target:
         if plans is None:
             plans = self.plan_children(state_dict, keys, root, ())
         self._optimizers.allocate_deferred()
-        return lambda: _refill(state_dict, plans)
+
+        def finish() -> object:
+            for module in self._first:
+                module()
+            return _refill(state_dict, plans)
+
+        return finish
 
     def plan(self, target: Any, node: Node | None, path: Path) -> Finish:
         check_depth(path)
@@ -88,10 +101,10 @@ class Target:
         if is_sequence and (kind in (Kind.LIST, Kind.TUPLE) or not kind and holds_tensor(target)):
             return self._sequence(target, node, path)
         if node is not None and (kind is Kind.VALUE or not holds_tensor(target)):
-            return self.rebuild(node)
+            return self._replace(target, node)
         named = self._named(path)
         if named is not None:
-            return self.rebuild(named)
+            return self._replace(target, named)
         self.wants.add_value(path, None)
         return lambda: target
 
@@ -105,12 +118,25 @@ class Target:
         if node.kind is Kind.TENSOR:
             tensor = (allocate or self.allocate_whole)(node)
             return lambda: tensor
+        own = self.saved.own_children(node) if own_only else set()
         plans = {
             key: self.rebuild(child, allocate, own_only)
             for key, child in node.children.items()
-            if child.own or not (own_only or child.per_rank)
+            if child in own or not own_only and (child.own or not child.per_rank)
         }
+        self._check_keys(node, plans)
         return lambda: assemble(node, plans)
+
+    def _replace(self, target: Any, node: Node) -> Finish:
+        inner = self.rebuild(node)
+        return lambda: keep_factories(target, inner())
+
+    def _check_keys(self, node: Node, keys: Iterable[Key]) -> None:
+        if as_text := [str(key) for key in keys if is_undecodable(key)]:
+            self.warnings.append(
+                f"'{dotted(node.path)}' has keys that load as text unless the target has them: "
+                f"{listing(as_text)}"
+            )
 
     def allocate_whole(self, node: Node) -> torch.Tensor:
         tensor = _allocate.whole(node)
@@ -136,6 +162,8 @@ class Target:
         return node
 
     def _per_rank(self, target: PerRank[Any], node: Node | None, path: Path) -> Finish:
+        if node is not None and self.saved.is_shared(node):
+            self.warnings.append(f"'{dotted(path)}' was not saved per rank; ranks get one copy")
         inner = self.plan(target.value, node, path)
 
         def finish() -> object:
@@ -155,10 +183,15 @@ class Target:
             state = inner()
             # DCP pickles a nested object whole.
             state = state.state_dict() if type(state) is type(target) else state
-            target.load_state_dict(state, **({"assign": True} if assign else {}))
+            if assign:
+                _allocate.give_memory(target, state)
+            else:
+                target.load_state_dict(state)
             return target
 
-        return finish
+        if assign:
+            self._first.append(functools.cache(finish))
+        return self._first[-1] if assign else finish
 
     def _tensor(self, target: Any, node: Node | None, path: Path) -> Finish:
         if node is not None and node.kind in (Kind.TENSOR, Kind.VALUE):
@@ -185,15 +218,14 @@ class Target:
     def _mapping(self, target: Mapping[Any, Any], node: Node | None, path: Path) -> Finish:
         owner = self._owners[-1] if self._owners else None
         plans = self._optimizers.plan(target, node, path, owner)
-        is_data = False
-        if plans is None:
-            in_module = isinstance(owner, torch.nn.Module)
-            # A module takes no key that it did not ask for, but its extra state may have grown.
-            if node is None or in_module and hasattr(target, "_metadata"):
-                plans = self.plan_children(target, list(target), node, path)
-            else:
-                is_data = not (in_module or node.large or holds_tensor(target, path))
-                plans = self._regrown(target, node, path, is_data)
+        is_data, tag = False, ""
+        if plans is None and (node is None or _growth.is_modules(target)):
+            plans = self.plan_children(target, list(target), node, path)
+        elif plans is None and node is not None:
+            is_data = not (node.large or holds_tensor(target, path))
+            tag = node.tag if is_data or not target else ""
+            plans = self._regrown(target, node, path, is_data)
+        assert plans is not None
         # What state_dict() returns may be the object's own, which load_state_dict() may clear.
         private = owner is not None
 
@@ -201,7 +233,6 @@ class Target:
             if not isinstance(target, MutableMapping):
                 return _refill(dict(target), plans)
             filled = _refill(copy.copy(target) if private else target, plans, reorder=is_data)
-            tag = node.tag if is_data and node is not None else ""
             if tag and tag.split()[0] != mapping_tag(filled).partition(" ")[0]:
                 return new_mapping(tag, filled)
             return filled
@@ -215,26 +246,35 @@ class Target:
         _claim(node)
         saved = node.children_like(target)
         known = {encode_key(key): key for key in target}
-        # Such keys are data. Others are the program's, and their absence is an error.
-        shrinks = is_data and (
-            not saved
-            or isinstance(target, Counter | defaultdict)
-            or any(not isinstance(key, str) for key in target)
-        )
+        shrinks = is_data and not self.allow_partial and _growth.may_shrink(target, saved)
         keys = [key for stored, key in known.items() if stored in saved or not shrinks]
         plans = self.plan_children(target, keys, node, path)
-        extra = {key: one for key, one in saved.items() if one.own and not one.claimed}
-        if any(map(is_tensor, target.values())) and any(one.large for one in extra.values()):
-            return plans  # It is a part of a model, on purpose.
-        for stored, child in extra.items():
-            if stored in known or target and child.large:
-                continue
-            grown = self.rebuild(child)
+        own = self.saved.own_children(node)
+        extra = [k for k, one in saved.items() if one in own and not (one.claimed or k in known)]
+        gained, left = _growth.divide(target, saved, extra, bool(self._owners))
+        if not (target or node.own):
+            left = [key for key, child in saved.items() if child not in own]
+        if left:
+            names = listing([f"'{key}'" for key in left])
+            self.warnings.append(
+                f"'{dotted(path)}' was saved with keys that it did not get: {names}"
+            )
+        self._check_keys(node, gained)
+        for stored in gained:
+            grown = self._grown(target, saved[stored])
             plans[decode_key(stored)] = self._optional(grown) if target else grown
         if is_data:
             order = {stored: place for place, stored in enumerate(saved)}
             return dict(sorted(plans.items(), key=lambda p: order.get(encode_key(p[0]), -1)))
         return plans
+
+    def _grown(self, parent: Mapping[Any, Any], node: Node) -> Finish:
+        """A factory is asked only for a mapping or an object; others may count their calls."""
+        factory = parent.default_factory if isinstance(parent, defaultdict) else None
+        template = factory() if factory and node.kind is Kind.MAPPING else None
+        if is_stateful(template):
+            return self.plan(template, node, node.path)
+        return self._replace(template, node)
 
     def _optional(self, finish: Finish) -> Finish:
         def attempt() -> object:
@@ -248,17 +288,21 @@ class Target:
 
     def _sequence(self, target: Any, node: Node | None, path: Path) -> Finish:
         saved = node.children if node is not None else {}
-        length = max((int(key) + 1 for key, child in saved.items() if child.own), default=0)
+        own = self.saved.own_children(node) if node is not None else set()
         plans: dict[Key, Finish] = {}
         for index, item in enumerate(target):
             if node is None or index in saved or holds_tensor(item, path):
                 plans[index] = self.plan(item, saved.get(index), (*path, index))
-        for index in range(len(target), length):
-            if index in saved and saved[index].own:
-                plans[index] = self.rebuild(saved[index])
+        for key, child in saved.items():
+            if int(key) >= len(target) and child in own:
+                plans[key] = self.rebuild(child)
         private = bool(self._owners)
 
         def finish() -> object:
+            if node is not None and type(target) in (list, tuple, deque):
+                is_tuple = node.kind is Kind.TUPLE
+                if (is_tuple, node.tag) != (type(target) is tuple, sequence_tag(target)):
+                    return assemble(node, plans)
             items = _in_order(plans)
             if isinstance(target, tuple):
                 return (

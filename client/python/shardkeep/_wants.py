@@ -46,6 +46,10 @@ class Wants:
     casts: list[Cast] = field(default_factory=list)
     # Pairs of a shard and the buffer that is read in its place.
     _detours: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
+    # The first path that wanted each piece of memory.
+    _taken: dict[object, Path] = field(default_factory=dict)
+    # For each later one: the two paths, the shard and the buffer that is read in its place.
+    _aliases: list[tuple[Path, Path, torch.Tensor, torch.Tensor]] = field(default_factory=list)
 
     def add_value(self, path: Path, node: Node | None) -> Want:
         self.all.append(Want(path, node))
@@ -67,16 +71,24 @@ class Wants:
             self.casts.append(Cast(node.name, node.dtype, dtype_name(wanted), None))
             sharded.dtype = saved
         sharded.shards = [
-            (offsets, self._writable(local, sharded.dtype)) for offsets, local in sharded.shards
+            (offsets, self._writable(path, local, sharded.dtype))
+            for offsets, local in sharded.shards
         ]
 
-    def _writable(self, local: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    def _writable(self, path: Path, local: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         if local.is_meta:
             raise ValueError("its shard is on the meta device; give it memory first")
-        if is_addressable(local) and local.dtype == dtype:
+        first = path
+        if is_addressable(local) and local.numel():
+            memory = local.device, local.data_ptr(), local.dtype, local.shape, local.stride()
+            first = self._taken.setdefault(memory, path)
+        if first == path and is_addressable(local) and local.dtype == dtype:
             return local
         buffer = torch.empty(local.shape, dtype=dtype, device="cpu")
-        self._detours.append((local, buffer))
+        if first == path:
+            self._detours.append((local, buffer))
+        else:
+            self._aliases.append((first, path, local, buffer))
         return buffer
 
     def settle(self) -> None:
@@ -85,5 +97,15 @@ class Wants:
         with torch.inference_mode():
             for local, buffer in self._detours:
                 local.copy_(buffer)
+            for first, second, local, buffer in self._aliases:
+                if not torch.equal(_bytes_of(local.cpu()), _bytes_of(buffer.to(local.dtype))):
+                    raise ValueError(
+                        f"'{dotted(first)}' and '{dotted(second)}' are one tensor in the target, "
+                        "but were saved with different values"
+                    )
         written = (shard for want in self.all if want.tensor for _, shard in want.tensor.shards)
         torch.autograd.graph.increment_version([t for t in written if not t.is_inference()])
+
+
+def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().contiguous().as_strided((tensor.numel(),), (1,)).view(torch.uint8)

@@ -19,10 +19,10 @@ from torch.distributed.checkpoint.planner import LoadPlanner
 from torch.distributed.checkpoint.storage import StorageReader
 from torch.distributed.tensor import DTensor
 
-from shardkeep import _allocate, _dcp_checkpoint, _native, _routing
+from shardkeep import _allocate, _native, _routing
 from shardkeep._dtensor import Dims
 from shardkeep._load import Load
-from shardkeep._reader import ShardkeepReader
+from shardkeep._reader import reader_for
 from shardkeep._routing import PathLike
 from shardkeep._saved import Node
 from shardkeep._session import group_of
@@ -60,10 +60,8 @@ def load_sharded_optimizer_state_dict(
     route = _routing.for_load(reader if is_path else None, None if is_path else reader, planner)
     if route.foreign:
         _routing.announce("load", route)
-        if route.path and not _dcp_checkpoint.is_at(route.path):
-            reader = ShardkeepReader(os.fsdecode(route.path), weights_only=weights_only)
-        elif is_path:
-            reader = _storage_setup(None, reader, reader=True)
+        reader = _storage_setup(None, reader, reader=True) if is_path else reader
+        reader, _ = reader_for(route, None, reader, weights_only)
         state: Any = model_state_dict
         return _dcp.load_sharded_optimizer_state_dict(state, optimizer_key, reader, planner)
 

@@ -9,11 +9,10 @@ from torch.distributed.checkpoint import state_dict_loader as _dcp
 from torch.distributed.checkpoint.planner import LoadPlanner
 from torch.distributed.checkpoint.storage import StorageReader
 
-from shardkeep import _dcp_checkpoint, _native, _pending, _routing, _selection
-from shardkeep._containers import refuse_per_rank
+from shardkeep import _dcp_checkpoint, _handover, _native, _pending, _routing, _selection
 from shardkeep._errors import CheckpointError, failure, warn
 from shardkeep._load import Load
-from shardkeep._reader import ShardkeepReader
+from shardkeep._reader import reader_for
 from shardkeep._report import LoadReport
 from shardkeep._routing import PathLike
 from shardkeep._session import group_of
@@ -43,19 +42,18 @@ def load(
     """
     route = _routing.for_load(checkpoint_id, storage_reader, planner)
     if route.foreign:
-        refuse_per_rank(state_dict, route.foreign)
+        storage_reader, is_ours = reader_for(route, checkpoint_id, storage_reader, weights_only)
+        stand_in, close = _handover.opened(state_dict, route.foreign, nested=is_ours)
         _routing.announce("load", route)
-        is_ours = route.path and not _dcp_checkpoint.is_at(route.path)
-        if is_ours and not isinstance(storage_reader, ShardkeepReader):
-            storage_reader = ShardkeepReader(os.fsdecode(route.path), weights_only=weights_only)
         _dcp.load(
-            state_dict,
+            stand_in,
             checkpoint_id=checkpoint_id,
             storage_reader=storage_reader,
             planner=planner,
             process_group=process_group,
             no_dist=no_dist,
         )
+        close(stand_in)
         return None
     return Load(
         route.path,

@@ -13,8 +13,7 @@ from torch.distributed.checkpoint.staging import AsyncStager
 from torch.distributed.checkpoint.state_dict_saver import AsyncCheckpointerType, AsyncSaveResponse
 from torch.distributed.checkpoint.storage import StorageWriter
 
-from shardkeep import _native, _pending, _routing
-from shardkeep._containers import refuse_per_rank
+from shardkeep import _handover, _native, _pending, _routing
 from shardkeep._encode import OPT_IN, Encoder
 from shardkeep._errors import CheckpointError, log, warn
 from shardkeep._metadata import SavedMetadata
@@ -46,6 +45,8 @@ def save(
     the checkpoint. `strict_replicas` turns the warning about copies that differ into an error.
     """
     route = _routing.for_save(checkpoint_id, storage_writer, planner, None)
+    if not use_collectives:
+        _routing.without_collectives(route, group_of(process_group, no_dist).size)
     if route.foreign:
         metadata: Metadata = _dcp.save(
             _for_dcp(state_dict, route),
@@ -87,6 +88,8 @@ def async_save(
     AsyncSaveResponse, and the state may be changed after its `staging_completion`.
     """
     route = _routing.for_save(checkpoint_id, storage_writer, planner, async_stager)
+    if not use_collectives:
+        _routing.without_collectives(route, group_of(process_group, no_dist).size)
     if route.foreign:
         return _dcp.async_save(
             _for_dcp(state_dict, route),
@@ -179,9 +182,9 @@ def _prepare(
 
 
 def _for_dcp(state_dict: Any, route: _routing.Route) -> Any:
-    refuse_per_rank(state_dict, route.foreign)
+    stand_in, _ = _handover.opened(state_dict, route.foreign)
     _routing.announce("save", route)
-    return state_dict
+    return stand_in
 
 
 def __getattr__(name: str) -> Any:

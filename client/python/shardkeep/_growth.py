@@ -1,0 +1,41 @@
+"""Tells a mapping that grew in training from a target that leaves keys out on purpose."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from shardkeep._containers import Key
+from shardkeep._saved import Kind, Node
+
+
+def is_modules(target: Mapping[Any, Any]) -> bool:
+    """Module.state_dict() made it. A module takes no key that it did not ask for."""
+    return "_metadata" in getattr(target, "__dict__", ())
+
+
+def may_shrink(target: Mapping[Any, Any], saved: Mapping[Key, Node]) -> bool:
+    """Its keys are data. Others are the program's, and their absence is an error."""
+    counts = isinstance(target, Counter | defaultdict)
+    return not saved or counts or any(not isinstance(key, str) for key in target)
+
+
+def divide(
+    target: Mapping[Any, Any], saved: Mapping[Key, Node], extra: list[Key], in_object: bool
+) -> tuple[list[Key], list[Key]]:
+    """Of the saved keys that the target lacks: those that it gains, and those to warn of."""
+    if not target or isinstance(target, defaultdict):
+        return extra, []
+    if any(_is_dotted(key) and key in saved and saved[key].large for key in target):
+        # It is a model, or a part of one.
+        return [key for key in extra if saved[key].kind is Kind.VALUE and not _is_dotted(key)], []
+    gained: list[Key] = []
+    left: list[Key] = []
+    for key in extra:
+        # A mapping with tensors may be a whole optimizer, which must not land on one rank.
+        fits = not saved[key].large or in_object and saved[key].kind is not Kind.MAPPING
+        (gained if fits else left).append(key)
+    return gained, left if in_object or gained else []
+
+
+def _is_dotted(key: object) -> bool:
+    return isinstance(key, str) and "." in key
