@@ -157,9 +157,9 @@ absl::Status PlanLeafMerge(ChunkPlan::Leaf& leaf, bool masked) {
 
 ChunkSpec ChunkSpec::Tree(std::vector<std::pair<Key, ChunkSpec>> children) {
   ChunkSpec tree{Kind::kTree};
-  for (auto& [key, child] : children) {
-    tree.keys.push_back(std::move(key));
-    tree.children.push_back(std::move(child));
+  for (std::pair<Key, ChunkSpec>& child : children) {
+    tree.keys.push_back(std::move(child.first));
+    tree.children.push_back(std::move(child.second));
   }
   return tree;
 }

@@ -75,7 +75,7 @@ void Call::Check(const absl::Status& status) const {
   }
   std::string message(status.message());
   const bool unanswered = absl::IsUnavailable(status) || absl::IsUnknown(status);
-  if (connection_ != nullptr && unanswered && failures.size() == 0) message += connection_->hint;
+  if (connection_ != nullptr && unanswered && failures.empty()) message += connection_->hint;
   Raise(ErrorsFunction("from_native")(
       absl::StatusCodeToString(status.code()), ToBytes(message), failures,
       connection_ != nullptr ? connection_->client.rank() : 0, raised_));
