@@ -295,8 +295,10 @@ def test_convert_goes_round_all_formats(tmp_path, convert):
 
 def test_convert_refuses_what_would_lose_data(tmp_path, convert):
     (tmp_path / "junk.pt").write_text("junk")
+    (tmp_path / "pickle.pt").write_bytes(b"\x80\x02a")
     torch.save({"a": 1}, tmp_path / "a.pt")
     assert "exists" in convert("a.pt", "junk.pt", status=1)
     assert "junk.pt" in convert("junk.pt", "out", status=1)
+    assert "pickle.pt" in convert("pickle.pt", "out", status=1)
     assert "absent" in convert("absent", "out", status=1)
-    assert sorted(os.listdir(tmp_path)) == ["a.pt", "junk.pt"]
+    assert sorted(os.listdir(tmp_path)) == ["a.pt", "junk.pt", "pickle.pt"]

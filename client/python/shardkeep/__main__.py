@@ -1,7 +1,6 @@
 """python -m shardkeep convert SOURCE DESTINATION"""
 
 import argparse
-import pickle
 import sys
 from pathlib import Path
 
@@ -33,14 +32,8 @@ def main() -> int:
         written = convert(
             flags.source, flags.destination, flags.to, flags.rank, not flags.no_weights_only
         )
-    except (
-        CheckpointException,
-        OSError,
-        RuntimeError,
-        ValueError,
-        EOFError,
-        pickle.PickleError,
-    ) as error:
+    # An unpickler raises nearly any type for a damaged file.
+    except (CheckpointException, Exception) as error:
         hint = " (see --no-weights-only)" if "weights_only" in str(error) else ""
         print(f"shardkeep: cannot convert {flags.source}{hint}: {error}", file=sys.stderr)
         return 1
