@@ -46,7 +46,9 @@ set_target_properties(fake_cuda PROPERTIES
 
 add_executable(cuda_test gpu/cuda_test.cc gpu/trainer.cc)
 target_link_libraries(cuda_test PRIVATE test_support ${CMAKE_DL_LIBS})
-gtest_discover_tests(cuda_test DISCOVERY_MODE PRE_TEST
+# All in one process, as tests/gpu/run has them.
+add_test(NAME cuda_test COMMAND cuda_test)
+set_tests_properties(cuda_test
   PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/fake-cuda)
 
 find_path(SHARDKEEP_CUDA_INCLUDE cuda.h PATHS /usr/local/cuda/include)

@@ -151,19 +151,6 @@ TEST_F(Cuda, OnlyTheGpusThatHoldTensorsAreTouched) {
   EXPECT_TRUE(Stored(Filled('b')));
 }
 
-TEST_F(Cuda, AFailedCopyFailsTheSave) {
-  const auto fail_next_copy = reinterpret_cast<void (*)()>(Trainer::Find("fakeFailNextCopy"));
-  if (fail_next_copy == nullptr) GTEST_SKIP() << "needs the test double";
-  const State state = Mapping{{"w", gpu_.Upload(Filled('a').HoldWhole(), nullptr)}};
-  fail_next_copy();
-  EXPECT_THAT(client_.Save(path_, state), Fails(Code::kInternal, "CUDA error 700"));
-  fail_next_copy();
-  const PendingSave pending = client_.AsyncSave(path_, state);
-  EXPECT_THAT(pending.staged.get(), Fails(Code::kInternal, "CUDA error 700"));
-  EXPECT_THAT(pending.committed.get(), Fails(Code::kInternal, "staging"));
-  EXPECT_THAT(ReadMetadata(path_), Fails(Code::kNotFound));
-}
-
 TEST_F(Cuda, MicroBatchesSplitAndMergeOnTheStream) {
   for (uint64_t seed = 0; seed < 40 && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
@@ -204,6 +191,20 @@ TEST_F(Cuda, AShardedOptimizerLoadsIntoNewGpuMemory) {
   EXPECT_EQ(loaded.shards[0].box, (Box{{5, 0}, {4, 5}}));
   Trainer::Synchronize(gpu_.stream());
   EXPECT_TRUE(array.IsIn(Trainer::Download(loaded)));
+}
+
+// It comes last: a stream keeps such an error for the rest of the process.
+TEST_F(Cuda, AFailedCopyFailsTheSave) {
+  const auto fail_next_copy = reinterpret_cast<void (*)()>(Trainer::Find("fakeFailNextCopy"));
+  if (fail_next_copy == nullptr) GTEST_SKIP() << "needs the test double";
+  const State state = Mapping{{"w", gpu_.Upload(Filled('a').HoldWhole(), nullptr)}};
+  fail_next_copy();
+  EXPECT_THAT(client_.Save(path_, state), Fails(Code::kInternal, "CUDA error 700"));
+  fail_next_copy();
+  const PendingSave pending = client_.AsyncSave(path_, state);
+  EXPECT_THAT(pending.staged.get(), Fails(Code::kInternal, "CUDA error 700"));
+  EXPECT_THAT(pending.committed.get(), Fails(Code::kInternal, "staging"));
+  EXPECT_THAT(ReadMetadata(path_), Fails(Code::kNotFound));
 }
 
 }  // namespace
