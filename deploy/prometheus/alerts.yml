@@ -1,0 +1,74 @@
+groups:
+  - name: shardkeep
+    rules:
+      # Ranks keep calling for 5 minutes.
+      - alert: ShardkeepDown
+        expr: up{job="shardkeep"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped"
+          runbook: docs/operations.md#the-coordinator-is-down
+
+      # An attempt fails after 10 minutes without progress.
+      - alert: ShardkeepRankLagging
+        expr: shardkeep_lagging_rank
+        for: 3m
+        labels: {severity: warning}
+        annotations:
+          summary: "Rank {{ $value }} is holding up {{ $labels.training_job }}"
+          runbook: docs/operations.md#a-rank-is-holding-up-a-save
+
+      - alert: ShardkeepAttemptStalled
+        expr: shardkeep_attempt_stalled_seconds > 180 unless shardkeep_lagging_rank
+        labels: {severity: warning}
+        annotations:
+          summary: "No rank of {{ $labels.training_job }} makes progress; check the file system"
+          runbook: docs/operations.md#a-rank-is-holding-up-a-save
+
+      - alert: ShardkeepSavesFailing
+        expr: shardkeep_failed_saves >= 2
+        labels: {severity: critical}
+        annotations:
+          summary: "The last {{ $value }} saves of {{ $labels.training_job }} failed"
+          runbook: docs/operations.md#saves-fail
+
+      - alert: ShardkeepResourceExhausted
+        expr: increase(shardkeep_failures_total{kind="save", code="RESOURCE_EXHAUSTED"}[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A save on {{ $labels.instance }} ran out of disk, quota or memory"
+          runbook: docs/operations.md#saves-fail
+
+      # Set 7200 to about twice your time between saves. A job that has ended is idle, and so is
+      # one that makes no call between its saves.
+      - alert: ShardkeepJobNotSaving
+        expr: shardkeep_last_commit_age_seconds > 7200 and shardkeep_job_idle_seconds < 600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.training_job }} is running, but has no recent checkpoint"
+          runbook: docs/operations.md#a-job-has-stopped-saving
+
+      - alert: ShardkeepCheckpointDamaged
+        expr: increase(shardkeep_failures_total{code="DATA_LOSS"}[1h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A {{ $labels.kind }} on {{ $labels.instance }} found damaged data"
+          runbook: docs/operations.md#a-checkpoint-is-damaged
+
+      - alert: ShardkeepPruningFails
+        expr: increase(shardkeep_prune_failures_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} could not remove an old checkpoint"
+          runbook: docs/operations.md#old-checkpoints-are-not-removed
+
+      # One mistyped token is out of the window before this fires.
+      - alert: ShardkeepRequestsRefused
+        expr: increase(shardkeep_refused_requests_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps getting wrong or missing credentials"
+          runbook: docs/operations.md#requests-are-refused
