@@ -26,11 +26,17 @@ add_library(shardkeep_client STATIC
   microbatch/chunk_plan.cc
   microbatch/chunks.cc
   microbatch/pieces.cc
+  pace/pacer.cc
+  pace/preemption.cc
   protocol/exchange.cc
   protocol/link.cc
   protocol/session.cc
   protocol/task.cc
   rank.cc
+  run/load_latest.cc
+  run/local_upkeep.cc
+  run/resume.cc
+  run/retention.cc
   save/replica_hasher.cc
   save/save_executor.cc
   state/flat_state.cc

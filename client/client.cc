@@ -46,6 +46,13 @@ absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
   if (const std::string file = Variable("SHARDKEEP_TOKEN_FILE"); !file.empty()) {
     SK_ASSIGN_OR_RETURN(options.token, ReadToken(file));
   }
+  options.tls = {Variable("SHARDKEEP_TLS_CA"), Variable("SHARDKEEP_TLS_CERT"),
+                 Variable("SHARDKEEP_TLS_KEY"), Variable("SHARDKEEP_TLS_SERVER_NAME")};
+  if (const std::string names = Variable("SHARDKEEP_PREEMPTION_SIGNALS"); !names.empty()) {
+    const absl::StatusOr<std::vector<int>> signals = ParseSignals(names);
+    SK_RETURN_IF_ERROR(Annotate(signals.status(), "SHARDKEEP_PREEMPTION_SIGNALS"));
+    options.preemption_signals = *signals;
+  }
   SK_RETURN_IF_ERROR(ReadSeconds("SHARDKEEP_TIMEOUT_S", options.timeout));
   SK_RETURN_IF_ERROR(ReadSeconds("SHARDKEEP_LEASE_S", options.lease));
   SK_RETURN_IF_ERROR(ReadNumber("RANK", options.rank));
@@ -85,6 +92,15 @@ PendingSave Client::AsyncSave(absl::string_view path, const State& state,
 absl::Status Client::FailSave(absl::string_view path, const absl::Status& cause) {
   return rank_->FailSave(path, cause);
 }
+
+absl::StatusOr<std::optional<LoadReport>> Client::LoadLatest(absl::string_view run, State& target,
+                                                             const LoadOptions& options) {
+  return rank_->LoadLatest(run, target, options);
+}
+
+absl::StatusOr<bool> Client::ShouldSave(int64_t step) { return rank_->ShouldSave(step); }
+
+bool Client::preempted() const { return rank_->preempted(); }
 
 int Client::rank() const { return rank_->options().rank; }
 

@@ -53,8 +53,8 @@ absl::StatusOr<std::unique_ptr<Rank>> Rank::Create(ClientOptions options, Storag
   if (!link) {
     SK_ASSIGN_OR_RETURN(const Address address, ParseAddress(options.address));
     absl::SleepFor(kConnectSpread * static_cast<int64_t>(RandomNumber() % options.world_size));
-    SK_ASSIGN_OR_RETURN(link, ConnectLink(address.ToString(), options.token,
-                                          options.connect_timeout, pipeline->NewInterruption()));
+    SK_ASSIGN_OR_RETURN(link,
+                        ConnectLink(address.ToString(), options, pipeline->NewInterruption()));
   }
   return std::unique_ptr<Rank>(
       new Rank(std::move(options), storage, std::move(link), std::move(pipeline)));
@@ -138,7 +138,7 @@ absl::StatusOr<SaveResult> Rank::FinishSave(Call call) {
                       exchange.finished_plan(), session.progress()));
       result.bytes_written = 0;
       for (const v1::ShardFile& file : written.files) result.bytes_written += FileBytes(file);
-      exchange.Report(written.files, std::move(written.replicas));
+      exchange.Report(written.files, std::move(written.replicas), result.bytes_written);
       return absl::OkStatus();
     });
     if (!status.ok()) session.Fail(status);
@@ -209,6 +209,22 @@ PendingSave Rank::AsyncSave(absl::string_view path, const State& state,
   return pending;
 }
 
+absl::StatusOr<bool> Rank::ShouldSave(int64_t step) {
+  SK_RETURN_IF_ERROR(CheckProcess());
+  {
+    const std::lock_guard lock(pacer_mu_);
+    if (!pacer_)
+      pacer_ = std::make_unique<Pacer>(*link_, options_, MakeCaller(options_, 0, process_));
+  }
+  return pacer_->ShouldSave(step, pipeline_->NewInterruption());
+}
+
+bool Rank::preempted() {
+  if (!CheckProcess().ok()) return false;
+  const std::lock_guard lock(pacer_mu_);
+  return pacer_ && pacer_->preempted();
+}
+
 absl::StatusOr<v1::Contribution> Rank::Collect(const v1::CollectiveTask& task,
                                                Contribute contribute) {
   SK_RETURN_IF_ERROR(CheckProcess());
@@ -237,17 +253,22 @@ absl::StatusOr<LoadReport> Rank::Load(absl::string_view path, State& target,
   SK_RETURN_IF_ERROR(CheckProcess());
   const std::lock_guard lock(mu_);
   SK_ASSIGN_OR_RETURN(LoadReport report, ReadTogether(path, target, options));
-  if (!options.accept) return report;
+  SK_RETURN_IF_ERROR(Accept(target, options));
+  return report;
+}
+
+absl::Status Rank::Accept(State& target, const LoadOptions& options) {
+  if (!options.accept) return absl::OkStatus();
   // In an attempt of its own: a program that accepts with collectives of its own must not start
   // them unless every rank will.
   v1::CollectiveTask acceptance;
   acceptance.set_name("the acceptance of the loaded state");
   acceptance.set_continues_call(true);
-  SK_RETURN_IF_ERROR(Collect(acceptance, [&]() -> absl::StatusOr<v1::Contribution> {
-                       SK_RETURN_IF_ERROR(Guarded([&] { return options.accept(target); }));
-                       return v1::Contribution();
-                     }).status());
-  return report;
+  const auto accept = [&]() -> absl::StatusOr<v1::Contribution> {
+    SK_RETURN_IF_ERROR(Guarded([&] { return options.accept(target); }));
+    return v1::Contribution();
+  };
+  return Collect(acceptance, accept).status();
 }
 
 absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& target,
@@ -270,7 +291,7 @@ absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& tar
     SK_ASSIGN_OR_RETURN(
         report, ExecuteLoad(*pipeline_, storage_, call.path, call.state, exchange.finished_plan(),
                             options_.world_size, session.progress()));
-    exchange.Report({});
+    exchange.Report({}, {}, report.bytes_read);
     return absl::OkStatus();
   };
 

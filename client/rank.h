@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "client/io/snapshot.h"
+#include "client/pace/pacer.h"
 #include "client/protocol/session.h"
 #include "common/storage/storage.h"
 #include "shardkeep/client.h"
@@ -28,6 +29,11 @@ class Rank {
   PendingSave AsyncSave(absl::string_view path, const State& state, const SaveOptions& options);
   absl::StatusOr<LoadReport> Load(absl::string_view path, State& target,
                                   const LoadOptions& options);
+  absl::StatusOr<std::optional<LoadReport>> LoadLatest(absl::string_view run, State& target,
+                                                       const LoadOptions& options);
+
+  absl::StatusOr<bool> ShouldSave(int64_t step);
+  bool preempted();
 
   absl::Status FailSave(absl::string_view path, const absl::Status& cause);
 
@@ -60,6 +66,7 @@ class Rank {
   bool AwaitBackground(Interruption& interruption);
   absl::StatusOr<LoadReport> ReadTogether(absl::string_view path, State& target,
                                           const LoadOptions& options);
+  absl::Status Accept(State& target, const LoadOptions& options);
 
   // Waits for the previous save.
   Call Begin(absl::string_view path, v1::Task task);
@@ -71,6 +78,10 @@ class Rank {
   const std::unique_ptr<Link> link_;
   const pid_t pid_;
   const uint64_t process_;
+
+  // Made by the first ShouldSave.
+  std::mutex pacer_mu_;
+  std::unique_ptr<Pacer> pacer_;
 
   // Held for the foreground part of each call. The rest belongs to the current call, and so to the
   // background thread while that runs.

@@ -8,6 +8,8 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(grpc REQUIRED IMPORTED_TARGET grpc++)
 pkg_check_modules(rocksdb REQUIRED IMPORTED_TARGET rocksdb)
 pkg_check_modules(codecs REQUIRED IMPORTED_TARGET libisal libxxhash libzstd)
+pkg_check_modules(serving REQUIRED IMPORTED_TARGET cpp-httplib openssl prometheus-cpp-core)
+find_library(SHARDKEEP_GRPC_REFLECTION grpc++_reflection REQUIRED)
 find_program(SHARDKEEP_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
 
 # RocksDB's pkg-config file asks for an older C++ standard.

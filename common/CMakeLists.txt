@@ -27,10 +27,20 @@ add_library(shardkeep_common STATIC
   plan/matcher.cc
   plan/merged_tree.cc
   plan/save_planner.cc
+  protocol/json.cc
   protocol/messages.cc
+  protocol/operator_text.cc
   protocol/replicas.cc
+  run/checkpoint_folder.cc
+  run/leftovers.cc
+  run/listing.cc
+  run/notes.cc
+  run/retention.cc
+  run/upkeep.cc
+  run/usage.cc
   storage/local_storage.cc
-  storage/path.cc)
+  storage/path.cc
+  storage/rooted_storage.cc)
 target_include_directories(shardkeep_common PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_compile_definitions(shardkeep_common INTERFACE SHARDKEEP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shardkeep_common

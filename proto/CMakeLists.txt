@@ -1,13 +1,14 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
-set(names catalog coordinator manifest plan value)
+set(names catalog coordinator manifest operator plan run value)
 list(TRANSFORM names PREPEND shardkeep/v1/)
 list(TRANSFORM names APPEND .proto OUTPUT_VARIABLE protos)
 list(TRANSFORM names PREPEND ${generated}/)
 list(TRANSFORM names APPEND .pb.cc OUTPUT_VARIABLE sources)
 list(TRANSFORM names APPEND .pb.h OUTPUT_VARIABLE headers)
 set(service ${generated}/shardkeep/v1/coordinator.grpc.pb)
+set(operator ${generated}/shardkeep/v1/operator.grpc.pb)
 
 add_custom_command(
   OUTPUT ${sources} ${headers}
@@ -15,9 +16,9 @@ add_custom_command(
   DEPENDS ${protos}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 add_custom_command(
-  OUTPUT ${service}.cc ${service}.h
+  OUTPUT ${service}.cc ${service}.h ${operator}.cc ${operator}.h
   COMMAND protobuf::protoc --plugin=protoc-gen-grpc=${SHARDKEEP_GRPC_PLUGIN}
-          --grpc_out=${generated} shardkeep/v1/coordinator.proto
+          --grpc_out=${generated} shardkeep/v1/coordinator.proto shardkeep/v1/operator.proto
   DEPENDS ${protos}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 
@@ -26,5 +27,5 @@ set_target_properties(shardkeep_proto PROPERTIES UNITY_BUILD OFF)  # protoc reus
 target_include_directories(shardkeep_proto SYSTEM PUBLIC ${generated})
 target_link_libraries(shardkeep_proto PUBLIC protobuf::libprotobuf)
 
-add_library(shardkeep_service STATIC ${service}.cc)
+add_library(shardkeep_service STATIC ${service}.cc ${operator}.cc)
 target_link_libraries(shardkeep_service PUBLIC shardkeep_proto PkgConfig::grpc)

@@ -1,23 +1,44 @@
+file(GLOB page_files CONFIGURE_DEPENDS http/page/*)
+add_custom_command(
+  OUTPUT page_files.cc
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/http/page -DOUTPUT=page_files.cc
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/http/embed.cmake
+  DEPENDS http/embed.cmake ${page_files})
+
 add_library(shardkeep_server STATIC
+  access.cc
   base/executor.cc
   base/log.cc
   catalog/catalog.cc
   daemon.cc
-  folders/checkpoint_folder.cc
-  folders/rooted_storage.cc
+  http/http_server.cc
+  rpc/operator_service.cc
+  rpc/rpc_server.cc
   rendezvous/arrival.cc
   rendezvous/attempt.cc
+  rendezvous/attempt_survey.cc
   rendezvous/collective_work.cc
   rendezvous/coordinator.cc
   rendezvous/load_work.cc
   rendezvous/plan_intake.cc
   rendezvous/roster.cc
   rendezvous/save_work.cc
+  rendezvous/schedule.cc
+  rendezvous/survey.cc
+  rendezvous/timeline.cc
   rendezvous/verdict.cc
-  rpc/rpc_server.cc)
+  runs/run_index.cc
+  runs/run_keeper.cc
+  status/history.cc
+  status/metrics.cc
+  status/operations.cc
+  status/overview.cc
+  page_files.cc)
+set_source_files_properties(page_files.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(shardkeep_server
   PUBLIC shardkeep_common
-  PRIVATE shardkeep_service PkgConfig::rocksdb spdlog::spdlog)
+  PRIVATE shardkeep_service PkgConfig::rocksdb PkgConfig::serving ${SHARDKEEP_GRPC_REFLECTION}
+          nlohmann_json::nlohmann_json spdlog::spdlog)
 
 add_executable(shardkeepd main.cc)
 target_link_libraries(shardkeepd PRIVATE shardkeep_server CLI11::CLI11)

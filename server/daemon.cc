@@ -1,44 +1,21 @@
 #include "server/daemon.h"
 
-#include <arpa/inet.h>
-#include <netdb.h>
+#include <thread>
 
+#include "absl/synchronization/notification.h"
 #include "common/base/address.h"
 #include "common/base/limits.h"
 #include "common/base/status.h"
 #include "common/storage/path.h"
-#include "server/rendezvous/coordinator.h"
+#include "server/http/http_server.h"
 #include "server/rpc/rpc_server.h"
+#include "server/status/metrics.h"
+#include "server/status/operations.h"
 
 namespace shardkeep {
 namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(100);
-
-bool IsLoopback(const sockaddr& address) {
-  if (address.sa_family == AF_INET6) {
-    return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6&>(address).sin6_addr);
-  }
-  return address.sa_family == AF_INET &&
-         ntohl(reinterpret_cast<const sockaddr_in&>(address).sin_addr.s_addr) >> 24 ==
-             IN_LOOPBACKNET;
-}
-
-absl::Status RequireLoopback(const std::string& host) {
-  addrinfo* found = nullptr;
-  if (const int error = getaddrinfo(host.c_str(), nullptr, nullptr, &found); error != 0) {
-    return Invalid("cannot resolve ", host, ": ", gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
-  for (; found != nullptr; found = found->ai_next) {
-    if (!IsLoopback(*found->ai_addr)) {
-      return Invalid(host, " is not a loopback address. Whoever can reach it could replace the ",
-                     "checkpoints under the roots; pass --token-file, or --insecure if the network "
-                     "is trusted");
-    }
-  }
-  return absl::OkStatus();
-}
 
 absl::StatusOr<std::unique_ptr<Catalog>> OpenCatalog(const std::optional<std::string>& folder) {
   if (!folder) return Catalog::OpenInMemory();
@@ -46,45 +23,123 @@ absl::StatusOr<std::unique_ptr<Catalog>> OpenCatalog(const std::optional<std::st
   return Catalog::Open(clean);
 }
 
+absl::Status CheckAddress(const Access& access, const std::string& text) {
+  SK_ASSIGN_OR_RETURN(const Address address, ParseAddress(text));
+  return access.CheckListening(address.host);
+}
+
 }  // namespace
 
-Daemon::Daemon() : pool_(2 * kMaxOpenAttempts) {}
+// Each may use those before it.
+struct Daemon::Parts {
+  TickClock clock;
+  std::optional<Access> access;
+  std::unique_ptr<RootedStorage> storage;
+  std::unique_ptr<Catalog> catalog;
+  Metrics metrics;
+  std::unique_ptr<History> history;
+  // An attempt's work, and the pruning that it may wait for.
+  ThreadPool pool{3 * kMaxOpenAttempts};
+  std::optional<RunKeeper> runs;
+  std::optional<Coordinator> coordinator;
+  Schedule schedule{clock};
+  std::optional<Operations> operations;
+  std::unique_ptr<RpcServer> rpc;
+  std::unique_ptr<HttpServer> http;
+  absl::Notification stopping;
+  std::thread ticker;
+};
+
+Daemon::Daemon() : parts_(std::make_unique<Parts>()) {}
 
 absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const DaemonOptions& options,
                                                       Storage& storage) {
-  absl::StatusOr<Address> address = ParseAddress(options.listen);
-  SK_RETURN_IF_ERROR(Annotate(address.status(), "--listen"));
-  if (!options.insecure && options.token.empty())
-    SK_RETURN_IF_ERROR(Annotate(RequireLoopback(address->host), "--listen"));
-  auto rooted = RootedStorage::Create(storage, options.roots);
-  SK_RETURN_IF_ERROR(Annotate(rooted.status(), "--root"));
-  auto catalog = OpenCatalog(options.catalog);
-  SK_RETURN_IF_ERROR(Annotate(catalog.status(), "--catalog"));
-
   std::unique_ptr<Daemon> daemon(new Daemon);
-  daemon->storage_ = *std::move(rooted);
-  daemon->catalog_ = *std::move(catalog);
-  daemon->coordinator_ = std::make_unique<Coordinator>(
-      Services{daemon->clock_, *daemon->storage_, *daemon->catalog_}, daemon->pool_);
-  SK_ASSIGN_OR_RETURN(daemon->server_,
-                      RpcServer::Start(address->ToString(), options.token, *daemon->coordinator_));
-  address->port = daemon->server_->port();
-  daemon->address_ = address->ToString();
-  daemon->ticker_ = std::thread([self = daemon.get()] {
-    while (!self->stopping_.WaitForNotificationWithTimeout(kTick)) {
-      self->clock_.Advance(kTick);
-      self->coordinator_->ExpireOverdue();
+  SK_RETURN_IF_ERROR(daemon->Open(options, storage));
+  SK_RETURN_IF_ERROR(daemon->Listen(options));
+  daemon->parts_->ticker = std::thread([&parts = *daemon->parts_] {
+    while (!parts.stopping.WaitForNotificationWithTimeout(kTick)) {
+      parts.clock.Advance(kTick);
+      parts.coordinator->ExpireOverdue();
     }
   });
   return daemon;
 }
 
+absl::Status Daemon::Open(const DaemonOptions& options, Storage& storage) {
+  Parts& parts = *parts_;
+  SK_RETURN_IF_ERROR(CheckAccessOptions(options.access));
+  const Access& access = parts.access.emplace(options.access);
+  SK_RETURN_IF_ERROR(Annotate(CheckAddress(access, options.listen), "--listen"));
+  if (options.http) SK_RETURN_IF_ERROR(Annotate(CheckAddress(access, *options.http), "--http"));
+  auto rooted = RootedStorage::Create(storage, options.roots);
+  SK_RETURN_IF_ERROR(Annotate(rooted.status(), "--root"));
+  parts.storage = *std::move(rooted);
+  auto catalog = OpenCatalog(options.catalog);
+  SK_RETURN_IF_ERROR(Annotate(catalog.status(), "--catalog"));
+  parts.catalog = *std::move(catalog);
+  auto history = History::Open(
+      *parts.catalog, [&parts](const v1::AttemptSummary& ended) { parts.metrics.Count(ended); });
+  SK_RETURN_IF_ERROR(Annotate(history.status(), "--catalog"));
+  parts.history = *std::move(history);
+
+  parts.runs.emplace(*parts.storage, *parts.catalog, parts.pool);
+  const Services services{parts.clock, *parts.storage, *parts.catalog, *parts.runs, *parts.history};
+  parts.coordinator.emplace(services, parts.pool);
+  parts.operations.emplace(services, *parts.coordinator, parts.schedule);
+  return absl::OkStatus();
+}
+
+absl::Status Daemon::Listen(const DaemonOptions& options) {
+  Parts& parts = *parts_;
+  Address address = *ParseAddress(options.listen);
+  SK_ASSIGN_OR_RETURN(parts.rpc,
+                      RpcServer::Start(address.ToString(), {*parts.access, *parts.coordinator,
+                                                            parts.schedule, *parts.operations}));
+  address.port = parts.rpc->port();
+  address_ = address.ToString();
+  v1::Contact contact;
+  contact.set_token(options.access.read_token);
+  for (const std::string& host : options.advertised_hosts) {
+    contact.add_addresses(Address{host, address.port}.ToString());
+  }
+  if (!contact.addresses().empty()) parts.runs->SetContact(std::move(contact));
+  if (!options.http) return absl::OkStatus();
+
+  Address page = *ParseAddress(*options.http);
+  auto http =
+      HttpServer::Start(page, *parts.operations, *parts.access, [this] { return RenderMetrics(); });
+  SK_RETURN_IF_ERROR(Annotate(http.status(), "--http"));
+  parts.http = *std::move(http);
+  page.port = parts.http->port();
+  page_url_ = absl::StrCat(parts.access->has_tls() ? "https://" : "http://", page.ToString(), "/");
+  return absl::OkStatus();
+}
+
+std::string Daemon::RenderMetrics() {
+  v1::StatusRequest request;
+  request.mutable_page()->set_size(Metrics::kJobsLabelled);
+  return parts_->metrics.Render(
+      *parts_->operations->GetStatus(request),
+      {parts_->runs->pruned(), parts_->runs->prune_failures(), parts_->access->refusals()});
+}
+
+bool Daemon::Drain(absl::Duration patience) {
+  parts_->coordinator->BeginDrain();
+  parts_->rpc->TurnUnhealthy();
+  const absl::Time deadline = absl::Now() + patience;
+  while (parts_->coordinator->busy()) {
+    if (absl::Now() >= deadline) return false;
+    absl::SleepFor(absl::Milliseconds(20));
+  }
+  return true;
+}
+
 Daemon::~Daemon() {
-  stopping_.Notify();
-  if (ticker_.joinable()) ticker_.join();
-  pool_.Stop();
-  if (coordinator_) coordinator_->Stop();
-  server_.reset();
+  parts_->stopping.Notify();
+  if (parts_->ticker.joinable()) parts_->ticker.join();
+  parts_->pool.Stop();
+  if (parts_->coordinator) parts_->coordinator->Stop();
 }
 
 }  // namespace shardkeep

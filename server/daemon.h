@@ -1,24 +1,18 @@
-// A whole coordinator: catalog, rendezvous and RPC server, with their threads.
+// A whole coordinator: catalog, rendezvous and servers, with their threads.
 #ifndef SHARDKEEP_SERVER_DAEMON_H_
 #define SHARDKEEP_SERVER_DAEMON_H_
 
 #include <memory>
 #include <optional>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/synchronization/notification.h"
-#include "server/base/clock.h"
-#include "server/base/executor.h"
+#include "absl/time/time.h"
+#include "server/access.h"
 
 namespace shardkeep {
 
-class Catalog;
-class Coordinator;
-class RootedStorage;
-class RpcServer;
 class Storage;
 
 struct DaemonOptions {
@@ -26,10 +20,11 @@ struct DaemonOptions {
   // Empty keeps it in memory.
   std::optional<std::string> catalog;
   std::vector<std::string> roots;
-  // Allows `listen` to be other than loopback even with no token.
-  bool insecure = false;
-  // If set, every call must bring it.
-  std::string token = {};
+  AccessOptions access = {};
+  // Where to serve the page and the metrics, if anywhere.
+  std::optional<std::string> http = std::nullopt;
+  // If there are any, each run that is saved into gets a file with them and the read-only token.
+  std::vector<std::string> advertised_hosts = {};
 };
 
 class Daemon {
@@ -41,21 +36,25 @@ class Daemon {
   // Finishes the commits that have begun. Other attempts go on under the next coordinator.
   ~Daemon();
 
-  // With the port that was bound.
+  // Turns unready and takes no new attempts. Waits until those in flight have ended, and returns
+  // false if `patience` runs out first.
+  bool Drain(absl::Duration patience);
+
+  // With the ports that were bound. The URL is empty if there is no page.
   const std::string& address() const { return address_; }
+  const std::string& page_url() const { return page_url_; }
 
  private:
-  Daemon();
+  struct Parts;
 
-  TickClock clock_;
-  std::unique_ptr<RootedStorage> storage_;
-  std::unique_ptr<Catalog> catalog_;
-  ThreadPool pool_;
-  std::unique_ptr<Coordinator> coordinator_;
-  std::unique_ptr<RpcServer> server_;
+  Daemon();
+  absl::Status Open(const DaemonOptions& options, Storage& storage);
+  absl::Status Listen(const DaemonOptions& options);
+  std::string RenderMetrics();
+
+  const std::unique_ptr<Parts> parts_;
   std::string address_;
-  absl::Notification stopping_;
-  std::thread ticker_;
+  std::string page_url_;
 };
 
 }  // namespace shardkeep

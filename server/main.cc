@@ -7,12 +7,28 @@
 #include <csignal>
 #include <iostream>
 
+#include "common/base/random_id.h"
+#include "common/base/status.h"
 #include "common/base/token.h"
 #include "common/storage/storage.h"
 #include "server/base/log.h"
 #include "server/daemon.h"
 
 namespace {
+
+// After this long, a coordinator that is stopping ends even if its storage hangs.
+constexpr unsigned kStopSeconds = 5;
+
+struct Flags {
+  shardkeep::DaemonOptions options;
+  std::string token_file;
+  std::string read_token_file;
+  // 0 unless the coordinator is private.
+  pid_t parent = 0;
+  double drain_seconds = 20;
+  std::string log_format = "json";
+  bool quiet = false;
+};
 
 // Each rank has a connection, and the usual soft limit is 1,024.
 void RaiseDescriptorLimit() {
@@ -32,11 +48,22 @@ void AwaitEndOf(pid_t parent) {
   pollfd input{STDIN_FILENO, POLLIN};
   while (getppid() == parent && poll(&input, 1, 100) <= 0) {
   }
-  alarm(5);  // Ends the process even if the storage hangs.
 }
 
-// `parent` is 0 unless the coordinator is private.
-int Serve(const shardkeep::DaemonOptions& options, pid_t parent) {
+void DrainAfter(const sigset_t& signals, shardkeep::Daemon& daemon, double seconds) {
+  int signal = 0;
+  sigwait(&signals, &signal);
+  // A second signal ends the process at once.
+  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+  shardkeep::LogInfo("stop", "draining");
+  if (!daemon.Drain(absl::Seconds(seconds))) {
+    shardkeep::LogWarning("stop", "attempts are still in flight; they go on after a restart");
+  }
+  shardkeep::LogInfo("stop", "stopping");
+}
+
+int Serve(const Flags& flags) {
+  const pid_t parent = flags.parent;
   // Blocked before any thread starts, so that only sigwait sees them.
   sigset_t signals;
   sigemptyset(&signals);
@@ -52,62 +79,97 @@ int Serve(const shardkeep::DaemonOptions& options, pid_t parent) {
   // Debian's Abseil has it on, and it serialises all of gRPC's locks.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
-  const auto daemon = shardkeep::Daemon::Start(options, shardkeep::LocalStorage());
+  const auto daemon = shardkeep::Daemon::Start(flags.options, shardkeep::LocalStorage());
   if (!daemon.ok()) return Complain(daemon.status());
-  std::cout << "listening on " << (*daemon)->address() << std::endl;
-  if (parent != 0) {
-    AwaitEndOf(parent);
-    return 0;
-  }
-  int signal = 0;
-  sigwait(&signals, &signal);
-  shardkeep::LogInfo("stopping");
-  // A second signal ends the process at once, should the storage hang.
-  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+  std::cout << "listening on " << (*daemon)->address() << "\n";
+  if (flags.options.http) std::cout << "page on " << (*daemon)->page_url() << "\n";
+  std::cout.flush();
+  shardkeep::LogInfo("start", "version " SHARDKEEP_VERSION " listens on " + (*daemon)->address());
+  parent != 0 ? AwaitEndOf(parent) : DrainAfter(signals, **daemon, flags.drain_seconds);
+  alarm(kStopSeconds);
   return 0;
+}
+
+void DefineFlags(CLI::App& app, Flags& flags) {
+  shardkeep::DaemonOptions& options = flags.options;
+  const auto add = [&](const char* name, auto& value, const char* type, const char* variable,
+                       const char* help) {
+    return app.add_option(name, value, help)->type_name(type)->envname(variable);
+  };
+  add("--listen", options.listen, "HOST:PORT", "SHARDKEEP_LISTEN",
+      "Where to listen; port 0 takes any free one")
+      ->capture_default_str();
+  add("--http", options.http, "HOST:PORT", "SHARDKEEP_HTTP",
+      "Where to serve the page, the metrics and the probes");
+  add("--catalog", options.catalog, "DIR", "SHARDKEEP_CATALOG",
+      "The folder for its RocksDB, on a local disk");
+  add("--root", options.roots, "DIR", "SHARDKEEP_ROOT",
+      "The folders under which checkpoints may lie")
+      ->required();
+  add("--token-file", flags.token_file, "FILE", "SHARDKEEP_TOKEN_FILE",
+      "Serve only clients that have the token in this file");
+  add("--read-token-file", flags.read_token_file, "FILE", "SHARDKEEP_READ_TOKEN_FILE",
+      "A second token, for clients that may only look");
+  add("--tls-cert", options.access.tls_cert_file, "FILE", "",
+      "Serve TLS with this certificate chain, as PEM");
+  add("--tls-key", options.access.tls_key_file, "FILE", "", "The certificate's key");
+  add("--tls-client-ca", options.access.tls_client_ca_file, "FILE", "",
+      "Serve only clients with a certificate from this authority");
+  app.add_flag("--insecure", options.access.insecure, "Allow listening beyond loopback, to anyone");
+  add("--drain-seconds", flags.drain_seconds, "N", "SHARDKEEP_DRAIN_SECONDS",
+      "After SIGTERM, the longest wait for attempts in flight")
+      ->check(CLI::Range(0.0, 1e6).description(""))
+      ->capture_default_str();
+  add("--log-format", flags.log_format, "FORMAT", "SHARDKEEP_LOG_FORMAT",
+      "Of the log on standard error")
+      ->check(CLI::IsMember({"json", "text"}))
+      ->capture_default_str();
+  app.add_flag("--quiet", flags.quiet, "Log only failures");
+  CLI::Option* is_private =
+      add("--private", flags.parent, "PID", "",
+          "Keep the catalog in memory, and end with this parent process or with standard input");
+  add("--advertise", options.advertised_hosts, "HOST", "",
+      "Leave these hosts and a read-only token in each run that is saved into")
+      ->needs(is_private)
+      ->needs("--token-file");
+}
+
+absl::Status ReadTokens(Flags& flags) {
+  shardkeep::AccessOptions& access = flags.options.access;
+  if (!flags.token_file.empty()) {
+    SK_ASSIGN_OR_RETURN(access.token, shardkeep::ReadToken(flags.token_file));
+  }
+  if (!flags.read_token_file.empty()) {
+    SK_ASSIGN_OR_RETURN(access.read_token, shardkeep::ReadToken(flags.read_token_file));
+  } else if (!flags.options.advertised_hosts.empty()) {
+    access.read_token = shardkeep::RandomId();
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
-  shardkeep::DaemonOptions options;
   CLI::App app("Coordinates the saves and loads of training jobs.", "shardkeepd");
   app.set_version_flag("--version", SHARDKEEP_VERSION);
-  app.add_option("--listen", options.listen, "Where to listen; port 0 takes any free one")
-      ->type_name("HOST:PORT")
-      ->envname("SHARDKEEP_LISTEN")
-      ->capture_default_str();
-  app.add_option("--catalog", options.catalog, "The folder for its RocksDB, on a local disk")
-      ->type_name("DIR")
-      ->envname("SHARDKEEP_CATALOG");
-  app.add_option("--root", options.roots, "The folders under which checkpoints may lie")
-      ->type_name("DIR")
-      ->envname("SHARDKEEP_ROOT")
-      ->required();
-  app.add_flag("--insecure", options.insecure, "Allow listening beyond loopback, to anyone");
-  std::string token_file;
-  app.add_option("--token-file", token_file, "Serve only clients that have the token in this file")
-      ->type_name("FILE")
-      ->envname("SHARDKEEP_TOKEN_FILE");
-  pid_t parent = 0;
-  app.add_option(
-         "--private", parent,
-         "Keep the catalog in memory, and end with this parent process or with standard input")
-      ->type_name("PID");
-  bool quiet = false;
-  app.add_flag("--quiet", quiet, "Log only failures");
+  Flags flags;
+  DefineFlags(app, flags);
   try {
     app.parse(argc, argv);
-    if (parent == 0 && !options.catalog) throw CLI::RequiredError("--catalog");
+    if (flags.parent == 0 && !flags.options.catalog) throw CLI::RequiredError("--catalog");
+    // An unset variable in a script must not turn a protection off.
+    for (const char* name :
+         {"--token-file", "--read-token-file", "--tls-cert", "--tls-key", "--tls-client-ca"}) {
+      if (app.count(name) > 0 && app[name]->as<std::string>().empty()) {
+        throw CLI::ValidationError(name, "the file's name is empty");
+      }
+    }
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
   }
-  if (quiet) shardkeep::QuietLog();
-  if (parent != 0) options.catalog.reset();
-  if (!token_file.empty()) {
-    const absl::StatusOr<std::string> token = shardkeep::ReadToken(token_file);
-    if (!token.ok()) return Complain(token.status());
-    options.token = *token;
-  }
-  return Serve(options, parent);
+  if (flags.quiet) shardkeep::QuietLog();
+  if (flags.log_format == "text") shardkeep::PlainLog();
+  if (flags.parent != 0) flags.options.catalog.reset();
+  if (const absl::Status status = ReadTokens(flags); !status.ok()) return Complain(status);
+  return Serve(flags);
 }

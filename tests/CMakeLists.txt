@@ -22,22 +22,33 @@ add_executable(shardkeep_test
   client/load_test.cc
   client/microbatch_test.cc
   client/optimizer_test.cc
+  client/pace_test.cc
   client/replicas_test.cc
   client/reshard_test.cc
+  client/resume_test.cc
   client/save_test.cc
   client/state_test.cc
+  client/upkeep_test.cc
   common/format_test.cc
   common/geometry_test.cc
   common/path_test.cc
+  common/retention_test.cc
   common/save_planner_test.cc
   faults/coordinator_faults_test.cc
   faults/damage_test.cc
   faults/storage_faults_test.cc
   server/catalog_test.cc
   server/rendezvous_test.cc
-  server/rig.cc)
+  server/rig.cc
+  server/schedule_test.cc
+  server/status_test.cc)
 target_link_libraries(shardkeep_test PRIVATE test_support)
 gtest_discover_tests(shardkeep_test DISCOVERY_MODE PRE_TEST)
+
+add_executable(scripted_rank e2e/scripted_rank.cc)
+target_link_libraries(scripted_rank PRIVATE test_support)
+add_executable(crowd e2e/crowd.cc bench/swarm.cc)
+target_link_libraries(crowd PRIVATE test_support shardkeep_service)
 
 add_library(fake_cuda SHARED gpu/fake_cuda.cc)
 target_include_directories(fake_cuda PRIVATE ${PROJECT_SOURCE_DIR})

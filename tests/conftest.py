@@ -1,19 +1,19 @@
-import subprocess
-
 import pytest
-from programs import BIN
+from service import Service
 
 
 @pytest.fixture
-def root(tmp_path, monkeypatch):
-    """A folder that a running shardkeepd serves, at SHARDKEEP_ADDRESS."""
-    folder = tmp_path / "my run"
+def service(tmp_path, monkeypatch):
+    """A running shardkeepd with its page, at SHARDKEEP_ADDRESS."""
+    with Service(tmp_path) as running:
+        monkeypatch.setenv("SHARDKEEP_ADDRESS", running.address)
+        yield running
+        running.stop()
+
+
+@pytest.fixture
+def root(service):
+    """A folder that the service serves."""
+    folder = service.root / "my run"
     folder.mkdir()
-    flags = ["--listen", "127.0.0.1:0", "--catalog", tmp_path / "catalog", "--root", folder]
-    with subprocess.Popen(
-        [BIN / "shardkeepd", *flags], stdout=subprocess.PIPE, text=True
-    ) as daemon:
-        monkeypatch.setenv("SHARDKEEP_ADDRESS", daemon.stdout.readline().split()[-1])
-        yield folder
-        daemon.terminate()
-        assert daemon.wait(timeout=60) == 0
+    return folder

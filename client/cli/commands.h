@@ -2,10 +2,13 @@
 #ifndef SHARDKEEP_CLIENT_CLI_COMMANDS_H_
 #define SHARDKEEP_CLIENT_CLI_COMMANDS_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "shardkeep/client.h"
 #include "shardkeep/export.h"
+#include "shardkeep/retention.h"
 
 namespace shardkeep::cli {
 
@@ -15,23 +18,65 @@ enum ExitCode {
   kUsage = 2,
   // Stored bytes are proven to be wrong or gone.
   kDamaged = 3,
+  kNoCoordinator = 4,
+  // By a token, the coordinator's roots or a file's permissions.
+  kRefused = 5,
+  // `latest` found no checkpoint, or `wait` none in time.
+  kNoCheckpoint = 6,
+  kDifferent = 7,
 };
 
 struct Arguments {
+  // Empty where a command's path is optional and was left out.
   std::string path;
+  std::vector<std::string> paths;
   bool json = false;
+  // Empty unless a coordinator was named.
+  std::string address;
+  std::string token_file;
+  TlsOptions tls;
+
   // For `show`.
   std::vector<std::string> prefixes;
   bool boxes = false;
-  // For `export`.
-  std::string out;
+  // For `export` and `diff`.
+  std::string other_path;
   ExportOptions export_options;
+  // For `status`, `history`, `abort` and `request-save`.
+  std::string job;
+  bool watch = false;
+  double interval_seconds = 1;
+  uint32_t limit = 20;
+  std::string reason;
+  // For `wait`.
+  std::optional<int64_t> after;
+  std::optional<double> timeout_seconds;
+  // For `retention`: unset only shows it.
+  std::optional<Retention> retention;
+  // For `rm` and `gc`.
+  bool dry_run = false;
+  std::optional<double> min_age_seconds;
 };
 
+ExitCode RunDiff(const Arguments& arguments);
 ExitCode RunExport(const Arguments& arguments);
 ExitCode RunLs(const Arguments& arguments);
 ExitCode RunShow(const Arguments& arguments);
 ExitCode RunVerify(const Arguments& arguments);
+
+ExitCode RunLatest(const Arguments& arguments);
+ExitCode RunWait(const Arguments& arguments);
+ExitCode RunPin(const Arguments& arguments);
+ExitCode RunUnpin(const Arguments& arguments);
+ExitCode RunRetention(const Arguments& arguments);
+ExitCode RunRm(const Arguments& arguments);
+ExitCode RunGc(const Arguments& arguments);
+
+ExitCode RunStatus(const Arguments& arguments);
+ExitCode RunHistory(const Arguments& arguments);
+ExitCode RunAbort(const Arguments& arguments);
+ExitCode RunRequestSave(const Arguments& arguments);
+ExitCode RunScan(const Arguments& arguments);
 
 }  // namespace shardkeep::cli
 

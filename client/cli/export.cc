@@ -11,7 +11,7 @@ namespace shardkeep::cli {
 
 ExitCode RunExport(const Arguments& arguments) {
   const absl::StatusOr<ExportReport> report =
-      Export(arguments.path, arguments.out, arguments.export_options);
+      Export(arguments.path, arguments.other_path, arguments.export_options);
   if (!report.ok()) return PrintError(report.status());
   for (const std::string& warning : report->warnings) std::cerr << "shardkeep: " << warning << "\n";
   if (arguments.json) {
@@ -22,8 +22,8 @@ ExitCode RunExport(const Arguments& arguments) {
                {"warnings", report->warnings}});
     return kSuccess;
   }
-  std::cout << Printable(arguments.out) << ": " << Counted(report->tensor_count, "tensor") << ", "
-            << FormatBytes(report->tensor_bytes) << " in "
+  std::cout << Printable(arguments.other_path) << ": " << Counted(report->tensor_count, "tensor")
+            << ", " << FormatBytes(report->tensor_bytes) << " in "
             << Counted(report->files.size() - 1, "file") << "\n";
   if (!report->skipped.empty())
     std::cout << "left out, as values or per-rank parts: " << ListNames(report->skipped) << "\n";

@@ -15,6 +15,11 @@ std::string StateOf(const ListedCheckpoint& listed) {
   return absl::IsDataLoss(listed.status) ? "damaged" : "unreadable";
 }
 
+std::string Marks(const ListedCheckpoint& listed, bool is_latest) {
+  if (!listed.pinned) return is_latest ? "latest" : "";
+  return is_latest ? "pinned, latest" : "pinned";
+}
+
 void PrintListJson(const std::vector<ListedCheckpoint>& checkpoints,
                    const ListedCheckpoint* latest) {
   Json list = Json::array();
@@ -22,6 +27,7 @@ void PrintListJson(const std::vector<ListedCheckpoint>& checkpoints,
     Json json = listed.status.ok() ? ToJson(listed.info) : Json{{"path", listed.info.path}};
     json["name"] = std::string(BaseName(listed.info.path));
     json["state"] = StateOf(listed);
+    json["pinned"] = listed.pinned;
     if (listed.status.ok()) {
       json["tensor_count"] = listed.tensor_count;
       json["total_bytes"] = listed.total_bytes;
@@ -47,7 +53,7 @@ void PrintListText(const std::vector<ListedCheckpoint>& checkpoints,
     }
     rows.push_back({name, info.step ? absl::StrCat(*info.step) : "-", FormatUtc(info.committed_at),
                     absl::StrCat(info.world_size), absl::StrCat(listed.tensor_count),
-                    FormatBytes(listed.total_bytes), &listed == latest ? "latest" : ""});
+                    FormatBytes(listed.total_bytes), Marks(listed, &listed == latest)});
   }
   PrintTable(rows);
 }

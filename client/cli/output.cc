@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <iostream>
 
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/remote.h"
 #include "common/base/text.h"
 
 namespace shardkeep::cli {
@@ -15,7 +18,7 @@ size_t Width(const std::string& text) {
 
 }  // namespace
 
-void PrintTable(const std::vector<std::vector<std::string>>& rows) {
+void PrintTable(const std::vector<std::vector<std::string>>& rows, const std::string& indent) {
   std::vector<size_t> widths;
   for (const std::vector<std::string>& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
@@ -24,7 +27,7 @@ void PrintTable(const std::vector<std::vector<std::string>>& rows) {
       widths[i] = std::max(widths[i], Width(Printable(row[i])));
   }
   for (const std::vector<std::string>& row : rows) {
-    std::string line;
+    std::string line = indent;
     for (size_t i = 0; i < row.size(); ++i) {
       const std::string cell = Printable(row[i]);
       line += cell;
@@ -41,7 +44,35 @@ void PrintJson(const Json& json) {
 
 ExitCode PrintError(const absl::Status& error) {
   std::cerr << "shardkeep: " << error.message() << "\n";
+  if (IsUnanswered(error)) return kNoCoordinator;
+  if (absl::IsUnauthenticated(error) || absl::IsPermissionDenied(error)) return kRefused;
   return absl::IsDataLoss(error) ? kDamaged : kError;
+}
+
+void PrintWarnings(const google::protobuf::RepeatedPtrField<std::string>& warnings) {
+  for (const std::string& warning : warnings) {
+    std::cerr << "shardkeep: warning: " << Printable(warning) << "\n";
+  }
+}
+
+std::string FormatSpan(double seconds) {
+  if (seconds < 60) return FormatSeconds(absl::Seconds(seconds));
+  const int64_t whole = absl::ToInt64Seconds(absl::Seconds(seconds));
+  if (whole < 3600) return absl::StrFormat("%dm %ds", whole / 60, whole % 60);
+  if (whole < 86400) return absl::StrFormat("%dh %dm", whole / 3600, whole / 60 % 60);
+  return absl::StrFormat("%dd %dh", whole / 86400, whole / 3600 % 24);
+}
+
+std::string FormatRetention(const v1::Retention& retention) {
+  std::vector<std::string> rules;
+  if (retention.keep_last() > 0) rules.push_back(absl::StrCat("last ", retention.keep_last()));
+  if (retention.keep_every() > 0) rules.push_back(absl::StrCat("every ", retention.keep_every()));
+  if (retention.keep_best() > 0) {
+    rules.push_back(absl::StrCat("best ", retention.keep_best(), " by ",
+                                 Printable(retention.metric()),
+                                 retention.maximize() ? " (highest)" : " (lowest)"));
+  }
+  return rules.empty() ? "all" : absl::StrJoin(rules, ", ");
 }
 
 std::string FormatUtc(absl::Time time) {

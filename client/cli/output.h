@@ -8,20 +8,30 @@
 #include <vector>
 
 #include "client/cli/commands.h"
+#include "common/protocol/json.h"
 #include "shardkeep/metadata.h"
+#include "shardkeep/v1/operator.pb.h"
 
 namespace shardkeep::cli {
 
 using Json = nlohmann::ordered_json;
 
 // Aligns the cells in columns. Cells are made printable.
-void PrintTable(const std::vector<std::vector<std::string>>& rows);
+void PrintTable(const std::vector<std::vector<std::string>>& rows, const std::string& indent = "");
 void PrintJson(const Json& json);
 ExitCode PrintError(const absl::Status& error);
+// On standard error.
+void PrintWarnings(const google::protobuf::RepeatedPtrField<std::string>& warnings);
 
 // "2026-03-01 12:00:00 UTC"
 std::string FormatUtc(absl::Time time);
 
+// "0.25s", "59s", "12m 5s", "3h 20m", "4d 2h"
+std::string FormatSpan(double seconds);
+// "last 3, every 1000, best 2 by loss (lowest)"
+std::string FormatRetention(const v1::Retention& retention);
+
+using shardkeep::ToJson;
 // The fields that every command gives for a checkpoint.
 Json ToJson(const CheckpointInfo& info);
 

@@ -41,8 +41,7 @@ def main() -> None:
         return {"model": model, "optimizer": optimizer, "step": step, "rng": rng}
 
     step = 0
-    if latest := dcp.latest(flags.run):
-        dcp.load(loaded := state(step), checkpoint_id=latest)
+    if dcp.load_latest(loaded := state(step), flags.run):
         step = loaded["step"]
         torch.set_rng_state(loaded["rng"].value)
 
@@ -56,7 +55,10 @@ def main() -> None:
         optimizer.zero_grad()
         if rank == 0:
             print(f"step {step} loss {loss.item()!r}", flush=True)
-        if step % flags.save_every == 0 and step < flags.steps:
+        requested = dcp.should_save(step)
+        if dcp.preempted():
+            break
+        if (requested or step % flags.save_every == 0) and step < flags.steps:
             dcp.async_save(state(step), checkpoint_id=flags.run / f"step-{step}")
 
     dcp.save(state(step), checkpoint_id=flags.run / f"step-{step}")

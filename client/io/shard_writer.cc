@@ -56,7 +56,8 @@ class FileWriter {
       SK_RETURN_IF_ERROR(
           Fill(lane, lane.buffer() + done, begin + done, std::min(step, size - done)));
     }
-    std::call_once(create_once_, [&] { file_ = storage_.CreateFile(path_, FileBytes(record_)); });
+    std::call_once(create_once_,
+                   [&] { file_ = storage_.CreateFile(path_, FileBytes(record_), Readers::kAll); });
     SK_RETURN_IF_ERROR(file_.status());
     // What does not fill a page is written later, with the block table.
     const uint64_t aligned = size / kIoAlignment * kIoAlignment;

@@ -81,7 +81,8 @@ absl::Status WriteWeights(LocalLoader& loader, std::vector<Weight> weights, cons
   }
   SK_ASSIGN_OR_RETURN(const std::string header,
                       EncodeSafetensorsHeader(entries, SafetensorsUse::kWholeTensors));
-  SK_ASSIGN_OR_RETURN(const auto file, LocalStorage().CreateFile(path, header.size() + total));
+  SK_ASSIGN_OR_RETURN(const auto file,
+                      LocalStorage().CreateFile(path, header.size() + total, Readers::kAll));
   SK_RETURN_IF_ERROR(file->WriteAt(0, header));
   auto weight = weights.begin();
   int64_t start = 0;  // Of `weight`.
@@ -111,7 +112,7 @@ absl::Status WriteWeights(LocalLoader& loader, std::vector<Weight> weights, cons
 
 absl::Status WriteIndex(const nlohmann::json& index, const std::string& path) {
   const std::string text = index.dump(2) + "\n";
-  SK_ASSIGN_OR_RETURN(const auto file, LocalStorage().CreateFile(path, text.size()));
+  SK_ASSIGN_OR_RETURN(const auto file, LocalStorage().CreateFile(path, text.size(), Readers::kAll));
   SK_RETURN_IF_ERROR(file->WriteAt(0, text));
   return file->Finish();
 }

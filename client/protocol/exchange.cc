@@ -57,10 +57,12 @@ void Exchange::RequestPlan(bool with_plan, const v1::StepReply::Need& need) {
   if (!fits.ok()) Fail(fits, v1::PHASE_PLANNING);
 }
 
-void Exchange::Report(const std::vector<v1::ShardFile>& files, ReplicaHashes replicas) {
+void Exchange::Report(const std::vector<v1::ShardFile>& files, ReplicaHashes replicas,
+                      uint64_t moved_bytes) {
   replicas_ = std::move(replicas);
   v1::StepRequest::Report& report = *request_.mutable_report();
   report.set_ticket(ticket_);
+  report.set_moved_bytes(moved_bytes);
   report.mutable_files()->Assign(files.begin(), files.end());
   *report.mutable_replicas() = replicas_.Summarize(0, request_.task().world_size());
 }

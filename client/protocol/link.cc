@@ -43,6 +43,11 @@ class GrpcLink : public Link {
     return Call<v1::HeartbeatReply>(&v1::Coordinator::Stub::AsyncHeartbeat, request, give_up);
   }
 
+  absl::StatusOr<v1::PaceReply> Pace(const v1::PaceRequest& request,
+                                     absl::FunctionRef<bool()> give_up) override {
+    return Call<v1::PaceReply>(&v1::Coordinator::Stub::AsyncPace, request, give_up);
+  }
+
  private:
   template <typename Reply, typename Method, typename Request>
   absl::StatusOr<Reply> Call(Method method, const Request& request,
@@ -69,10 +74,30 @@ class GrpcLink : public Link {
   const std::string token_;
 };
 
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsFor(const TlsOptions& tls) {
+  if (tls.cert_file.empty() != tls.key_file.empty()) {
+    return Invalid("SHARDKEEP_TLS_CERT and SHARDKEEP_TLS_KEY go together");
+  }
+  if (tls.ca_file.empty()) {
+    if (tls.cert_file.empty() && tls.server_name.empty()) return grpc::InsecureChannelCredentials();
+    return Invalid("TLS needs SHARDKEEP_TLS_CA, by which to check the coordinator");
+  }
+  grpc::SslCredentialsOptions pems;
+  SK_ASSIGN_OR_RETURN(pems.pem_root_certs, ReadPem(tls.ca_file));
+  if (!tls.cert_file.empty()) {
+    SK_ASSIGN_OR_RETURN(pems.pem_cert_chain, ReadPem(tls.cert_file));
+    SK_ASSIGN_OR_RETURN(pems.pem_private_key, ReadPem(tls.key_file));
+  }
+  return grpc::SslCredentials(pems);
+}
+
 }  // namespace
 
-std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
+absl::StatusOr<std::shared_ptr<grpc::Channel>> MakeChannel(const std::string& address,
+                                                           const TlsOptions& tls) {
+  SK_ASSIGN_OR_RETURN(const auto credentials, CredentialsFor(tls));
   grpc::ChannelArguments arguments;
+  if (!tls.server_name.empty()) arguments.SetSslTargetNameOverride(tls.server_name);
   arguments.SetMaxReceiveMessageSize(-1);
   // A cluster's http_proxy would capture even loopback.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -90,23 +115,34 @@ std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address) {
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
-  return grpc::CreateCustomChannel("dns:///" + address, grpc::InsecureChannelCredentials(),
-                                   arguments);
+  std::shared_ptr<grpc::Channel> channel =
+      grpc::CreateCustomChannel("dns:///" + address, credentials, arguments);
+  // gRPC's way of saying that it could not use the files.
+  if (channel->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_SHUTDOWN) return channel;
+  return Invalid("the TLS files cannot be used: is the key the certificate's, and unencrypted?");
+}
+
+std::string ConnectionAdvice(const TlsOptions& tls) {
+  if (tls.ca_file.empty()) return "is shardkeepd running? If it has TLS, set SHARDKEEP_TLS_CA";
+  return absl::StrCat("is shardkeepd running with TLS, and with a certificate for that host from ",
+                      Printable(tls.ca_file), "? ",
+                      tls.cert_file.empty() ? "If it asks for one, set SHARDKEEP_TLS_CERT"
+                                            : "Does it trust SHARDKEEP_TLS_CERT?");
 }
 
 absl::StatusOr<std::unique_ptr<Link>> ConnectLink(const std::string& address,
-                                                  const std::string& token, absl::Duration timeout,
+                                                  const ClientOptions& options,
                                                   Interruption interruption) {
-  const std::shared_ptr<grpc::Channel> channel = MakeChannel(address);
-  const absl::Time deadline = absl::Now() + timeout;
+  SK_ASSIGN_OR_RETURN(const auto channel, MakeChannel(address, options.tls));
+  const absl::Time deadline = absl::Now() + options.connect_timeout;
   while (!channel->WaitForConnected(std::chrono::system_clock::now() + kPollInterval)) {
     if (interruption.Fired()) return Interruption::Error();
     if (absl::Now() < deadline) continue;
     return absl::UnavailableError(absl::StrCat("no coordinator answered at ", address, " within ",
-                                               absl::FormatDuration(timeout),
-                                               "; is shardkeepd running?"));
+                                               absl::FormatDuration(options.connect_timeout), "; ",
+                                               ConnectionAdvice(options.tls)));
   }
-  return std::make_unique<GrpcLink>(channel, token);
+  return std::make_unique<GrpcLink>(channel, options.token);
 }
 
 }  // namespace shardkeep

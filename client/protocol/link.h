@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "client/io/interruption.h"
+#include "shardkeep/client.h"
 #include "shardkeep/v1/coordinator.pb.h"
 
 namespace grpc {
@@ -26,15 +27,21 @@ class Link {
                                              absl::FunctionRef<bool()> give_up) = 0;
   virtual absl::StatusOr<v1::HeartbeatReply> Heartbeat(const v1::HeartbeatRequest& request,
                                                        absl::FunctionRef<bool()> give_up) = 0;
+  virtual absl::StatusOr<v1::PaceReply> Pace(const v1::PaceRequest& request,
+                                             absl::FunctionRef<bool()> give_up) = 0;
 };
 
 // A channel with a connection of its own and the settings that a rank needs.
 // `address` has been through ParseAddress.
-std::shared_ptr<grpc::Channel> MakeChannel(const std::string& address);
+absl::StatusOr<std::shared_ptr<grpc::Channel>> MakeChannel(const std::string& address,
+                                                           const TlsOptions& tls = {});
 
-// Unavailable unless it connects within `timeout`.
+// What to ask a person when no coordinator answers.
+std::string ConnectionAdvice(const TlsOptions& tls);
+
+// Unavailable unless it connects within the options' connect_timeout.
 absl::StatusOr<std::unique_ptr<Link>> ConnectLink(const std::string& address,
-                                                  const std::string& token, absl::Duration timeout,
+                                                  const ClientOptions& options,
                                                   Interruption interruption);
 
 }  // namespace shardkeep

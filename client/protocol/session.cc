@@ -33,7 +33,9 @@ Session::Session(Link& link, Exchange exchange, absl::Duration heartbeat_interva
       heartbeat_interval_(heartbeat_interval),
       coordinator_timeout_(coordinator_timeout),
       progress_{std::move(interruption)},
-      heart_([this, caller = exchange_.request().caller()] { SendHeartbeats(caller); }) {}
+      heart_([this, caller = exchange_.request().caller(), host = exchange_.request().host()] {
+        SendHeartbeats(caller, host);
+      }) {}
 
 Session::~Session() {
   ended_.Notify();
@@ -93,9 +95,10 @@ bool Session::MustStop() {
   return SteadyNow() > farewell_ends_;
 }
 
-void Session::SendHeartbeats(const v1::Caller& caller) {
+void Session::SendHeartbeats(const v1::Caller& caller, const std::string& host) {
   v1::HeartbeatRequest request;
   *request.mutable_caller() = caller;
+  request.set_host(host);
   const absl::Duration patience = std::min(kHeartbeatPatience, coordinator_timeout_);
   absl::Duration unanswered;
   while (!ended_.WaitForNotificationWithTimeout(Jittered(heartbeat_interval_))) {

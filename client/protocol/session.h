@@ -33,7 +33,7 @@ class Session {
  private:
   // True if the call was interrupted and the current request is no longer worth waiting for.
   bool MustStop();
-  void SendHeartbeats(const v1::Caller& caller);
+  void SendHeartbeats(const v1::Caller& caller, const std::string& host);
 
   Link& link_;
   Exchange exchange_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/pace/preemption.h"
 #include "common/base/limits.h"
 #include "common/base/random_id.h"
 #include "common/base/status.h"
@@ -10,10 +11,6 @@
 
 namespace shardkeep {
 namespace {
-
-constexpr int kHeartbeatsPerSecond = 2048;
-// So many heartbeats fit into the lease and into the timeout.
-constexpr int kHeartbeatsPerLimit = 4;
 
 v1::Task MakeCommonTask(const ClientOptions& options) {
   const absl::Duration least = kHeartbeatsPerLimit * HeartbeatInterval(options);
@@ -38,6 +35,7 @@ absl::Status CompleteOptions(ClientOptions& options) {
     return Invalid("each time limit must be at least 100ms");
   }
   if (!options.token.empty()) SK_RETURN_IF_ERROR(CheckToken(options.token));
+  SK_RETURN_IF_ERROR(CheckSignals(options.preemption_signals));
   return CheckIdentity(options.job, options.launch, options.rank, options.world_size);
 }
 
@@ -48,8 +46,7 @@ absl::Status CheckOptions(const SaveOptions& options) {
 absl::Duration HeartbeatInterval(const ClientOptions& options) {
   const absl::Duration shortest =
       std::min({options.lease, options.timeout, options.coordinator_timeout});
-  return std::max(std::min(absl::Seconds(1), shortest / kHeartbeatsPerLimit),
-                  absl::Seconds(options.world_size) / kHeartbeatsPerSecond);
+  return HeartbeatInterval(shortest, options.world_size);
 }
 
 v1::Caller MakeCaller(const ClientOptions& options, uint64_t attempt, uint64_t process) {

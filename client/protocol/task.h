@@ -13,7 +13,6 @@ absl::Status CheckOptions(const SaveOptions& options);
 
 // The following take options that have passed those checks.
 
-// Longer as the job grows, so that the coordinator gets a few thousand heartbeats a second at most.
 absl::Duration HeartbeatInterval(const ClientOptions& options);
 
 v1::Caller MakeCaller(const ClientOptions& options, uint64_t attempt, uint64_t process);

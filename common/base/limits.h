@@ -43,6 +43,9 @@ inline constexpr size_t kMaxCauseBytes = size_t{16} << 10;
 
 inline constexpr size_t kMaxOpenAttemptsPerLaunch = 16;
 inline constexpr size_t kMaxOpenAttempts = 1024;
+// The requested saves of one launch that the ranks and the coordinator remember.
+inline constexpr size_t kMaxDueTicks = 16;
+inline constexpr size_t kMaxScannedFolders = 1'000'000;
 
 }  // namespace shardkeep
 

@@ -42,6 +42,19 @@ std::string FormatBytes(uint64_t bytes) {
   return absl::StrFormat("%.1f %s", size, kUnits[unit]);
 }
 
+std::string Shorten(absl::string_view text, size_t most_bytes) {
+  if (text.size() <= most_bytes) return std::string(text);
+  while (most_bytes > 0 && (text[most_bytes] & 0xc0) == 0x80)
+    --most_bytes;  // Not within a character.
+  return absl::StrCat(text.substr(0, most_bytes), "... (", text.size() - most_bytes,
+                      " more bytes)");
+}
+
+std::string FormatSeconds(absl::Duration duration) {
+  const double seconds = absl::ToDoubleSeconds(duration);
+  return seconds < 10 ? absl::StrFormat("%.2gs", seconds) : absl::StrFormat("%.0fs", seconds);
+}
+
 std::string Counted(uint64_t count, absl::string_view noun) {
   return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
 }

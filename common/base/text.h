@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/strings/string_view.h"
+#include "absl/time/time.h"
 
 namespace shardkeep {
 
@@ -19,6 +20,12 @@ bool IsUtf8(absl::string_view text);
 
 // "512 B", "1.5 GB"
 std::string FormatBytes(uint64_t bytes);
+
+// Cuts between characters, and says how much is left out.
+std::string Shorten(absl::string_view text, size_t most_bytes);
+
+// "0.25s", "281s"
+std::string FormatSeconds(absl::Duration duration);
 
 // "1 tensor", "2 tensors"
 std::string Counted(uint64_t count, absl::string_view noun);

@@ -1,5 +1,6 @@
 #include "common/format/manifest_file.h"
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
 #include "common/base/limits.h"
 #include "common/base/random_id.h"
@@ -14,6 +15,8 @@ namespace shardkeep {
 namespace {
 
 constexpr absl::string_view kMagic = "SHARDKEEP\r\n\x1a";
+constexpr absl::string_view kDcpWroteIt =
+    "written by torch.distributed.checkpoint, not by Shardkeep";
 constexpr size_t kHeadBytes = kMagic.size() + sizeof(uint32_t);
 constexpr size_t kTailBytes = sizeof(uint64_t);
 
@@ -24,7 +27,7 @@ bool IsPickle(absl::string_view bytes) {
 
 absl::Status CheckNotPickle(absl::string_view first_bytes) {
   if (!IsPickle(first_bytes)) return absl::OkStatus();
-  return absl::FailedPreconditionError("written by torch.distributed.checkpoint, not by Shardkeep");
+  return absl::FailedPreconditionError(kDcpWroteIt);
 }
 
 }  // namespace
@@ -71,7 +74,10 @@ absl::StatusOr<v1::Manifest> DecodeManifest(absl::string_view bytes) {
 }
 
 absl::StatusOr<v1::Manifest> ReadManifest(Storage& storage, const std::string& folder) {
-  const std::string path = JoinPath(folder, kManifestName);
+  return ReadManifestFile(storage, JoinPath(folder, kManifestName));
+}
+
+absl::StatusOr<v1::Manifest> ReadManifestFile(Storage& storage, const std::string& path) {
   SK_ASSIGN_OR_RETURN(std::unique_ptr<ReadableFile> file, storage.OpenFile(path));
   // DCP's metadata can be gigabytes long, so look at its start first.
   SK_ASSIGN_OR_RETURN(std::string start, ReadBytes(*file, 0, std::min<uint64_t>(file->size(), 2)));
@@ -82,6 +88,21 @@ absl::StatusOr<v1::Manifest> ReadManifest(Storage& storage, const std::string& f
   absl::StatusOr<v1::Manifest> manifest = DecodeManifest(bytes);
   if (!manifest.ok()) return Annotate(manifest.status(), Printable(path));
   return manifest;
+}
+
+bool IsDcpManifest(const absl::Status& error) {
+  return absl::IsFailedPrecondition(error) && absl::EndsWith(error.message(), kDcpWroteIt);
+}
+
+std::vector<const v1::ShardFile*> AbsentFiles(const v1::Manifest& manifest,
+                                              const std::vector<FolderEntry>& listing) {
+  absl::flat_hash_set<absl::string_view> present;
+  for (const FolderEntry& entry : listing) present.insert(entry.name);
+  std::vector<const v1::ShardFile*> absent;
+  for (const v1::ShardFile& file : manifest.files()) {
+    if (!present.contains(ShardFileName(file.rank(), file.index()))) absent.push_back(&file);
+  }
+  return absent;
 }
 
 }  // namespace shardkeep

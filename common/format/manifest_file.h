@@ -22,6 +22,14 @@ absl::StatusOr<v1::Manifest> DecodeManifest(absl::string_view bytes);
 
 // Reads and decodes the manifest of the checkpoint in `folder`. NotFound if it has none.
 absl::StatusOr<v1::Manifest> ReadManifest(Storage& storage, const std::string& folder);
+absl::StatusOr<v1::Manifest> ReadManifestFile(Storage& storage, const std::string& path);
+
+// True for the error that these give for torch.distributed.checkpoint's bytes.
+bool IsDcpManifest(const absl::Status& error);
+
+// Those of the manifest's files that a listing of its shards folder lacks.
+std::vector<const v1::ShardFile*> AbsentFiles(const v1::Manifest& manifest,
+                                              const std::vector<FolderEntry>& listing);
 
 }  // namespace shardkeep
 

@@ -4,10 +4,17 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "common/base/random_id.h"
 
 namespace shardkeep {
 
 std::string ShardsFolderName(absl::string_view id) { return absl::StrFormat("shards-%s", id); }
+
+std::optional<std::string> ShardsFolderId(absl::string_view name) {
+  if (!absl::ConsumePrefix(&name, ShardsFolderName("")) || !IsId(name)) return std::nullopt;
+  return std::string(name);
+}
 
 std::string ShardFileName(uint32_t rank, uint32_t index) {
   return absl::StrFormat("rank-%05d-%d.safetensors", rank, index);

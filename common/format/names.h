@@ -13,11 +13,19 @@ namespace shardkeep {
 // DCP's name for its metadata, which training frameworks take to mean "complete".
 inline constexpr absl::string_view kManifestName = ".metadata";
 inline constexpr absl::string_view kPendingName = "pending";
+// In a checkpoint's folder: its pin, and its manifest once a removal has begun.
+inline constexpr absl::string_view kPinName = ".shardkeep-pin";
+inline constexpr absl::string_view kRemovedName = ".shardkeep-removed";
+// In a run's folder.
+inline constexpr absl::string_view kRetentionName = ".shardkeep-retention";
+inline constexpr absl::string_view kContactName = ".shardkeep-coordinator";
 inline constexpr absl::string_view kValuesEntry = "__shardkeep_values__";
 inline constexpr absl::string_view kBlockTableEntry = "__shardkeep_checksums__";
 
 // "shards-<id>"
 std::string ShardsFolderName(absl::string_view id);
+// The id in such a name.
+std::optional<std::string> ShardsFolderId(absl::string_view name);
 
 // "rank-00017-0.safetensors"
 std::string ShardFileName(uint32_t rank, uint32_t index);

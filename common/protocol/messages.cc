@@ -5,7 +5,6 @@
 #include "common/base/text.h"
 
 namespace shardkeep {
-namespace {
 
 absl::Status CheckName(absl::string_view name, absl::string_view what) {
   if (name.empty()) return Invalid("the ", what, " is empty");
@@ -15,8 +14,6 @@ absl::Status CheckName(absl::string_view name, absl::string_view what) {
   }
   return absl::OkStatus();
 }
-
-}  // namespace
 
 absl::Status CheckIdentity(absl::string_view job, absl::string_view launch, int64_t rank,
                            int64_t world_size) {
@@ -33,6 +30,15 @@ absl::Status CheckMetrics(const google::protobuf::RepeatedPtrField<v1::Metric>& 
   for (const v1::Metric& metric : metrics)
     SK_RETURN_IF_ERROR(CheckName(metric.name(), "metric name"));
   return absl::OkStatus();
+}
+
+absl::Duration HeartbeatInterval(absl::Duration shortest_limit, uint32_t world_size) {
+  return std::max(std::min(absl::Seconds(1), shortest_limit / kHeartbeatsPerLimit),
+                  absl::Seconds(world_size) / 2048);
+}
+
+absl::Duration PaceInterval(uint32_t world_size) {
+  return std::max(absl::Milliseconds(250), absl::Seconds(world_size) / 8192);
 }
 
 v1::Failure ToFailure(const absl::Status& status, v1::Phase phase) {

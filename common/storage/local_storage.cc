@@ -43,8 +43,8 @@ bool IsAligned(const char* address) { return IsAligned(reinterpret_cast<uintptr_
 
 class Descriptor {
  public:
-  Descriptor(const std::string& path, int flags)
-      : fd_(static_cast<int>(TEMP_FAILURE_RETRY(open(path.c_str(), flags | O_CLOEXEC, 0666)))) {}
+  Descriptor(const std::string& path, int flags, mode_t mode = 0)
+      : fd_(static_cast<int>(TEMP_FAILURE_RETRY(open(path.c_str(), flags | O_CLOEXEC, mode)))) {}
   Descriptor(Descriptor&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
   ~Descriptor() {
     if (fd_ >= 0) close(fd_);
@@ -155,8 +155,9 @@ FileKind ToKind(bool is_file, bool is_folder) {
 class PosixStorage : public Storage {
  public:
   absl::StatusOr<std::unique_ptr<WritableFile>> CreateFile(const std::string& path,
-                                                           uint64_t size_bytes) override {
-    Descriptor file(path, O_WRONLY | O_CREAT | O_EXCL);
+                                                           uint64_t size_bytes,
+                                                           Readers readers) override {
+    Descriptor file(path, O_WRONLY | O_CREAT | O_EXCL, readers == Readers::kAll ? 0666 : 0600);
     SK_RETURN_IF_ERROR(Check(file.fd(), "create", path));
     const bool direct = size_bytes >= kMinDirectBytes && fcntl(file.fd(), F_SETFL, O_DIRECT) == 0;
     // Writes that extend a file take turns; writes into reserved space run side by side.
@@ -181,10 +182,12 @@ class PosixStorage : public Storage {
     return std::make_unique<LocalReadableFile>(path, std::move(file), info.st_size);
   }
 
-  absl::StatusOr<FileKind> KindOf(const std::string& path) override {
+  absl::StatusOr<FileInfo> Examine(const std::string& path) override {
     struct stat info {};
     SK_RETURN_IF_ERROR(Check(stat(path.c_str(), &info), "find", path));
-    return ToKind(S_ISREG(info.st_mode), S_ISDIR(info.st_mode));
+    return FileInfo{ToKind(S_ISREG(info.st_mode), S_ISDIR(info.st_mode)),
+                    static_cast<uint64_t>(info.st_size), info.st_ino,
+                    absl::TimeFromTimespec(info.st_mtim), absl::TimeFromTimespec(info.st_ctim)};
   }
 
   absl::StatusOr<std::vector<FolderEntry>> List(const std::string& folder) override {

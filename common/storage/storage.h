@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "absl/types/span.h"
 
 namespace shardkeep {
@@ -46,6 +47,18 @@ class ReadableFile {
 
 enum class FileKind { kFile, kFolder, kOther };
 
+struct FileInfo {
+  FileKind kind;
+  uint64_t size = 0;
+  uint64_t inode = 0;
+  // A copy may be given the first, but the second is always the file system's own.
+  absl::Time modified_at;
+  absl::Time changed_at;
+};
+
+// Who may read a new file, as far as the umask allows.
+enum class Readers { kAll, kOwner };
+
 struct FolderEntry {
   std::string name;
   // A symbolic link is kOther.
@@ -60,11 +73,17 @@ class Storage {
 
   // Creates a file that will have `size_bytes`. AlreadyExists if the name is taken.
   virtual absl::StatusOr<std::unique_ptr<WritableFile>> CreateFile(const std::string& path,
-                                                                   uint64_t size_bytes) = 0;
+                                                                   uint64_t size_bytes,
+                                                                   Readers readers) = 0;
   virtual absl::StatusOr<std::unique_ptr<ReadableFile>> OpenFile(const std::string& path) = 0;
 
   // Follows symbolic links.
-  virtual absl::StatusOr<FileKind> KindOf(const std::string& path) = 0;
+  virtual absl::StatusOr<FileInfo> Examine(const std::string& path) = 0;
+  absl::StatusOr<FileKind> KindOf(const std::string& path) {
+    const absl::StatusOr<FileInfo> info = Examine(path);
+    if (!info.ok()) return info.status();
+    return info->kind;
+  }
   // Sorted by name.
   virtual absl::StatusOr<std::vector<FolderEntry>> List(const std::string& folder) = 0;
   // `path` with no symbolic links in the part of it that exists.

@@ -8,9 +8,12 @@
 #include <map>
 #include <set>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/format/checksum.h"
+#include "common/storage/path.h"
 
 namespace shardkeep {
 namespace {
@@ -26,6 +29,12 @@ std::string Key(const Parts&... parts) {
 std::string AttemptKey(const v1::AttemptId& id, uint64_t number) {
   return Key("attempt", id.job(), id.launch(), absl::StrFormat("%020d", number));
 }
+
+std::string SummaryKey(const std::string& path) {
+  return Key("summary", ParentPath(path), BaseName(path));
+}
+
+std::string HistoryKey(uint64_t serial) { return Key("history", absl::StrFormat("%020d", serial)); }
 
 absl::Status ToStatus(const rocksdb::Status& status) {
   if (status.ok()) return absl::OkStatus();
@@ -44,12 +53,33 @@ absl::StatusOr<std::optional<Message>> Get(rocksdb::DB& db, const std::string& k
   return message;
 }
 
+// By the part of the key that follows `prefix`.
+template <typename Message>
+absl::StatusOr<std::map<std::string, Message>> GetUnder(rocksdb::DB& db,
+                                                        const std::string& prefix) {
+  std::map<std::string, Message> found;
+  const std::unique_ptr<rocksdb::Iterator> it(db.NewIterator({}));
+  for (it->Seek(prefix); it->Valid() && it->key().starts_with(prefix); it->Next()) {
+    Message& message = found[it->key().data() + prefix.size()];  // Up to its NUL.
+    if (!message.ParseFromString(it->value().ToString())) {
+      return Damaged("the catalog has a malformed record");
+    }
+  }
+  SK_RETURN_IF_ERROR(ToStatus(it->status()));
+  return found;
+}
+
 absl::Status Superseded(const v1::AttemptId& id) {
   return absl::AbortedError(absl::StrCat("a newer launch of the job ", Quoted(id.job()),
                                          " has superseded the launch ", Quoted(id.launch())));
 }
 
 }  // namespace
+
+NamedStructure Named(v1::Structure structure) {
+  std::string fingerprint = Fingerprint(structure.SerializeAsString());
+  return {std::move(structure), std::move(fingerprint)};
+}
 
 // One atomic write. It keeps a "user" key for each record that names a structure, and drops a
 // structure with its last user.
@@ -60,6 +90,8 @@ class Catalog::Change {
   void Put(const std::string& key, const google::protobuf::MessageLite& message) {
     batch_.Put(key, message.SerializeAsString());
   }
+
+  void Delete(const std::string& key) { batch_.Delete(key); }
 
   // `record` is an AttemptRecord or a CheckpointRecord, or null to delete it.
   template <typename Record>
@@ -90,6 +122,18 @@ class Catalog::Change {
     SK_ASSIGN_OR_RETURN(const auto users, KeysUnder(Key("user", named.fingerprint), 1));
     if (users.empty()) Put(Key("structure", named.fingerprint), named.structure);
     return absl::OkStatus();
+  }
+
+  absl::Status PutCheckpoint(const std::string& path, const v1::SummaryRecord& summary,
+                             const v1::Commit& commit, const NamedStructure& structure,
+                             const google::protobuf::RepeatedPtrField<v1::ShardFile>& files) {
+    v1::CheckpointRecord record;
+    *record.mutable_commit() = commit;
+    record.set_structure(structure.fingerprint);
+    *record.mutable_files() = files;
+    Put(SummaryKey(path), summary);
+    SK_RETURN_IF_ERROR(PutStructure(structure));
+    return Replace(Key("checkpoint", path), &record);
   }
 
   // Returns the job's record, with the launch of `id` in it.
@@ -194,7 +238,7 @@ Catalog::Catalog(std::unique_ptr<rocksdb::Env> memory, std::unique_ptr<rocksdb::
 
 Catalog::~Catalog() = default;
 
-absl::Status Catalog::Update(absl::FunctionRef<absl::Status(Change&)> edit) {
+absl::Status Catalog::Update(absl::FunctionRef<absl::Status(Change&)> edit, Sync sync) {
   bool wrote = false;
   {
     const absl::MutexLock lock(&update_mu_);
@@ -202,7 +246,7 @@ absl::Status Catalog::Update(absl::FunctionRef<absl::Status(Change&)> edit) {
     SK_RETURN_IF_ERROR(edit(change));
     SK_ASSIGN_OR_RETURN(wrote, change.Write());
   }
-  return wrote && !memory_ ? ToStatus(db_->SyncWAL()) : absl::OkStatus();
+  return wrote && !memory_ && sync == Sync::kYes ? ToStatus(db_->SyncWAL()) : absl::OkStatus();
 }
 
 absl::Status Catalog::AdmitLaunch(const v1::AttemptId& id) {
@@ -277,15 +321,68 @@ absl::Status Catalog::RecordCommit(const v1::Task& task, const v1::Outcome& outc
   v1::AttemptRecord attempt;
   *attempt.mutable_task() = task;
   *attempt.mutable_outcome() = outcome;
-  v1::CheckpointRecord checkpoint;
-  *checkpoint.mutable_commit() = outcome.commit();
-  checkpoint.set_structure(structure.fingerprint);
-  *checkpoint.mutable_files() = files;
   return Update([&](Change& change) {
-    SK_RETURN_IF_ERROR(change.PutStructure(structure));
     SK_RETURN_IF_ERROR(change.PutAttempt(outcome.commit().attempt(), attempt));
-    return change.Replace(Key("checkpoint", path), &checkpoint);
+    return change.PutCheckpoint(path, {}, outcome.commit(), structure, files);
   });
+}
+
+absl::Status Catalog::RecordFound(const std::string& path, const v1::SummaryRecord& summary,
+                                  const v1::Manifest& manifest) {
+  const NamedStructure structure = Named(manifest.structure());
+  const auto edit = [&](Change& change) {
+    return change.PutCheckpoint(path, summary, manifest.commit(), structure, manifest.files());
+  };
+  return Update(edit, Sync::kNo);
+}
+
+absl::Status Catalog::Forget(const std::string& path) {
+  const auto edit = [&](Change& change) {
+    change.Delete(SummaryKey(path));
+    return change.Replace<v1::CheckpointRecord>(Key("checkpoint", path), nullptr);
+  };
+  return Update(edit, Sync::kNo);
+}
+
+absl::StatusOr<std::map<std::string, v1::SummaryRecord>> Catalog::FindSummaries(
+    const std::string& run) {
+  SK_ASSIGN_OR_RETURN(auto by_name, GetUnder<v1::SummaryRecord>(*db_, Key("summary", run)));
+  std::map<std::string, v1::SummaryRecord> by_path;
+  for (auto& [name, record] : by_name) by_path[JoinPath(run, name)] = std::move(record);
+  return by_path;
+}
+
+absl::StatusOr<std::vector<std::string>> Catalog::FindRuns(const std::string& first, size_t most) {
+  const std::string prefix = Key("summary");
+  std::vector<std::string> runs;
+  const std::unique_ptr<rocksdb::Iterator> it(db_->NewIterator({}));
+  for (it->Seek(prefix + first); it->Valid() && it->key().starts_with(prefix) && runs.size() < most;
+       it->Seek(prefix + runs.back() + "\1")) {
+    runs.emplace_back(it->key().data() + prefix.size());  // Up to its NUL.
+  }
+  SK_RETURN_IF_ERROR(ToStatus(it->status()));
+  return runs;
+}
+
+absl::Status Catalog::RecordHistory(uint64_t serial, const v1::AttemptSummary& attempt,
+                                    std::optional<uint64_t> dropped_serial) {
+  const auto edit = [&](Change& change) {
+    change.Put(HistoryKey(serial), attempt);
+    if (dropped_serial) change.Delete(HistoryKey(*dropped_serial));
+    return absl::OkStatus();
+  };
+  return Update(edit, Sync::kNo);
+}
+
+absl::StatusOr<std::map<uint64_t, v1::AttemptSummary>> Catalog::FindHistory() {
+  SK_ASSIGN_OR_RETURN(auto by_text, GetUnder<v1::AttemptSummary>(*db_, Key("history")));
+  std::map<uint64_t, v1::AttemptSummary> history;
+  for (auto& [text, attempt] : by_text) {
+    uint64_t serial = 0;
+    if (!absl::SimpleAtoi(text, &serial)) return Damaged("the catalog has a malformed key");
+    history[serial] = std::move(attempt);
+  }
+  return history;
 }
 
 }  // namespace shardkeep

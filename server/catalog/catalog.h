@@ -1,7 +1,8 @@
-// The coordinator's RocksDB: launches, attempts, outcomes and global metadata.
+// The coordinator's RocksDB: launches, attempts, outcomes, global metadata and the history.
 #ifndef SHARDKEEP_SERVER_CATALOG_CATALOG_H_
 #define SHARDKEEP_SERVER_CATALOG_CATALOG_H_
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -11,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "shardkeep/v1/catalog.pb.h"
+#include "shardkeep/v1/operator.pb.h"
 
 namespace rocksdb {
 class DB;
@@ -25,6 +27,8 @@ struct NamedStructure {
   v1::Structure structure;
   std::string fingerprint;
 };
+
+NamedStructure Named(v1::Structure structure);
 
 // Thread-safe. Each change is atomic, and is on disk when its call returns.
 // Storage outranks it: what it says of a folder may be out of date.
@@ -50,7 +54,7 @@ class Catalog {
 
   absl::StatusOr<std::optional<v1::AttemptRecord>> FindAttempt(const v1::AttemptId& id);
   absl::StatusOr<std::optional<v1::Structure>> FindStructure(const std::string& fingerprint);
-  // The manifest that was last committed to the folder `path`.
+  // The manifest that the folder `path` was last known to hold.
   absl::StatusOr<std::optional<v1::Manifest>> FindCheckpoint(const std::string& path);
 
   // These two leave an attempt that has an outcome as it is.
@@ -64,8 +68,24 @@ class Catalog {
                             const std::string& path, const NamedStructure& structure,
                             const google::protobuf::RepeatedPtrField<v1::ShardFile>& files);
 
+  // What follows can be found again, or done without, so it is not synced.
+
+  // Replaces the record of the folder `path` with what a listing found.
+  absl::Status RecordFound(const std::string& path, const v1::SummaryRecord& summary,
+                           const v1::Manifest& manifest);
+  absl::Status Forget(const std::string& path);
+  // By path, for the folders directly in `run`.
+  absl::StatusOr<std::map<std::string, v1::SummaryRecord>> FindSummaries(const std::string& run);
+  // The folders that hold a recorded checkpoint, in order, from `first` on.
+  absl::StatusOr<std::vector<std::string>> FindRuns(const std::string& first, size_t most);
+
+  absl::Status RecordHistory(uint64_t serial, const v1::AttemptSummary& attempt,
+                             std::optional<uint64_t> dropped_serial);
+  absl::StatusOr<std::map<uint64_t, v1::AttemptSummary>> FindHistory();
+
  private:
   class Change;
+  enum class Sync { kNo, kYes };
 
   Catalog(std::unique_ptr<rocksdb::Env> memory, std::unique_ptr<rocksdb::DB> db);
 
@@ -73,7 +93,7 @@ class Catalog {
   static absl::StatusOr<std::unique_ptr<Catalog>> OpenIn(std::unique_ptr<rocksdb::Env> memory,
                                                          const std::string& folder);
   // Runs `edit` alone, writes what it changed, and syncs after unlocking.
-  absl::Status Update(absl::FunctionRef<absl::Status(Change&)> edit);
+  absl::Status Update(absl::FunctionRef<absl::Status(Change&)> edit, Sync sync = Sync::kYes);
 
   const std::unique_ptr<rocksdb::Env> memory_;
   const std::unique_ptr<rocksdb::DB> db_;

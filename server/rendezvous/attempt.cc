@@ -1,6 +1,8 @@
 #include "server/rendezvous/attempt.h"
 
+#include "common/base/limits.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/protocol/messages.h"
 #include "common/protocol/replicas.h"
 
@@ -78,6 +80,7 @@ v1::HeartbeatReply Attempt::OnHeartbeat(const v1::HeartbeatRequest& request, abs
     status.phase = request.phase();
     status.done_bytes = request.done_bytes();
     status.total_bytes = request.total_bytes();
+    if (status.host.empty()) status.host = Printable(request.host().substr(0, kMaxNameBytes));
   }
   return reply;
 }
@@ -286,6 +289,10 @@ void Attempt::Abort(const absl::Status& cause, Effects& effects) {
   }
 }
 
+void Attempt::Cancel(const absl::Status& cause, absl::Time now, Effects& effects) {
+  stage_ == Stage::kOpening ? OnOpened(cause, now, effects) : Abort(cause, effects);
+}
+
 void Attempt::Dismiss(Effects& effects) {
   for (auto& [rank, member] : roster_.members()) Answer(member, RetryReply(), effects);
 }
@@ -304,6 +311,7 @@ void Attempt::Fail(v1::Outcome outcome, Effects& effects) {
 }
 
 void Attempt::End(v1::Outcome outcome, Effects& effects) {
+  moved_ = moved();
   stage_ = Stage::kEnded;
   outcome_ = OutcomeReply(std::move(outcome));
   for (auto& [rank, member] : roster_.members()) {

@@ -15,6 +15,8 @@
 
 #include "server/rendezvous/plan_intake.h"
 #include "server/rendezvous/roster.h"
+#include "server/rendezvous/survey.h"
+#include "server/rendezvous/timeline.h"
 #include "server/rendezvous/work.h"
 
 namespace shardkeep {
@@ -52,6 +54,8 @@ class Attempt {
   void Expire(absl::Time now, Effects& effects);
   // Fails it, unless it is too late for that.
   void Abort(const absl::Status& cause, Effects& effects);
+  // The same, even while it is being opened.
+  void Cancel(const absl::Status& cause, absl::Time now, Effects& effects);
   // Tells every waiting rank to call again.
   void Dismiss(Effects& effects);
 
@@ -60,6 +64,12 @@ class Attempt {
   const v1::Outcome* outcome() const {
     return stage_ == Stage::kEnded ? &outcome_->outcome() : nullptr;
   }
+
+  // For operators. Unspecified once the outcome is settled.
+  v1::AttemptSummary::State state() const;
+  MovedBytes moved() const;
+  // Fills in the ranks, the heartbeat interval and the time of the last progress.
+  void Describe(Survey& survey) const;
 
  private:
   enum class Stage { kOpening, kGathering, kPlanning, kWorking, kFinishing, kRecording, kEnded };
@@ -78,6 +88,7 @@ class Attempt {
   // What a failure to open means: a rank that has reported may have been committed long ago.
   absl::Status InDoubt(const absl::Status& cause) const;
   void DiscardOnce(const std::string& ticket, Effects& effects);
+  MovedBytes MovedBy(uint32_t rank, const Member& member) const;
 
   const v1::Task task_;
   const uint32_t first_rank_;
@@ -99,6 +110,8 @@ class Attempt {
   // Not 0 once the first reports have shown that replicas differ.
   uint32_t differing_buckets_ = 0;
   std::set<std::string> discarded_;
+  // Once it has ended.
+  MovedBytes moved_;
   // From Recording on.
   std::shared_ptr<const v1::StepReply> outcome_;
 };

@@ -5,7 +5,6 @@
 #include "common/base/limits.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/protocol/messages.h"
 #include "server/base/log.h"
 #include "server/rendezvous/collective_work.h"
 #include "server/rendezvous/load_work.h"
@@ -19,16 +18,9 @@ constexpr size_t kEndedAttemptsKept = 4;
 constexpr size_t kIdleLaunchesKept = 256;
 constexpr absl::Duration kIdleLaunchLifetime = absl::Hours(24);
 
-void LogOutcome(const v1::AttemptId& id, const v1::Task& task, const v1::Outcome& outcome) {
-  const std::string who = absl::StrCat("job ", Quoted(id.job()), ", launch ", Quoted(id.launch()),
-                                       ", attempt ", id.number(), ": ");
-  if (outcome.code() != 0) {
-    LogWarning(who + outcome.message());
-  } else if (!task.has_collective()) {
-    LogInfo(absl::StrCat(who, Subject(task), " by ", Counted(task.world_size(), "rank"),
-                         " succeeded",
-                         task.has_save() ? ", " + FormatBytes(outcome.total_bytes()) : ""));
-  }
+// Callers take DataLoss as proof that a checkpoint is damaged.
+absl::Status FromCatalog(const absl::Status& status) {
+  return absl::IsDataLoss(status) ? absl::InternalError(status.message()) : status;
 }
 
 }  // namespace
@@ -50,8 +42,9 @@ void Coordinator::Step(v1::StepRequest request, Responder responder) {
       ApplyLocked(*session, step, outbox);
     } else {
       // A rank that has reported may belong to a commit, so it is never turned away for good.
-      const bool retry = stopped_ || (arrival->request.has_report() &&
-                                      absl::IsResourceExhausted(session.status()));
+      const bool retry =
+          absl::IsUnavailable(session.status()) ||
+          (arrival->request.has_report() && absl::IsResourceExhausted(session.status()));
       outbox.replies.push_back(
           {std::move(responder), retry ? RetryReply() : OutcomeReply(Refusal(session.status()))});
     }
@@ -66,14 +59,20 @@ absl::StatusOr<Coordinator::SessionPtr> Coordinator::JoinLocked(const v1::StepRe
   const v1::AttemptId& id = caller.attempt();
   Launch& launch = launches_[{id.job(), id.launch()}];
   launch.used_at = services_.clock.Now();
-  if (launch.processes.try_emplace(caller.rank(), caller.process()).first->second !=
-      caller.process()) {
+  const auto [process, is_new] = launch.processes.try_emplace(caller.rank());
+  if (is_new) process->second = {caller.process(), request.host()};
+  if (process->second.id != caller.process()) {
     return absl::FailedPreconditionError(
         absl::StrCat("another client is already rank ", caller.rank(), " of the launch ",
                      Quoted(id.launch()), "; each start of a job needs a new launch id"));
   }
   if (const auto known = launch.sessions.find(id.number()); known != launch.sessions.end()) {
     return known->second;
+  }
+
+  // A report may belong to a save that was in flight under an earlier coordinator.
+  if (draining_ && !request.has_report() && !request.task().collective().continues_call()) {
+    return absl::UnavailableError("draining");
   }
 
   size_t open = 1;
@@ -91,15 +90,12 @@ absl::StatusOr<Coordinator::SessionPtr> Coordinator::JoinLocked(const v1::StepRe
   if (task.has_load()) work = MakeLoadWork(services_, id, task);
   if (task.has_collective()) work = MakeCollectiveWork(task);
   auto session = std::make_shared<Session>(
-      Session{id, Attempt(request, launch.last_inputs, launch.used_at), std::move(work)});
+      Session{id, Attempt(request, launch.last_inputs, launch.used_at), std::move(work),
+              Timeline(id, task, services_.clock.WallTime()), launch.used_at});
   launch.sessions.emplace(id.number(), session);
   open_.push_back(session);
-  outbox.tasks.emplace_back([this, session, ticket = request.report().ticket()] {
-    absl::StatusOr<Opened> opened = Open(*session, ticket);
-    Apply(session, [&](Attempt& attempt, Effects& effects) {
-      attempt.OnOpened(std::move(opened), services_.clock.Now(), effects);
-    });
-  });
+  outbox.tasks.emplace_back(
+      [this, session, ticket = request.report().ticket()] { Begin(session, ticket); });
   return session;
 }
 
@@ -111,7 +107,7 @@ v1::HeartbeatReply Coordinator::Heartbeat(const v1::HeartbeatRequest& request) {
   const auto session = launch->second.sessions.find(caller.attempt().number());
   const auto process = launch->second.processes.find(caller.rank());
   if (session == launch->second.sessions.end() ||
-      (process != launch->second.processes.end() && process->second != caller.process())) {
+      (process != launch->second.processes.end() && process->second.id != caller.process())) {
     return {};
   }
   return session->second->attempt.OnHeartbeat(request, services_.clock.Now());
@@ -140,6 +136,67 @@ void Coordinator::ForgetIdleLocked(absl::Time now) {
       launches_.erase(launches_.find(*idle[i].second));
     }
   }
+}
+
+std::vector<Survey> Coordinator::SurveyOpen(absl::FunctionRef<bool(const v1::AttemptId&)> filter) {
+  std::vector<Survey> surveys;
+  {
+    const absl::MutexLock lock(&mu_);
+    for (const SessionPtr& session : open_) {
+      if (!filter(session->id)) continue;
+      Survey& survey = surveys.emplace_back();
+      survey.summary = session->timeline.Summarize(session->attempt.moved(), nullptr,
+                                                   services_.clock.WallTime());
+      survey.now = services_.clock.Now();
+      survey.stage_began_at = session->stage_began_at;
+      session->attempt.Describe(survey);
+      for (const auto& [rank, process] :
+           launches_.at({session->id.job(), session->id.launch()}).processes) {
+        if (rank < survey.ranks.size()) survey.ranks[rank].status.host = process.host;
+      }
+    }
+  }
+  for (Survey& survey : surveys) Judge(survey);
+  return surveys;
+}
+
+std::vector<v1::AttemptSummary> Coordinator::Cancel(const std::string& job,
+                                                    const absl::Status& cause) {
+  const auto is_its = [&](const v1::AttemptId& id) { return id.job() == job; };
+  std::vector<v1::AttemptSummary> attempts;
+  for (Survey& survey : SurveyOpen(is_its)) attempts.push_back(std::move(survey.summary));
+  // Not one that has begun since, which the caller would not be told of.
+  const auto was_seen = [&](const v1::AttemptId& id) {
+    return is_its(id) && std::any_of(attempts.begin(), attempts.end(), [&](const auto& attempt) {
+             return attempt.launch() == id.launch() && attempt.number() == id.number();
+           });
+  };
+  ApplyToOpen(was_seen, [&](Attempt& attempt, Effects& effects) {
+    attempt.Cancel(cause, services_.clock.Now(), effects);
+  });
+  return attempts;
+}
+
+void Coordinator::BeginDrain() {
+  const absl::MutexLock lock(&mu_);
+  draining_ = true;
+}
+
+bool Coordinator::draining() {
+  const absl::MutexLock lock(&mu_);
+  return draining_;
+}
+
+bool Coordinator::busy() {
+  const absl::MutexLock lock(&mu_);
+  const auto awaits_acceptance = [&](const auto& entry) {
+    if (entry.second.sessions.empty()) return false;
+    const Session& last = *entry.second.sessions.rbegin()->second;
+    return last.attempt.task().load().then_accept() && last.attempt.outcome()->code() == 0 &&
+           services_.clock.Now() - entry.second.used_at <
+               absl::Milliseconds(last.attempt.task().lease_ms());
+  };
+  return !open_.empty() || std::any_of(launches_.begin(), launches_.end(), awaits_acceptance);
 }
 
 void Coordinator::Stop() {
@@ -183,10 +240,16 @@ void Coordinator::ApplyLocked(const SessionPtr& session, Event event, Outbox& ou
     outbox.tasks.emplace_back(
         [session, ticket = std::move(ticket)] { session->work->Discard(ticket); });
   }
+  const v1::AttemptSummary::State state = session->attempt.state();
+  if (state != v1::AttemptSummary::STATE_UNSPECIFIED && state != session->timeline.state()) {
+    session->timeline.Enter(state, services_.clock.WallTime());
+    session->stage_began_at = services_.clock.Now();
+  }
   if (was_open && !session->is_open()) {
-    outbox.tasks.emplace_back([session] {
-      LogOutcome(session->id, session->attempt.task(), *session->attempt.outcome());
-    });
+    std::function<void()> store = services_.history.Add(session->timeline.Summarize(
+        session->attempt.moved(), session->attempt.outcome(), services_.clock.WallTime()));
+    if (store) outbox.tasks.push_back(std::move(store));
+    session->hold.reset();
     std::erase(open_, session);
   }
 }
@@ -219,15 +282,30 @@ void Coordinator::Send(Outbox outbox) {
   }
 }
 
+void Coordinator::Begin(const SessionPtr& session, const std::string& reported_ticket) {
+  const std::string& path = session->attempt.task().path();
+  // If the path cannot be resolved, opening it fails too, and says why.
+  const std::string folder = path.empty() ? "" : services_.storage.Resolve(path).value_or("");
+  Usage::Hold hold = folder.empty() ? nullptr : services_.runs.usage().Use(folder);
+  absl::StatusOr<Opened> opened = Open(*session, reported_ticket);
+  Apply(session, [&](Attempt& attempt, Effects& effects) {
+    if (session->is_open()) session->hold = std::move(hold);
+    if (!folder.empty()) session->timeline.SetFolder(folder);
+    attempt.OnOpened(std::move(opened), services_.clock.Now(), effects);
+  });
+}
+
 absl::StatusOr<Opened> Coordinator::Open(const Session& session,
                                          const std::string& reported_ticket) {
-  SK_ASSIGN_OR_RETURN(const auto record, services_.catalog.FindAttempt(session.id));
+  const auto found = services_.catalog.FindAttempt(session.id);
+  SK_RETURN_IF_ERROR(FromCatalog(found.status()));
+  const std::optional<v1::AttemptRecord>& record = *found;
   if (record && record->has_outcome()) {
     // The coordinator that gave this verdict may have died before it cleaned up.
     if (record->outcome().code() != 0) session.work->Discard(reported_ticket);
     return Opened{record->outcome()};
   }
-  const absl::Status admitted = services_.catalog.AdmitLaunch(session.id);
+  const absl::Status admitted = FromCatalog(services_.catalog.AdmitLaunch(session.id));
   if (session.attempt.task().path().empty()) return Opened();
   // A commit stands even if its launch has since been superseded.
   SK_ASSIGN_OR_RETURN(Opened opened, session.work->Open(record, reported_ticket));
@@ -239,11 +317,11 @@ absl::StatusOr<Opened> Coordinator::Open(const Session& session,
 absl::StatusOr<Planned> Coordinator::Plan(const Session& session, const PlanInputs& inputs) {
   // Only a launch whose ranks have all met can supersede another. A lone survivor of an old
   // launch, which the coordinator may never have seen, therefore disturbs nobody.
-  SK_ASSIGN_OR_RETURN(const std::vector<std::string> superseded,
-                      services_.catalog.PromoteLaunch(session.id));
+  const auto superseded = services_.catalog.PromoteLaunch(session.id);
+  SK_RETURN_IF_ERROR(FromCatalog(superseded.status()));
   const auto is_superseded = [&](const v1::AttemptId& id) {
     return id.job() == session.id.job() &&
-           std::find(superseded.begin(), superseded.end(), id.launch()) != superseded.end();
+           std::find(superseded->begin(), superseded->end(), id.launch()) != superseded->end();
   };
   ApplyToOpen(is_superseded, [&](Attempt& attempt, Effects& effects) {
     attempt.Abort(absl::AbortedError(absl::StrCat("the newer launch ", Quoted(session.id.launch()),
@@ -258,7 +336,7 @@ void Coordinator::Record(const Session& session, const v1::Outcome& failure) {
   if (failure.code() == static_cast<uint32_t>(absl::StatusCode::kUnknown)) return;
   const absl::Status status =
       services_.catalog.RecordOutcome(session.id, session.attempt.task(), failure);
-  if (!status.ok()) LogWarning(status.message());
+  if (!status.ok()) LogWarning("catalog", status.message());
 }
 
 }  // namespace shardkeep

@@ -27,6 +27,17 @@ class Coordinator {
   // To be called a few times a second.
   void ExpireOverdue();
 
+  // The attempts in flight that `filter` accepts, the oldest first, with their ranks judged.
+  std::vector<Survey> SurveyOpen(absl::FunctionRef<bool(const v1::AttemptId&)> filter);
+  // Fails the job's attempts in flight, and returns them as they were.
+  std::vector<v1::AttemptSummary> Cancel(const std::string& job, const absl::Status& cause);
+
+  // From now on, ranks that begin a new call are told to call again.
+  void BeginDrain();
+  bool draining();
+  // True if an attempt is in flight, or a load has succeeded and its acceptance has yet to begin.
+  bool busy();
+
   // Tells all ranks that are waiting, and all that call later, to call again.
   void Stop();
 
@@ -37,15 +48,24 @@ class Coordinator {
     v1::AttemptId id;
     Attempt attempt;
     std::unique_ptr<Work> work;
+    Timeline timeline;
+    // On the deadlines' clock.
+    absl::Time stage_began_at;
+    // Keeps its folder from being removed while it is open.
+    Usage::Hold hold;
 
     bool is_open() const { return attempt.outcome() == nullptr; }
   };
   using SessionPtr = std::shared_ptr<Session>;
+  struct Process {
+    uint64_t id;
+    std::string host;
+  };
   struct Launch {
     // By number: the open attempts, and the last few that ended.
     std::map<uint64_t, SessionPtr> sessions;
     // By rank.
-    absl::flat_hash_map<uint32_t, uint64_t> processes;
+    absl::flat_hash_map<uint32_t, Process> processes;
     std::shared_ptr<const PlanInputs> last_inputs;
     std::shared_ptr<SavePlanCache> cache = std::make_shared<SavePlanCache>();
     absl::Time used_at;
@@ -68,6 +88,7 @@ class Coordinator {
   void ForgetIdleLocked(absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   // These block, and run unlocked: of the attempt they read only its task, which never changes.
+  void Begin(const SessionPtr& session, const std::string& reported_ticket);
   absl::StatusOr<Opened> Open(const Session& session, const std::string& reported_ticket);
   absl::StatusOr<Planned> Plan(const Session& session, const PlanInputs& inputs);
   void Record(const Session& session, const v1::Outcome& failure);
@@ -77,6 +98,7 @@ class Coordinator {
   absl::Mutex mu_;
   std::map<LaunchKey, Launch> launches_ ABSL_GUARDED_BY(mu_);
   std::vector<SessionPtr> open_ ABSL_GUARDED_BY(mu_);
+  bool draining_ ABSL_GUARDED_BY(mu_) = false;
   bool stopped_ ABSL_GUARDED_BY(mu_) = false;
 };
 

@@ -35,7 +35,7 @@ class LoadWork : public Work {
   absl::StatusOr<v1::Outcome> Finish(Reports /*reports*/) override {
     const v1::Outcome success;
     if (absl::Status status = services_.catalog.RecordOutcome(id_, task_, success); !status.ok()) {
-      LogWarning(status.message());
+      LogWarning("catalog", status.message());
     }
     return success;
   }

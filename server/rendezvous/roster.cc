@@ -9,12 +9,14 @@ Member& Roster::Hear(uint32_t rank, absl::Time now) {
 }
 
 void Roster::MarkReady(Member& member) {
-  if (!std::exchange(member.ready, true)) ++ready_count_;
+  if (member.ready_at) return;
+  member.ready_at = member.status.heard_at;
+  ++ready_count_;
 }
 
 void Roster::ClearReady() {
   for (auto& [rank, member] : members_) {
-    member.ready = false;
+    member.ready_at.reset();
     member.report.reset();
   }
   ready_count_ = 0;
@@ -26,7 +28,7 @@ std::vector<Laggards> Roster::Unready() const {
   for (const auto& [rank, member] : members_) {
     if (rank >= world_size_) break;
     if (next < rank) laggards.push_back({next, rank - 1, nullptr});
-    if (!member.ready) laggards.push_back({rank, rank, &member.status});
+    if (!member.ready_at) laggards.push_back({rank, rank, &member.status});
     next = rank + 1;
   }
   if (next < world_size_) laggards.push_back({next, world_size_ - 1, nullptr});

@@ -22,8 +22,8 @@ struct Member {
   Responder waiter;
   // That call's step.
   std::unique_ptr<Arrival> arrival;
-  // It has done its part of the current stage.
-  bool ready = false;
+  // Set once it has done its part of the current stage.
+  std::optional<absl::Time> ready_at;
   // Set once it has reported.
   std::optional<v1::StepRequest::Report> report;
 };
@@ -47,6 +47,7 @@ class Roster {
 
   // Only those that have joined, by ascending rank.
   std::map<uint32_t, Member>& members() { return members_; }
+  const std::map<uint32_t, Member>& members() const { return members_; }
 
  private:
   uint32_t world_size_;

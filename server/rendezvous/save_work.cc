@@ -9,8 +9,8 @@
 #include "common/format/shard_file.h"
 #include "common/plan/save_planner.h"
 #include "common/protocol/replicas.h"
+#include "common/run/checkpoint_folder.h"
 #include "server/base/log.h"
-#include "server/folders/checkpoint_folder.h"
 
 namespace shardkeep {
 
@@ -36,15 +36,14 @@ namespace {
 
 using Entry = SavePlanCache::Entry;
 
-NamedStructure Name(v1::Structure structure) {
-  std::string fingerprint = Fingerprint(structure.SerializeAsString());
-  return {std::move(structure), std::move(fingerprint)};
-}
-
 absl::StatusOr<std::shared_ptr<Entry>> MakeEntry(v1::Structure structure) {
   auto entry = std::make_shared<Entry>();
   SK_ASSIGN_OR_RETURN(entry->file_map, MapFiles(structure));
-  entry->metadata = Name(std::move(structure));
+  entry->finished.bytes.resize(structure.world_size());
+  for (const FileMap::File& file : entry->file_map.files) {
+    entry->finished.bytes[file.rank] += file.tensor_bytes;
+  }
+  entry->metadata = Named(std::move(structure));
   return entry;
 }
 
@@ -56,6 +55,7 @@ class SaveWork : public Work {
   absl::StatusOr<Opened> Open(const std::optional<v1::AttemptRecord>& record,
                               const std::string& reported_ticket) override {
     SK_ASSIGN_OR_RETURN(folder_, CheckpointFolder::At(services_.storage, task_.path()));
+    services_.runs.BeforeSave(folder_->path());
     Opened opened;
     if (record && record->task().path() == task_.path() && folder_->IsPending(record->ticket())) {
       // Holding the catalog's lock proves that the coordinator which planned this is gone.
@@ -70,7 +70,7 @@ class SaveWork : public Work {
     if (current.ok() && *current && IsThisAttempt((*current)->commit().attempt())) {
       const v1::Manifest& manifest = **current;
       SK_RETURN_IF_ERROR(folder_->Seal(manifest.commit().id()));
-      return Opened{Conclude(manifest, Name(manifest.structure()))};
+      return Opened{Conclude(manifest, Named(manifest.structure()))};
     }
 
     if (!opened.resumed_ticket.empty()) {
@@ -86,6 +86,7 @@ class SaveWork : public Work {
       return absl::AlreadyExistsError(
           "the folder already holds a checkpoint, and overwrite is off");
     }
+    SK_RETURN_IF_ERROR(CheckUnpinned());
     SK_RETURN_IF_ERROR(FindOrMakePlan(inputs));
     const std::string ticket = RandomId();
     SK_RETURN_IF_ERROR(services_.catalog.RecordPlanned(id_, task_, ticket, plan_->metadata));
@@ -117,6 +118,7 @@ class SaveWork : public Work {
     if (const auto old = folder_->Current(); old.ok() && *old) {
       commit.set_replaced_id((*old)->commit().id());
     }
+    SK_RETURN_IF_ERROR(CheckUnpinned());
     SK_RETURN_IF_ERROR(folder_->Commit(manifest));
     return Conclude(manifest, plan_->metadata);
   }
@@ -126,14 +128,20 @@ class SaveWork : public Work {
     const auto folder = CheckpointFolder::At(services_.storage, task_.path());
     if (!folder.ok()) return;
     if (const absl::Status status = folder->Discard(ticket); !status.ok()) {
-      LogWarning(absl::StrCat("left ", ShardsFolderName(ticket), " in ", folder->path(), ": ",
-                              status.message()));
+      LogWarning("cleanup", absl::StrCat("left ", ShardsFolderName(ticket), " in ", folder->path(),
+                                         ": ", status.message()));
     }
   }
 
  private:
   bool IsThisAttempt(const v1::AttemptId& id) const {
     return id.job() == id_.job() && id.launch() == id_.launch() && id.number() == id_.number();
+  }
+
+  absl::Status CheckUnpinned() const {
+    if (!folder_->IsPinned() || !folder_->HasMetadata()) return absl::OkStatus();
+    return absl::AlreadyExistsError(
+        "the folder holds a pinned checkpoint; save elsewhere, or `shardkeep unpin` it");
   }
 
   absl::Status FindOrMakePlan(const PlanInputs& inputs) {
@@ -166,10 +174,15 @@ class SaveWork : public Work {
     const absl::Status recorded =
         services_.catalog.RecordCommit(task_, outcome, folder_->path(), metadata, manifest.files());
     if (!recorded.ok()) {
-      LogWarning(absl::StrCat(folder_->path(), " is committed, but ", recorded.message()));
+      LogWarning("catalog",
+                 absl::StrCat(folder_->path(), " is committed, but ", recorded.message()));
     }
     // Before the answer, so that a caller who then copies or deletes the folder meets no cleaner.
     Discard(manifest.commit().replaced_id());
+    for (std::string& warning :
+         services_.runs.AfterCommit(folder_->path(), manifest.commit().id())) {
+      outcome.add_warnings(std::move(warning));
+    }
     return outcome;
   }
 

@@ -17,14 +17,6 @@ namespace {
 constexpr size_t kMaxRankCauseBytes = 8 << 10;
 constexpr size_t kMaxShownLaggards = 32;
 
-std::string Shorten(absl::string_view text, size_t most_bytes) {
-  if (text.size() <= most_bytes) return std::string(text);
-  while (most_bytes > 0 && (text[most_bytes] & 0xc0) == 0x80)
-    --most_bytes;  // Not within a character.
-  return absl::StrCat(text.substr(0, most_bytes), "... (", text.size() - most_bytes,
-                      " more bytes)");
-}
-
 // Every rank gets a copy, so the room for text shrinks as the job grows.
 size_t TextBudget(const v1::Task& task) {
   return std::clamp<size_t>((size_t{256} << 20) / task.world_size(), 16 << 10, 16 << 20);
@@ -83,11 +75,6 @@ std::string ListLaggards(const v1::Task& task, const std::vector<Laggards>& lagg
 }
 
 }  // namespace
-
-std::string FormatSeconds(absl::Duration duration) {
-  const double seconds = absl::ToDoubleSeconds(duration);
-  return seconds < 10 ? absl::StrFormat("%.2gs", seconds) : absl::StrFormat("%.0fs", seconds);
-}
 
 v1::Outcome CoordinatorFailed(const v1::Task& task, v1::Phase phase, const absl::Status& cause) {
   v1::Failure failure = ToFailure(cause, phase);

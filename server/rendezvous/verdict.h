@@ -47,9 +47,6 @@ v1::Outcome RanksMissing(const v1::Task& task, absl::string_view headline,
 // For one request that is not let into an attempt.
 v1::Outcome Refusal(const absl::Status& cause);
 
-// "0.25s", "281s"
-std::string FormatSeconds(absl::Duration duration);
-
 }  // namespace shardkeep
 
 #endif  // SHARDKEEP_SERVER_RENDEZVOUS_VERDICT_H_

@@ -11,7 +11,8 @@
 #include "common/plan/inputs.h"
 #include "server/base/clock.h"
 #include "server/catalog/catalog.h"
-#include "server/folders/rooted_storage.h"
+#include "server/runs/run_keeper.h"
+#include "server/status/history.h"
 
 namespace shardkeep {
 
@@ -20,6 +21,8 @@ struct Services {
   Clock& clock;
   RootedStorage& storage;
   Catalog& catalog;
+  RunKeeper& runs;
+  History& history;
 };
 
 struct Opened {
@@ -37,6 +40,8 @@ struct FinishedPlans {
   std::vector<std::string> plans;
   // By rank; empty where ranks do not keep their plans.
   std::vector<std::string> fingerprints;
+  // By rank: what it has to move. Empty where only the ranks know.
+  std::vector<uint64_t> bytes;
 };
 
 struct Planned {

@@ -2,15 +2,21 @@
 // calls wait at once.
 #include "server/rpc/rpc_server.h"
 
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 
 #include <algorithm>
+#include <mutex>
 #include <thread>
 
 #include "common/base/limits.h"
+#include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/token.h"
 #include "server/rendezvous/coordinator.h"
+#include "server/rendezvous/schedule.h"
+#include "server/rpc/grpc_glue.h"
+#include "server/rpc/operator_service.h"
 #include "shardkeep/v1/coordinator.grpc.pb.h"
 
 namespace shardkeep {
@@ -19,23 +25,19 @@ namespace {
 // For each method, on each queue.
 constexpr int kCallsAwaited = 128;
 
+// The methods take bytes, so that nothing of a stranger's is parsed: a parsed message can be many
+// times the size of its encoding.
+using RankService = v1::Coordinator::WithRawMethod_Step<v1::Coordinator::WithRawMethod_Heartbeat<
+    v1::Coordinator::WithRawMethod_Pace<v1::Coordinator::Service>>>;
+
 struct Endpoint {
-  v1::Coordinator::AsyncService& service;
-  Coordinator& coordinator;
-  // Empty if no token is needed.
-  const std::string authorization;
+  RankService& service;
+  RpcServer::Backends backends;
   std::unique_ptr<grpc::ServerCompletionQueue> queue;
   // No call may be awaited on a queue that has been shut down.
   absl::Mutex mu;
   bool closed ABSL_GUARDED_BY(mu) = false;
 };
-
-bool Admits(const Endpoint& endpoint, const grpc::ServerContext& context) {
-  if (endpoint.authorization.empty()) return true;
-  const auto header = context.client_metadata().find(kTokenHeader);
-  return header != context.client_metadata().end() &&
-         SecretsEqual({header->second.data(), header->second.size()}, endpoint.authorization);
-}
 
 class Call {
  public:
@@ -46,19 +48,27 @@ class Call {
 
 struct StepMethod {
   using Request = v1::StepRequest;
-  using Reply = v1::StepReply;
-  static constexpr auto kAwait = &v1::Coordinator::AsyncService::RequestStep;
-  static void Handle(Coordinator& coordinator, Request request, Responder respond) {
-    coordinator.Step(std::move(request), std::move(respond));
+  static constexpr auto kAwait = &RankService::RequestStep;
+  static void Handle(const RpcServer::Backends& backends, Request request, auto& call) {
+    backends.coordinator.Step(std::move(request),
+                              [&call](const v1::StepReply& reply) { call.Answer(reply); });
   }
 };
 
 struct HeartbeatMethod {
   using Request = v1::HeartbeatRequest;
-  using Reply = v1::HeartbeatReply;
-  static constexpr auto kAwait = &v1::Coordinator::AsyncService::RequestHeartbeat;
-  static void Handle(Coordinator& coordinator, const Request& request, const auto& respond) {
-    respond(coordinator.Heartbeat(request));
+  static constexpr auto kAwait = &RankService::RequestHeartbeat;
+  static void Handle(const RpcServer::Backends& backends, const Request& request, auto& call) {
+    call.Answer(backends.coordinator.Heartbeat(request));
+  }
+};
+
+struct PaceMethod {
+  using Request = v1::PaceRequest;
+  static constexpr auto kAwait = &RankService::RequestPace;
+  static void Handle(const RpcServer::Backends& backends, const Request& request, auto& call) {
+    const absl::StatusOr<v1::PaceReply> reply = backends.schedule.Pace(request);
+    reply.ok() ? call.Answer(*reply) : call.Refuse(reply.status());
   }
 };
 
@@ -79,33 +89,63 @@ class UnaryCall : public Call {
       return;
     }
     Await(endpoint_);
-    if (!Admits(endpoint_, context_)) {
-      writer_.FinishWithError(
-          {grpc::UNAUTHENTICATED, "the token is missing or wrong (SHARDKEEP_TOKEN_FILE)"}, this);
-      return;
+    const absl::Status admitted = Admit(endpoint_.backends.access, context_, Right::kWrite);
+    if (!admitted.ok()) return Refuse(admitted);
+    typename Method::Request request;
+    if (!grpc::SerializationTraits<decltype(request)>::Deserialize(&request_, &request).ok()) {
+      return Refuse(Invalid("the request is malformed"));
     }
-    Method::Handle(endpoint_.coordinator, std::move(request_),
-                   [this](const typename Method::Reply& reply) {
-                     writer_.Finish(reply, grpc::Status::OK, this);
-                   });
+    Method::Handle(endpoint_.backends, std::move(request), *this);
   }
+
+  // One of these two ends the call.
+  template <typename Reply>
+  void Answer(const Reply& reply) {
+    grpc::ByteBuffer bytes;
+    bool owned = false;
+    const grpc::Status status = grpc::SerializationTraits<Reply>::Serialize(reply, &bytes, &owned);
+    writer_.Finish(bytes, status, this);
+  }
+  void Refuse(const absl::Status& status) { writer_.FinishWithError(ToGrpc(status), this); }
 
  private:
   explicit UnaryCall(Endpoint& endpoint) : endpoint_(endpoint) {}
 
   Endpoint& endpoint_;
   grpc::ServerContext context_;
-  typename Method::Request request_;
-  grpc::ServerAsyncResponseWriter<typename Method::Reply> writer_{&context_};
+  grpc::ByteBuffer request_;
+  grpc::ServerAsyncResponseWriter<grpc::ByteBuffer> writer_{&context_};
   bool started_ = false;
 };
 
+absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsOf(
+    const AccessOptions& options) {
+  if (options.tls_cert_file.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions tls;
+  auto& identity = tls.pem_key_cert_pairs.emplace_back();
+  SK_ASSIGN_OR_RETURN(identity.cert_chain, ReadPem(options.tls_cert_file));
+  SK_ASSIGN_OR_RETURN(identity.private_key, ReadPem(options.tls_key_file));
+  if (!options.tls_client_ca_file.empty()) {
+    SK_ASSIGN_OR_RETURN(tls.pem_root_certs, ReadPem(options.tls_client_ca_file));
+    tls.client_certificate_request = GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY;
+  }
+  return grpc::SslServerCredentials(tls);
+}
+
 class GrpcServer : public RpcServer {
  public:
-  bool Start(const std::string& address, const std::string& token, Coordinator& coordinator) {
+  bool Start(const std::string& address, std::shared_ptr<grpc::ServerCredentials> credentials,
+             Backends backends) {
+    static std::once_flag once;
+    std::call_once(once, [] {
+      grpc::EnableDefaultHealthCheckService(true);
+      grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    });
+    operator_service_ = MakeOperatorService(backends.operations, backends.access, stopping_);
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address, grpc::InsecureServerCredentials(), &port_);
+    builder.AddListeningPort(address, std::move(credentials), &port_);
     builder.RegisterService(&service_);
+    builder.RegisterService(operator_service_.get());
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     // Else a second coordinator would share the port in silence, and get some of the ranks.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
@@ -117,15 +157,14 @@ class GrpcServer : public RpcServer {
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
     builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
     for (unsigned i = std::clamp(std::thread::hardware_concurrency() / 2, 1U, 8U); i > 0; --i) {
-      endpoints_.emplace_back(new Endpoint{service_, coordinator,
-                                           token.empty() ? "" : TokenHeaderValue(token),
-                                           builder.AddCompletionQueue()});
+      endpoints_.emplace_back(new Endpoint{service_, backends, builder.AddCompletionQueue()});
     }
     server_ = builder.BuildAndStart();
     for (const std::unique_ptr<Endpoint>& endpoint : endpoints_) {
       for (int i = 0; server_ && i < kCallsAwaited; ++i) {
         UnaryCall<StepMethod>::Await(*endpoint);
         UnaryCall<HeartbeatMethod>::Await(*endpoint);
+        UnaryCall<PaceMethod>::Await(*endpoint);
       }
       threads_.emplace_back([queue = endpoint->queue.get()] {
         void* call = nullptr;
@@ -136,6 +175,7 @@ class GrpcServer : public RpcServer {
   }
 
   ~GrpcServer() override {
+    stopping_.Notify();
     if (server_)
       server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
     for (const std::unique_ptr<Endpoint>& endpoint : endpoints_) {
@@ -147,9 +187,12 @@ class GrpcServer : public RpcServer {
   }
 
   int port() const override { return port_; }
+  void TurnUnhealthy() override { server_->GetHealthCheckService()->SetServingStatus(false); }
 
  private:
-  v1::Coordinator::AsyncService service_;
+  absl::Notification stopping_;
+  RankService service_;
+  std::unique_ptr<grpc::Service> operator_service_;
   std::vector<std::unique_ptr<Endpoint>> endpoints_;
   std::unique_ptr<grpc::Server> server_;
   std::vector<std::thread> threads_;
@@ -159,10 +202,10 @@ class GrpcServer : public RpcServer {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(const std::string& address,
-                                                            const std::string& token,
-                                                            Coordinator& coordinator) {
+                                                            Backends backends) {
+  SK_ASSIGN_OR_RETURN(auto credentials, CredentialsOf(backends.access.options()));
   auto server = std::make_unique<GrpcServer>();
-  if (!server->Start(address, token, coordinator)) {
+  if (!server->Start(address, std::move(credentials), backends)) {
     return absl::UnavailableError(absl::StrCat("cannot listen on ", Printable(address),
                                                ": the port is taken, or the host is another's"));
   }

@@ -1,4 +1,4 @@
-// Serves the Coordinator service over gRPC.
+// Serves the Coordinator and Operator services over gRPC, with health checks and reflection.
 #ifndef SHARDKEEP_SERVER_RPC_RPC_SERVER_H_
 #define SHARDKEEP_SERVER_RPC_RPC_SERVER_H_
 
@@ -9,20 +9,31 @@
 
 namespace shardkeep {
 
+class Access;
 class Coordinator;
+class Operations;
+class Schedule;
 
 class RpcServer {
  public:
+  // All must outlive the server.
+  struct Backends {
+    Access& access;
+    Coordinator& coordinator;
+    Schedule& schedule;
+    Operations& operations;
+  };
+
   // `address` is HOST:PORT, where port 0 takes any free one. Unavailable if it cannot be bound.
-  // Unless `token` is empty, a call without it gets UNAUTHENTICATED.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const std::string& address,
-                                                          const std::string& token,
-                                                          Coordinator& coordinator);
+                                                          Backends backends);
 
   // The coordinator must have been stopped, so that it holds no call.
   virtual ~RpcServer() = default;
 
   virtual int port() const = 0;
+  // Makes the health checks say NOT_SERVING.
+  virtual void TurnUnhealthy() = 0;
 };
 
 }  // namespace shardkeep

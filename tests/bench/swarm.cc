@@ -9,7 +9,7 @@ namespace shardkeep {
 
 Swarm::Swarm(const std::string& address, int connections) {
   for (int i = 0; i < connections; ++i) {
-    const std::shared_ptr<grpc::Channel> channel = MakeChannel(address);
+    const std::shared_ptr<grpc::Channel> channel = MakeChannel(address).value();
     if (!channel->WaitForConnected(absl::ToChronoTime(absl::Now() + absl::Minutes(1)))) {
       throw std::runtime_error("cannot connect to " + address);
     }

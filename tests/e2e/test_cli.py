@@ -4,11 +4,8 @@ import pty
 import subprocess
 
 import pytest
-from programs import BIN, run, run_ranks
-
-
-def cli(*words, **options):
-    return run(BIN / "shardkeep", *words, **options)
+from programs import BIN, run_ranks
+from service import cli
 
 
 @pytest.fixture

@@ -28,12 +28,18 @@ void Rig::RunTasks() {
 
 void Rig::Restart(bool keep_catalog) {
   coordinator_.reset();
+  runs_.reset();
   catalog_.reset();
   if (!keep_catalog) catalog_folder_ = std::make_unique<TempFolder>();
   rooted_ = Must(RootedStorage::Create(storage_, {root_.path()}));
   catalog_ = Must(Catalog::Open(catalog_folder_->path()));
   Executor& executor = *this;
-  coordinator_ = std::make_unique<Coordinator>(Services{clock_, *rooted_, *catalog_}, executor);
+  runs_ = std::make_unique<RunKeeper>(*rooted_, *catalog_, executor);
+  history_ = Must(History::Open(*catalog_, nullptr));
+  const Services services{clock_, *rooted_, *catalog_, *runs_, *history_};
+  coordinator_ = std::make_unique<Coordinator>(services, executor);
+  schedule_ = std::make_unique<Schedule>(clock_);
+  operations_ = std::make_unique<Operations>(services, *coordinator_, *schedule_);
 }
 
 Puppet::Puppet(Rig& rig, int rank, int world_size, const std::string& launch)

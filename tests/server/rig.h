@@ -5,7 +5,7 @@
 #include <deque>
 
 #include "client/protocol/exchange.h"
-#include "server/rendezvous/coordinator.h"
+#include "server/status/operations.h"
 #include "shardkeep/client.h"
 #include "tests/support/faulty_storage.h"
 #include "tests/support/files.h"
@@ -22,6 +22,8 @@ class Rig : private Executor {
   std::string Path(const std::string& name) const { return root_ / name; }
   FaultyStorage& storage() { return storage_; }
   Coordinator& coordinator() { return *coordinator_; }
+  Schedule& schedule() { return *schedule_; }
+  Operations& operations() { return *operations_; }
   Catalog& catalog() { return *catalog_; }
 
   // Both run all that follows from them.
@@ -41,7 +43,11 @@ class Rig : private Executor {
   FaultyStorage storage_;
   std::unique_ptr<RootedStorage> rooted_;
   std::unique_ptr<Catalog> catalog_;
+  std::unique_ptr<RunKeeper> runs_;
+  std::unique_ptr<History> history_;
   std::unique_ptr<Coordinator> coordinator_;
+  std::unique_ptr<Schedule> schedule_;
+  std::unique_ptr<Operations> operations_;
   std::deque<std::function<void()>> tasks_;
 };
 

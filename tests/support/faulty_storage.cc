@@ -73,9 +73,10 @@ absl::StatusOr<std::string> FaultyStorage::Before(Op op, const std::string& path
 }
 
 absl::StatusOr<std::unique_ptr<WritableFile>> FaultyStorage::CreateFile(const std::string& path,
-                                                                        uint64_t size_bytes) {
+                                                                        uint64_t size_bytes,
+                                                                        Readers readers) {
   SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kCreate, path));
-  SK_ASSIGN_OR_RETURN(auto file, LocalStorage().CreateFile(real, size_bytes));
+  SK_ASSIGN_OR_RETURN(auto file, LocalStorage().CreateFile(real, size_bytes, readers));
   return std::make_unique<Writable>(*this, path, std::move(file));
 }
 
@@ -85,9 +86,9 @@ absl::StatusOr<std::unique_ptr<ReadableFile>> FaultyStorage::OpenFile(const std:
   return std::make_unique<Readable>(*this, path, std::move(file));
 }
 
-absl::StatusOr<FileKind> FaultyStorage::KindOf(const std::string& path) {
-  SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kKindOf, path));
-  return LocalStorage().KindOf(real);
+absl::StatusOr<FileInfo> FaultyStorage::Examine(const std::string& path) {
+  SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kExamine, path));
+  return LocalStorage().Examine(real);
 }
 
 absl::StatusOr<std::vector<FolderEntry>> FaultyStorage::List(const std::string& folder) {

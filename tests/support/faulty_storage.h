@@ -16,7 +16,7 @@ enum class Op {
   kFinish,
   kOpen,
   kRead,
-  kKindOf,
+  kExamine,
   kList,
   kMakeFolder,
   kSyncFolder,
@@ -50,9 +50,10 @@ class FaultyStorage : public Storage {
   uint64_t bytes_read() const { return bytes_read_; }
 
   absl::StatusOr<std::unique_ptr<WritableFile>> CreateFile(const std::string& path,
-                                                           uint64_t size_bytes) override;
+                                                           uint64_t size_bytes,
+                                                           Readers readers) override;
   absl::StatusOr<std::unique_ptr<ReadableFile>> OpenFile(const std::string& path) override;
-  absl::StatusOr<FileKind> KindOf(const std::string& path) override;
+  absl::StatusOr<FileInfo> Examine(const std::string& path) override;
   absl::StatusOr<std::vector<FolderEntry>> List(const std::string& folder) override;
   absl::StatusOr<std::string> Resolve(const std::string& path) override;
   absl::Status MakeFolder(const std::string& path) override;

@@ -2,12 +2,14 @@
 #ifndef SHARDKEEP_CLIENT_H_
 #define SHARDKEEP_CLIENT_H_
 
+#include <csignal>
 #include <cstdint>
 #include <future>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -18,6 +20,17 @@
 #include "shardkeep/state.h"
 
 namespace shardkeep {
+
+// PEM files. TLS is used if `ca_file` is set.
+struct TlsOptions {
+  // The authority that signed the coordinator's certificate.
+  std::string ca_file = {};
+  // For a coordinator that was started with --tls-client-ca.
+  std::string cert_file = {};
+  std::string key_file = {};
+  // The name in the coordinator's certificate, if that is not the address's host.
+  std::string server_name = {};
+};
 
 struct ClientOptions {
   // The coordinator's HOST:PORT.
@@ -42,9 +55,12 @@ struct ClientOptions {
   IoOptions io = {};
   // For a coordinator that was started with --token-file.
   std::string token = {};
+  TlsOptions tls = {};
+  // From the first ShouldSave on, these call Preempt instead of ending the process. A handler that
+  // was set before still runs.
+  std::vector<int> preemption_signals = {SIGTERM, SIGUSR1};
 
-  // The defaults, with SHARDKEEP_ADDRESS, SHARDKEEP_JOB, SHARDKEEP_LAUNCH, SHARDKEEP_TOKEN_FILE,
-  // SHARDKEEP_TIMEOUT_S, SHARDKEEP_LEASE_S, RANK and WORLD_SIZE where they are set.
+  // The defaults, with RANK, WORLD_SIZE and the variables of docs/commands.md where they are set.
   static absl::StatusOr<ClientOptions> FromEnvironment();
 };
 
@@ -71,7 +87,8 @@ struct SaveResult {
   uint64_t bytes_written = 0;
   // No rank's layout had changed since the last save, so nothing was planned.
   bool plan_cached = false;
-  // What a person should hear about: replicas that differ. The same on all ranks.
+  // What a person should hear about: replicas that differ, or a retention that cannot be applied.
+  // The same on all ranks.
   std::vector<std::string> warnings;
 };
 
@@ -82,6 +99,10 @@ struct PendingSave {
   std::shared_future<absl::StatusOr<SaveResult>> committed;
 };
 
+// What a preemption signal does: makes ShouldSave true on all ranks at a step soon to come, and
+// Client::preempted from that step on. Safe in a signal handler.
+void Preempt();
+
 class Rank;
 
 // All ranks must make the same calls in the same order, and all get the same outcome; FailuresOf
@@ -91,7 +112,9 @@ class Rank;
 // Any call can give:
 //   DeadlineExceeded: ranks are missing, silent or stuck; the message names them.
 //   Aborted:          a newer launch of the job exists; do not retry.
-//   PermissionDenied: the path is outside the coordinator's roots.
+//   Cancelled:        an operator aborted it, or it was interrupted.
+//   PermissionDenied: the path is outside the coordinator's roots, or the token is read-only.
+//   Unauthenticated:  the token is missing or wrong.
 //   Unavailable:      the coordinator stayed away, or the storage failed.
 class Client {
  public:
@@ -106,6 +129,7 @@ class Client {
   // On success the checkpoint is durable and whole. On an error the folder holds what it held
   // before, with one exception:
   //   Unknown:           it holds either that or the new checkpoint, whole.
+  //   AlreadyExists:     it holds a pinned checkpoint, or `overwrite` is off.
   //   InvalidArgument:   the ranks' states disagree, or their boxes do not tile a tensor.
   //   ResourceExhausted: the disk is full, or a limit is exceeded.
   absl::StatusOr<SaveResult> Save(absl::string_view path, const State& state,
@@ -127,6 +151,20 @@ class Client {
   // After an error other than InvalidArgument, the target's contents are undefined.
   absl::StatusOr<LoadReport> Load(absl::string_view path, State& target,
                                   const LoadOptions& options = {});
+
+  // Loads the latest checkpoint in the folder `run`. Empty if it has none, or does not exist.
+  // If that one is proven damaged, and for no other error, all ranks go on to the one before. The
+  // report's warnings then say so, and so does rank 0 on standard error. Besides Load's errors:
+  //   DataLoss: all are damaged, or one that is has overwritten a leaf that the next one lacks.
+  absl::StatusOr<std::optional<LoadReport>> LoadLatest(absl::string_view run, State& target,
+                                                       const LoadOptions& options = {});
+
+  // True, on all ranks at the same step, after `shardkeep request-save` or a preemption on any
+  // rank. All ranks must give the same sequence of steps; repeating the last gives the same answer.
+  // The first call waits for all ranks. Later ones wait only while the coordinator is away.
+  absl::StatusOr<bool> ShouldSave(int64_t step);
+  // True once ShouldSave has been true because of a preemption: save, and then exit.
+  bool preempted() const;
 
   Collectives collectives();
 

@@ -14,6 +14,7 @@
 #include "shardkeep/metadata.h"
 #include "shardkeep/microbatch.h"
 #include "shardkeep/optimizer.h"
+#include "shardkeep/retention.h"
 #include "shardkeep/state.h"
 #include "shardkeep/tensor.h"
 #include "shardkeep/verify.h"

@@ -25,6 +25,7 @@ struct Connection {
 void BindTree(nb::module_& module);
 void BindClient(nb::module_& module);
 void BindLoad(nb::module_& module);
+void BindRuns(nb::module_& module);
 void BindParts(nb::module_& module);
 
 // A tree is made of None, bool, int, float, str, bytes, dict, list and tuple, with no subclasses,

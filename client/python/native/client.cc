@@ -37,7 +37,8 @@ void BindOptions(nb::module_& module) {
       .def_rw("world_size", &ClientOptions::world_size)
       .def_rw("launch", &ClientOptions::launch)
       .def_rw("job", &ClientOptions::job)
-      .def_rw("token", &ClientOptions::token);
+      .def_rw("token", &ClientOptions::token)
+      .def("drop_tls", [](ClientOptions& self) { self.tls = {}; });
   for (const auto& [name, field] :
        {std::pair("timeout_s", &ClientOptions::timeout),
         std::pair("lease_s", &ClientOptions::lease),
@@ -70,6 +71,7 @@ nb::dict FromInfo(const CheckpointInfo& info) {
 
 void BindClient(nb::module_& module) {
   BindOptions(module);
+  module.def("preempt", &Preempt);
   nb::class_<Pending>(module, "PendingSave")
       .def("staged", [](const Pending& self) { self.Await(self.save.staged); })
       .def("committed",
@@ -108,6 +110,11 @@ void BindClient(nb::module_& module) {
             return pending;
           },
           nb::keep_alive<0, 1>())
+      .def("should_save",
+           [](Connection& self, int64_t step) {
+             return Call(&self).Run([&] { return self.client.ShouldSave(step); });
+           })
+      .def("preempted", [](const Connection& self) { return self.client.preempted(); })
       .def("fail_save", [](Connection& self, const nb::bytes& path, nb::handle exception) {
         Call call(&self);
         const absl::Status cause = call.Keep(exception);

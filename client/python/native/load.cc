@@ -94,17 +94,6 @@ nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::cal
   }));
 }
 
-nb::list ListRun(const nb::bytes& path) {
-  const std::string run = ToString(path);
-  nb::list listed;
-  for (ListedCheckpoint& one : Call().Run([&] { return ListCheckpoints(run); })) {
-    if (!one.status.ok()) one.info.step = StepInName(one.info.path);
-    listed.append(nb::make_tuple(FromInfo(one.info), absl::StatusCodeToString(one.status.code()),
-                                 ToBytes(std::string(one.status.message()))));
-  }
-  return listed;
-}
-
 }  // namespace
 
 void BindLoad(nb::module_& module) {
@@ -115,7 +104,6 @@ void BindLoad(nb::module_& module) {
     return FromMetadata(Call().Run([&] { return ReadMetadata(folder); }));
   });
   module.def("step_in_name", [](const nb::bytes& path) { return StepInName(ToString(path)); });
-  module.def("list_checkpoints", &ListRun);
 }
 
 }  // namespace shardkeep::python

@@ -8,5 +8,6 @@ NB_MODULE(_native, module) {  // NOLINT
   shardkeep::python::BindTree(module);
   shardkeep::python::BindClient(module);
   shardkeep::python::BindLoad(module);
+  shardkeep::python::BindRuns(module);
   shardkeep::python::BindParts(module);
 }

@@ -14,8 +14,10 @@ from shardkeep._metadata import SavedMetadata
 from shardkeep._native import VERSION as __version__
 from shardkeep._reader import FileSystemReader, ShardkeepReader
 from shardkeep._report import LoadReport
+from shardkeep.on_request import preempt, preempted, should_save
 from shardkeep.optimizer import load_sharded_optimizer_state_dict
-from shardkeep.state_dict_loader import latest, load, load_state_dict, read
+from shardkeep.runs import latest, load_latest, pin, set_retention, unpin
+from shardkeep.state_dict_loader import load, load_state_dict, read
 from shardkeep.state_dict_saver import (
     AsyncCheckpointerType,
     AsyncSaveResponse,
@@ -40,11 +42,18 @@ __all__ = [
     "format_utils",
     "latest",
     "load",
+    "load_latest",
     "load_sharded_optimizer_state_dict",
     "load_state_dict",
+    "pin",
+    "preempt",
+    "preempted",
     "read",
     "save",
     "save_state_dict",
+    "set_retention",
+    "should_save",
+    "unpin",
 ]
 __all__ += [name for name in vars(_dcp) if name[0].isupper() and name not in __all__]
 

@@ -16,10 +16,12 @@ _SHORTEST_LIFE_S = 1.0
 class PrivateCoordinator:
     """It ends with this process, however that ends, and is restarted if it dies before."""
 
-    def __init__(self, host: str) -> None:
+    def __init__(self, host: str, names: list[str]) -> None:
+        """It listens on `host`, and tells `shardkeep status` to try the `names`."""
         self.token = secrets.token_hex(32)
         self.port = 0
         self.host = host
+        self._names = [*names, "127.0.0.1"] if host == "::" else names
         self._lock = threading.Lock()
         self._closed = False
         self._process = self._start()
@@ -28,6 +30,7 @@ class PrivateCoordinator:
     def _start(self) -> subprocess.Popen[bytes]:
         flags = ["--private", str(os.getpid()), "--listen", join_address(self.host, self.port)]
         flags += ["--token-file", "/dev/stdin", "--root", "/", "--quiet"]
+        flags += ["--log-format", "text", "--advertise", *self._names]
         process = subprocess.Popen(
             [_shardkeep_programs.FOLDER / "shardkeepd", *flags],
             bufsize=0,

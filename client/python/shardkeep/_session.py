@@ -83,6 +83,7 @@ class Session:
         options.launch = answer.launch
         if answer.hosts:
             options.token, options.coordinator_timeout_s = answer.token, options.lease_s
+            options.drop_tls()
             options.address = self._address(answer, group.rank)
         client = _native.Client(options, _HINT if answer.hosts and group.rank else "")
         # Each call takes an attempt's number, or this rank's next one would join rank 0's last.
@@ -103,7 +104,7 @@ class Session:
             alone = (_addresses.LOOPBACK, [_addresses.LOOPBACK])
             host, answer.hosts = alone if store is None else _addresses.choose(store)
             try:
-                self._coordinator = PrivateCoordinator(host)
+                self._coordinator = PrivateCoordinator(host, answer.hosts)
                 answer.port, answer.token = self._coordinator.port, self._coordinator.token
             except (CheckpointError, OSError) as error:
                 answer.error = f"rank 0 has no coordinator: {error}"
@@ -166,6 +167,14 @@ def session_of(group: Group) -> Session:
                 raise
             del _missed_calls[calls]
         return _sessions[group.ranks]
+
+
+def open_session_of(group: Group) -> Session | None:
+    with _lock:
+        session = _sessions.get(group.ranks)
+        return (
+            session if session and (not group.ranks or session.world is dist.group.WORLD) else None
+        )
 
 
 @contextlib.contextmanager

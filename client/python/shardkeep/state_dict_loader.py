@@ -1,6 +1,5 @@
-"""load, read and latest. The module has the name of DCP's, and its other names too."""
+"""load and read. The module has the name of DCP's, and its other names too."""
 
-import os
 from collections.abc import Iterable, MutableMapping
 from typing import Any
 
@@ -9,15 +8,14 @@ from torch.distributed.checkpoint import state_dict_loader as _dcp
 from torch.distributed.checkpoint.planner import LoadPlanner
 from torch.distributed.checkpoint.storage import StorageReader
 
-from shardkeep import _dcp_checkpoint, _handover, _native, _pending, _routing, _selection
-from shardkeep._errors import CheckpointError, failure, warn
+from shardkeep import _handover, _routing, _selection
 from shardkeep._load import Load
 from shardkeep._reader import reader_for
 from shardkeep._report import LoadReport
 from shardkeep._routing import PathLike
 from shardkeep._session import group_of
 
-__all__ = ["latest", "load", "load_state_dict", "read"]
+__all__ = ["load", "load_state_dict", "read"]
 
 
 def load(
@@ -116,36 +114,6 @@ def _load_state_dict_from_keys(
     job = Load(route.path, _selection.plan(keys, must_match=False), group_of(process_group))
     state: dict[str, Any] = job.run()[0]
     return state
-
-
-def latest(run_dir: PathLike) -> str | None:
-    """The complete checkpoint in `run_dir` with the highest step, then the newest commit.
-
-    DCP's checkpoints count too. One whose manifest is damaged is passed over, with a warning.
-    """
-    run = _routing.only_local(run_dir)
-    _pending.await_saves(run)
-    try:
-        listed = _native.list_checkpoints(run)
-    except CheckpointError as error:
-        if error.code == "NOT_FOUND":
-            return None
-        raise
-    complete = []
-    for info, code, message in listed:
-        path, committed_at = info["path"], info["committed_at"]
-        if code == "FAILED_PRECONDITION" and _dcp_checkpoint.is_at(path):
-            committed_at = os.path.getmtime(os.path.join(path, b".metadata"))
-        elif code == "DATA_LOSS":
-            warn([f"passed over a damaged checkpoint: {os.fsdecode(message)}"])
-            continue
-        elif code == "NOT_FOUND":
-            continue
-        elif code != "OK":
-            # It may well be the latest, and resuming from an older one would lose work.
-            raise failure(code, os.fsdecode(message))
-        complete.append((info["step"] is not None, info["step"] or 0, committed_at, path))
-    return os.fsdecode(max(complete)[-1]) if complete else None
 
 
 def __getattr__(name: str) -> Any:

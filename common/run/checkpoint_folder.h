@@ -1,4 +1,4 @@
-// Every change that the coordinator makes to a checkpoint's folder.
+// Every change to a checkpoint's folder, apart from the ranks' writing of their files.
 //
 // A commit:
 //   1. Begin makes shards-<id>/pending/. The ranks write and sync their files beside pending/.
@@ -12,14 +12,21 @@
 //   2. The manifest is read. If it names these shards, or cannot be read, they stay.
 //   3. The checkpoint's folder is synced, so that no older manifest can come back.
 //   4. The shard files and their folder are removed.
-#ifndef SHARDKEEP_SERVER_FOLDERS_CHECKPOINT_FOLDER_H_
-#define SHARDKEEP_SERVER_FOLDERS_CHECKPOINT_FOLDER_H_
+//
+// A removal:
+//   1. The manifest is renamed. From here on the folder holds no checkpoint.
+//   2. If it has been pinned or saved over meanwhile, the manifest is put back. A pin looks for the
+//      manifest after it is made, so one of the two always sees the other.
+//   3. The shards are cleaned up. The renamed manifest, which proves them garbage, goes last.
+#ifndef SHARDKEEP_COMMON_RUN_CHECKPOINT_FOLDER_H_
+#define SHARDKEEP_COMMON_RUN_CHECKPOINT_FOLDER_H_
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
-#include "server/folders/rooted_storage.h"
+#include "common/storage/rooted_storage.h"
 #include "shardkeep/v1/manifest.pb.h"
 
 namespace shardkeep {
@@ -38,6 +45,10 @@ class CheckpointFolder {
   // True if it holds a checkpoint of any format, readable or not.
   bool HasMetadata() const;
 
+  std::string ShardsPath(const std::string& id) const;
+  // Of the shards folders that it has.
+  absl::StatusOr<std::vector<std::string>> ShardsIds() const;
+
   absl::Status Begin(const std::string& id) const;
   // True if the shards `id` can still be committed.
   bool IsPending(const std::string& id) const;
@@ -54,16 +65,32 @@ class CheckpointFolder {
   // A whole clean-up. Files that Shardkeep did not write stay, and their folder with them.
   absl::Status Discard(const std::string& id) const;
 
+  // Both are durable. NotFound if there is no checkpoint to pin.
+  absl::Status Pin() const;
+  absl::Status Unpin() const;
+  bool IsPinned() const;
+
+  // Removes the checkpoint `id`, which is empty for a manifest that is damaged or absent, and the
+  // shards folders `shards`. Aborted, with nothing lost, if it is pinned or is another by now.
+  absl::Status Remove(const std::string& id, const std::vector<std::string>& shards) const;
+  // True if a removal has passed step 2 and was not finished.
+  bool IsHalfRemoved() const;
+  // True if it is empty, apart from the renamed manifest.
+  bool IsSpent() const;
+  // The end of step 3. Does nothing while there are shards. Others' files stay, with the folder.
+  absl::Status RemoveIfSpent() const;
+
  private:
   CheckpointFolder(RootedStorage& storage, std::string path)
       : storage_(&storage), path_(std::move(path)) {}
 
-  std::string ShardsPath(const std::string& id) const;
   std::string PendingPath(const std::string& id) const;
   absl::Status MakeFolders(const std::string& path) const;
   absl::Status Prepare(const v1::Manifest& manifest) const;
   // Removes the files that `is_ours` accepts, then the folder. OK if it does not exist.
-  absl::Status Remove(const std::string& folder, bool (*is_ours)(absl::string_view)) const;
+  absl::Status Clear(const std::string& folder, bool (*is_ours)(absl::string_view)) const;
+  // Aborted unless the manifest at `path` is that of `id`, and the folder is not pinned.
+  absl::Status CheckRemovable(const std::string& path, const std::string& id) const;
 
   RootedStorage* storage_;
   std::string path_;
@@ -71,4 +98,4 @@ class CheckpointFolder {
 
 }  // namespace shardkeep
 
-#endif  // SHARDKEEP_SERVER_FOLDERS_CHECKPOINT_FOLDER_H_
+#endif  // SHARDKEEP_COMMON_RUN_CHECKPOINT_FOLDER_H_

@@ -1,4 +1,4 @@
-#include "server/folders/rooted_storage.h"
+#include "common/storage/rooted_storage.h"
 
 #include <algorithm>
 
@@ -46,9 +46,10 @@ absl::StatusOr<std::string> RootedStorage::Resolve(const std::string& path) {
 absl::Status RootedStorage::CheckParent(const std::string& path) { return Check(ParentPath(path)); }
 
 absl::StatusOr<std::unique_ptr<WritableFile>> RootedStorage::CreateFile(const std::string& path,
-                                                                        uint64_t size_bytes) {
+                                                                        uint64_t size_bytes,
+                                                                        Readers readers) {
   SK_RETURN_IF_ERROR(CheckParent(path));
-  return storage_.CreateFile(path, size_bytes);
+  return storage_.CreateFile(path, size_bytes, readers);
 }
 
 absl::StatusOr<std::unique_ptr<ReadableFile>> RootedStorage::OpenFile(const std::string& path) {
@@ -56,9 +57,9 @@ absl::StatusOr<std::unique_ptr<ReadableFile>> RootedStorage::OpenFile(const std:
   return storage_.OpenFile(path);
 }
 
-absl::StatusOr<FileKind> RootedStorage::KindOf(const std::string& path) {
+absl::StatusOr<FileInfo> RootedStorage::Examine(const std::string& path) {
   SK_RETURN_IF_ERROR(Check(path));
-  return storage_.KindOf(path);
+  return storage_.Examine(path);
 }
 
 absl::StatusOr<std::vector<FolderEntry>> RootedStorage::List(const std::string& folder) {

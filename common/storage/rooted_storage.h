@@ -1,6 +1,6 @@
 // The part of the storage that the coordinator may touch.
-#ifndef SHARDKEEP_SERVER_FOLDERS_ROOTED_STORAGE_H_
-#define SHARDKEEP_SERVER_FOLDERS_ROOTED_STORAGE_H_
+#ifndef SHARDKEEP_COMMON_STORAGE_ROOTED_STORAGE_H_
+#define SHARDKEEP_COMMON_STORAGE_ROOTED_STORAGE_H_
 
 #include <memory>
 #include <string>
@@ -18,13 +18,15 @@ class RootedStorage : public Storage {
   static absl::StatusOr<std::unique_ptr<RootedStorage>> Create(
       Storage& storage, const std::vector<std::string>& roots);
 
+  const std::vector<std::string>& roots() const { return roots_; }
   // The outermost root that holds `resolved`, which came from Resolve.
   const std::string& RootOf(const std::string& resolved) const;
 
   absl::StatusOr<std::unique_ptr<WritableFile>> CreateFile(const std::string& path,
-                                                           uint64_t size_bytes) override;
+                                                           uint64_t size_bytes,
+                                                           Readers readers) override;
   absl::StatusOr<std::unique_ptr<ReadableFile>> OpenFile(const std::string& path) override;
-  absl::StatusOr<FileKind> KindOf(const std::string& path) override;
+  absl::StatusOr<FileInfo> Examine(const std::string& path) override;
   absl::StatusOr<std::vector<FolderEntry>> List(const std::string& folder) override;
   absl::StatusOr<std::string> Resolve(const std::string& path) override;
   absl::Status MakeFolder(const std::string& path) override;
@@ -49,4 +51,4 @@ class RootedStorage : public Storage {
 
 }  // namespace shardkeep
 
-#endif  // SHARDKEEP_SERVER_FOLDERS_ROOTED_STORAGE_H_
+#endif  // SHARDKEEP_COMMON_STORAGE_ROOTED_STORAGE_H_

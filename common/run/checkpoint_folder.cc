@@ -1,6 +1,5 @@
-#include "server/folders/checkpoint_folder.h"
+#include "common/run/checkpoint_folder.h"
 
-#include "absl/container/flat_hash_set.h"
 #include "common/base/limits.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -45,6 +44,16 @@ bool CheckpointFolder::HasMetadata() const {
   return storage_->KindOf(JoinPath(path_, kManifestName)).ok();
 }
 
+absl::StatusOr<std::vector<std::string>> CheckpointFolder::ShardsIds() const {
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(path_));
+  std::vector<std::string> ids;
+  for (const FolderEntry& entry : listing) {
+    const std::optional<std::string> id = ShardsFolderId(entry.name);
+    if (id && entry.kind == FileKind::kFolder) ids.push_back(*id);
+  }
+  return ids;
+}
+
 absl::Status CheckpointFolder::MakeFolders(const std::string& path) const {
   absl::Status status = storage_->MakeFolder(path);
   // A root that is gone is not made again: its file system may have been unmounted.
@@ -70,15 +79,12 @@ bool CheckpointFolder::IsPending(const std::string& id) const {
 absl::Status CheckpointFolder::Prepare(const v1::Manifest& manifest) const {
   const std::string& id = manifest.commit().id();
   SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(ShardsPath(id)));
-  absl::flat_hash_set<absl::string_view> present;
-  for (const FolderEntry& entry : listing) present.insert(entry.name);
-  for (const v1::ShardFile& file : manifest.files()) {
-    if (const std::string name = ShardFileName(file.rank(), file.index());
-        !present.contains(name)) {
-      return absl::FailedPreconditionError(
-          absl::StrCat("rank ", file.rank(), " wrote ", name, ", but it is not in ",
-                       Printable(ShardsPath(id)), ": it was removed, or the folder is not shared"));
-    }
+  if (const auto absent = AbsentFiles(manifest, listing); !absent.empty()) {
+    const v1::ShardFile& file = *absent.front();
+    return absl::FailedPreconditionError(
+        absl::StrCat("rank ", file.rank(), " wrote ", ShardFileName(file.rank(), file.index()),
+                     ", but it is not in ", Printable(ShardsPath(id)),
+                     ": it was removed, or the folder is not shared"));
   }
 
   const std::string bytes = EncodeManifest(manifest);
@@ -87,7 +93,7 @@ absl::Status CheckpointFolder::Prepare(const v1::Manifest& manifest) const {
   // A coordinator that died during this step may have left one.
   storage_->RemoveFile(draft).IgnoreError();
   SK_ASSIGN_OR_RETURN(std::unique_ptr<WritableFile> file,
-                      storage_->CreateFile(draft, bytes.size()));
+                      storage_->CreateFile(draft, bytes.size(), Readers::kAll));
   SK_RETURN_IF_ERROR(file->WriteAt(0, bytes));
   SK_RETURN_IF_ERROR(file->Finish());
   // All the way up: an attempt that failed may have made any of these folders and synced none.
@@ -122,8 +128,8 @@ absl::Status CheckpointFolder::Seal(const std::string& id) const {
   return absl::OkStatus();
 }
 
-absl::Status CheckpointFolder::Remove(const std::string& folder,
-                                      bool (*is_ours)(absl::string_view)) const {
+absl::Status CheckpointFolder::Clear(const std::string& folder,
+                                     bool (*is_ours)(absl::string_view)) const {
   absl::Status status;
   for (int i = 0; i < kRemoveTries; ++i) {
     SK_ASSIGN_OR_RETURN(const std::string resolved, storage_->Resolve(folder));
@@ -145,7 +151,7 @@ absl::Status CheckpointFolder::Remove(const std::string& folder,
 }
 
 absl::Status CheckpointFolder::Fence(const std::string& id) const {
-  return Remove(PendingPath(id), [](absl::string_view name) { return name == kManifestName; });
+  return Clear(PendingPath(id), [](absl::string_view name) { return name == kManifestName; });
 }
 
 absl::Status CheckpointFolder::Discard(const std::string& id) const {
@@ -154,7 +160,77 @@ absl::Status CheckpointFolder::Discard(const std::string& id) const {
   SK_ASSIGN_OR_RETURN(const std::optional<v1::Manifest> current, Current());
   if (current && current->commit().id() == id) return absl::OkStatus();
   SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
-  return Remove(ShardsPath(id), IsShardFileName);
+  return Clear(ShardsPath(id), IsShardFileName);
+}
+
+absl::Status CheckpointFolder::Pin() const {
+  const auto pin = storage_->CreateFile(JoinPath(path_, kPinName), 0, Readers::kAll);
+  if (!absl::IsAlreadyExists(pin.status())) SK_RETURN_IF_ERROR(pin.status());
+  if (HasMetadata()) return storage_->SyncFolder(path_);
+  if (pin.ok()) Unpin().IgnoreError();
+  return absl::NotFoundError(Printable(path_) + " holds no committed checkpoint");
+}
+
+absl::Status CheckpointFolder::Unpin() const {
+  const absl::Status removed = storage_->RemoveFile(JoinPath(path_, kPinName));
+  if (absl::IsNotFound(removed)) return absl::OkStatus();
+  return removed.ok() ? storage_->SyncFolder(path_) : removed;
+}
+
+bool CheckpointFolder::IsPinned() const { return storage_->KindOf(JoinPath(path_, kPinName)).ok(); }
+
+absl::Status CheckpointFolder::CheckRemovable(const std::string& path,
+                                              const std::string& id) const {
+  const absl::Status pin = storage_->KindOf(JoinPath(path_, kPinName)).status();
+  if (pin.ok()) return absl::AbortedError("it has been pinned");
+  if (!absl::IsNotFound(pin)) return pin;
+  const absl::StatusOr<v1::Manifest> manifest = ReadManifestFile(*storage_, path);
+  const bool has_no_id = absl::IsNotFound(manifest.status()) || absl::IsDataLoss(manifest.status());
+  if (!has_no_id) SK_RETURN_IF_ERROR(manifest.status());
+  if ((manifest.ok() ? manifest->commit().id() : "") == id) return absl::OkStatus();
+  return absl::AbortedError("it has been replaced or removed meanwhile");
+}
+
+absl::Status CheckpointFolder::Remove(const std::string& id,
+                                      const std::vector<std::string>& shards) const {
+  const std::string manifest = JoinPath(path_, kManifestName);
+  const std::string removed = JoinPath(path_, kRemovedName);
+  SK_RETURN_IF_ERROR(CheckRemovable(manifest, id));
+  if (HasMetadata()) {
+    SK_RETURN_IF_ERROR(storage_->Publish(manifest, removed));
+    if (absl::Status status = CheckRemovable(removed, id); !status.ok()) {
+      if (!HasMetadata()) SK_RETURN_IF_ERROR(storage_->Publish(removed, manifest));
+      SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
+      return status;
+    }
+  }
+  for (const std::string& one : shards) SK_RETURN_IF_ERROR(Discard(one));
+  return RemoveIfSpent();
+}
+
+bool CheckpointFolder::IsHalfRemoved() const {
+  const auto is_absent = [&](absl::string_view name) {
+    return absl::IsNotFound(storage_->KindOf(JoinPath(path_, name)).status());
+  };
+  return storage_->KindOf(JoinPath(path_, kRemovedName)).ok() && is_absent(kManifestName) &&
+         is_absent(kPinName);
+}
+
+bool CheckpointFolder::IsSpent() const {
+  const absl::StatusOr<std::vector<FolderEntry>> listing = storage_->List(path_);
+  return listing.ok() &&
+         (listing->empty() || (listing->size() == 1 && listing->front().name == kRemovedName));
+}
+
+absl::Status CheckpointFolder::RemoveIfSpent() const {
+  const absl::StatusOr<std::vector<std::string>> ids = ShardsIds();
+  if (absl::IsNotFound(ids.status())) return absl::OkStatus();
+  if (!ids.ok() || !ids->empty()) return ids.status();
+  absl::Status status = storage_->RemoveFile(JoinPath(path_, kRemovedName));
+  if (!absl::IsNotFound(status)) SK_RETURN_IF_ERROR(status);
+  if (path_ == storage_->RootOf(path_)) return absl::OkStatus();
+  status = storage_->RemoveFolder(path_);
+  return absl::IsNotFound(status) || absl::IsFailedPrecondition(status) ? absl::OkStatus() : status;
 }
 
 }  // namespace shardkeep

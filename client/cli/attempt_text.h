@@ -1,0 +1,21 @@
+// Attempts and jobs in words and tables.
+#ifndef SHARDKEEP_CLIENT_CLI_ATTEMPT_TEXT_H_
+#define SHARDKEEP_CLIENT_CLI_ATTEMPT_TEXT_H_
+
+#include <string>
+#include <vector>
+
+#include "shardkeep/v1/operator.pb.h"
+
+namespace shardkeep::cli {
+
+// "save of /ckpt/step-100", "all_gather"
+std::string SubjectOf(const v1::AttemptSummary& attempt);
+
+// `runs` says what the jobs would resume from.
+void PrintStatusText(const v1::StatusReply& status, const std::vector<v1::RunSummary>& runs);
+void PrintHistoryText(const v1::HistoryReply& history);
+
+}  // namespace shardkeep::cli
+
+#endif  // SHARDKEEP_CLIENT_CLI_ATTEMPT_TEXT_H_

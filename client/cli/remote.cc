@@ -1,0 +1,123 @@
+#include "client/cli/remote.h"
+
+#include <grpc/support/log.h>
+#include <grpcpp/grpcpp.h>
+
+#include "absl/time/clock.h"
+#include "client/protocol/link.h"
+#include "common/base/address.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/base/token.h"
+#include "common/protocol/operator_text.h"
+#include "common/run/notes.h"
+#include "common/storage/path.h"
+
+namespace shardkeep::cli {
+namespace {
+
+constexpr absl::string_view kUnansweredPayload = "shardkeep.unanswered";
+constexpr absl::Duration kContactPatience = absl::Seconds(3);
+
+}  // namespace
+
+absl::StatusOr<std::string> PathArgument(const std::string& path) {
+  SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(path));
+  return PathToText(clean);
+}
+
+bool IsUnanswered(const absl::Status& error) {
+  return error.GetPayload(kUnansweredPayload).has_value();
+}
+
+absl::StatusOr<Remote> Remote::At(const std::string& address, std::string token,
+                                  const TlsOptions& tls) {
+  gpr_set_log_function([](gpr_log_func_args*) {});  // The status says the same.
+  SK_ASSIGN_OR_RETURN(const Address parsed, ParseAddress(address));
+  SK_ASSIGN_OR_RETURN(const auto channel, MakeChannel(parsed.ToString(), tls));
+  Remote remote;
+  remote.stub_ = std::make_shared<Stub>(channel);
+  remote.address_ = parsed.ToString();
+  remote.token_ = std::move(token);
+  remote.advice_ = ConnectionAdvice(tls);
+  return remote;
+}
+
+absl::StatusOr<Remote> Remote::Named(const Arguments& arguments) {
+  std::string token;
+  if (!arguments.token_file.empty()) {
+    SK_ASSIGN_OR_RETURN(token, ReadToken(arguments.token_file));
+  }
+  const bool named = !arguments.address.empty();
+  SK_ASSIGN_OR_RETURN(
+      Remote remote, At(named ? arguments.address : ClientOptions().address, token, arguments.tls));
+  if (!named) {
+    remote.advice_ =
+        "set SHARDKEEP_ADDRESS. A job that starts its own coordinator can be found from "
+        "its first save until it ends, with `shardkeep status RUN_DIR`";
+  }
+  return remote;
+}
+
+std::optional<Remote> Remote::Private(const std::string& run) {
+  const absl::StatusOr<v1::Contact> contact = ReadContact(LocalStorage(), run);
+  if (!contact.ok() || !CheckToken(contact->token()).ok()) return std::nullopt;
+  v1::HistoryRequest probe;
+  probe.mutable_page()->set_size(1);
+  for (const std::string& address : contact->addresses()) {
+    const absl::StatusOr<Remote> remote = At(address, contact->token(), {});
+    if (remote.ok() && remote->Call(&Stub::ListHistory, probe, kContactPatience).ok())
+      return *remote;
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<Remote> Remote::For(const Arguments& arguments) {
+  if (arguments.path.empty()) return Named(arguments);
+  SK_ASSIGN_OR_RETURN(const std::string run, CleanPath(arguments.path));
+  if (std::optional<Remote> remote = Private(run)) return *std::move(remote);
+  SK_ASSIGN_OR_RETURN(Remote remote, Named(arguments));
+  if (!arguments.address.empty()) return remote;
+  const absl::StatusOr<v1::Contact> contact = ReadContact(LocalStorage(), run);
+  if (contact.ok() && !contact->addresses().empty()) {
+    remote.advice_ =
+        absl::StrCat("nor did the run's private one at ", Printable(contact->addresses(0)),
+                     ": its job has died or is frozen, or runs on another host");
+  } else if (!absl::IsNotFound(contact.status())) {
+    remote.advice_ =
+        absl::StrCat("the run's private one cannot be found: ", contact.status().message());
+  }
+  return remote;
+}
+
+std::unique_ptr<grpc::ClientContext> Remote::NewContext(absl::Duration timeout) const {
+  auto context = std::make_unique<grpc::ClientContext>();
+  if (!token_.empty()) context->AddMetadata(kTokenHeader, TokenHeaderValue(token_));
+  context->set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+  return context;
+}
+
+absl::Status Remote::Explain(const grpc::Status& status) const {
+  const std::string message = Printable(status.error_message());
+  const grpc::StatusCode code = status.error_code();
+  if (code != grpc::UNAVAILABLE && code != grpc::DEADLINE_EXCEEDED && code != grpc::CANCELLED) {
+    return {static_cast<absl::StatusCode>(code), message};
+  }
+  const size_t cause = message.rfind(": ");
+  absl::Status error = absl::UnavailableError(absl::StrCat(
+      "no coordinator answered at ", Printable(address_), " (",
+      cause == std::string::npos ? message : message.substr(cause + 2), "); ", advice_));
+  error.SetPayload(kUnansweredPayload, absl::Cord());
+  return error;
+}
+
+absl::Status Remote::Watch(const v1::WatchRequest& request,
+                           const std::function<void(const v1::StatusReply&)>& on_status) const {
+  const std::unique_ptr<grpc::ClientContext> context = NewContext(absl::InfiniteDuration());
+  const auto reader = stub_->Watch(context.get(), request);
+  for (v1::StatusReply status; reader->Read(&status);) on_status(status);
+  const grpc::Status ended = reader->Finish();
+  return Explain(ended.ok() ? grpc::Status::CANCELLED : ended);
+}
+
+}  // namespace shardkeep::cli

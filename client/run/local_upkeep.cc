@@ -1,0 +1,30 @@
+#include "client/run/local_upkeep.h"
+
+namespace shardkeep {
+
+v1::Retention ToMessage(const Retention& retention) {
+  v1::Retention rules;
+  rules.set_keep_last(retention.keep_last);
+  rules.set_keep_every(retention.keep_every);
+  rules.set_keep_best(retention.keep_best);
+  rules.set_metric(retention.metric);
+  rules.set_maximize(retention.maximize);
+  return rules;
+}
+
+LocalUpkeep::LocalUpkeep()
+    : storage_(RootedStorage::Create(LocalStorage(), {"/"}).value()),
+      upkeep_(*storage_, usage_,
+              [this](const std::string& run) { return ListRun(*storage_, run, memory_); }) {
+  memory_.on_read = [this](const Listed& listed, const v1::Manifest& /*manifest*/) {
+    v1::SummaryRecord& record = memory_.known[listed.path];
+    *record.mutable_summary() = listed.summary;
+    record.set_stamp(listed.stamp);
+  };
+}
+
+void LocalUpkeep::Spare(const std::string& path) {
+  spared_.push_back(usage_.Use(storage_->Resolve(path).value_or(path)));
+}
+
+}  // namespace shardkeep

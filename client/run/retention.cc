@@ -1,0 +1,38 @@
+#include "shardkeep/retention.h"
+
+#include "client/run/local_upkeep.h"
+#include "common/base/status.h"
+#include "common/protocol/operator_text.h"
+#include "common/run/notes.h"
+#include "common/storage/path.h"
+
+namespace shardkeep {
+namespace {
+
+absl::Status SetPin(absl::string_view path, bool pinned) {
+  SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(path));
+  v1::PinRequest request;
+  request.set_path(PathToText(clean));
+  request.set_pinned(pinned);
+  return LocalUpkeep().upkeep().SetPin(request).status();
+}
+
+}  // namespace
+
+absl::Status SetRetention(absl::string_view run, const Retention& retention) {
+  SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(run));
+  return WriteRetention(LocalStorage(), clean, ToMessage(retention));
+}
+
+absl::StatusOr<Retention> GetRetention(absl::string_view run) {
+  SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(run));
+  SK_ASSIGN_OR_RETURN(const v1::Retention rules, ReadRetention(LocalStorage(), clean));
+  return Retention{rules.keep_last(), rules.keep_every(), rules.keep_best(), rules.metric(),
+                   rules.maximize()};
+}
+
+absl::Status Pin(absl::string_view path) { return SetPin(path, true); }
+
+absl::Status Unpin(absl::string_view path) { return SetPin(path, false); }
+
+}  // namespace shardkeep

@@ -1,0 +1,103 @@
+#include "common/run/notes.h"
+
+#include <google/protobuf/util/json_util.h>
+
+#include "common/base/random_id.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/format/names.h"
+#include "common/protocol/messages.h"
+#include "common/storage/path.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr uint64_t kMaxNoteBytes = 64 << 10;
+
+absl::StatusOr<std::string> ReadNoteText(Storage& storage, const std::string& path) {
+  SK_ASSIGN_OR_RETURN(const std::unique_ptr<ReadableFile> file, storage.OpenFile(path));
+  SK_RETURN_IF_ERROR(Annotate(CheckLimit(file->size(), kMaxNoteBytes, "bytes"), Printable(path)));
+  return ReadBytes(*file, 0, file->size());
+}
+
+template <typename Note>
+absl::StatusOr<Note> ReadNote(Storage& storage, const std::string& path) {
+  SK_ASSIGN_OR_RETURN(const std::string text, ReadNoteText(storage, path));
+  Note note;
+  if (const auto parsed = google::protobuf::util::JsonStringToMessage(text, &note); !parsed.ok()) {
+    return Invalid(Printable(path), " is malformed: ", Printable(parsed.message().ToString()));
+  }
+  return note;
+}
+
+absl::Status MakeRunFolder(Storage& storage, const std::string& path) {
+  absl::Status status = storage.KindOf(path).status();
+  if (!absl::IsNotFound(status)) return status;
+  SK_RETURN_IF_ERROR(MakeRunFolder(storage, ParentPath(path)));
+  status = storage.MakeFolder(path);
+  return absl::IsAlreadyExists(status) ? absl::OkStatus() : status;
+}
+
+absl::Status WriteNote(Storage& storage, const std::string& path,
+                       const google::protobuf::Message& note, Readers readers) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.add_whitespace = true;
+  options.preserve_proto_field_names = true;
+  std::string text;
+  SK_CHECK(google::protobuf::util::MessageToJsonString(note, &text, options).ok());
+  if (ReadNoteText(storage, path).value_or("") == text) return absl::OkStatus();
+
+  SK_RETURN_IF_ERROR(MakeRunFolder(storage, ParentPath(path)));
+  const std::string draft = absl::StrCat(path, ".", RandomId());
+  SK_ASSIGN_OR_RETURN(const auto file, storage.CreateFile(draft, text.size(), readers));
+  absl::Status status = file->WriteAt(0, text);
+  if (status.ok()) status = file->Finish();
+  if (status.ok()) status = storage.Publish(draft, path);
+  if (status.ok()) return storage.SyncFolder(ParentPath(path));
+  storage.RemoveFile(draft).IgnoreError();
+  return status;
+}
+
+absl::Status CheckRetention(const v1::Retention& retention) {
+  if (retention.keep_best() > 0 && retention.metric().empty()) {
+    return Invalid("to keep the best checkpoints, name the metric that ranks them");
+  }
+  if (retention.metric().empty()) return absl::OkStatus();
+  if (retention.keep_best() == 0) {
+    return Invalid("a metric is named, but not how many of the best checkpoints to keep");
+  }
+  return CheckName(retention.metric(), "metric name");
+}
+
+}  // namespace
+
+absl::StatusOr<v1::Retention> ReadRetention(Storage& storage, const std::string& run) {
+  const std::string path = JoinPath(run, kRetentionName);
+  absl::StatusOr<v1::Retention> retention = ReadNote<v1::Retention>(storage, path);
+  if (absl::IsNotFound(retention.status())) return v1::Retention();
+  if (retention.ok()) SK_RETURN_IF_ERROR(Annotate(CheckRetention(*retention), Printable(path)));
+  return retention;
+}
+
+absl::Status WriteRetention(Storage& storage, const std::string& run,
+                            const v1::Retention& retention) {
+  SK_RETURN_IF_ERROR(CheckRetention(retention));
+  if (storage.KindOf(JoinPath(run, kManifestName)).ok()) {
+    return Invalid(Printable(run), " is a checkpoint; retention is set on the folder above it");
+  }
+  const std::string path = JoinPath(run, kRetentionName);
+  if (HasRules(retention)) return WriteNote(storage, path, retention, Readers::kAll);
+  const absl::Status removed = storage.RemoveFile(path);
+  if (absl::IsNotFound(removed)) return absl::OkStatus();
+  return removed.ok() ? storage.SyncFolder(run) : removed;
+}
+
+absl::StatusOr<v1::Contact> ReadContact(Storage& storage, const std::string& run) {
+  return ReadNote<v1::Contact>(storage, JoinPath(run, kContactName));
+}
+
+absl::Status WriteContact(Storage& storage, const std::string& run, const v1::Contact& contact) {
+  return WriteNote(storage, JoinPath(run, kContactName), contact, Readers::kOwner);
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,121 @@
+#include "common/run/retention.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/text.h"
+#include "common/format/names.h"
+#include "common/protocol/operator_text.h"
+#include "common/run/notes.h"
+#include "common/storage/path.h"
+
+namespace shardkeep {
+namespace {
+
+// Why the rules do not reach `listed`. Empty if they do.
+std::string Exemption(const Listed& listed, const Listed& anchor) {
+  if (&listed == &anchor) return "";
+  if (listed.summary.link()) return "a symbolic link";
+  if (!listed.committed()) return EnumWord(listed.summary.state());
+  const std::string name = Printable(BaseName(anchor.path));
+  if (NamePrefix(listed.path) != NamePrefix(anchor.path)) return "not named like " + name;
+  if (!listed.summary.has_step() || listed.summary.step() >= anchor.summary.step()) {
+    return "its step is not below that of " + name;
+  }
+  return "";
+}
+
+// Those of `counted` that have the metric, the best first, and of equals the latest.
+std::vector<Ruling*> ByMetric(const v1::Retention& retention, std::vector<Ruling*> counted) {
+  const auto loss = [&](const Ruling* ruling) {
+    const auto& metrics = ruling->checkpoint->summary.metrics();
+    const auto found = metrics.find(retention.metric());
+    if (found == metrics.end()) return std::nan("");
+    return retention.maximize() ? -found->second : found->second;
+  };
+  std::erase_if(counted, [&](const Ruling* ruling) { return std::isnan(loss(ruling)); });
+  std::stable_sort(counted.begin(), counted.end(),
+                   [&](const Ruling* a, const Ruling* b) { return loss(a) < loss(b); });
+  return counted;
+}
+
+void Keep(Ruling& ruling, absl::string_view reason) {
+  absl::StrAppend(&ruling.reason, std::exchange(ruling.keep, true) ? ", " : "", reason);
+}
+
+}  // namespace
+
+std::optional<std::string> NamePrefix(absl::string_view path) {
+  if (!StepInName(path)) return std::nullopt;
+  const absl::string_view name = BaseName(path);
+  return std::string(name.substr(0, name.find_last_not_of("0123456789") + 1));
+}
+
+absl::StatusOr<std::vector<Ruling>> ApplyRetention(const v1::Retention& retention,
+                                                   const std::vector<Listed>& listing,
+                                                   const Listed& anchor) {
+  const bool has_series = NamePrefix(anchor.path) && anchor.summary.has_step();
+  std::vector<Ruling> rulings;
+  rulings.reserve(listing.size());
+  // The latest first.
+  std::vector<Ruling*> counted;
+  for (const Listed& listed : listing) {
+    std::string exemption = Exemption(listed, anchor);
+    if (!has_series) exemption = "the newest commit's name ends in no number";
+    if (!HasRules(retention)) exemption = "the run has no retention rule";
+    rulings.push_back({&listed, !exemption.empty(), exemption});
+    if (exemption.empty()) counted.push_back(&rulings.back());
+  }
+  if (counted.empty()) return rulings;
+  std::reverse(counted.begin(), counted.end());
+
+  const std::vector<Ruling*> ranked = ByMetric(retention, counted);
+  if (retention.keep_best() > 0 && ranked.empty()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("no checkpoint has a value for the metric ", Quoted(retention.metric())));
+  }
+  for (size_t i = 0; i < counted.size(); ++i) {
+    const v1::CheckpointSummary& summary = counted[i]->checkpoint->summary;
+    if (i == 0) Keep(*counted[i], "the newest commit");
+    if (i < retention.keep_last()) Keep(*counted[i], absl::StrCat("last ", retention.keep_last()));
+    if (retention.keep_every() > 0 && summary.step() % int64_t{retention.keep_every()} == 0) {
+      Keep(*counted[i], absl::StrCat("every ", retention.keep_every()));
+    }
+    if (summary.pinned()) Keep(*counted[i], "pinned");
+  }
+  for (size_t i = 0; i < std::min<size_t>(ranked.size(), retention.keep_best()); ++i) {
+    Keep(*ranked[i], absl::StrCat("best ", retention.keep_best(), " by ", retention.metric()));
+  }
+  std::map<std::string, const Listed*> links;
+  for (const Listed& listed : listing) {
+    if (listed.summary.link()) links[listed.summary.id()] = &listed;
+  }
+  for (Ruling* ruling : counted) {
+    if (const auto link = links.find(ruling->checkpoint->summary.id()); link != links.end()) {
+      Keep(*ruling, "linked as " + Printable(BaseName(link->second->path)));
+    }
+    if (!ruling->keep) ruling->reason = "no rule keeps it";
+  }
+  return rulings;
+}
+
+const Listed* NewestCommit(const std::vector<Listed>& listing) {
+  std::map<std::optional<std::string>, size_t> named_alike;
+  for (const Listed& listed : listing) ++named_alike[NamePrefix(listed.path)];
+  const auto order = [&](const Listed& listed) {
+    return std::pair(FromTimestamp(listed.summary.committed_at()),
+                     named_alike[NamePrefix(listed.path)]);
+  };
+  const Listed* newest = nullptr;
+  for (const Listed& listed : listing) {
+    if (!listed.summary.has_committed_at() || listed.summary.link()) continue;
+    if (listed.committed() && (newest == nullptr || order(*newest) <= order(listed))) {
+      newest = &listed;
+    }
+  }
+  return newest;
+}
+
+}  // namespace shardkeep

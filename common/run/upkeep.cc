@@ -1,0 +1,229 @@
+#include "common/run/upkeep.h"
+
+#include <algorithm>
+
+#include "absl/time/clock.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/format/names.h"
+#include "common/protocol/operator_text.h"
+#include "common/run/leftovers.h"
+#include "common/run/notes.h"
+#include "common/run/retention.h"
+#include "common/storage/path.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr absl::Duration kDefaultMinAge = absl::Hours(1);
+
+v1::CleanupReply::Item& AddItem(v1::CleanupReply& reply, const std::string& path, uint64_t bytes,
+                                const std::string& reason) {
+  v1::CleanupReply::Item& item = *reply.add_items();
+  item.set_path(PathToText(path));
+  item.set_action(v1::CleanupReply::Item::ACTION_KEEP);
+  item.set_reason(reason);
+  item.set_bytes(bytes);
+  return item;
+}
+
+void WarnUnapplied(const absl::Status& cause, v1::CleanupReply& reply) {
+  reply.add_warnings("the retention removed nothing: " + MessageText(cause.message()));
+}
+
+absl::StatusOr<Listed> RequireCheckpoint(Storage& storage, const std::string& path) {
+  SK_RETURN_IF_ERROR(storage.KindOf(path).status());
+  if (std::optional<Listed> listed = Examine(storage, path)) return *std::move(listed);
+  return absl::NotFoundError(Printable(path) + " is not a checkpoint");
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> Upkeep::Resolve(const std::string& text) const {
+  SK_ASSIGN_OR_RETURN(const std::string path, PathFromText(text));
+  return storage_.Resolve(path);
+}
+
+absl::StatusOr<std::vector<Listed>> Upkeep::ListAsRun(const std::string& run) const {
+  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, list_(run));
+  if (listing.empty() && storage_.KindOf(JoinPath(run, kManifestName)).ok()) {
+    return Invalid(Printable(run), " is itself a checkpoint; its run is the folder above it");
+  }
+  return listing;
+}
+
+absl::StatusOr<v1::CheckpointsReply> Upkeep::ListCheckpoints(
+    const v1::CheckpointsRequest& request) const {
+  SK_ASSIGN_OR_RETURN(const std::string run, Resolve(request.run()));
+  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, ListAsRun(run));
+  v1::CheckpointsReply reply;
+  *reply.mutable_run() = SummarizeRun(storage_, run, listing);
+  std::sort(listing.begin(), listing.end(),
+            [](const Listed& a, const Listed& b) { return a.summary.path() < b.summary.path(); });
+  for (const Listed& listed : listing) {
+    if (listed.summary.path() < request.page().token()) continue;
+    if (static_cast<size_t>(reply.checkpoints_size()) == PageSize(request.page())) {
+      reply.set_next_page_token(listed.summary.path());
+      break;
+    }
+    *reply.add_checkpoints() = listed.summary;
+  }
+  return reply;
+}
+
+absl::StatusOr<v1::CheckpointSummary> Upkeep::SetPin(const v1::PinRequest& request) const {
+  SK_ASSIGN_OR_RETURN(const std::string path, Resolve(request.path()));
+  SK_ASSIGN_OR_RETURN(const CheckpointFolder folder, CheckpointFolder::At(storage_, path));
+  SK_ASSIGN_OR_RETURN(Listed listed, RequireCheckpoint(storage_, path));
+  SK_RETURN_IF_ERROR(request.pinned() ? folder.Pin() : folder.Unpin());
+  listed.summary.set_pinned(request.pinned());
+  return std::move(listed.summary);
+}
+
+absl::StatusOr<v1::Retention> Upkeep::SetRetention(const v1::RetentionRequest& request) const {
+  SK_ASSIGN_OR_RETURN(const std::string run, Resolve(request.run()));
+  SK_RETURN_IF_ERROR(WriteRetention(storage_, run, request.retention()));
+  return request.retention();
+}
+
+void Upkeep::TryRemoval(const std::string& path, bool dry_run,
+                        const std::function<absl::Status(const CheckpointFolder&)>& remove,
+                        Item& item) const {
+  const Usage::Hold claim = usage_.Claim(path);
+  if (!claim) {
+    item.set_reason("a save, a load or a removal is using it");
+    return;
+  }
+  const absl::StatusOr<CheckpointFolder> folder = CheckpointFolder::At(storage_, path);
+  absl::Status status = folder.status();
+  if (folder.ok() && folder->path() != path) status = absl::AbortedError("it has become a link");
+  if (status.ok() && !dry_run) status = remove(*folder);
+  if (!status.ok()) item.set_reason(MessageText(status.message()));
+  if (!absl::IsAborted(status))
+    item.set_action(status.ok() ? Item::ACTION_REMOVE : Item::ACTION_FAIL);
+}
+
+absl::StatusOr<v1::CleanupReply> Upkeep::Remove(const v1::RemoveRequest& request) const {
+  SK_ASSIGN_OR_RETURN(const std::string path, Resolve(request.path()));
+  SK_ASSIGN_OR_RETURN(const Listed listed, RequireCheckpoint(storage_, path));
+  const auto refuse = [&](absl::string_view cause) {
+    return absl::FailedPreconditionError(absl::StrCat(Printable(path), " stays: ", cause));
+  };
+  SK_ASSIGN_OR_RETURN(const CheckpointFolder folder, CheckpointFolder::At(storage_, path));
+  SK_ASSIGN_OR_RETURN(const std::vector<std::string> ids, folder.ShardsIds());
+  if (listed.summary.pinned()) return refuse("it is pinned; `shardkeep unpin` it first");
+  // With no shards either, a manifest that makes no sense may be some other program's file.
+  if (listed.summary.state() == v1::CheckpointSummary::STATE_UNREADABLE ||
+      (listed.summary.id().empty() && ids.empty())) {
+    return refuse(listed.summary.error());
+  }
+  v1::CleanupReply reply;
+  reply.set_dry_run(request.dry_run());
+  Item& item = AddItem(reply, path, listed.summary.total_bytes(), "");
+  const auto remove = [&](const CheckpointFolder& claimed) {
+    return claimed.Remove(listed.summary.id(), ids);
+  };
+  TryRemoval(path, request.dry_run(), remove, item);
+  if (item.action() == Item::ACTION_KEEP) return refuse(item.reason());
+  if (!request.dry_run() && item.action() == Item::ACTION_REMOVE && storage_.KindOf(path).ok()) {
+    item.set_reason("the folder stays, with files that Shardkeep did not write");
+  }
+  return reply;
+}
+
+void Upkeep::Retain(const v1::Retention& retention, const std::vector<Listed>& listing,
+                    const Listed& anchor, v1::CleanupReply& reply) const {
+  const absl::StatusOr<std::vector<Ruling>> rulings = ApplyRetention(retention, listing, anchor);
+  if (!rulings.ok()) return WarnUnapplied(rulings.status(), reply);
+  for (const auto& [listed, keep, reason] : *rulings) {
+    const v1::CheckpointSummary& summary = listed->summary;
+    if (summary.state() == v1::CheckpointSummary::STATE_INCOMPLETE) continue;
+    Item& item = AddItem(reply, listed->path, summary.link() ? 0 : summary.total_bytes(), reason);
+    if (keep) continue;
+    const auto remove = [&](const CheckpointFolder& folder) {
+      return folder.Remove(summary.id(), {summary.id()});
+    };
+    TryRemoval(listed->path, reply.dry_run(), remove, item);
+  }
+}
+
+void Upkeep::Sweep(const std::string& path, absl::Time older_than, v1::CleanupReply& reply) const {
+  const absl::StatusOr<CheckpointFolder> folder = CheckpointFolder::At(storage_, path);
+  if (!folder.ok()) return;
+  const absl::StatusOr<std::vector<Leftover>> leftovers = FindLeftovers(storage_, *folder);
+  if (!leftovers.ok()) return;  // The listing has told why.
+  for (const Leftover& leftover : *leftovers) {
+    Item& item = AddItem(reply, folder->ShardsPath(leftover.id), leftover.bytes, leftover.reason);
+    if (!leftover.is_garbage) continue;
+    // A removal that has begun is certain. Anything else may be another coordinator's save.
+    if (leftover.changed_at >= older_than &&
+        (folder->IsPending(leftover.id) || !folder->IsHalfRemoved())) {
+      item.set_reason(absl::StrCat("changed ", FormatSeconds(absl::Now() - leftover.changed_at),
+                                   " ago, so it may be a save that is under way"));
+      continue;
+    }
+    const auto remove = [&](const CheckpointFolder& claimed) {
+      SK_RETURN_IF_ERROR(claimed.Discard(leftover.id));
+      return claimed.RemoveIfSpent();
+    };
+    TryRemoval(path, reply.dry_run(), remove, item);
+  }
+}
+
+absl::StatusOr<v1::CleanupReply> Upkeep::CollectGarbage(const v1::GarbageRequest& request) const {
+  SK_ASSIGN_OR_RETURN(const std::string run, Resolve(request.run()));
+  if (!(request.min_age_seconds() >= 0)) return Invalid("the least age is negative");
+  const absl::Time older_than =
+      absl::Now() -
+      (request.has_min_age_seconds() ? absl::Seconds(request.min_age_seconds()) : kDefaultMinAge);
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> entries, storage_.List(run));
+  SK_ASSIGN_OR_RETURN(const std::vector<Listed> listing, ListAsRun(run));
+  v1::CleanupReply reply;
+  reply.set_dry_run(request.dry_run());
+  for (const Listed& listed : listing) {
+    if (!listed.summary.link()) Sweep(listed.path, older_than, reply);
+  }
+  const Listed* anchor = NewestCommit(listing);
+  if (anchor == nullptr) return reply;
+
+  for (const FolderEntry& entry : entries) {
+    const std::string path = JoinPath(run, entry.name);
+    if (entry.kind != FileKind::kFolder || !NamePrefix(path) ||
+        NamePrefix(path) != NamePrefix(anchor->path)) {
+      continue;
+    }
+    const absl::StatusOr<CheckpointFolder> folder = CheckpointFolder::At(storage_, path);
+    const absl::StatusOr<FileInfo> info = storage_.Examine(path);
+    if (!folder.ok() || !folder->IsSpent() || !info.ok() || info->changed_at >= older_than)
+      continue;
+    TryRemoval(path, reply.dry_run(), &CheckpointFolder::RemoveIfSpent,
+               AddItem(reply, path, 0, "an empty folder, as a failed save leaves"));
+  }
+  const absl::StatusOr<v1::Retention> retention = ReadRetention(storage_, run);
+  retention.ok() ? Retain(*retention, listing, *anchor, reply)
+                 : WarnUnapplied(retention.status(), reply);
+  return reply;
+}
+
+v1::CleanupReply Upkeep::Prune(const std::string& path, const std::string& id,
+                               const v1::Retention& retention) const {
+  v1::CleanupReply reply;
+  const absl::StatusOr<std::vector<Listed>> listing = list_(ParentPath(path));
+  if (!listing.ok()) {
+    WarnUnapplied(listing.status(), reply);
+    return reply;
+  }
+  for (const Listed& listed : *listing) {
+    if (listed.path == path && listed.committed() && listed.summary.id() == id) {
+      Retain(retention, *listing, listed, reply);
+    } else if (listed.summary.state() == v1::CheckpointSummary::STATE_INCOMPLETE &&
+               !listed.summary.link() && NamePrefix(listed.path) == NamePrefix(path)) {
+      // With no age limit, only what an earlier pruning had begun to remove.
+      const absl::StatusOr<CheckpointFolder> folder = CheckpointFolder::At(storage_, listed.path);
+      if (folder.ok() && folder->IsHalfRemoved()) Sweep(listed.path, absl::InfinitePast(), reply);
+    }
+  }
+  return reply;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,56 @@
+// The care of runs: listing, pinning, retention and removal. The coordinator does it for its
+// callers, and the `shardkeep` command does it itself where it is given no coordinator.
+#ifndef SHARDKEEP_COMMON_RUN_UPKEEP_H_
+#define SHARDKEEP_COMMON_RUN_UPKEEP_H_
+
+#include <functional>
+#include <string>
+
+#include "common/run/checkpoint_folder.h"
+#include "common/run/listing.h"
+#include "common/run/usage.h"
+#include "shardkeep/v1/operator.pb.h"
+
+namespace shardkeep {
+
+// Thread-safe. The contracts are those of operator.proto.
+class Upkeep {
+ public:
+  // ListRun, or a wrapper that remembers. Its run has no symbolic links.
+  using Lister = std::function<absl::StatusOr<std::vector<Listed>>(const std::string& run)>;
+
+  // `storage` and `usage` must outlive it.
+  Upkeep(RootedStorage& storage, Usage& usage, Lister list)
+      : storage_(storage), usage_(usage), list_(std::move(list)) {}
+
+  absl::StatusOr<v1::CheckpointsReply> ListCheckpoints(const v1::CheckpointsRequest& request) const;
+  absl::StatusOr<v1::CheckpointSummary> SetPin(const v1::PinRequest& request) const;
+  absl::StatusOr<v1::Retention> SetRetention(const v1::RetentionRequest& request) const;
+  absl::StatusOr<v1::CleanupReply> Remove(const v1::RemoveRequest& request) const;
+  absl::StatusOr<v1::CleanupReply> CollectGarbage(const v1::GarbageRequest& request) const;
+
+  // Applies `retention` to the run of `path`, into which `id` has just been committed.
+  v1::CleanupReply Prune(const std::string& path, const std::string& id,
+                         const v1::Retention& retention) const;
+
+ private:
+  using Item = v1::CleanupReply::Item;
+
+  absl::StatusOr<std::string> Resolve(const std::string& text) const;
+  absl::StatusOr<std::vector<Listed>> ListAsRun(const std::string& run) const;
+  // Runs `remove` on the folder while nothing here uses it, and notes the result in `item`.
+  void TryRemoval(const std::string& path, bool dry_run,
+                  const std::function<absl::Status(const CheckpointFolder&)>& remove,
+                  Item& item) const;
+  void Retain(const v1::Retention& retention, const std::vector<Listed>& listing,
+              const Listed& anchor, v1::CleanupReply& reply) const;
+  void Sweep(const std::string& path, absl::Time older_than, v1::CleanupReply& reply) const;
+
+  RootedStorage& storage_;
+  Usage& usage_;
+  const Lister list_;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_COMMON_RUN_UPKEEP_H_

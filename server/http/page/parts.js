@@ -1,0 +1,69 @@
+// What all parts of the page use: requests, elements and words.
+
+export async function ask(route, parameters = {}) {
+  // Not document.baseURI, which may hold a password, and fetch refuses that.
+  const url = new URL(`api/${route}`, location.origin + location.pathname);
+  url.search = new URLSearchParams(parameters);
+  const response = await fetch(url, { signal: AbortSignal.timeout(20000) });
+  if (!response.ok) throw new Error((await response.text()).trim() || response.statusText);
+  return response.json();
+}
+
+// `spec` is "tag" or "tag.class". Strings become text, never markup.
+export function el(spec, ...children) {
+  const [tag, ...classes] = spec.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  element.append(...children.flat().filter((child) => child || child === 0));
+  return element;
+}
+
+export function styled(element, style) {
+  Object.assign(element.style, style);
+  return element;
+}
+
+// A user's name or path. Its writing direction does not spread to what is around it.
+export const named = (text) => el("bdi", text);
+
+export const swatch = (color) => styled(el("span.swatch"), { background: `var(--${color})` });
+
+export function table(headings, rows) {
+  const row = (tag, cells) => el("tr", cells.map((cell) => el(tag, cell)));
+  return el("table", row("th", headings), rows.map((cells) => row("td", cells)));
+}
+
+// Leaves what has not changed alone, so that its text can be selected.
+export function show(parent, ...children) {
+  const wanted = el("div", ...children);
+  if (wanted.innerHTML !== parent.innerHTML) parent.replaceChildren(...wanted.childNodes);
+}
+
+export function bytes(count) {
+  const units = ["B", "kB", "MB", "GB", "TB", "PB", "EB"];
+  let unit = 0;
+  for (; count >= 999.95 && unit < units.length - 1; ++unit) count /= 1000;
+  return `${count.toFixed(unit === 0 ? 0 : 1)} ${units[unit]}`;
+}
+
+export function span(seconds) {
+  if (seconds < 10) return `${Math.max(seconds, 0).toFixed(seconds < 1 ? 2 : 1)}s`;
+  const whole = Math.floor(seconds);
+  if (whole < 60) return `${whole}s`;
+  if (whole < 3600) return `${Math.floor(whole / 60)}m ${whole % 60}s`;
+  if (whole < 86400) return `${Math.floor(whole / 3600)}h ${Math.floor(whole / 60) % 60}m`;
+  return `${Math.floor(whole / 86400)}d ${Math.floor(whole / 3600) % 24}h`;
+}
+
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const seconds = (time) => Date.parse(time) / 1000;
+export const utc = (time) => `${time.slice(0, 10)} ${time.slice(11, 19)} UTC`;
+export const baseName = (path) => path.slice(path.lastIndexOf("/") + 1);
+
+export function moved({ done_bytes: done, total_bytes: total }) {
+  return total ? `${bytes(done)} of ${bytes(total)} (${Math.floor((100 * done) / total)}%)` : "";
+}
+
+export function subject(attempt) {
+  return attempt.kind === "collective" ? [named(attempt.name)] : [`${attempt.kind} of `, named(attempt.path)];
+}

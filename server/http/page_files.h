@@ -1,0 +1,15 @@
+// The files of server/http/page/, which the build puts into the program.
+#ifndef SHARDKEEP_SERVER_HTTP_PAGE_FILES_H_
+#define SHARDKEEP_SERVER_HTTP_PAGE_FILES_H_
+
+#include <map>
+#include <string>
+
+namespace shardkeep {
+
+// By name.
+const std::map<std::string, std::string>& PageFiles();
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_SERVER_HTTP_PAGE_FILES_H_

@@ -1,0 +1,90 @@
+#include "server/rendezvous/timeline.h"
+
+#include "absl/status/status.h"
+#include "common/format/names.h"
+#include "common/protocol/messages.h"
+#include "common/protocol/operator_text.h"
+#include "common/storage/path.h"
+
+namespace shardkeep {
+namespace {
+
+using AttemptSummary = v1::AttemptSummary;
+
+// To the state that it is in.
+void AddTime(absl::Duration time, AttemptSummary& summary) {
+  const double seconds = std::max(absl::ToDoubleSeconds(time), 0.0);
+  summary.set_seconds(summary.seconds() + seconds);
+  v1::PhaseTimes& times = *summary.mutable_phase_seconds();
+  switch (summary.state()) {
+    case AttemptSummary::STATE_GATHERING:
+      return times.set_gathering(times.gathering() + seconds);
+    case AttemptSummary::STATE_PLANNING:
+      return times.set_planning(times.planning() + seconds);
+    case AttemptSummary::STATE_MOVING:
+      return times.set_moving(times.moving() + seconds);
+    default:
+      return times.set_committing(times.committing() + seconds);
+  }
+}
+
+void AddOutcome(const v1::Outcome& outcome, AttemptSummary& summary) {
+  const auto code = static_cast<absl::StatusCode>(outcome.code());
+  if (code != absl::StatusCode::kOk) {
+    summary.set_state(code == absl::StatusCode::kUnknown ? AttemptSummary::STATE_UNKNOWN
+                                                         : AttemptSummary::STATE_FAILED);
+    summary.set_code(absl::StatusCodeToString(code));
+    summary.set_error(MessageText(outcome.message()));
+    return;
+  }
+  summary.set_state(AttemptSummary::STATE_SUCCEEDED);
+  if (outcome.has_commit()) summary.set_done_bytes(outcome.total_bytes());
+  summary.set_total_bytes(summary.done_bytes());
+  for (const std::string& warning : outcome.warnings()) summary.add_warnings(MessageText(warning));
+}
+
+}  // namespace
+
+Timeline::Timeline(const v1::AttemptId& id, const v1::Task& task, absl::Time now)
+    : entered_at_(now) {
+  summary_.set_job(id.job());
+  summary_.set_launch(id.launch());
+  summary_.set_number(id.number());
+  summary_.set_state(AttemptSummary::STATE_GATHERING);
+  summary_.set_world_size(task.world_size());
+  *summary_.mutable_started_at() = ToTimestamp(now);
+  if (task.has_collective()) {
+    summary_.set_kind(AttemptSummary::KIND_COLLECTIVE);
+    summary_.set_name(Subject(task));
+    return;
+  }
+  summary_.set_kind(task.has_save() ? AttemptSummary::KIND_SAVE : AttemptSummary::KIND_LOAD);
+  summary_.set_path(PathToText(task.path()));
+  if (!task.path().empty()) SetFolder(task.path());
+  const auto step = task.save().has_step() ? task.save().step() : StepInName(task.path());
+  if (task.has_save() && step) summary_.set_step(*step);
+}
+
+void Timeline::Enter(v1::AttemptSummary::State state, absl::Time now) {
+  AddTime(now - std::exchange(entered_at_, now), summary_);
+  summary_.set_state(state);
+}
+
+void Timeline::SetFolder(const std::string& resolved) {
+  summary_.set_run(PathToText(ParentPath(resolved)));
+}
+
+v1::AttemptSummary Timeline::Summarize(MovedBytes moved, const v1::Outcome* outcome,
+                                       absl::Time now) const {
+  AttemptSummary summary = summary_;
+  AddTime(now - entered_at_, summary);
+  summary.set_done_bytes(moved.done);
+  summary.set_total_bytes(moved.total);
+  if (outcome != nullptr) AddOutcome(*outcome, summary);
+  if (const double moving = summary.phase_seconds().moving(); moving > 0) {
+    summary.set_bytes_per_second(static_cast<double>(summary.done_bytes()) / moving);
+  }
+  return summary;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,37 @@
+// An attempt as operators see it: what it is, and where its time has gone.
+#ifndef SHARDKEEP_SERVER_RENDEZVOUS_TIMELINE_H_
+#define SHARDKEEP_SERVER_RENDEZVOUS_TIMELINE_H_
+
+#include <string>
+
+#include "absl/time/time.h"
+#include "shardkeep/v1/operator.pb.h"
+
+namespace shardkeep {
+
+struct MovedBytes {
+  uint64_t done = 0;
+  uint64_t total = 0;
+};
+
+// Its times are the wall clock's.
+class Timeline {
+ public:
+  Timeline(const v1::AttemptId& id, const v1::Task& task, absl::Time now);
+
+  v1::AttemptSummary::State state() const { return summary_.state(); }
+  void Enter(v1::AttemptSummary::State state, absl::Time now);
+  // Once the task's path has been resolved.
+  void SetFolder(const std::string& resolved);
+
+  // `outcome` is null while it is in flight.
+  v1::AttemptSummary Summarize(MovedBytes moved, const v1::Outcome* outcome, absl::Time now) const;
+
+ private:
+  v1::AttemptSummary summary_;
+  absl::Time entered_at_;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_SERVER_RENDEZVOUS_TIMELINE_H_

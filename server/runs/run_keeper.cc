@@ -1,0 +1,97 @@
+#include "server/runs/run_keeper.h"
+
+#include <future>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/text.h"
+#include "common/format/names.h"
+#include "common/run/notes.h"
+#include "common/storage/path.h"
+#include "server/base/log.h"
+
+namespace shardkeep {
+namespace {
+
+// Within this, a job that goes on to list or copy its run meets no cleaner.
+constexpr auto kPrunePatience = std::chrono::seconds(1);
+constexpr size_t kMaxContactedRuns = 1024;
+
+}  // namespace
+
+RunKeeper::RunKeeper(RootedStorage& storage, Catalog& catalog, Executor& executor)
+    : storage_(storage),
+      executor_(executor),
+      index_(storage, catalog),
+      upkeep_(storage, usage_, [this](const std::string& run) { return index_.List(run); }) {}
+
+RunKeeper::~RunKeeper() {
+  for (const std::string& run : contacted_) {
+    const absl::StatusOr<v1::Contact> found = ReadContact(storage_, run);
+    if (found.ok() && found->token() == contact_->token()) {
+      storage_.RemoveFile(JoinPath(run, kContactName)).IgnoreError();
+    }
+  }
+}
+
+void RunKeeper::SetContact(v1::Contact contact) {
+  const absl::MutexLock lock(&mu_);
+  contact_ = std::move(contact);
+}
+
+void RunKeeper::BeforeSave(const std::string& path) {
+  const std::string run = ParentPath(path);
+  v1::Contact contact;
+  {
+    const absl::MutexLock lock(&mu_);
+    if (!contact_ || (contacted_.size() == kMaxContactedRuns && !contacted_.contains(run))) return;
+    contact = *contact_;
+    contacted_.insert(run);
+  }
+  // The save does not need it, and a folder such as /tmp may hold another user's.
+  if (const absl::Status status = WriteContact(storage_, run, contact); !status.ok()) {
+    LogInfo("contact", status.message());
+  }
+}
+
+std::vector<std::string> RunKeeper::AfterCommit(const std::string& path, const std::string& id) {
+  if (path == storage_.RootOf(path)) return {};
+  const absl::StatusOr<v1::Retention> retention = ReadRetention(storage_, ParentPath(path));
+  if (!retention.ok()) {
+    return {
+        Complain(absl::StrCat("the retention removed nothing: ", retention.status().message()))};
+  }
+  if (!HasRules(*retention)) return {};
+  const auto task = std::make_shared<std::packaged_task<std::vector<std::string>()>>(
+      [this, path, id, rules = *retention] { return Prune(path, id, rules); });
+  std::future<std::vector<std::string>> warnings = task->get_future();
+  executor_.Post([task] { (*task)(); });
+  if (warnings.wait_for(kPrunePatience) == std::future_status::timeout) return {};
+  return warnings.get();
+}
+
+std::vector<std::string> RunKeeper::Prune(const std::string& path, const std::string& id,
+                                          const v1::Retention& retention) {
+  const v1::CleanupReply reply = upkeep_.Prune(path, id, retention);
+  std::vector<std::string> warnings;
+  for (const std::string& warning : reply.warnings()) warnings.push_back(Complain(warning));
+  for (const v1::CleanupReply::Item& item : reply.items()) {
+    if (item.action() == v1::CleanupReply::Item::ACTION_REMOVE) {
+      ++pruned_;
+      LogInfo("prune", absl::StrCat("removed ", item.path(), ": ", item.reason()), &item);
+    } else if (item.action() == v1::CleanupReply::Item::ACTION_FAIL) {
+      std::string warning = Complain(absl::StrCat("the retention could not remove ",
+                                                  Printable(item.path()), ": ", item.reason()));
+      if (warnings.empty()) warnings.push_back(std::move(warning));
+    }
+  }
+  index_.List(ParentPath(path)).IgnoreError();  // The catalog forgets them.
+  return warnings;
+}
+
+std::string RunKeeper::Complain(std::string warning) {
+  ++prune_failures_;
+  LogWarning("prune", warning);
+  return warning;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,53 @@
+// The Operator service, with no transport: gRPC and the page both call it.
+#ifndef SHARDKEEP_SERVER_STATUS_OPERATIONS_H_
+#define SHARDKEEP_SERVER_STATUS_OPERATIONS_H_
+
+#include <atomic>
+#include <functional>
+
+#include "server/rendezvous/coordinator.h"
+#include "server/rendezvous/schedule.h"
+
+namespace shardkeep {
+
+// Thread-safe. The contracts are those of operator.proto. Calls that look at the storage block, and
+// only kMaxStorageCalls are let in at once, so that a hung mount cannot take all threads.
+class Operations {
+ public:
+  static constexpr int kMaxStorageCalls = 16;
+
+  Operations(Services services, Coordinator& coordinator, Schedule& schedule)
+      : services_(services), coordinator_(coordinator), schedule_(schedule) {}
+
+  absl::StatusOr<v1::StatusReply> GetStatus(const v1::StatusRequest& request);
+  absl::StatusOr<v1::RanksReply> ListRanks(const v1::RanksRequest& request);
+  absl::StatusOr<v1::HistoryReply> ListHistory(const v1::HistoryRequest& request);
+  absl::StatusOr<v1::RunsReply> ListRuns(const v1::RunsRequest& request);
+  absl::StatusOr<v1::CheckpointsReply> ListCheckpoints(const v1::CheckpointsRequest& request);
+
+  absl::StatusOr<v1::AbortReply> Abort(const v1::AbortRequest& request);
+  absl::StatusOr<v1::SaveReply> RequestSave(const v1::SaveRequest& request);
+  absl::StatusOr<v1::CheckpointSummary> SetPin(const v1::PinRequest& request);
+  absl::StatusOr<v1::Retention> SetRetention(const v1::RetentionRequest& request);
+  absl::StatusOr<v1::CleanupReply> Remove(const v1::RemoveRequest& request);
+  absl::StatusOr<v1::CleanupReply> CollectGarbage(const v1::GarbageRequest& request);
+  absl::StatusOr<v1::ScanReply> Scan(const v1::ScanRequest& request,
+                                     const std::function<bool()>& cancelled);
+
+  bool draining() { return coordinator_.draining(); }
+
+ private:
+  template <typename Call>
+  auto OnStorage(const Call& call) -> decltype(call());
+  // With the run's symbolic links followed.
+  absl::StatusOr<v1::Filter> Resolve(v1::Filter filter);
+
+  const Services services_;
+  Coordinator& coordinator_;
+  Schedule& schedule_;
+  std::atomic<int> storage_calls_ = 0;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_SERVER_STATUS_OPERATIONS_H_

@@ -1,0 +1,118 @@
+#include <filesystem>
+
+#include "tests/support/cluster.h"
+
+namespace shardkeep {
+namespace {
+
+class LoadLatestTest : public testing::Test {
+ protected:
+  std::string At(int step) const { return absl::StrCat(run_, "/step-", step); }
+
+  void Save(int step) {
+    std::vector<State> states = Halves(step);
+    for (State& state : states) state["step"] = step;
+    Must(job_.Save(At(step), states)[0]);
+  }
+
+  // Only rank 1 reads that file.
+  void DamageShard(int step) { FlipBits(ShardFilesUnder(At(step)).at(1), 4096, 1); }
+
+  auto Resume(const LoadOptions& options = {}) {
+    for (State& target : targets_) target["step"] = 0;
+    return job_.OnAll([&](int r) { return job_.rank(r).LoadLatest(run_, targets_[r], options); });
+  }
+
+  Cluster cluster_;
+  Job job_{cluster_, 2};
+  const std::string run_ = cluster_.Path("run");
+  std::vector<State> targets_ = Halves(0);
+};
+
+TEST_F(LoadLatestTest, ANewRunHasNothing) {
+  for (const auto& resumed : Resume()) EXPECT_FALSE(Must(resumed).has_value());
+  std::filesystem::create_directories(At(5) + "/shards-" + std::string(32, '0'));
+  for (const auto& resumed : Resume()) EXPECT_FALSE(Must(resumed).has_value());
+}
+
+TEST_F(LoadLatestTest, AllRanksFallBackPastEachKindOfDamage) {
+  for (int step : {9, 10, 20, 30, 40}) Save(step);
+  DamageShard(20);
+  std::filesystem::remove(ShardFilesUnder(At(30))[0]);
+  FlipBits(At(40) + "/.metadata", 20, 1);
+  int accepted = 0;
+  std::mutex mu;
+  LoadOptions options;
+  options.accept = [&](State&) {
+    const std::lock_guard lock(mu);
+    ++accepted;
+    return absl::OkStatus();
+  };
+  for (const auto& resumed : Resume(options)) {
+    const LoadReport report = Must(resumed).value();
+    EXPECT_EQ(report.checkpoint.step, 10);
+    EXPECT_THAT(report.warnings, ElementsAre(HasSubstr(At(40)), HasSubstr(At(30)), HasSubstr(At(20))));
+  }
+  EXPECT_EQ(accepted, 2);
+  for (State& target : targets_) {
+    EXPECT_THAT(FloatsOf(target["w"]), Each(10));
+    EXPECT_EQ(target["step"].as<int64_t>(), 10);
+  }
+}
+
+TEST_F(LoadLatestTest, OnlyProvenDamageIsPassedOver) {
+  for (int step : {1, 2}) Save(step);
+  for (const Code code : {Code::kDeadlineExceeded, Code::kUnavailable, Code::kPermissionDenied}) {
+    job_.storage(1).FailNext(Op::kRead, {code, "hiccup"});
+    EXPECT_THAT(Resume(), Each(Fails(code, "hiccup", "step-2")));
+    job_.storage(0).FailNext(Op::kOpen, {code, "listing"});
+    EXPECT_THAT(Resume(), Each(Fails(code, "listing")));
+  }
+  LoadOptions options;
+  options.accept = [](State&) { return absl::DataLossError("the program's own"); };
+  EXPECT_THAT(Resume(options), Each(Fails(Code::kDataLoss, "the program's own")));
+  EXPECT_THAT(FloatsOf(targets_[0]["w"]), Each(2));
+  targets_[1]["extra"] = 1;
+  EXPECT_THAT(Resume(), Each(Fails(Code::kInvalidArgument, "extra", "step-2")));
+}
+
+TEST_F(LoadLatestTest, ARunThatIsAllDamagedIsNoFreshStart) {
+  Save(1);
+  DamageShard(1);
+  EXPECT_THAT(Resume(), Each(Fails(Code::kDataLoss, "every checkpoint", "step-1")));
+  State target;
+  EXPECT_THAT(Job(cluster_, 1).rank(0).LoadLatest(At(1), target, {}),
+              Fails(Code::kInvalidArgument, "is itself a checkpoint"));
+}
+
+TEST_F(LoadLatestTest, NoLeafIsLeftWithPartsOfTheDamagedOne) {
+  Save(1);
+  std::vector<State> states = Halves(2);
+  states[0]["new"] = Floats({2});
+  Must(job_.Save(At(2), states)[0]);
+  DamageShard(2);
+  targets_[0]["never saved"] = Floats({0});
+  EXPECT_THAT(Resume({.allow_partial = true}), Each(Ok()));
+  targets_[0]["new"] = Floats({0});
+  EXPECT_THAT(Resume({.allow_partial = true}), Each(Fails(Code::kDataLoss, "'new'", "shardkeep rm")));
+}
+
+TEST_F(LoadLatestTest, OneThatIsPrunedAfterTheListingIsNoError) {
+  Save(1);
+  Save(2);
+  std::filesystem::rename(At(2), cluster_.Path("aside"));
+  std::once_flag once;
+  cluster_.storage().SetHook([&](Op, const std::string& path) {
+    if (!absl::StartsWith(path, At(1))) return absl::OkStatus();
+    std::call_once(once, [&] {
+      std::filesystem::remove_all(At(1));
+      std::filesystem::rename(cluster_.Path("aside"), At(2));
+    });
+    return absl::OkStatus();
+  });
+  for (const auto& resumed : Resume()) EXPECT_EQ(Must(resumed).value().checkpoint.step, 2);
+  cluster_.storage().SetHook(nullptr);
+}
+
+}  // namespace
+}  // namespace shardkeep

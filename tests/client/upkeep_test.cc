@@ -1,0 +1,220 @@
+#include <filesystem>
+
+#include "absl/synchronization/notification.h"
+#include "client/run/local_upkeep.h"
+#include "tests/support/cluster.h"
+
+namespace shardkeep {
+namespace {
+
+class UpkeepTest : public testing::Test {
+ protected:
+  std::string At(int step) const { return absl::StrCat(run_, "/step-", step); }
+
+  SaveResult Save(int step) { return Must(job_.Save(At(step), Halves(step))[0]); }
+
+  std::vector<int64_t> Steps() const {
+    std::vector<int64_t> steps;
+    for (const ListedCheckpoint& listed : Must(ListCheckpoints(run_))) {
+      steps.push_back(listed.info.step.value_or(-1));
+    }
+    return steps;
+  }
+
+  // Pruning that is slow goes on after the save has returned.
+  void ExpectSteps(const std::vector<int64_t>& expected) const {
+    Eventually([&] { return Steps() == expected; });
+    EXPECT_EQ(Steps(), expected);
+  }
+
+  v1::CleanupReply Collect(std::optional<double> min_age, bool dry_run = false) const {
+    v1::GarbageRequest request;
+    request.set_run(run_);
+    request.set_dry_run(dry_run);
+    if (min_age) request.set_min_age_seconds(*min_age);
+    return Must(LocalUpkeep().upkeep().CollectGarbage(request));
+  }
+
+  Cluster cluster_;
+  Job job_{cluster_, 2};
+  const std::string run_ = cluster_.Path("run");
+};
+
+TEST_F(UpkeepTest, RulesAndPinsOutliveTheCatalog) {
+  for (int step : {1, 2, 3}) Save(step);
+  Must(SetRetention(run_, {.keep_last = 2}));
+  Must(Pin(At(1)));
+  EXPECT_THAT(Steps(), ElementsAre(1, 2, 3));
+  cluster_.Restart(/*keep_catalog=*/false);
+  Save(4);
+  ExpectSteps({1, 3, 4});
+  EXPECT_THAT(job_.Save(At(1), Halves(9)), Each(Fails(Code::kAlreadyExists, "pinned")));
+  EXPECT_THAT(StoredW(At(1)), Each(1));
+  Must(Unpin(At(1)));
+  Save(5);
+  ExpectSteps({4, 5});
+  EXPECT_TRUE(Eventually([&] { return NamesIn(run_).size() == 3; }));
+}
+
+TEST_F(UpkeepTest, AJobThatRolledBackLosesNothingAboveIt) {
+  for (int step : {10, 20, 30, 40}) Save(step);
+  Must(SetRetention(run_, {.keep_last = 2}));
+  Save(25);
+  ExpectSteps({20, 25, 30, 40});
+  Collect(0);
+  EXPECT_THAT(Steps(), ElementsAre(20, 25, 30, 40));
+}
+
+TEST_F(UpkeepTest, AFailedSavePrunesNothing) {
+  for (int step : {1, 2}) Save(step);
+  Must(SetRetention(run_, {.keep_last = 1}));
+  job_.storage(1).FailNext(Op::kWrite, absl::UnavailableError("disk"));
+  EXPECT_THAT(job_.Save(At(3), Halves(3)), Each(Fails(Code::kUnavailable)));
+  ExpectSteps({1, 2});
+}
+
+TEST_F(UpkeepTest, ACheckpointThatLacksFilesIsNotCountedOn) {
+  Must(SetRetention(run_, {.keep_last = 2}));
+  for (int step : {1, 2}) Save(step);
+  // Time stamps are coarse, and the coordinator has only just looked.
+  absl::SleepFor(absl::Milliseconds(20));
+  std::filesystem::remove(ShardFilesUnder(At(2))[0]);
+  Save(3);
+  Collect(0);
+  EXPECT_THAT(Steps(), ElementsAre(-1, 1, 3));
+}
+
+TEST_F(UpkeepTest, RulesThatCannotBeReadDeleteNothingAndSaySo) {
+  Save(1);
+  WriteFile(run_ + "/.shardkeep-retention", R"({"keep_last": 1, "keep_hourly": 5})");
+  EXPECT_THAT(Save(2).warnings, ElementsAre(AllOf(HasSubstr("removed nothing"), HasSubstr("keep_hourly"))));
+  EXPECT_THAT(Steps(), ElementsAre(1, 2));
+  EXPECT_THAT(SetRetention(run_, {.keep_best = 1}), Fails(Code::kInvalidArgument, "metric"));
+  EXPECT_THAT(SetRetention(At(1), {.keep_last = 1}), Fails(Code::kInvalidArgument, "is a checkpoint"));
+}
+
+TEST_F(UpkeepTest, OneThatIsBeingReadStaysUntilTheNextCommit) {
+  Must(SetRetention(run_, {.keep_last = 1}));
+  Save(1);
+  std::filesystem::create_directory_symlink(run_, cluster_.Path("link"));
+  Job reader(cluster_, 1);
+  absl::Notification opened;
+  absl::Notification go_on;
+  LoadOptions options;
+  options.build_target = [&](const Metadata&, State&) {
+    opened.Notify();
+    go_on.WaitForNotification();
+    return absl::OkStatus();
+  };
+  State target = Mapping{{"w", Floats({0, 0, 0, 0})}};
+  auto load = std::async([&] { return reader.rank(0).Load(cluster_.Path("link/step-1"), target, options); });
+  opened.WaitForNotification();
+  Save(2);
+  Save(3);
+  ExpectSteps({1, 3});
+  go_on.Notify();
+  EXPECT_THAT(load.get(), Ok());
+  EXPECT_THAT(FloatsOf(target["w"]), Each(1));
+  Save(4);
+  ExpectSteps({4});
+}
+
+TEST_F(UpkeepTest, FilesOfOthersStay) {
+  Must(SetRetention(run_, {.keep_last = 1}));
+  Save(1);
+  WriteFile(At(1) + "/tokenizer.json", "{}");
+  Save(2);
+  ExpectSteps({2});
+  EXPECT_TRUE(Eventually([&] { return NamesIn(At(1)) == std::vector<std::string>{"tokenizer.json"}; }));
+}
+
+// A removal, with `hook` before each of its operations.
+absl::StatusOr<v1::CleanupReply> RemoveWith(const std::string& path, const FaultyStorage::Hook& hook) {
+  FaultyStorage storage;
+  const std::unique_ptr<RootedStorage> rooted = Must(RootedStorage::Create(storage, {"/"}));
+  storage.SetHook(hook);
+  Usage usage;
+  v1::RemoveRequest request;
+  request.set_path(path);
+  return Upkeep(*rooted, usage, nullptr).Remove(request);
+}
+
+TEST_F(UpkeepTest, ARemovalCutShortAnywhereLeavesAllOrGarbage) {
+  Save(2);
+  int cut = 0;
+  for (bool finished = false; !finished; ++cut) {
+    SCOPED_TRACE(cut);
+    Save(1);
+    Save(2);
+    int done = 0;
+    RemoveWith(At(1), [&](Op, const std::string&) {
+      return done++ < cut ? absl::OkStatus() : absl::UnavailableError("crash");
+    }).IgnoreError();
+    finished = done <= cut;
+    if (ReadMetadata(At(1)).ok()) {
+      ASSERT_THAT(StoredW(At(1)), Each(1));
+      continue;
+    }
+    Collect(0);
+    ASSERT_THAT(NamesIn(run_), ElementsAre("step-2"));
+  }
+  EXPECT_GT(cut, 15);
+}
+
+TEST_F(UpkeepTest, APinOrASaveThatSucceedsDuringARemovalIsNeverLost) {
+  for (const bool pins : {true, false}) {
+    int won = 0;
+    for (int moment = 0, done = INT_MAX; moment < done; ++moment) {
+      SCOPED_TRACE(moment);
+      Save(1);
+      absl::Status rival = absl::UnknownError("never ran");
+      bool has_looked = false;
+      bool was_doomed = false;
+      done = 0;
+      RemoveWith(At(1), [&](Op op, const std::string& path) {
+        if (done++ == moment) {
+          rival = pins ? Pin(At(1)) : job_.Save(At(1), Halves(7))[0].status();
+          // A save that comes before the removal has looked is the very thing to be removed.
+          was_doomed = !pins && !has_looked;
+        }
+        has_looked |= op == Op::kList && absl::EndsWith(path, "/step-1");
+        return absl::OkStatus();
+      }).IgnoreError();
+      if (!rival.ok() || was_doomed) continue;
+      ++won;
+      ASSERT_THAT(StoredW(At(1)), Each(pins ? 1 : 7));
+      Must(Unpin(At(1)));
+    }
+    EXPECT_GT(won, 5);
+  }
+}
+
+TEST_F(UpkeepTest, GarbageIsOnlyWhatIsOldAndProven) {
+  for (int step : {1, 2}) Save(step);
+  const std::string id(32, 'a');
+  for (int step : {2, 3}) {
+    std::filesystem::create_directories(At(step) + "/shards-" + id + "/pending");
+    WriteFile(At(step) + "/shards-" + id + "/rank-00000-0.safetensors", "12345");
+  }
+  std::filesystem::remove(At(1) + "/.metadata");
+  std::filesystem::create_directory(At(4));
+  std::filesystem::create_directory(run_ + "/logs");
+  const std::vector<std::string> before = ShardFilesUnder(run_);
+
+  Collect(std::nullopt);
+  std::vector<std::string> doomed;
+  const v1::CleanupReply dry = Collect(0, /*dry_run=*/true);
+  for (const v1::CleanupReply::Item& item : dry.items()) {
+    if (item.action() == v1::CleanupReply::Item::ACTION_REMOVE) doomed.push_back(item.path());
+  }
+  EXPECT_THAT(doomed, ElementsAre(At(2) + "/shards-" + id, At(3) + "/shards-" + id, At(4)));
+  EXPECT_EQ(ShardFilesUnder(run_), before);
+
+  Collect(0);
+  EXPECT_THAT(NamesIn(run_), ElementsAre("logs", "step-1", "step-2"));
+  EXPECT_THAT(ShardFilesUnder(run_), SizeIs(4));
+  EXPECT_THAT(StoredW(At(2)), Each(2));
+}
+
+}  // namespace
+}  // namespace shardkeep

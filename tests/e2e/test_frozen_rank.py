@@ -1,0 +1,96 @@
+"""Ranks on hosts of their own, a coordinator with TLS and tokens, and one rank that freezes."""
+
+import os
+import re
+import signal
+import sys
+from pathlib import Path
+
+from programs import REPO, in_own_network, run
+from service import Job, Service, ask, browse, cli, eventually, make_credentials, tls_context
+
+HOST = "10.7.0.1"
+# Runs in a rank's new namespaces: joins the bridge of its parent's, and takes a host name.
+PLUG_IN = """
+    outside="nsenter --net=/proc/$PPID/ns/net"
+    $outside ip link add "port$RANK" type veth peer name eth0 netns $$
+    $outside ip link set "port$RANK" master switch up
+    ip address add "10.7.0.1$RANK/24" dev eth0 && ip link set eth0 up
+    hostname "node-$RANK"
+    exec "$@"
+"""
+
+
+def test_all_three_views_show_a_frozen_rank_and_the_save_completes_once_it_thaws(tmp_path):
+    variables = os.environ | {"PYTHONPATH": str(REPO / "tests/support")}
+    assert "done" in run(*in_own_network(sys.executable, __file__, tmp_path), env=variables).stdout
+
+
+def on_own_host(rank):
+    return ["unshare", "--net", "--uts", "sh", "-ec", PLUG_IN, "sh"]
+
+
+def check_views(service, folder):
+    token, tls = (folder / "read").read_text().strip(), tls_context(folder)
+
+    def settled():
+        [status] = ask("status")["jobs"][0]["in_flight"]
+        return [(t["state"], t["ranks"]) for t in status["tallies"]] == [
+            ("silent", "2"),
+            ("done", "0-1, 3"),
+        ]
+
+    eventually(settled)
+    text = cli("status").stdout
+    assert re.search(r"step-2: writing, .* of 16.8 MB", text)
+    assert re.search(r"\n +2 +silent +node-2 +writing", text)
+
+    metrics = service.metrics(token=token, tls=tls)
+    assert metrics['shardkeep_ranks{state="silent",training_job="job"}'] == 1
+    assert metrics['shardkeep_ranks{state="done",training_job="job"}'] == 3
+    assert metrics['shardkeep_lagging_rank{training_job="job"}'] == 2
+
+    with browse(service.url, token) as page:
+        page.wait_for_selector(".badge:text('rank 2 is silent')")
+        assert "2\tsilent\tnode-2\twriting" in page.inner_text(".laggards")
+
+
+def main(folder):
+    for words in (
+        "link add switch type bridge",
+        f"address add {HOST}/24 dev switch",
+        "link set switch up",
+    ):
+        run("ip", *words.split())
+    (folder / "wrong").write_text("wrong")
+    with Service(folder, *make_credentials(folder, HOST), host=HOST) as service:
+        os.environ |= {
+            "SHARDKEEP_ADDRESS": service.address,
+            "SHARDKEEP_TLS_CA": str(folder / "ca.pem"),
+            "SHARDKEEP_TOKEN_FILE": str(folder / "read"),
+            "SHARDKEEP_LEASE_S": "150",
+        }
+        with Job(4, wrap=on_own_host, SHARDKEEP_TOKEN_FILE=str(folder / "write")) as job:
+            job.save(service.root, 1)
+            networks = {os.readlink(f"/proc/{rank.pid}/ns/net") for rank in job.ranks}
+            assert len(networks | {os.readlink("/proc/self/ns/net")}) == 5
+            second = service.root / "step-2"
+            job.tell("save", second, ranks=[0, 1, 3])
+            job.tell("freeze", second, ranks=[2])
+            os.waitpid(job.ranks[2].pid, os.WUNTRACED)
+            assert list(second.glob("shards-*/rank-00002-*"))
+
+            check_views(service, folder)
+            assert "read-only" in cli("abort", "job", status=5).stderr
+            cli("abort", "job", "--token-file", folder / "wrong", status=5)
+            assert ask("latest", service.root)["step"] == 1
+
+            job.ranks[2].send_signal(signal.SIGCONT)
+            assert job.answers() == ["saved"] * 4
+            assert job.do("load", second) == "loaded"
+            assert ask("status")["runs"][0]["latest"]["step"] == 2
+    print("done")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

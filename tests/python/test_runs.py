@@ -1,0 +1,139 @@
+"""load_latest, retention, should_save, and finding a private coordinator."""
+
+import json
+import multiprocessing
+import os
+import signal
+import stat
+import time
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as real_dcp
+from ranks import on_ranks
+from service import ask, cli, eventually
+
+import shardkeep as dcp
+from shardkeep import collectives
+
+
+def state(number):
+    return {
+        f"w{dist.get_rank() if dist.is_initialized() else 0}": torch.full((8,), number),
+        "step": number,
+    }
+
+
+def damage(checkpoint, file=-1):
+    with sorted(checkpoint.glob("shards-*/*"))[file].open("r+b") as shard:
+        shard.seek(4096)
+        shard.write(b"\xff")
+
+
+@on_ranks(2)
+def test_all_ranks_fall_back_together_and_loudly(tmp_path):
+    assert dcp.load_latest(state(0), tmp_path / "run") is None
+    for step in (1, 2):
+        dcp.async_save(state(step), checkpoint_id=tmp_path / f"run/step-{step}")
+    assert dcp.load_latest(state(0), tmp_path / "run").step == 2
+    collectives.broadcast_from(lambda: damage(tmp_path / "run/step-2"))
+    with pytest.warns(dcp.CheckpointWarning, match="passed over a damaged checkpoint.*step-2"):
+        report = dcp.load_latest(loaded := state(0), tmp_path / "run")
+    assert report.step == loaded["step"] == 1 and "step-2" in report.warnings[0]
+    assert loaded[f"w{dist.get_rank()}"].eq(1).all()
+    collectives.broadcast_from(lambda: damage(tmp_path / "run/step-1"))
+    with pytest.raises(dcp.CheckpointError, match="every checkpoint") as raised:
+        dcp.load_latest(state(0), tmp_path / "run")
+    assert raised.value.code == "DATA_LOSS"
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_it_falls_back_to_dcps_checkpoints_but_not_for_a_wrong_target(tmp_path):
+    real_dcp.save(state(1), checkpoint_id=tmp_path / "step-1")
+    dcp.save(state(2) | {"new": torch.ones(1)}, checkpoint_id=tmp_path / "step-2")
+    with pytest.raises(dcp.CheckpointError, match="step-2"):
+        dcp.load_latest({"w0": torch.zeros(3)}, tmp_path)
+    damage(tmp_path / "step-2")
+    with pytest.warns(dcp.CheckpointWarning):
+        assert dcp.load_latest(state(0), tmp_path).step == 1
+    with pytest.raises(dcp.CheckpointError, match="'new' may have been overwritten"):
+        dcp.load_latest(state(0) | {"new": torch.zeros(1)}, tmp_path, allow_partial=True)
+
+
+@on_ranks(2)
+def test_retention_is_set_by_any_number_of_ranks(tmp_path):
+    dcp.set_retention(tmp_path / "run", keep_last=1, keep_best=1, metric="loss")
+    for step, loss in enumerate([5, 4, 1, 2, 3]):
+        dcp.async_save(
+            state(step), checkpoint_id=tmp_path / f"run/step-{step}", metrics={"loss": loss}
+        )
+        if step == 0:
+            dcp.pin(tmp_path / "run/step-0")
+    dcp.latest(tmp_path / "run")
+    eventually(
+        lambda: sorted(p.name for p in tmp_path.glob("run/s*")) == ["step-0", "step-2", "step-4"]
+    )
+    with pytest.raises(ValueError, match="keep_last is 0"):
+        dcp.set_retention(tmp_path / "run", keep_last=0)
+    with pytest.raises(dcp.CheckpointError, match="name the metric"):
+        dcp.set_retention(tmp_path / "run", keep_best=1)
+
+
+@on_ranks(3)
+def test_a_signal_on_one_rank_stops_all_at_one_step(tmp_path):
+    handled = []
+    signal.signal(signal.SIGUSR1, lambda *_: handled.append(1))
+    assert not dcp.preempted()
+    for step in range(1000):
+        if step == 20 and dist.get_rank() == 2:
+            signal.raise_signal(signal.SIGUSR1)
+        dist.barrier()
+        if dcp.should_save(step):
+            break
+    assert 20 <= step <= 53 and collectives.all_gather(step) == [step] * 3
+    assert dcp.preempted() and len(handled) == (dist.get_rank() == 2)
+    dcp.save(state(step), checkpoint_id=tmp_path / f"step-{step}")
+
+
+@on_ranks(1)
+def test_a_forked_worker_still_dies_of_sigterm():
+    dcp.should_save(0)
+    worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=(100,))
+    worker.start()
+    worker.terminate()
+    worker.join()
+    assert worker.exitcode == -signal.SIGTERM
+    assert not any(dcp.should_save(step) for step in range(1, 50))
+    dcp.preempt()
+    assert sum(dcp.should_save(step) for step in range(50, 100)) == 1
+
+
+def look_into_a_private_coordinator(folder):
+    contact = folder / ".shardkeep-coordinator"
+    [job] = eventually(lambda: contact.exists() and ask("status", f"{folder}/")["jobs"])
+    assert stat.S_IMODE(contact.stat().st_mode) == 0o600
+    assert [(rank["rank"], rank["state"]) for rank in job["in_flight"][0]["laggards"]] == [
+        (1, "missing")
+    ]
+    found = json.loads(contact.read_text())
+    (folder.parent / "token").write_text(found["token"])
+    flags = ["--address", found["addresses"][0], "--token-file", folder.parent / "token"]
+    assert "read-only" in cli("abort", job["name"], *flags, status=5).stderr
+
+
+@on_ranks(2)
+def save_while_rank_1_looks(folder):
+    collectives.barrier()
+    if dist.get_rank() == 1:
+        look_into_a_private_coordinator(folder)
+    dcp.save(state(1), checkpoint_id=folder / "step-1")
+    assert ask("history", folder)["attempts"][0]["state"] == "succeeded"
+    collectives.barrier()
+
+
+def test_status_finds_a_private_coordinator_from_its_first_save(tmp_path, monkeypatch):
+    # Meant for another coordinator, and of no concern to a private one.
+    monkeypatch.setenv("SHARDKEEP_TLS_CA", "/none")
+    save_while_rank_1_looks(folder=tmp_path / "my run")
+    assert os.listdir(tmp_path / "my run") == ["step-1"]
