@@ -1,5 +1,6 @@
 add_library(shardkeep_common STATIC
   base/address.cc
+  base/pem.cc
   base/random_id.cc
   base/text.cc
   base/token.cc
@@ -46,4 +47,4 @@ target_compile_definitions(shardkeep_common INTERFACE SHARDKEEP_VERSION="${PROJE
 target_link_libraries(shardkeep_common
   PUBLIC shardkeep_proto ${SHARDKEEP_PUBLIC_ABSL} absl::cleanup absl::flat_hash_map
          absl::flat_hash_set absl::str_format absl::synchronization Threads::Threads
-  PRIVATE PkgConfig::codecs nlohmann_json::nlohmann_json)
+  PRIVATE PkgConfig::codecs PkgConfig::openssl nlohmann_json::nlohmann_json)

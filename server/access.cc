@@ -2,8 +2,6 @@
 
 #include <arpa/inet.h>
 #include <netdb.h>
-#include <openssl/err.h>
-#include <openssl/ssl.h>
 
 #include <memory>
 
@@ -11,8 +9,8 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "common/base/pem.h"
 #include "common/base/status.h"
-#include "common/base/text.h"
 #include "common/base/token.h"
 
 namespace shardkeep {
@@ -27,29 +25,10 @@ bool IsLoopback(const sockaddr& address) {
              IN_LOOPBACKNET;
 }
 
-absl::Status BadPem(absl::string_view flag, const std::string& path, absl::string_view expected) {
-  SK_RETURN_IF_ERROR(Annotate(ReadPem(path).status(), flag));
-  ERR_clear_error();
-  return Invalid(flag, ": ", Printable(path), " is not ", expected);
-}
-
 absl::Status CheckPems(const AccessOptions& options) {
-  const std::unique_ptr<SSL_CTX, decltype(&SSL_CTX_free)> tls(SSL_CTX_new(TLS_server_method()),
-                                                              SSL_CTX_free);
-  // By default OpenSSL would ask for a password on the terminal.
-  SSL_CTX_set_default_passwd_cb(tls.get(), [](char*, int, int, void*) { return 0; });
-  if (SSL_CTX_use_certificate_chain_file(tls.get(), options.tls_cert_file.c_str()) != 1) {
-    return BadPem("--tls-cert", options.tls_cert_file, "a PEM certificate");
-  }
-  if (SSL_CTX_use_PrivateKey_file(tls.get(), options.tls_key_file.c_str(), SSL_FILETYPE_PEM) != 1 ||
-      SSL_CTX_check_private_key(tls.get()) != 1) {
-    return BadPem("--tls-key", options.tls_key_file, "the certificate's key, as unencrypted PEM");
-  }
-  if (!options.tls_client_ca_file.empty() &&
-      SSL_CTX_load_verify_locations(tls.get(), options.tls_client_ca_file.c_str(), nullptr) != 1) {
-    return BadPem("--tls-client-ca", options.tls_client_ca_file, "a PEM certificate");
-  }
-  return absl::OkStatus();
+  SK_RETURN_IF_ERROR(ReadIdentity(options.tls_cert_file, options.tls_key_file).status());
+  if (options.tls_client_ca_file.empty()) return absl::OkStatus();
+  return ReadAuthorities(options.tls_client_ca_file).status();
 }
 
 std::string TokenIn(absl::string_view authorization) {

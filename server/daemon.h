@@ -23,7 +23,7 @@ struct DaemonOptions {
   AccessOptions access = {};
   // Where to serve the page and the metrics, if anywhere.
   std::optional<std::string> http = std::nullopt;
-  // If there are any, each run that is saved into gets a file with them and the read-only token.
+  // If there are any, each run that it works on gets a file with them and the read-only token.
   std::vector<std::string> advertised_hosts = {};
 };
 

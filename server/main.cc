@@ -129,7 +129,7 @@ void DefineFlags(CLI::App& app, Flags& flags) {
       add("--private", flags.parent, "PID", "",
           "Keep the catalog in memory, and end with this parent process or with standard input");
   add("--advertise", options.advertised_hosts, "HOST", "",
-      "Leave these hosts and a read-only token in each run that is saved into")
+      "Leave these hosts and a read-only token in each run that it works on")
       ->needs(is_private)
       ->needs("--token-file");
 }

@@ -12,6 +12,8 @@ add_library(test_support STATIC
   support/faulty_storage.cc
   support/files.cc
   support/main.cc)
+# On its own, so that a program can bring another main.
+set_source_files_properties(support/main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(test_support PUBLIC shardkeep_client shardkeep_server GTest::gmock)
 
 add_executable(shardkeep_test

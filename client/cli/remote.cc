@@ -53,8 +53,8 @@ absl::StatusOr<Remote> Remote::Named(const Arguments& arguments) {
       Remote remote, At(named ? arguments.address : ClientOptions().address, token, arguments.tls));
   if (!named) {
     remote.advice_ =
-        "set SHARDKEEP_ADDRESS. A job that starts its own coordinator can be found from "
-        "its first save until it ends, with `shardkeep status RUN_DIR`";
+        "set SHARDKEEP_ADDRESS, or give the run of a job that starts its own coordinator. That is "
+        "found from its first save or load on, until the job ends";
   }
   return remote;
 }

@@ -15,6 +15,8 @@ namespace {
 constexpr size_t kStepsTimed = 5;
 // A grant lasts so many polls, so that one that comes late stops nobody.
 constexpr double kPollsCovered = 2.5;
+// A step may be this many times as quick as usual.
+constexpr double kStepMargin = 1.25;
 constexpr auto kPollPatience = std::chrono::seconds(10);
 
 }  // namespace
@@ -54,7 +56,7 @@ absl::Duration Pacer::StepTime() const {
 uint64_t Pacer::StepsAhead() const {
   if (step_times_.empty()) return 1;
   const absl::Duration into_step =
-      std::min(absl::FromChrono(Steady::now() - passed_at_), StepTime());
+      std::min(kStepMargin * absl::FromChrono(Steady::now() - passed_at_), StepTime());
   return std::min<uint64_t>((into_step + kPollsCovered * interval_) / StepTime(), kMaxStepsAhead);
 }
 

@@ -3,6 +3,7 @@
 #include <grpcpp/grpcpp.h>
 
 #include "absl/time/clock.h"
+#include "common/base/pem.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/token.h"
@@ -83,10 +84,11 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsFor(const T
     return Invalid("TLS needs SHARDKEEP_TLS_CA, by which to check the coordinator");
   }
   grpc::SslCredentialsOptions pems;
-  SK_ASSIGN_OR_RETURN(pems.pem_root_certs, ReadPem(tls.ca_file));
+  SK_ASSIGN_OR_RETURN(pems.pem_root_certs, ReadAuthorities(tls.ca_file));
   if (!tls.cert_file.empty()) {
-    SK_ASSIGN_OR_RETURN(pems.pem_cert_chain, ReadPem(tls.cert_file));
-    SK_ASSIGN_OR_RETURN(pems.pem_private_key, ReadPem(tls.key_file));
+    SK_ASSIGN_OR_RETURN(const Identity identity, ReadIdentity(tls.cert_file, tls.key_file));
+    pems.pem_cert_chain = identity.chain;
+    pems.pem_private_key = identity.key;
   }
   return grpc::SslCredentials(pems);
 }
@@ -115,11 +117,7 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> MakeChannel(const std::string& ad
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
-  std::shared_ptr<grpc::Channel> channel =
-      grpc::CreateCustomChannel("dns:///" + address, credentials, arguments);
-  // gRPC's way of saying that it could not use the files.
-  if (channel->GetState(/*try_to_connect=*/false) != GRPC_CHANNEL_SHUTDOWN) return channel;
-  return Invalid("the TLS files cannot be used: is the key the certificate's, and unencrypted?");
+  return grpc::CreateCustomChannel("dns:///" + address, credentials, arguments);
 }
 
 std::string ConnectionAdvice(const TlsOptions& tls) {

@@ -5,7 +5,6 @@
 #include <fstream>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 
@@ -13,7 +12,6 @@ namespace shardkeep {
 namespace {
 
 constexpr size_t kMaxTokenBytes = 4096;
-constexpr size_t kMaxPemBytes = 4 << 20;
 
 }  // namespace
 
@@ -25,15 +23,6 @@ absl::StatusOr<std::string> ReadToken(const std::string& path) {
   std::string token(absl::StripAsciiWhitespace(line.data()));
   SK_RETURN_IF_ERROR(Annotate(CheckToken(token), Printable(path)));
   return token;
-}
-
-absl::StatusOr<std::string> ReadPem(const std::string& path) {
-  std::ifstream file(path);
-  if (!file) return absl::ErrnoToStatus(errno, "cannot open " + Printable(path));
-  std::string pem(kMaxPemBytes, '\0');
-  pem.resize(file.read(pem.data(), std::ssize(pem)).gcount());
-  if (file.eof() && absl::StrContains(pem, "-----BEGIN ")) return pem;
-  return Invalid(Printable(path), " is not a PEM file of up to ", FormatBytes(kMaxPemBytes));
 }
 
 absl::Status CheckToken(absl::string_view token) {

@@ -1,4 +1,4 @@
-// The secrets by which a coordinator and its clients know each other.
+// The secret by which a coordinator knows its clients.
 #ifndef SHARDKEEP_COMMON_BASE_TOKEN_H_
 #define SHARDKEEP_COMMON_BASE_TOKEN_H_
 
@@ -10,9 +10,6 @@ namespace shardkeep {
 
 // The first line of a file, without the blanks around it. No error quotes it.
 absl::StatusOr<std::string> ReadToken(const std::string& path);
-
-// A whole file of certificates or keys. InvalidArgument if it has none. No error quotes it.
-absl::StatusOr<std::string> ReadPem(const std::string& path);
 
 // InvalidArgument unless it is 1 to 4,096 characters of visible ASCII.
 absl::Status CheckToken(absl::string_view token);

@@ -55,7 +55,8 @@ void Refuse(const absl::Status& status, Response& response) {
 template <typename Reply>
 void AnswerJson(const absl::StatusOr<Reply>& reply, Response& response) {
   if (!reply.ok()) return Refuse(reply.status(), response);
-  response.set_content(ToJsonLine(*reply), "application/json");
+  // With the charset, the library does not compress it: its Brotli takes a second for a long list.
+  response.set_content(ToJsonLine(*reply), "application/json; charset=utf-8");
 }
 
 // 0 if it is absent. The route has checked that it is a number.

@@ -20,6 +20,9 @@ class LoadWork : public Work {
     absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(services_.storage, task_.path());
     if (absl::IsNotFound(checkpoint.status())) return ExplainAbsence(checkpoint.status());
     SK_ASSIGN_OR_RETURN(checkpoint_, std::move(checkpoint));
+    if (checkpoint_->manifest().commit().has_attempt()) {
+      services_.runs.BeforeLoad(services_.storage.Resolve(task_.path()).value_or(task_.path()));
+    }
     return Opened{.version = checkpoint_->manifest().commit().id(),
                   .tree = Pack(checkpoint_->Tree())};
   }

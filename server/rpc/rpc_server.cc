@@ -2,6 +2,7 @@
 // calls wait at once.
 #include "server/rpc/rpc_server.h"
 
+#include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 
@@ -10,9 +11,10 @@
 #include <thread>
 
 #include "common/base/limits.h"
+#include "common/base/pem.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/base/token.h"
+#include "server/base/log.h"
 #include "server/rendezvous/coordinator.h"
 #include "server/rendezvous/schedule.h"
 #include "server/rpc/grpc_glue.h"
@@ -24,6 +26,7 @@ namespace {
 
 // For each method, on each queue.
 constexpr int kCallsAwaited = 128;
+constexpr absl::Duration kFlushPatience = absl::Seconds(3);
 
 // The methods take bytes, so that nothing of a stranger's is parsed: a parsed message can be many
 // times the size of its encoding.
@@ -37,6 +40,8 @@ struct Endpoint {
   // No call may be awaited on a queue that has been shut down.
   absl::Mutex mu;
   bool closed ABSL_GUARDED_BY(mu) = false;
+  // Calls that have come, and whose answers have not left.
+  std::atomic<int> open_calls = 0;
 };
 
 class Call {
@@ -84,10 +89,13 @@ class UnaryCall : public Call {
   }
 
   void Proceed(bool ok) override {
-    if (!ok || std::exchange(started_, true)) {
+    if (!ok || started_) {
+      if (started_) --endpoint_.open_calls;
       delete this;
       return;
     }
+    started_ = true;
+    ++endpoint_.open_calls;
     Await(endpoint_);
     const absl::Status admitted = Admit(endpoint_.backends.access, context_, Right::kWrite);
     if (!admitted.ok()) return Refuse(admitted);
@@ -122,11 +130,11 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsOf(
     const AccessOptions& options) {
   if (options.tls_cert_file.empty()) return grpc::InsecureServerCredentials();
   grpc::SslServerCredentialsOptions tls;
-  auto& identity = tls.pem_key_cert_pairs.emplace_back();
-  SK_ASSIGN_OR_RETURN(identity.cert_chain, ReadPem(options.tls_cert_file));
-  SK_ASSIGN_OR_RETURN(identity.private_key, ReadPem(options.tls_key_file));
+  SK_ASSIGN_OR_RETURN(const Identity identity,
+                      ReadIdentity(options.tls_cert_file, options.tls_key_file));
+  tls.pem_key_cert_pairs.push_back({identity.key, identity.chain});
   if (!options.tls_client_ca_file.empty()) {
-    SK_ASSIGN_OR_RETURN(tls.pem_root_certs, ReadPem(options.tls_client_ca_file));
+    SK_ASSIGN_OR_RETURN(tls.pem_root_certs, ReadAuthorities(options.tls_client_ca_file));
     tls.client_certificate_request = GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY;
   }
   return grpc::SslServerCredentials(tls);
@@ -138,6 +146,7 @@ class GrpcServer : public RpcServer {
              Backends backends) {
     static std::once_flag once;
     std::call_once(once, [] {
+      gpr_set_log_function([](gpr_log_func_args* line) { LogWarning("grpc", line->message); });
       grpc::EnableDefaultHealthCheckService(true);
       grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     });
@@ -176,6 +185,12 @@ class GrpcServer : public RpcServer {
 
   ~GrpcServer() override {
     stopping_.Notify();
+    // The outcome of the last save may still be on its way to thousands of ranks.
+    const absl::Time deadline = absl::Now() + kFlushPatience;
+    for (const std::unique_ptr<Endpoint>& endpoint : endpoints_) {
+      while (endpoint->open_calls > 0 && absl::Now() < deadline)
+        absl::SleepFor(absl::Milliseconds(1));
+    }
     if (server_)
       server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
     for (const std::unique_ptr<Endpoint>& endpoint : endpoints_) {

@@ -38,7 +38,7 @@ void RunKeeper::SetContact(v1::Contact contact) {
   contact_ = std::move(contact);
 }
 
-void RunKeeper::BeforeSave(const std::string& path) {
+void RunKeeper::LeaveContact(const std::string& path, bool replace) {
   const std::string run = ParentPath(path);
   v1::Contact contact;
   {
@@ -47,7 +47,8 @@ void RunKeeper::BeforeSave(const std::string& path) {
     contact = *contact_;
     contacted_.insert(run);
   }
-  // The save does not need it, and a folder such as /tmp may hold another user's.
+  if (!replace && storage_.KindOf(JoinPath(run, kContactName)).ok()) return;
+  // The job does not need it, and the folder may be read-only or another user's.
   if (const absl::Status status = WriteContact(storage_, run, contact); !status.ok()) {
     LogInfo("contact", status.message());
   }

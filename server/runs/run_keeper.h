@@ -25,11 +25,13 @@ class RunKeeper {
   const RunIndex& index() const { return index_; }
   const Upkeep& upkeep() const { return upkeep_; }
 
-  // From now on, each run that is saved into gets this in its contact file.
+  // From now on, each run that is saved into or loaded from gets this in its contact file.
   void SetContact(v1::Contact contact);
 
-  // For the start of a save into the folder `path`.
-  void BeforeSave(const std::string& path);
+  // For the start of a save or a load of the checkpoint `path`. A load leaves another's contact
+  // file alone: it may be an evaluation beside the job that saves.
+  void BeforeSave(const std::string& path) { LeaveContact(path, /*replace=*/true); }
+  void BeforeLoad(const std::string& path) { LeaveContact(path, /*replace=*/false); }
 
   // Applies the run's retention after the commit of `id`, and returns warnings for the job.
   // A removal that takes long goes on in the background.
@@ -40,6 +42,7 @@ class RunKeeper {
   uint64_t prune_failures() const { return prune_failures_; }
 
  private:
+  void LeaveContact(const std::string& path, bool replace);
   std::vector<std::string> Prune(const std::string& path, const std::string& id,
                                  const v1::Retention& retention);
   std::string Complain(std::string warning);

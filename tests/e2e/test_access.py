@@ -82,7 +82,7 @@ def test_the_coordinators_certificate_is_checked(guarded, tmp_path, monkeypatch)
     cli("status", "--tls-server-name", "coordinator.test")
     cli("status", "--tls-server-name", "other.test", status=4)
     assert "stranger.pem" in cli("status", "--tls-ca", tmp_path / "stranger.pem", status=4).stderr
-    assert "not a PEM file" in cli("status", "--tls-ca", tmp_path / "read", status=1).stderr
+    assert "not a PEM certificate" in cli("status", "--tls-ca", tmp_path / "read", status=1).stderr
     monkeypatch.delenv("SHARDKEEP_TLS_CA")
     assert "SHARDKEEP_TLS_CA" in cli("status", status=4).stderr
     assert all(json.loads(line) for line in guarded.log.read_text().splitlines())
@@ -146,6 +146,12 @@ def test_a_page_with_no_token_is_served_only_as_localhost(service):
     assert service.get("api/status", Host="localhost:8000")[0] == 200
     assert service.get("api/status", Host="rebound.test:8000")[0] == 403
     assert service.get("api/ranks?number=x")[0] == service.get("api/status?job=%ff")[0] == 400
+
+
+@pytest.mark.parametrize("ranges", ["-99999", "5-1", "99999-", "0-1,-99999", "9" * 40 + "-"])
+def test_odd_ranges_do_not_end_it(service, ranges):
+    assert service.get("healthz", Range=f"bytes={ranges}")[0] in (200, 206, 416)
+    assert service.get("healthz") == (200, "ok\n")
 
 
 def test_no_request_reaches_outside_the_root(service, tmp_path):

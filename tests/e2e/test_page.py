@@ -10,6 +10,19 @@ PIXEL = """([canvas, x, y]) => [...canvas.getContext("2d").getImageData(x, y, 1,
 RED, AMBER = [209, 36, 47, 255], [217, 119, 6, 255]
 
 
+def photograph(page, service, picture):
+    """With /ckpt in place of the test's folder."""
+
+    def shorten(route):
+        route.fulfill(body=route.fetch().text().replace(str(service.root), "/ckpt"))
+
+    page.route("**/api/*", shorten)
+    page.reload()
+    page.wait_for_selector("dt:text('Resumes from')")
+    page.screenshot(path=picture, full_page=True)
+    page.unroute_all(behavior="ignoreErrors")
+
+
 def test_two_stragglers_stand_out_among_16384_ranks(service):
     run = service.root / "llama-405b"
     with Job(2, "llama-405b") as job:
@@ -29,11 +42,12 @@ def test_two_stragglers_stand_out_among_16384_ranks(service):
                 assert page.evaluate(PIXEL, [canvas, x, y]) == color
                 assert page.evaluate(PIXEL, [canvas, x + 9, y]) == color
             if picture := os.environ.get("SHARDKEEP_SCREENSHOT"):
-                page.screenshot(path=picture, full_page=True)
+                photograph(page, service, picture)
             canvas.hover(position={"x": 12 + 4 * 8 + 2, "y": 12 + 4 + 2})
             page.wait_for_selector("#tip:has-text('rank 264: working') >> text=node-0033")
         finally:
             crowd.kill()
+    cli("abort", "llama-405b")
 
 
 def test_names_stay_text_and_a_lost_coordinator_shows(service):

@@ -153,16 +153,16 @@ def test_sigterm_lets_a_save_in_flight_finish(service, root):
 
 
 def test_the_drain_is_bounded_and_the_save_goes_on_under_the_next(tmp_path):
-    with Service(tmp_path, "--drain-seconds", "0.3") as service:
-        with Job(2, SHARDKEEP_ADDRESS=service.address) as job:
-            job.tell("save", service.root / "step-1", ranks=[0])
-            job.tell("freeze", service.root / "step-1", ranks=[1])
-            os.waitpid(job.ranks[1].pid, os.WUNTRACED)
-            service.stop()
-            assert "still in flight" in service.log.read_text()
-            service.start()
-            job.ranks[1].send_signal(signal.SIGCONT)
-            assert job.answers() == ["saved", "saved"]
+    service = Service(tmp_path, "--drain-seconds", "0.3")
+    with service, Job(2, SHARDKEEP_ADDRESS=service.address) as job:
+        job.tell("save", service.root / "step-1", ranks=[0])
+        job.tell("freeze", service.root / "step-1", ranks=[1])
+        os.waitpid(job.ranks[1].pid, os.WUNTRACED)
+        service.stop()
+        assert "still in flight" in service.log.read_text()
+        service.start()
+        job.ranks[1].send_signal(signal.SIGCONT)
+        assert job.answers() == ["saved", "saved"]
 
 
 def test_no_coordinator_has_its_own_exit_code_and_the_folder_still_answers(service, root):

@@ -15,7 +15,7 @@ def run_page(page, folder):
     exec("\n".join(blocks), {})
 
 
-@pytest.mark.parametrize("page", ["python", "optimizer", "collectives", "microbatch"])
+@pytest.mark.parametrize("page", ["python", "runs", "optimizer", "collectives", "microbatch"])
 def test_a_pages_examples(tmp_path, page):
     launch(2, run_page, page=f"docs/{page}.md", folder=tmp_path)
 

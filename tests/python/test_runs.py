@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as real_dcp
 from ranks import on_ranks
-from service import ask, cli, eventually
+from service import Job, Service, ask, cli, eventually
 
 import shardkeep as dcp
 from shardkeep import collectives
@@ -119,7 +119,7 @@ def look_into_a_private_coordinator(folder):
     found = json.loads(contact.read_text())
     (folder.parent / "token").write_text(found["token"])
     flags = ["--address", found["addresses"][0], "--token-file", folder.parent / "token"]
-    assert "read-only" in cli("abort", job["name"], *flags, status=5).stderr
+    assert "read-only" in cli("abort", job["name"], *flags, status=5, env={}).stderr
 
 
 @on_ranks(2)
@@ -137,3 +137,17 @@ def test_status_finds_a_private_coordinator_from_its_first_save(tmp_path, monkey
     monkeypatch.setenv("SHARDKEEP_TLS_CA", "/none")
     save_while_rank_1_looks(folder=tmp_path / "my run")
     assert os.listdir(tmp_path / "my run") == ["step-1"]
+
+
+@on_ranks(2)
+def resume_and_look(folder):
+    dcp.load_latest({"w": torch.zeros(1 << 20)}, folder)
+    assert ask("status", folder)["runs"][0]["latest"]["step"] == 1
+    collectives.barrier()
+
+
+def test_status_finds_a_job_that_has_only_resumed(tmp_path):
+    with Service(tmp_path) as service, Job(1, SHARDKEEP_ADDRESS=service.address) as job:
+        job.save(service.root, 1)
+    resume_and_look(folder=service.root)
+    assert os.listdir(service.root) == ["step-1"]

@@ -128,7 +128,7 @@ class Job:
 
 
 def make_credentials(folder, host="127.0.0.1"):
-    """Writes the tokens `write` and `read`, and ca, server, client and stranger as .pem and .key."""
+    """Writes the tokens `write` and `read`, and four .pem with their .key. Returns flags."""
     for name in ("write", "read"):
         (folder / name).write_text(os.urandom(16).hex() + "\n")
     signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
@@ -158,7 +158,7 @@ def tls_context(folder, identity=None):
 
 @contextlib.contextmanager
 def browse(url, token=None):
-    """The page in headless Chromium. A script's error, or a request to elsewhere, fails the test."""
+    """The page in headless Chromium. A script's error or a request to elsewhere fails."""
     host = url.split("/")[2].rpartition(":")[0]
     flags = [f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {host}", "--no-proxy-server"]
     with sync_playwright() as playwright:

@@ -60,7 +60,7 @@ struct ClientOptions {
   // was set before still runs.
   std::vector<int> preemption_signals = {SIGTERM, SIGUSR1};
 
-  // The defaults, with RANK, WORLD_SIZE and the variables of docs/commands.md where they are set.
+  // The defaults, with RANK, WORLD_SIZE and the variables of docs/cpp-api.md where they are set.
   static absl::StatusOr<ClientOptions> FromEnvironment();
 };
 

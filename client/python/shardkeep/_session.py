@@ -113,8 +113,9 @@ class Session:
         return answer
 
     @contextlib.contextmanager
-    def call(self) -> Iterator[_native.Client]:
-        linger_s = self._size / 4096
+    def call(self, linger_s: float = 0) -> Iterator[_native.Client]:
+        """Rank 0 keeps its coordinator for at least `linger_s` after it, for ranks that lag."""
+        linger_s += self._size / 4096
         try:
             yield self.client
         except Exception:

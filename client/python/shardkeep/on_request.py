@@ -17,7 +17,7 @@ def should_save(
     on SIGTERM and SIGUSR1 count as preemptions instead of ending the process. Later calls wait
     only while the coordinator is away.
     """
-    with session_of(group_of(process_group, no_dist)).call() as client:
+    with session_of(group_of(process_group, no_dist)).call(linger_s=1) as client:
         return client.should_save(operator.index(step))
 
 
