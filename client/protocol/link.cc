@@ -86,7 +86,7 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsFor(const T
   grpc::SslCredentialsOptions pems;
   SK_ASSIGN_OR_RETURN(pems.pem_root_certs, ReadAuthorities(tls.ca_file));
   if (!tls.cert_file.empty()) {
-    SK_ASSIGN_OR_RETURN(const Identity identity, ReadIdentity(tls.cert_file, tls.key_file));
+    SK_ASSIGN_OR_RETURN(const TlsIdentity identity, ReadIdentity(tls.cert_file, tls.key_file));
     pems.pem_cert_chain = identity.chain;
     pems.pem_private_key = identity.key;
   }

@@ -45,8 +45,9 @@ absl::StatusOr<std::string> ReadAuthorities(const std::string& file) {
   return Invalid(Printable(file), " is not a PEM certificate");
 }
 
-absl::StatusOr<Identity> ReadIdentity(const std::string& cert_file, const std::string& key_file) {
-  Identity identity;
+absl::StatusOr<TlsIdentity> ReadIdentity(const std::string& cert_file,
+                                         const std::string& key_file) {
+  TlsIdentity identity;
   SK_ASSIGN_OR_RETURN(identity.chain, ReadAuthorities(cert_file));
   SK_ASSIGN_OR_RETURN(identity.key, ReadPemText(key_file));
   const auto certificate = ParsePem(identity.chain, PEM_read_bio_X509, X509_free);

@@ -9,13 +9,13 @@
 namespace shardkeep {
 
 // A certificate chain and its key.
-struct Identity {
+struct TlsIdentity {
   std::string chain;
   std::string key;
 };
 
 // InvalidArgument unless both are PEM, and the key is the first certificate's and is not encrypted.
-absl::StatusOr<Identity> ReadIdentity(const std::string& cert_file, const std::string& key_file);
+absl::StatusOr<TlsIdentity> ReadIdentity(const std::string& cert_file, const std::string& key_file);
 
 // The certificates of one or more authorities.
 absl::StatusOr<std::string> ReadAuthorities(const std::string& file);

@@ -130,7 +130,7 @@ absl::StatusOr<std::shared_ptr<grpc::ServerCredentials>> CredentialsOf(
     const AccessOptions& options) {
   if (options.tls_cert_file.empty()) return grpc::InsecureServerCredentials();
   grpc::SslServerCredentialsOptions tls;
-  SK_ASSIGN_OR_RETURN(const Identity identity,
+  SK_ASSIGN_OR_RETURN(const TlsIdentity identity,
                       ReadIdentity(options.tls_cert_file, options.tls_key_file));
   tls.pem_key_cert_pairs.push_back({identity.key, identity.chain});
   if (!options.tls_client_ca_file.empty()) {

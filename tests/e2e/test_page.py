@@ -43,7 +43,7 @@ def test_two_stragglers_stand_out_among_16384_ranks(service):
                 assert page.evaluate(PIXEL, [canvas, x + 9, y]) == color
             if picture := os.environ.get("SHARDKEEP_SCREENSHOT"):
                 photograph(page, service, picture)
-            canvas.hover(position={"x": 12 + 4 * 8 + 2, "y": 12 + 4 + 2})
+            page.hover("canvas", position={"x": 12 + 4 * 8 + 2, "y": 12 + 4 + 2})
             page.wait_for_selector("#tip:has-text('rank 264: working') >> text=node-0033")
         finally:
             crowd.kill()
