@@ -11,6 +11,7 @@ pkg_check_modules(codecs REQUIRED IMPORTED_TARGET libisal libxxhash libzstd)
 pkg_check_modules(openssl REQUIRED IMPORTED_TARGET openssl)
 pkg_check_modules(serving REQUIRED IMPORTED_TARGET cpp-httplib prometheus-cpp-core)
 find_library(SHARDKEEP_GRPC_REFLECTION grpc++_reflection REQUIRED)
+find_path(SHARDKEEP_GRPC_PROTOS grpc/health/v1/health.proto PATHS /usr/share/grpc-proto REQUIRED)
 find_program(SHARDKEEP_GRPC_PLUGIN grpc_cpp_plugin REQUIRED)
 
 # RocksDB's pkg-config file asks for an older C++ standard.

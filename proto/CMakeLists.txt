@@ -29,3 +29,12 @@ target_link_libraries(shardkeep_proto PUBLIC protobuf::libprotobuf)
 
 add_library(shardkeep_service STATIC ${service}.cc ${operator}.cc)
 target_link_libraries(shardkeep_service PUBLIC shardkeep_proto PkgConfig::grpc)
+
+# gRPC serves health checks without their descriptor, which reflection needs.
+set(health ${generated}/grpc/health/v1/health.pb)
+add_custom_command(
+  OUTPUT ${health}.cc ${health}.h
+  COMMAND protobuf::protoc --cpp_out=${generated} grpc/health/v1/health.proto
+  WORKING_DIRECTORY ${SHARDKEEP_GRPC_PROTOS})
+add_library(shardkeep_health STATIC ${health}.cc)
+target_link_libraries(shardkeep_health PUBLIC shardkeep_proto)

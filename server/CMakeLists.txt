@@ -37,7 +37,7 @@ add_library(shardkeep_server STATIC
 set_source_files_properties(page_files.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(shardkeep_server
   PUBLIC shardkeep_common
-  PRIVATE shardkeep_service PkgConfig::openssl PkgConfig::rocksdb PkgConfig::serving ${SHARDKEEP_GRPC_REFLECTION}
+  PRIVATE shardkeep_health shardkeep_service PkgConfig::openssl PkgConfig::rocksdb PkgConfig::serving ${SHARDKEEP_GRPC_REFLECTION}
           nlohmann_json::nlohmann_json spdlog::spdlog)
 
 add_executable(shardkeepd main.cc)

@@ -14,6 +14,7 @@
 #include "common/base/pem.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "grpc/health/v1/health.pb.h"
 #include "server/base/log.h"
 #include "server/rendezvous/coordinator.h"
 #include "server/rendezvous/schedule.h"
@@ -147,6 +148,7 @@ class GrpcServer : public RpcServer {
     static std::once_flag once;
     std::call_once(once, [] {
       gpr_set_log_function([](gpr_log_func_args* line) { LogWarning("grpc", line->message); });
+      grpc::health::v1::HealthCheckRequest::descriptor();  // Links it in, for reflection.
       grpc::EnableDefaultHealthCheckService(true);
       grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     });

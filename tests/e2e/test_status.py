@@ -107,6 +107,7 @@ def test_reflection_is_enough_to_call_it(service, root):
     with Job(1) as job, channel_to(service) as channel:
         job.save(root, 1, 2, 3)
         pool = descriptor_pool.DescriptorPool(ProtoReflectionDescriptorDatabase(channel))
+        assert pool.FindServiceByName("grpc.health.v1.Health").FindMethodByName("Check")
         method = pool.FindServiceByName("shardkeep.v1.Operator").FindMethodByName("ListCheckpoints")
         request, reply = map(
             message_factory.GetMessageClass, (method.input_type, method.output_type)
