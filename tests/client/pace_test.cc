@@ -5,14 +5,16 @@ namespace shardkeep {
 namespace {
 
 // The steps at which each rank is told to save. Rank 0 runs `meanwhile` before each of its steps.
-std::vector<std::vector<int>> StepsSaved(Job& job, int steps, const std::function<void(int)>& meanwhile) {
+std::vector<std::vector<int>> StepsSaved(Job& job, int steps,
+                                         const std::function<void(int)>& meanwhile) {
   return job.OnAll([&](int r) {
     std::vector<int> saved;
     for (int step = 1; step <= steps; ++step) {
       if (r == 0) meanwhile(step);
       // A job that has rolled back gives a step again.
       const bool due = Must(job.rank(r).ShouldSave(step % 70));
-      if (Must(job.rank(r).ShouldSave(step % 70)) != due) throw std::logic_error("it changed its mind");
+      if (Must(job.rank(r).ShouldSave(step % 70)) != due)
+        throw std::logic_error("it changed its mind");
       if (due) saved.push_back(step);
       Must(job.rank(r).collectives().Barrier());
     }
@@ -26,7 +28,8 @@ TEST(ShouldSaveTest, APreemptionReachesAllRanksAtOneStepAcrossARestart) {
   const auto saved = StepsSaved(job, 150, [&](int step) {
     if (step == 50) Preempt();
   });
-  ASSERT_THAT(saved[0], ElementsAre(AllOf(testing::Ge(50), testing::Le(51 + Pacer::kMaxStepsAhead))));
+  ASSERT_THAT(saved[0],
+              ElementsAre(AllOf(testing::Ge(50), testing::Le(51 + Pacer::kMaxStepsAhead))));
   EXPECT_THAT(saved, Each(saved[0]));
   EXPECT_THAT(job.OnAll([&](int r) { return job.rank(r).preempted() ? 1 : 0; }), Each(1));
 
@@ -40,7 +43,8 @@ TEST(ShouldSaveTest, APreemptionReachesAllRanksAtOneStepAcrossARestart) {
 
 TEST(ShouldSaveTest, GrantedStepsNeedNoCoordinator) {
   Cluster cluster;
-  Job job(cluster, 1, [](ClientOptions& options) { options.coordinator_timeout = absl::Milliseconds(500); });
+  Job job(cluster, 1,
+          [](ClientOptions& options) { options.coordinator_timeout = absl::Milliseconds(500); });
   int step = 0;
   while (step < 100) Must(job.rank(0).ShouldSave(++step));
   absl::SleepFor(absl::Seconds(1));  // Several polls.

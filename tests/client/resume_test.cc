@@ -51,7 +51,8 @@ TEST_F(LoadLatestTest, AllRanksFallBackPastEachKindOfDamage) {
   for (const auto& resumed : Resume(options)) {
     const LoadReport report = Must(resumed).value();
     EXPECT_EQ(report.checkpoint.step, 10);
-    EXPECT_THAT(report.warnings, ElementsAre(HasSubstr(At(40)), HasSubstr(At(30)), HasSubstr(At(20))));
+    EXPECT_THAT(report.warnings,
+                ElementsAre(HasSubstr(At(40)), HasSubstr(At(30)), HasSubstr(At(20))));
   }
   EXPECT_EQ(accepted, 2);
   for (State& target : targets_) {
@@ -94,7 +95,8 @@ TEST_F(LoadLatestTest, NoLeafIsLeftWithPartsOfTheDamagedOne) {
   targets_[0]["never saved"] = Floats({0});
   EXPECT_THAT(Resume({.allow_partial = true}), Each(Ok()));
   targets_[0]["new"] = Floats({0});
-  EXPECT_THAT(Resume({.allow_partial = true}), Each(Fails(Code::kDataLoss, "'new'", "shardkeep rm")));
+  EXPECT_THAT(Resume({.allow_partial = true}),
+              Each(Fails(Code::kDataLoss, "'new'", "shardkeep rm")));
 }
 
 TEST_F(LoadLatestTest, OneThatIsPrunedAfterTheListingIsNoError) {

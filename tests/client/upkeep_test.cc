@@ -87,10 +87,12 @@ TEST_F(UpkeepTest, ACheckpointThatLacksFilesIsNotCountedOn) {
 TEST_F(UpkeepTest, RulesThatCannotBeReadDeleteNothingAndSaySo) {
   Save(1);
   WriteFile(run_ + "/.shardkeep-retention", R"({"keep_last": 1, "keep_hourly": 5})");
-  EXPECT_THAT(Save(2).warnings, ElementsAre(AllOf(HasSubstr("removed nothing"), HasSubstr("keep_hourly"))));
+  EXPECT_THAT(Save(2).warnings,
+              ElementsAre(AllOf(HasSubstr("removed nothing"), HasSubstr("keep_hourly"))));
   EXPECT_THAT(Steps(), ElementsAre(1, 2));
   EXPECT_THAT(SetRetention(run_, {.keep_best = 1}), Fails(Code::kInvalidArgument, "metric"));
-  EXPECT_THAT(SetRetention(At(1), {.keep_last = 1}), Fails(Code::kInvalidArgument, "is a checkpoint"));
+  EXPECT_THAT(SetRetention(At(1), {.keep_last = 1}),
+              Fails(Code::kInvalidArgument, "is a checkpoint"));
 }
 
 TEST_F(UpkeepTest, OneThatIsBeingReadStaysUntilTheNextCommit) {
@@ -107,7 +109,8 @@ TEST_F(UpkeepTest, OneThatIsBeingReadStaysUntilTheNextCommit) {
     return absl::OkStatus();
   };
   State target = Mapping{{"w", Floats({0, 0, 0, 0})}};
-  auto load = std::async([&] { return reader.rank(0).Load(cluster_.Path("link/step-1"), target, options); });
+  auto load = std::async(
+      [&] { return reader.rank(0).Load(cluster_.Path("link/step-1"), target, options); });
   opened.WaitForNotification();
   Save(2);
   Save(3);
@@ -125,11 +128,13 @@ TEST_F(UpkeepTest, FilesOfOthersStay) {
   WriteFile(At(1) + "/tokenizer.json", "{}");
   Save(2);
   ExpectSteps({2});
-  EXPECT_TRUE(Eventually([&] { return NamesIn(At(1)) == std::vector<std::string>{"tokenizer.json"}; }));
+  EXPECT_TRUE(
+      Eventually([&] { return NamesIn(At(1)) == std::vector<std::string>{"tokenizer.json"}; }));
 }
 
 // A removal, with `hook` before each of its operations.
-absl::StatusOr<v1::CleanupReply> RemoveWith(const std::string& path, const FaultyStorage::Hook& hook) {
+absl::StatusOr<v1::CleanupReply> RemoveWith(const std::string& path,
+                                            const FaultyStorage::Hook& hook) {
   FaultyStorage storage;
   const std::unique_ptr<RootedStorage> rooted = Must(RootedStorage::Create(storage, {"/"}));
   storage.SetHook(hook);

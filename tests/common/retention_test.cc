@@ -1,7 +1,8 @@
+#include "common/run/retention.h"
+
 #include <cmath>
 #include <set>
 
-#include "common/run/retention.h"
 #include "tests/support/arrays.h"
 #include "tests/support/matchers.h"
 
@@ -80,7 +81,8 @@ TEST(RetentionRulesTest, TheyAgreeWithCountingOneByOne) {
 }
 
 TEST(RetentionRulesTest, NotANumberIsNeverTheBest) {
-  const std::vector<Listed> listing = {Committed("s1", 1, 5), Committed("s2", 2), Committed("s3", 3)};
+  const std::vector<Listed> listing = {Committed("s1", 1, 5), Committed("s2", 2),
+                                       Committed("s3", 3)};
   EXPECT_THAT(Doomed(Rules(0, 0, 2), listing, 2), ElementsAre("s2"));
 }
 
@@ -88,11 +90,13 @@ TEST(RetentionRulesTest, AMetricThatNobodySavesDeletesNothing) {
   const std::vector<Listed> listing = {Committed("s1", 1, 5), Committed("s2", 2, 6)};
   v1::Retention rules = Rules(1, 0, 1);
   rules.set_metric("los");
-  EXPECT_THAT(ApplyRetention(rules, listing, listing[1]), Fails(Code::kFailedPrecondition, "'los'"));
+  EXPECT_THAT(ApplyRetention(rules, listing, listing[1]),
+              Fails(Code::kFailedPrecondition, "'los'"));
 }
 
 TEST(RetentionRulesTest, ANameWithNoNumberStartsNoSeries) {
-  const std::vector<Listed> listing = {Committed("best", 1), Committed("last1", 2), Committed("last", 3)};
+  const std::vector<Listed> listing = {Committed("best", 1), Committed("last1", 2),
+                                       Committed("last", 3)};
   EXPECT_THAT(Doomed(Rules(1), listing, 2), IsEmpty());
 }
 

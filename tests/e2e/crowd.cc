@@ -1,5 +1,6 @@
 // crowd PATH RANKS SILENT SLOW: a large job in the middle of a save that never ends. Its ranks plan
-// for real and then only send heartbeats: one of them none, and one a tenth of the others' progress.
+// for real and then only send heartbeats: one of them none, and one a tenth of the others'
+// progress.
 #include <iostream>
 
 #include "absl/strings/str_format.h"
@@ -26,13 +27,19 @@ void Run(const std::string& path, int ranks, int silent, int slow) {
   char never_read = 0;
   for (options.rank = 0; options.rank < ranks; ++options.rank) {
     const Box box{{options.rank * kRankBytes}, {kRankBytes}};
-    const State state = Mapping{{"w", Tensor::View(DType::kUInt8, {ranks * kRankBytes}, box, &never_read)}};
-    exchanges.emplace_back(MakeCaller(options, 1, 1), task, absl::StrFormat("node-%04d", options.rank / 8), nullptr)
+    const State state =
+        Mapping{{"w", Tensor::View(DType::kUInt8, {ranks * kRankBytes}, box, &never_read)}};
+    exchanges
+        .emplace_back(MakeCaller(options, 1, 1), task,
+                      absl::StrFormat("node-%04d", options.rank / 8), nullptr)
         .Offer(EncodePlan(Must(FlattenForSave(state))));
   }
-  Swarm(options.address, 8).Round(
-      ranks, [&](int r) -> const v1::StepRequest& { return exchanges[r].request(); },
-      [&](int r, v1::StepReply reply) { return exchanges[r].OnReply(std::move(reply)) == Exchange::Next::kSend; });
+  Swarm(options.address, 8)
+      .Round(
+          ranks, [&](int r) -> const v1::StepRequest& { return exchanges[r].request(); },
+          [&](int r, v1::StepReply reply) {
+            return exchanges[r].OnReply(std::move(reply)) == Exchange::Next::kSend;
+          });
   std::cout << "planned" << std::endl;
 
   const std::unique_ptr<Link> link = Must(ConnectLink(options.address, options, Interruption()));

@@ -42,7 +42,8 @@ absl::StatusOr<std::string> Obey(Rank& rank, FaultyStorage& storage, const std::
     if (verb == "freeze" && op == Op::kWrite && ++writes == 3) raise(SIGSTOP);
     return absl::OkStatus();
   });
-  const auto saved = rank.Save(path, state, {.metrics = {{"digit", static_cast<double>(step % 10)}}});
+  const auto saved =
+      rank.Save(path, state, {.metrics = {{"digit", static_cast<double>(step % 10)}}});
   storage.SetHook(nullptr);
   SK_RETURN_IF_ERROR(saved.status());
   return "saved";

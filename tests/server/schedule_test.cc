@@ -1,7 +1,8 @@
+#include "server/rendezvous/schedule.h"
+
 #include <array>
 #include <map>
 
-#include "server/rendezvous/schedule.h"
 #include "tests/support/arrays.h"
 #include "tests/support/matchers.h"
 

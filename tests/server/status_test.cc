@@ -34,7 +34,8 @@ class StatusTest : public testing::Test {
   void Write(int seconds, const std::map<int, int>& paces) {
     for (int second = 1; second <= seconds; ++second) {
       rig_.Advance(absl::Seconds(1));
-      for (const auto& [r, pace] : paces) ranks_[r].Heartbeat(v1::PHASE_WRITING, second * pace, 400);
+      for (const auto& [r, pace] : paces)
+        ranks_[r].Heartbeat(v1::PHASE_WRITING, second * pace, 400);
     }
   }
 
