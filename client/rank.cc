@@ -214,7 +214,8 @@ absl::StatusOr<bool> Rank::ShouldSave(int64_t step) {
   {
     const std::lock_guard lock(pacer_mu_);
     if (!pacer_)
-      pacer_ = std::make_unique<Pacer>(*link_, options_, MakeCaller(options_, 0, process_));
+      pacer_ =
+          std::make_unique<Pacer>(*link_, options_, MakeCaller(options_, 0, process_), HostName());
   }
   return pacer_->ShouldSave(step, pipeline_->NewInterruption());
 }

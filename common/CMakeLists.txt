@@ -33,6 +33,7 @@ add_library(shardkeep_common STATIC
   protocol/operator_text.cc
   protocol/replicas.cc
   run/checkpoint_folder.cc
+  run/damage.cc
   run/leftovers.cc
   run/listing.cc
   run/notes.cc

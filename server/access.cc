@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <netdb.h>
+#include <openssl/sha.h>
 
 #include <memory>
 
@@ -45,6 +46,14 @@ std::string TokenIn(absl::string_view authorization) {
 
 }  // namespace
 
+std::string DeriveReadToken(const std::string& token) {
+  const std::string input = "read-only " + token;
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256(reinterpret_cast<const unsigned char*>(input.data()), input.size(),
+         reinterpret_cast<unsigned char*>(digest.data()));
+  return absl::BytesToHexString(digest);
+}
+
 absl::Status CheckAccessOptions(const AccessOptions& options) {
   if (!options.read_token.empty() && options.token.empty()) {
     return Invalid("--read-token-file needs --token-file, or nobody could save");
@@ -84,8 +93,11 @@ absl::Status Access::Check(absl::string_view authorization, Right right) {
   const bool reads = SecretsEqual(given, options_.read_token) && !options_.read_token.empty();
   if (writes || (reads && right == Right::kRead)) return absl::OkStatus();
   ++refusals_;
-  if (reads) return absl::PermissionDeniedError("the token is read-only (SHARDKEEP_TOKEN_FILE)");
-  return absl::UnauthenticatedError("the token is missing or wrong (SHARDKEEP_TOKEN_FILE)");
+  if (reads)
+    return absl::PermissionDeniedError(
+        "the token is read-only (--token-file, SHARDKEEP_TOKEN_FILE)");
+  return absl::UnauthenticatedError(
+      "the token is missing or wrong (--token-file, SHARDKEEP_TOKEN_FILE)");
 }
 
 }  // namespace shardkeep

@@ -23,6 +23,9 @@ struct AccessOptions {
 
 enum class Right { kRead, kWrite };
 
+// A read-only token that is the same after a restart, and gives `token` away to nobody.
+std::string DeriveReadToken(const std::string& token);
+
 // InvalidArgument if the options contradict each other, or a PEM file is not what it should be.
 absl::Status CheckAccessOptions(const AccessOptions& options);
 

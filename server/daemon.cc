@@ -37,12 +37,12 @@ struct Daemon::Parts {
   std::unique_ptr<RootedStorage> storage;
   std::unique_ptr<Catalog> catalog;
   Metrics metrics;
+  Schedule schedule{clock};
   std::unique_ptr<History> history;
   // An attempt's work, and the pruning that it may wait for.
   ThreadPool pool{3 * kMaxOpenAttempts};
   std::optional<RunKeeper> runs;
   std::optional<Coordinator> coordinator;
-  Schedule schedule{clock};
   std::optional<Operations> operations;
   std::unique_ptr<RpcServer> rpc;
   std::unique_ptr<HttpServer> http;
@@ -78,8 +78,11 @@ absl::Status Daemon::Open(const DaemonOptions& options, Storage& storage) {
   auto catalog = OpenCatalog(options.catalog);
   SK_RETURN_IF_ERROR(Annotate(catalog.status(), "--catalog"));
   parts.catalog = *std::move(catalog);
-  auto history = History::Open(
-      *parts.catalog, [&parts](const v1::AttemptSummary& ended) { parts.metrics.Count(ended); });
+  auto history = History::Open(*parts.catalog, [&parts](const v1::AttemptSummary& ended) {
+    parts.metrics.Count(ended);
+    if (ended.kind() == v1::AttemptSummary::KIND_SAVE)
+      parts.schedule.NoteSave(ended.job(), ended.launch());
+  });
   SK_RETURN_IF_ERROR(Annotate(history.status(), "--catalog"));
   parts.history = *std::move(history);
 
@@ -125,10 +128,13 @@ std::string Daemon::RenderMetrics() {
 }
 
 bool Daemon::Drain(absl::Duration patience) {
-  parts_->coordinator->BeginDrain();
+  parts_->coordinator->BeginDrain(
+      [this](const v1::AttemptId& id) { return parts_->schedule.OwesSave(id); });
   parts_->rpc->TurnUnhealthy();
   const absl::Time deadline = absl::Now() + patience;
-  while (parts_->coordinator->busy()) {
+  // The job may have had the same signal, and be about to save.
+  absl::SleepFor(std::min(patience, parts_->schedule.TimeToHear()));
+  while (parts_->schedule.OwesSave() || parts_->coordinator->busy()) {
     if (absl::Now() >= deadline) return false;
     absl::SleepFor(absl::Milliseconds(20));
   }

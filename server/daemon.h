@@ -36,8 +36,8 @@ class Daemon {
   // Finishes the commits that have begun. Other attempts go on under the next coordinator.
   ~Daemon();
 
-  // Turns unready and takes no new attempts. Waits until those in flight have ended, and returns
-  // false if `patience` runs out first.
+  // Turns unready, and takes no new attempts but the saves that have been requested. Waits until
+  // those and the ones in flight have ended, and returns false if `patience` runs out first.
   bool Drain(absl::Duration patience);
 
   // With the ports that were bound. The URL is empty if there is no page.

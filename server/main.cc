@@ -7,7 +7,6 @@
 #include <csignal>
 #include <iostream>
 
-#include "common/base/random_id.h"
 #include "common/base/status.h"
 #include "common/base/token.h"
 #include "common/storage/storage.h"
@@ -142,7 +141,7 @@ absl::Status ReadTokens(Flags& flags) {
   if (!flags.read_token_file.empty()) {
     SK_ASSIGN_OR_RETURN(access.read_token, shardkeep::ReadToken(flags.read_token_file));
   } else if (!flags.options.advertised_hosts.empty()) {
-    access.read_token = shardkeep::RandomId();
+    access.read_token = shardkeep::DeriveReadToken(access.token);
   }
   return absl::OkStatus();
 }

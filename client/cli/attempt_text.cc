@@ -52,6 +52,21 @@ void AddResume(const v1::RunSummary& run, Rows& rows) {
   for (const std::string& warning : run.warnings()) AddLines("warning", warning, rows);
 }
 
+void PrintRanks(const google::protobuf::RepeatedPtrField<v1::RankReport>& ranks) {
+  if (ranks.empty()) return;
+  Rows rows = {{"RANK", "STATE", "HOST", "PHASE", "MOVED", "LAST HEARD"}};
+  for (const v1::RankReport& rank : ranks) {
+    const bool missing = rank.state() == v1::RankReport::STATE_MISSING;
+    rows.push_back({absl::StrCat(rank.rank()), EnumWord(rank.state()),
+                    rank.host().empty() ? "unknown" : rank.host(),
+                    rank.phase() == v1::PHASE_UNSPECIFIED ? "-" : EnumWord(rank.phase()),
+                    rank.total_bytes() == 0 ? "-" : BytesOf(rank.done_bytes(), rank.total_bytes()),
+                    missing ? "-" : FormatSpan(rank.unheard_seconds()) + " ago"});
+  }
+  std::cout << "\n";
+  PrintTable(rows, "    ");
+}
+
 void PrintInFlight(const v1::AttemptStatus& status) {
   const v1::AttemptSummary& attempt = status.attempt();
   std::string line = absl::StrCat(SubjectOf(attempt), ": ", StateWord(attempt), ", ",
@@ -69,23 +84,13 @@ void PrintInFlight(const v1::AttemptStatus& status) {
     tallies.push_back({EnumWord(tally.state()), Counted(tally.count(), "rank"), tally.ranks()});
   }
   PrintTable(tallies, "    ");
-  if (status.laggards().empty()) return;
-  Rows rows = {{"RANK", "STATE", "HOST", "PHASE", "MOVED", "LAST HEARD"}};
-  for (const v1::RankReport& rank : status.laggards()) {
-    const bool missing = rank.state() == v1::RankReport::STATE_MISSING;
-    rows.push_back({absl::StrCat(rank.rank()), EnumWord(rank.state()),
-                    rank.host().empty() ? "unknown" : rank.host(),
-                    missing ? "-" : EnumWord(rank.phase()),
-                    rank.total_bytes() == 0 ? "-" : BytesOf(rank.done_bytes(), rank.total_bytes()),
-                    missing ? "-" : FormatSpan(rank.unheard_seconds()) + " ago"});
-  }
-  std::cout << "\n";
-  PrintTable(rows, "    ");
+  PrintRanks(status.laggards());
 }
 
 void PrintJob(const v1::JobStatus& job, const std::vector<v1::RunSummary>& runs, absl::Time now) {
   std::cout << "job " << Printable(job.name()) << ": " << Counted(job.world_size(), "rank")
             << (job.has_step() ? absl::StrCat(", at step ", job.step()) : "")
+            << (job.step_seconds() >= 2 ? " for " + FormatSpan(job.step_seconds()) : "")
             << (job.save_requested() ? ", save requested" : "") << ", last heard "
             << FormatSpan(job.idle_seconds()) << " ago\n";
   Rows rows;
@@ -106,6 +111,9 @@ void PrintJob(const v1::JobStatus& job, const std::vector<v1::RunSummary>& runs,
   }
   PrintTable(rows, "  ");
   for (const v1::AttemptStatus& status : job.in_flight()) PrintInFlight(status);
+  if (!job.in_flight().empty() || job.absent().empty()) return;
+  std::cout << "\n  between saves: " << Counted(job.absent_count(), "rank") << " not heard\n";
+  PrintRanks(job.absent());
 }
 
 }  // namespace
@@ -115,14 +123,16 @@ std::string SubjectOf(const v1::AttemptSummary& attempt) {
   return absl::StrCat(EnumWord(attempt.kind()), " of ", Printable(attempt.path()));
 }
 
-void PrintStatusText(const v1::StatusReply& status, const std::vector<v1::RunSummary>& runs) {
+void PrintStatusText(const v1::StatusReply& status, const std::vector<v1::RunSummary>& runs,
+                     bool filtered) {
   if (status.draining()) std::cout << "the coordinator is draining, and takes no new attempts\n\n";
   for (const v1::JobStatus& job : status.jobs()) {
     if (&job != &status.jobs(0)) std::cout << "\n";
     PrintJob(job, runs, FromTimestamp(status.time()));
   }
   if (!status.jobs().empty()) return;
-  std::cout << "no job has been heard\n";
+  std::cout << (filtered ? "no such job has been heard; `shardkeep status` lists all\n"
+                         : "no job has been heard\n");
   Rows rows;
   for (const v1::RunSummary& run : runs) AddResume(run, rows);
   PrintTable(rows, "  ");

@@ -13,7 +13,8 @@ namespace shardkeep::cli {
 std::string SubjectOf(const v1::AttemptSummary& attempt);
 
 // `runs` says what the jobs would resume from.
-void PrintStatusText(const v1::StatusReply& status, const std::vector<v1::RunSummary>& runs);
+void PrintStatusText(const v1::StatusReply& status, const std::vector<v1::RunSummary>& runs,
+                     bool filtered);
 void PrintHistoryText(const v1::HistoryReply& history);
 
 }  // namespace shardkeep::cli

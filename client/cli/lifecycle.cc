@@ -72,10 +72,13 @@ ExitCode PrintCleanup(const v1::CleanupReply& reply, bool json) {
 
 absl::StatusOr<v1::Retention> ExchangeRetention(const Arguments& arguments) {
   SK_ASSIGN_OR_RETURN(const Runs runs, Runs::Open(arguments));
-  if (!arguments.retention) {
-    SK_ASSIGN_OR_RETURN(const v1::CheckpointsReply listing, runs.List(arguments.path));
-    PrintWarnings(listing.run().warnings());
-    return listing.run().retention();
+  // This also refuses a folder that does not exist, which is a typing error more often than not.
+  SK_ASSIGN_OR_RETURN(const v1::CheckpointsReply listing, runs.List(arguments.path));
+  PrintWarnings(listing.run().warnings());
+  if (!arguments.retention) return listing.run().retention();
+  if (listing.run().has_retention()) {
+    std::cerr << "shardkeep: replacing the rules: " << FormatRetention(listing.run().retention())
+              << "\n";
   }
   v1::RetentionRequest request;
   SK_ASSIGN_OR_RETURN(*request.mutable_run(), PathArgument(arguments.path));

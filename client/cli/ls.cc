@@ -1,6 +1,7 @@
 #include <iostream>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "client/cli/output.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -16,8 +17,11 @@ std::string StateOf(const ListedCheckpoint& listed) {
 }
 
 std::string Marks(const ListedCheckpoint& listed, bool is_latest) {
-  if (!listed.pinned) return is_latest ? "latest" : "";
-  return is_latest ? "pinned, latest" : "pinned";
+  std::vector<std::string> marks;
+  if (listed.link) marks.emplace_back("link");
+  if (listed.pinned) marks.emplace_back("pinned");
+  if (is_latest) marks.emplace_back("latest");
+  return absl::StrJoin(marks, ", ");
 }
 
 void PrintListJson(const std::vector<ListedCheckpoint>& checkpoints,
@@ -28,6 +32,7 @@ void PrintListJson(const std::vector<ListedCheckpoint>& checkpoints,
     json["name"] = std::string(BaseName(listed.info.path));
     json["state"] = StateOf(listed);
     json["pinned"] = listed.pinned;
+    json["link"] = listed.link;
     if (listed.status.ok()) {
       json["tensor_count"] = listed.tensor_count;
       json["total_bytes"] = listed.total_bytes;

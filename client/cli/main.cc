@@ -1,10 +1,13 @@
 // shardkeep: looks at checkpoints, looks after runs, and asks coordinators what is going on.
 #include <CLI/CLI.hpp>
 
+#include <iostream>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/time/time.h"
 #include "client/cli/commands.h"
+#include "common/base/text.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -19,11 +22,13 @@ std::string NotEmpty(const std::string& text) { return text.empty() ? "it is emp
 // Seconds, or a time with units.
 std::string ToSeconds(std::string& text) {
   absl::Duration time;
+  const bool in_days = text.ends_with('d');
+  if (in_days) text.back() = 'h';
   if ((!absl::ParseDuration(text, &time) && !absl::ParseDuration(text + "s", &time)) ||
       time < absl::ZeroDuration()) {
-    return "it is not a time such as 90, 90s, 15m or 2h";
+    return "it is not a time such as 90, 90s, 15m, 2h or 1d";
   }
-  text = std::to_string(absl::ToDoubleSeconds(time));
+  text = std::to_string(absl::ToDoubleSeconds(time) * (in_days ? 24 : 1));
   return "";
 }
 
@@ -69,6 +74,10 @@ class CommandLine {
     try {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
+      if (app_.get_subcommands().empty() && !app_.remaining().empty() &&
+          error.get_exit_code() != 0) {
+        std::cerr << "shardkeep: there is no command " << Quoted(app_.remaining().front()) << "\n";
+      }
       return app_.exit(error) == 0 ? kSuccess : kUsage;
     }
     return runners_.at(app_.get_subcommands().front())(arguments_);

@@ -3,6 +3,8 @@
 #include <grpc/support/log.h>
 #include <grpcpp/grpcpp.h>
 
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "client/protocol/link.h"
 #include "common/base/address.h"
@@ -39,7 +41,7 @@ absl::StatusOr<Remote> Remote::At(const std::string& address, std::string token,
   remote.stub_ = std::make_shared<Stub>(channel);
   remote.address_ = parsed.ToString();
   remote.token_ = std::move(token);
-  remote.advice_ = ConnectionAdvice(tls);
+  remote.handshake_advice_ = ConnectionAdvice(tls);
   return remote;
 }
 
@@ -53,39 +55,47 @@ absl::StatusOr<Remote> Remote::Named(const Arguments& arguments) {
       Remote remote, At(named ? arguments.address : ClientOptions().address, token, arguments.tls));
   if (!named) {
     remote.advice_ =
-        "set SHARDKEEP_ADDRESS, or give the run of a job that starts its own coordinator. That is "
-        "found from its first save or load on, until the job ends";
+        "set SHARDKEEP_ADDRESS. A job that starts its own coordinator can only be looked at, with "
+        "`shardkeep status RUN`";
   }
   return remote;
 }
 
-std::optional<Remote> Remote::Private(const std::string& run) {
-  const absl::StatusOr<v1::Contact> contact = ReadContact(LocalStorage(), run);
-  if (!contact.ok() || !CheckToken(contact->token()).ok()) return std::nullopt;
+std::vector<Remote> Remote::Private(const std::string& run, size_t most) {
+  const v1::Contacts contacts = ReadContacts(LocalStorage(), run).value_or(v1::Contacts());
   v1::HistoryRequest probe;
   probe.mutable_page()->set_size(1);
-  for (const std::string& address : contact->addresses()) {
-    const absl::StatusOr<Remote> remote = At(address, contact->token(), {});
-    if (remote.ok() && remote->Call(&Stub::ListHistory, probe, kContactPatience).ok())
-      return *remote;
+  std::vector<Remote> found;
+  for (const v1::Contact& contact : contacts.coordinators()) {
+    if (found.size() == most || !CheckToken(contact.token()).ok()) continue;
+    for (const std::string& address : contact.addresses()) {
+      const absl::StatusOr<Remote> remote = At(address, contact.token(), {});
+      if (!remote.ok() || !remote->Call(&Stub::ListHistory, probe, kContactPatience).ok()) continue;
+      found.push_back(*remote);
+      break;
+    }
   }
-  return std::nullopt;
+  return found;
 }
 
 absl::StatusOr<Remote> Remote::For(const Arguments& arguments) {
   if (arguments.path.empty()) return Named(arguments);
   SK_ASSIGN_OR_RETURN(const std::string run, CleanPath(arguments.path));
-  if (std::optional<Remote> remote = Private(run)) return *std::move(remote);
+  if (const std::vector<Remote> found = Private(run, 1); !found.empty()) return found[0];
   SK_ASSIGN_OR_RETURN(Remote remote, Named(arguments));
   if (!arguments.address.empty()) return remote;
-  const absl::StatusOr<v1::Contact> contact = ReadContact(LocalStorage(), run);
-  if (contact.ok() && !contact->addresses().empty()) {
+  const absl::StatusOr<v1::Contacts> contacts = ReadContacts(LocalStorage(), run);
+  remote.advice_ =
+      "set SHARDKEEP_ADDRESS. The run names no private coordinator, as it would from its job's "
+      "first save or load until the job ends";
+  if (!contacts.ok()) {
     remote.advice_ =
-        absl::StrCat("nor did the run's private one at ", Printable(contact->addresses(0)),
+        absl::StrCat("the run's private one cannot be found: ", contacts.status().message());
+  } else if (!contacts->coordinators().empty()) {
+    remote.advice_ =
+        absl::StrCat("nor did the run's private one at ",
+                     Printable(absl::StrJoin(contacts->coordinators(0).addresses(), " or ")),
                      ": its job has died or is frozen, or runs on another host");
-  } else if (!absl::IsNotFound(contact.status())) {
-    remote.advice_ =
-        absl::StrCat("the run's private one cannot be found: ", contact.status().message());
   }
   return remote;
 }
@@ -104,9 +114,12 @@ absl::Status Remote::Explain(const grpc::Status& status) const {
     return {static_cast<absl::StatusCode>(code), message};
   }
   const size_t cause = message.rfind(": ");
+  std::string advice = advice_.empty() ? handshake_advice_ : advice_;
+  if (advice_.empty() && absl::StrContains(message, "Connection refused"))
+    advice = "is shardkeepd running?";
   absl::Status error = absl::UnavailableError(absl::StrCat(
       "no coordinator answered at ", Printable(address_), " (",
-      cause == std::string::npos ? message : message.substr(cause + 2), "); ", advice_));
+      cause == std::string::npos ? message : message.substr(cause + 2), "); ", advice));
   error.SetPayload(kUnansweredPayload, absl::Cord());
   return error;
 }

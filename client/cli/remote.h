@@ -26,8 +26,8 @@ class Remote {
  public:
   // The one that the arguments name, or else the default. It connects at the first call.
   static absl::StatusOr<Remote> Named(const Arguments& arguments);
-  // The private coordinator of the run, if it has one that answers.
-  static std::optional<Remote> Private(const std::string& run);
+  // Up to `most` private coordinators of the run that answer, the one that saves first.
+  static std::vector<Remote> Private(const std::string& run, size_t most);
   // For `arguments.path`, which may be empty: the private one, or else the named one.
   static absl::StatusOr<Remote> For(const Arguments& arguments);
 
@@ -58,7 +58,9 @@ class Remote {
   std::shared_ptr<Stub> stub_;
   std::string address_;
   std::string token_;
+  // For when nobody answers. The first is empty if the address was named.
   std::string advice_;
+  std::string handshake_advice_;
 };
 
 }  // namespace shardkeep::cli

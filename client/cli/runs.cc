@@ -31,13 +31,14 @@ absl::StatusOr<v1::CheckpointsReply> Runs::List(const std::string& run) const {
 }
 
 void Runs::SpareWhatIsInUse(const std::string& run) {
-  const std::optional<Remote> coordinator = local_ ? Remote::Private(run) : std::nullopt;
-  if (!coordinator) return;
-  const v1::StatusReply status =
-      coordinator->Call(&Stub::GetStatus, v1::StatusRequest(), kQuick).value_or(v1::StatusReply());
-  for (const v1::JobStatus& job : status.jobs()) {
-    for (const v1::AttemptStatus& open : job.in_flight()) {
-      if (const auto path = PathFromText(open.attempt().path()); path.ok()) local_->Spare(*path);
+  if (!local_) return;
+  for (const Remote& coordinator : Remote::Private(run, SIZE_MAX)) {
+    const v1::StatusReply status =
+        coordinator.Call(&Stub::GetStatus, v1::StatusRequest(), kQuick).value_or(v1::StatusReply());
+    for (const v1::JobStatus& job : status.jobs()) {
+      for (const v1::AttemptStatus& open : job.in_flight()) {
+        if (const auto path = PathFromText(open.attempt().path()); path.ok()) local_->Spare(*path);
+      }
     }
   }
 }

@@ -22,6 +22,16 @@ namespace {
 constexpr absl::Duration kResumePatience = absl::Seconds(3);
 constexpr absl::Duration kResumeRefresh = absl::Seconds(10);
 
+// A bare word that names no folder is a job, as it is for `abort`.
+Arguments WithJobForRun(Arguments arguments) {
+  const absl::StatusOr<std::string> run = CleanPath(arguments.path);
+  if (arguments.job.empty() && run.ok() && arguments.path.find('/') == std::string::npos &&
+      absl::IsNotFound(LocalStorage().KindOf(*run).status())) {
+    arguments.job = std::exchange(arguments.path, "");
+  }
+  return arguments;
+}
+
 absl::StatusOr<v1::Filter> FilterOf(const Arguments& arguments) {
   v1::Filter filter;
   if (!IsUtf8(arguments.job)) return Invalid("no job has the name ", Quoted(arguments.job));
@@ -51,7 +61,7 @@ std::vector<v1::RunSummary> RunsOf(const Remote& remote, const v1::StatusReply& 
     const auto listing = remote.Call(&Stub::ListCheckpoints, request, deadline - absl::Now());
     v1::RunSummary& run = runs.emplace_back(listing.value_or(v1::CheckpointsReply()).run());
     run.set_path(path);
-    if (listing.ok() || absl::IsNotFound(listing.status())) continue;
+    if (listing.ok()) continue;
     run.set_code(static_cast<uint32_t>(listing.status().code()));
     run.set_error(IsUnanswered(listing.status()) ? "the coordinator did not list the run in time"
                                                  : std::string(listing.status().message()));
@@ -76,7 +86,8 @@ absl::Status PrintStatusOnce(const Arguments& arguments, v1::StatusRequest reque
     request.mutable_page()->set_token(page.next_page_token());
   } while (!request.page().token().empty());
   const std::vector<v1::RunSummary> runs = RunsOf(remote, status, request.filter());
-  arguments.json ? PrintJson(StatusJson(status, runs)) : PrintStatusText(status, runs);
+  arguments.json ? PrintJson(StatusJson(status, runs))
+                 : PrintStatusText(status, runs, request.filter().ByteSizeLong() > 0);
   return absl::OkStatus();
 }
 
@@ -109,7 +120,7 @@ absl::Status WatchStatus(const Arguments& arguments, const v1::StatusRequest& re
       }
       std::cout << (isatty(STDOUT_FILENO) != 0 ? "\033[H\033[2J" : "")
                 << FormatUtc(FromTimestamp(status.time())) << "\n";
-      PrintStatusText(status, runs);
+      PrintStatusText(status, runs, request.filter().ByteSizeLong() > 0);
       std::cout << std::endl;
     });
     if (!ever_answered || !IsUnanswered(ended)) return ended;
@@ -145,7 +156,8 @@ absl::StatusOr<v1::HistoryReply> FetchHistory(const Arguments& arguments) {
 
 }  // namespace
 
-ExitCode RunStatus(const Arguments& arguments) {
+ExitCode RunStatus(const Arguments& given) {
+  const Arguments arguments = WithJobForRun(given);
   const absl::StatusOr<v1::Filter> filter = FilterOf(arguments);
   if (!filter.ok()) return PrintError(filter.status());
   v1::StatusRequest request;
@@ -160,7 +172,7 @@ ExitCode RunStatus(const Arguments& arguments) {
 }
 
 ExitCode RunHistory(const Arguments& arguments) {
-  const absl::StatusOr<v1::HistoryReply> history = FetchHistory(arguments);
+  const absl::StatusOr<v1::HistoryReply> history = FetchHistory(WithJobForRun(arguments));
   if (!history.ok()) return PrintError(history.status());
   arguments.json ? PrintJson({{"attempts", ToJson(*history)["attempts"]}})
                  : PrintHistoryText(*history);

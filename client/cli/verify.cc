@@ -9,6 +9,7 @@
 #include "absl/time/clock.h"
 #include "client/cli/output.h"
 #include "common/base/text.h"
+#include "common/run/damage.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -81,10 +82,13 @@ ExitCode RunVerify(const Arguments& arguments) {
   const absl::StatusOr<VerifyReport> report = VerifyWithBar(arguments.path);
   if (!report.ok()) return PrintError(report.status());
   arguments.json ? PrintReportJson(*report) : PrintReportText(*report);
-  if (report->problems.empty()) return kSuccess;
   const auto is_damage = [](const auto& problem) { return absl::IsDataLoss(problem.status); };
-  return std::any_of(report->problems.begin(), report->problems.end(), is_damage) ? kDamaged
-                                                                                  : kError;
+  const bool damaged = std::any_of(report->problems.begin(), report->problems.end(), is_damage);
+  if (!damaged && !report->problems.empty()) return kError;
+  if (const CheckpointInfo& info = report->checkpoint; !info.plain) {
+    NoteDamage(LocalStorage(), info.path, info.id, damaged);
+  }
+  return damaged ? kDamaged : kSuccess;
 }
 
 }  // namespace shardkeep::cli

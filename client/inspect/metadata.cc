@@ -14,7 +14,8 @@ namespace {
 
 ListedCheckpoint DescribeListed(const Listed& listed) {
   const v1::CheckpointSummary& summary = listed.summary;
-  ListedCheckpoint described{.status = listed.status(), .pinned = summary.pinned()};
+  ListedCheckpoint described{
+      .status = listed.status(), .pinned = summary.pinned(), .link = summary.link()};
   CheckpointInfo& info = described.info;
   info.path = listed.path;
   if (!listed.committed()) return described;

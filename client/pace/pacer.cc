@@ -21,10 +21,11 @@ constexpr auto kPollPatience = std::chrono::seconds(10);
 
 }  // namespace
 
-Pacer::Pacer(Link& link, const ClientOptions& options, v1::Caller caller)
+Pacer::Pacer(Link& link, const ClientOptions& options, v1::Caller caller, std::string host)
     : link_(link),
       options_(options),
       caller_(std::move(caller)),
+      host_(std::move(host)),
       interval_(PaceInterval(options.world_size)),
       trap_(options.preemption_signals),
       preemptions_answered_(PreemptionsAnswered()),
@@ -63,6 +64,7 @@ uint64_t Pacer::StepsAhead() const {
 v1::PaceRequest Pacer::Request() const {
   v1::PaceRequest request;
   *request.mutable_caller() = caller_;
+  request.set_host(host_);
   request.set_world_size(options_.world_size);
   request.set_tick(passed_);
   request.set_step(step_);

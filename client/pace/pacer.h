@@ -24,7 +24,7 @@ class Pacer {
   static constexpr uint64_t kMaxStepsAhead = 32;
 
   // `link` and `options` must outlive it.
-  Pacer(Link& link, const ClientOptions& options, v1::Caller caller);
+  Pacer(Link& link, const ClientOptions& options, v1::Caller caller, std::string host);
   ~Pacer();
 
   absl::StatusOr<bool> ShouldSave(int64_t step, Interruption interruption);
@@ -46,6 +46,7 @@ class Pacer {
   Link& link_;
   const ClientOptions& options_;
   const v1::Caller caller_;
+  const std::string host_;
   const absl::Duration interval_;
   const SignalTrap trap_;
 

@@ -131,7 +131,8 @@ Exchange::Next Exchange::Unexpected() {
 void Exchange::GiveUp(const absl::Status& cause) {
   const std::string subject = Subject(request_.task());
   if (!own_failure_.ok()) {
-    result_ = absl::Status(own_failure_.code(),
+    // Damage is a verdict on which the ranks act together, and the others have not heard of it.
+    result_ = absl::Status(absl::IsDataLoss(own_failure_) ? cause.code() : own_failure_.code(),
                            absl::StrCat(subject, " failed: ", own_failure_.message(),
                                         "\nThe other ranks could not be told: ", cause.message()));
   } else if (request_.has_report() && request_.task().has_save()) {

@@ -2,6 +2,9 @@
 
 #include <grpcpp/grpcpp.h>
 
+#include <atomic>
+#include <iostream>
+
 #include "absl/time/clock.h"
 #include "common/base/pem.h"
 #include "common/base/status.h"
@@ -13,6 +16,7 @@ namespace shardkeep {
 namespace {
 
 constexpr auto kPollInterval = std::chrono::milliseconds(50);
+constexpr int kPollsBeforeNotice = 100;
 
 absl::Status ToStatus(const grpc::Status& status) {
   const std::string message =
@@ -31,8 +35,18 @@ absl::Status ToStatus(const grpc::Status& status) {
 
 class GrpcLink : public Link {
  public:
-  GrpcLink(const std::shared_ptr<grpc::Channel>& channel, std::string token)
-      : stub_(channel), token_(std::move(token)) {}
+  // `notice` is printed once for each long wait for the connection.
+  GrpcLink(const std::shared_ptr<grpc::Channel>& channel, std::string token, std::string notice)
+      : channel_(channel), stub_(channel), token_(std::move(token)), notice_(std::move(notice)) {}
+
+  // For each kPollInterval spent waiting. `polls` counts those without a connection.
+  void NoteWait(int& polls) {
+    if (channel_->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY) {
+      polls = 0;
+    } else if (++polls == kPollsBeforeNotice && !noticed_.exchange(true)) {
+      std::cerr << notice_;
+    }
+  }
 
   absl::StatusOr<v1::StepReply> Step(const v1::StepRequest& request,
                                      absl::FunctionRef<bool()> give_up) override {
@@ -63,16 +77,22 @@ class GrpcLink : public Link {
     call->Finish(&reply, &status, this);
     void* tag = nullptr;
     bool ok = false;
+    int polls = 0;
     while (queue.AsyncNext(&tag, &ok, std::chrono::system_clock::now() + kPollInterval) ==
            grpc::CompletionQueue::TIMEOUT) {
+      NoteWait(polls);
       if (give_up()) context.TryCancel();
     }
     if (!status.ok()) return ToStatus(status);
+    noticed_ = false;
     return reply;
   }
 
+  const std::shared_ptr<grpc::Channel> channel_;
   v1::Coordinator::Stub stub_;
   const std::string token_;
+  const std::string notice_;
+  std::atomic<bool> noticed_ = false;
 };
 
 absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> CredentialsFor(const TlsOptions& tls) {
@@ -132,15 +152,20 @@ absl::StatusOr<std::unique_ptr<Link>> ConnectLink(const std::string& address,
                                                   const ClientOptions& options,
                                                   Interruption interruption) {
   SK_ASSIGN_OR_RETURN(const auto channel, MakeChannel(address, options.tls));
+  const std::string notice = absl::StrCat("shardkeep: waiting for the coordinator at ", address,
+                                          "; ", ConnectionAdvice(options.tls), "\n");
+  auto link = std::make_unique<GrpcLink>(channel, options.token, options.rank == 0 ? notice : "");
   const absl::Time deadline = absl::Now() + options.connect_timeout;
+  int polls = 0;
   while (!channel->WaitForConnected(std::chrono::system_clock::now() + kPollInterval)) {
+    link->NoteWait(polls);
     if (interruption.Fired()) return Interruption::Error();
     if (absl::Now() < deadline) continue;
     return absl::UnavailableError(absl::StrCat("no coordinator answered at ", address, " within ",
                                                absl::FormatDuration(options.connect_timeout), "; ",
                                                ConnectionAdvice(options.tls)));
   }
-  return std::make_unique<GrpcLink>(channel, options.token);
+  return link;
 }
 
 }  // namespace shardkeep

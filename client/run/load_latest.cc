@@ -37,7 +37,9 @@ absl::StatusOr<std::optional<LoadReport>> Rank::LoadLatest(absl::string_view run
       target = untouched;
       damaged.push_back(path);
       warnings.push_back(absl::StrCat("passed over a damaged checkpoint: ", status.message()));
-      if (options_.rank == 0) std::cerr << "shardkeep: " + warnings.back() + "\n";
+      if (options_.rank != 0) continue;
+      std::cerr << "shardkeep: " + warnings.back() + "\n";
+      NotePassedOver(storage_, path);
     }
     if (candidates.empty() && damaged.empty()) return std::nullopt;
     if (status.ok() || absl::IsDataLoss(status)) {

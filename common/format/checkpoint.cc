@@ -135,6 +135,7 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(Storage& storage, const std::string&
     if (manifest.ok()) {
       folder = ShardsFolderName(manifest->commit().id());
     } else if (absl::IsNotFound(manifest.status())) {
+      SK_RETURN_IF_ERROR(CheckManifestNotLost(storage, path));
       manifest = DescribeHuggingFaceFolder(storage, path);
       folder = ".";
     }

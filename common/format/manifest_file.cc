@@ -90,6 +90,34 @@ absl::StatusOr<v1::Manifest> ReadManifestFile(Storage& storage, const std::strin
   return manifest;
 }
 
+absl::Status CheckManifestNotLost(Storage& storage, const std::string& folder) {
+  const auto list = [&](const std::string& path) {
+    return storage.List(path).value_or(std::vector<FolderEntry>());
+  };
+  const auto looks_committed = [&](const std::string& shards) {
+    bool has_files = false;
+    for (const FolderEntry& entry : list(shards)) {
+      if (entry.name == kPendingName || entry.name == kAbandonedName) return false;
+      has_files |= IsShardFileName(entry.name);
+    }
+    return has_files;
+  };
+  const auto lacks = [&](absl::string_view name) {
+    return absl::IsNotFound(storage.KindOf(JoinPath(folder, name)).status());
+  };
+  for (const FolderEntry& entry : list(folder)) {
+    const std::string shards = JoinPath(folder, entry.name);
+    // In this order, and twice, so that a commit or a removal that is under way is not mistaken.
+    if (ShardsFolderId(entry.name) && looks_committed(shards) && lacks(kManifestName) &&
+        lacks(kRemovedName) && looks_committed(shards)) {
+      return Damaged(Printable(folder),
+                     " has the files of a committed checkpoint, but has lost its ", kManifestName,
+                     "; was it copied without hidden files?");
+    }
+  }
+  return absl::OkStatus();
+}
+
 bool IsDcpManifest(const absl::Status& error) {
   return absl::IsFailedPrecondition(error) && absl::EndsWith(error.message(), kDcpWroteIt);
 }

@@ -24,6 +24,10 @@ absl::StatusOr<v1::Manifest> DecodeManifest(absl::string_view bytes);
 absl::StatusOr<v1::Manifest> ReadManifest(Storage& storage, const std::string& folder);
 absl::StatusOr<v1::Manifest> ReadManifestFile(Storage& storage, const std::string& path);
 
+// For a folder in which no manifest was found: DataLoss if it has shard files with no sign of an
+// unfinished save or removal, as a copy that skipped hidden files leaves.
+absl::Status CheckManifestNotLost(Storage& storage, const std::string& folder);
+
 // True for the error that these give for torch.distributed.checkpoint's bytes.
 bool IsDcpManifest(const absl::Status& error);
 

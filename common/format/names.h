@@ -16,6 +16,9 @@ inline constexpr absl::string_view kPendingName = "pending";
 // In a checkpoint's folder: its pin, and its manifest once a removal has begun.
 inline constexpr absl::string_view kPinName = ".shardkeep-pin";
 inline constexpr absl::string_view kRemovedName = ".shardkeep-removed";
+// In a shards folder: its save has been given up, or a reader has proven it damaged.
+inline constexpr absl::string_view kAbandonedName = "abandoned";
+inline constexpr absl::string_view kDamagedName = "damaged";
 // In a run's folder.
 inline constexpr absl::string_view kRetentionName = ".shardkeep-retention";
 inline constexpr absl::string_view kContactName = ".shardkeep-coordinator";

@@ -1,5 +1,7 @@
 #include "common/run/checkpoint_folder.h"
 
+#include <algorithm>
+
 #include "common/base/limits.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -76,6 +78,10 @@ bool CheckpointFolder::IsPending(const std::string& id) const {
   return storage_->KindOf(PendingPath(id)).ok();
 }
 
+bool CheckpointFolder::IsAbandoned(const std::string& id) const {
+  return storage_->KindOf(JoinPath(ShardsPath(id), kAbandonedName)).ok();
+}
+
 absl::Status CheckpointFolder::Prepare(const v1::Manifest& manifest) const {
   const std::string& id = manifest.commit().id();
   SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(ShardsPath(id)));
@@ -109,6 +115,7 @@ absl::Status CheckpointFolder::Prepare(const v1::Manifest& manifest) const {
 absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest) const {
   const std::string& id = manifest.commit().id();
   absl::Status status = Prepare(manifest);
+  if (status.ok()) status = CheckReplaceable();
   if (!status.ok()) return status;
   status =
       storage_->Publish(JoinPath(PendingPath(id), kManifestName), JoinPath(path_, kManifestName));
@@ -124,7 +131,9 @@ absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest) const {
 
 absl::Status CheckpointFolder::Seal(const std::string& id) const {
   if (absl::Status status = storage_->SyncFolder(path_); !status.ok()) return InDoubt(status);
-  Fence(id).IgnoreError();  // An empty pending/ does no harm.
+  // Neither does harm if it stays.
+  RemovePending(id).IgnoreError();
+  if (IsAbandoned(id)) storage_->RemoveFile(JoinPath(ShardsPath(id), kAbandonedName)).IgnoreError();
   return absl::OkStatus();
 }
 
@@ -136,9 +145,12 @@ absl::Status CheckpointFolder::Clear(const std::string& folder,
     if (resolved != folder) {
       return absl::FailedPreconditionError(absl::StrCat(Printable(folder), " is a symbolic link"));
     }
-    const absl::StatusOr<std::vector<FolderEntry>> listing = storage_->List(folder);
+    absl::StatusOr<std::vector<FolderEntry>> listing = storage_->List(folder);
     if (absl::IsNotFound(listing.status())) return absl::OkStatus();
     SK_RETURN_IF_ERROR(listing.status());
+    // The marks go last.
+    std::stable_partition(listing->begin(), listing->end(),
+                          [](const FolderEntry& entry) { return IsShardFileName(entry.name); });
     for (const FolderEntry& entry : *listing) {
       if (entry.kind != FileKind::kFile || !is_ours(entry.name)) continue;
       status = storage_->RemoveFile(JoinPath(folder, entry.name));
@@ -151,6 +163,14 @@ absl::Status CheckpointFolder::Clear(const std::string& folder,
 }
 
 absl::Status CheckpointFolder::Fence(const std::string& id) const {
+  // On a full disk it may fail, and the clean-up is needed all the more.
+  if (IsPending(id)) {
+    storage_->CreateFile(JoinPath(ShardsPath(id), kAbandonedName), 0, Readers::kAll).IgnoreError();
+  }
+  return RemovePending(id);
+}
+
+absl::Status CheckpointFolder::RemovePending(const std::string& id) const {
   return Clear(PendingPath(id), [](absl::string_view name) { return name == kManifestName; });
 }
 
@@ -160,15 +180,25 @@ absl::Status CheckpointFolder::Discard(const std::string& id) const {
   SK_ASSIGN_OR_RETURN(const std::optional<v1::Manifest> current, Current());
   if (current && current->commit().id() == id) return absl::OkStatus();
   SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
-  return Clear(ShardsPath(id), IsShardFileName);
+  return Clear(ShardsPath(id), [](absl::string_view name) {
+    return IsShardFileName(name) || name == kAbandonedName || name == kDamagedName;
+  });
 }
 
 absl::Status CheckpointFolder::Pin() const {
   const auto pin = storage_->CreateFile(JoinPath(path_, kPinName), 0, Readers::kAll);
   if (!absl::IsAlreadyExists(pin.status())) SK_RETURN_IF_ERROR(pin.status());
-  if (HasMetadata()) return storage_->SyncFolder(path_);
+  absl::Status status;
+  for (const std::string& id : ShardsIds().value_or(std::vector<std::string>())) {
+    if (!pin.ok() || !storage_->KindOf(JoinPath(PendingPath(id), kManifestName)).ok()) continue;
+    status = absl::AbortedError(absl::StrCat("a save is being committed over ", Printable(path_),
+                                             "; try again, or `shardkeep gc` it if it has died"));
+  }
+  if (!HasMetadata())
+    status = absl::NotFoundError(Printable(path_) + " holds no committed checkpoint");
+  if (status.ok()) return storage_->SyncFolder(path_);
   if (pin.ok()) Unpin().IgnoreError();
-  return absl::NotFoundError(Printable(path_) + " holds no committed checkpoint");
+  return status;
 }
 
 absl::Status CheckpointFolder::Unpin() const {
@@ -177,7 +207,15 @@ absl::Status CheckpointFolder::Unpin() const {
   return removed.ok() ? storage_->SyncFolder(path_) : removed;
 }
 
-bool CheckpointFolder::IsPinned() const { return storage_->KindOf(JoinPath(path_, kPinName)).ok(); }
+absl::Status CheckpointFolder::CheckReplaceable() const {
+  for (const absl::string_view name : {kPinName, kManifestName}) {
+    absl::Status found = storage_->KindOf(JoinPath(path_, name)).status();
+    if (absl::IsNotFound(found) || absl::IsFailedPrecondition(found)) return absl::OkStatus();
+    SK_RETURN_IF_ERROR(found);
+  }
+  return absl::AlreadyExistsError(
+      "the folder holds a pinned checkpoint; save elsewhere, or `shardkeep unpin` it");
+}
 
 absl::Status CheckpointFolder::CheckRemovable(const std::string& path,
                                               const std::string& id) const {

@@ -8,7 +8,8 @@
 //   5. The checkpoint's folder is synced. Only now is the commit acknowledged.
 //
 // A clean-up, safe against any other coordinator at any moment:
-//   1. pending/ is removed, after which step 4 above cannot happen.
+//   1. The shards are marked as abandoned, which tells them from a checkpoint that has lost its
+//      manifest. pending/ is removed, after which step 4 above cannot happen.
 //   2. The manifest is read. If it names these shards, or cannot be read, they stay.
 //   3. The checkpoint's folder is synced, so that no older manifest can come back.
 //   4. The shard files and their folder are removed.
@@ -52,6 +53,7 @@ class CheckpointFolder {
   absl::Status Begin(const std::string& id) const;
   // True if the shards `id` can still be committed.
   bool IsPending(const std::string& id) const;
+  bool IsAbandoned(const std::string& id) const;
 
   // Steps 2 to 5.
   //   Unknown: the manifest may be in place, and may or may not survive a power loss.
@@ -65,10 +67,12 @@ class CheckpointFolder {
   // A whole clean-up. Files that Shardkeep did not write stay, and their folder with them.
   absl::Status Discard(const std::string& id) const;
 
-  // Both are durable. NotFound if there is no checkpoint to pin.
+  // Both are durable. NotFound if there is no checkpoint to pin, and Aborted if a commit is about
+  // to replace it: each looks for the other after it has shown itself.
   absl::Status Pin() const;
   absl::Status Unpin() const;
-  bool IsPinned() const;
+  // AlreadyExists if it holds a checkpoint that is pinned.
+  absl::Status CheckReplaceable() const;
 
   // Removes the checkpoint `id`, which is empty for a manifest that is damaged or absent, and the
   // shards folders `shards`. Aborted, with nothing lost, if it is pinned or is another by now.
@@ -85,6 +89,7 @@ class CheckpointFolder {
       : storage_(&storage), path_(std::move(path)) {}
 
   std::string PendingPath(const std::string& id) const;
+  absl::Status RemovePending(const std::string& id) const;
   absl::Status MakeFolders(const std::string& path) const;
   absl::Status Prepare(const v1::Manifest& manifest) const;
   // Removes the files that `is_ours` accepts, then the folder. OK if it does not exist.

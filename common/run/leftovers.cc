@@ -35,7 +35,7 @@ absl::StatusOr<std::vector<Leftover>> FindLeftovers(Storage& storage,
     const absl::Status measured = Measure(storage, folder.ShardsPath(id), leftover);
     if (absl::IsNotFound(measured)) continue;  // Its owner is cleaning up.
     SK_RETURN_IF_ERROR(measured);
-    if (folder.IsPending(id) || leftover.bytes == 0) {
+    if (folder.IsPending(id) || folder.IsAbandoned(id) || leftover.bytes == 0) {
       leftover.reason = "left by a save that was never committed";
     } else if (current) {
       leftover.reason = "the checkpoint beside it does not use it";

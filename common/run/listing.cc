@@ -11,6 +11,7 @@
 #include "common/format/names.h"
 #include "common/format/shard_file.h"
 #include "common/protocol/operator_text.h"
+#include "common/run/damage.h"
 #include "common/run/notes.h"
 #include "common/storage/path.h"
 
@@ -21,6 +22,8 @@ using Summary = v1::CheckpointSummary;
 
 // A checkpoint that is replaced while it is examined looks damaged, and is examined again.
 constexpr int kExamineTries = 4;
+// Enough to catch most copies that were cut short, at a cost that does not grow with the job.
+constexpr size_t kSizesSampled = 16;
 
 // "-" for a path that cannot be examined.
 std::string StampOf(Storage& storage, const std::string& path) {
@@ -36,16 +39,29 @@ bool HasShards(Storage& storage, const std::string& folder) {
   });
 }
 
-absl::Status CheckFilesPresent(Storage& storage, const std::string& shards,
-                               const v1::Manifest& manifest) {
-  const absl::StatusOr<std::vector<FolderEntry>> listing = storage.List(shards);
-  if (!absl::IsNotFound(listing.status())) SK_RETURN_IF_ERROR(listing.status());
-  const std::vector<const v1::ShardFile*> absent =
-      AbsentFiles(manifest, listing.value_or(std::vector<FolderEntry>()));
-  if (absent.empty()) return absl::OkStatus();
-  return Damaged(Printable(shards), " lacks ", absent.size(), " of its ",
-                 Counted(manifest.files_size(), "file"), ", such as ",
-                 ShardFileName(absent[0]->rank(), absent[0]->index()));
+// A run on a volume that is not mounted must not look like a new one.
+absl::Status CheckNoDanglingLink(Storage& storage, std::string absent) {
+  while (absent != "/" && absl::IsNotFound(storage.KindOf(ParentPath(absent)).status())) {
+    absent = ParentPath(absent);
+  }
+  for (const FolderEntry& entry :
+       storage.List(ParentPath(absent)).value_or(std::vector<FolderEntry>())) {
+    if (entry.name != BaseName(absent) || entry.kind != FileKind::kOther) continue;
+    return absl::FailedPreconditionError(Printable(absent) + " is a link that leads nowhere");
+  }
+  return absl::OkStatus();
+}
+
+Listed BrokenLink(const std::string& path, int64_t step, const absl::Status& cause) {
+  Listed listed{path};
+  listed.summary.set_path(PathToText(path));
+  listed.summary.set_step(step);
+  listed.summary.set_link(true);
+  listed.summary.set_state(Summary::STATE_UNREADABLE);
+  listed.summary.set_code(static_cast<uint32_t>(absl::StatusCode::kFailedPrecondition));
+  listed.summary.set_error(
+      MessageText(absl::StrCat("a link cannot be followed: ", cause.message())));
+  return listed;
 }
 
 void Summarize(const v1::Manifest& manifest, Summary& summary) {
@@ -81,12 +97,14 @@ absl::Status ReadSummary(Storage& storage, const std::string& manifest_stamp,
       return absl::OkStatus();
     }
   }
-  SK_ASSIGN_OR_RETURN(const v1::Manifest manifest, ReadManifest(storage, listed.path));
+  absl::StatusOr<v1::Manifest> read = ReadManifest(storage, listed.path);
+  if (absl::IsNotFound(read.status()))
+    SK_RETURN_IF_ERROR(CheckManifestNotLost(storage, listed.path));
+  SK_ASSIGN_OR_RETURN(const v1::Manifest manifest, std::move(read));
   SK_RETURN_IF_ERROR(Annotate(CheckTree(manifest.structure()), Printable(listed.path)));
   Summarize(manifest, listed.summary);
-  const std::string shards = shards_of(manifest.commit().id());
-  const std::string stamp = manifest_stamp + StampOf(storage, shards);
-  SK_RETURN_IF_ERROR(CheckFilesPresent(storage, shards, manifest));
+  const std::string stamp = manifest_stamp + StampOf(storage, shards_of(manifest.commit().id()));
+  SK_RETURN_IF_ERROR(CheckShardFiles(storage, listed.path, manifest, kSizesSampled));
   listed.summary.set_state(Summary::STATE_COMMITTED);
   listed.stamp = stamp;
   if (memory.on_read) memory.on_read(listed, manifest);
@@ -115,7 +133,8 @@ std::optional<Listed> Examine(Storage& storage, const std::string& folder,
     status = absl::UnavailableError(Printable(folder) + " keeps changing");
   }
   Summary& summary = listed.summary;
-  if (absl::IsNotFound(status)) {
+  // Some programs keep a folder of that name.
+  if (absl::IsNotFound(status) || (absl::IsFailedPrecondition(status) && !IsDcpManifest(status))) {
     if (!HasShards(storage, folder)) return std::nullopt;
     status = absl::NotFoundError("its save is under way, or was never committed");
     summary.set_state(Summary::STATE_INCOMPLETE);
@@ -135,16 +154,19 @@ std::optional<Listed> Examine(Storage& storage, const std::string& folder,
 
 absl::StatusOr<std::vector<Listed>> ListRun(Storage& storage, const std::string& run,
                                             const ListingMemory& memory) {
-  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> entries, storage.List(run));
+  absl::StatusOr<std::vector<FolderEntry>> found = storage.List(run);
+  if (absl::IsNotFound(found.status())) SK_RETURN_IF_ERROR(CheckNoDanglingLink(storage, run));
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> entries, std::move(found));
   std::vector<Listed> listing;
   for (const FolderEntry& entry : entries) {
     // A volume's root has lost+found, which only its administrator may open.
     if (entry.kind == FileKind::kFile || entry.name == "lost+found") continue;
     const std::string path = JoinPath(run, entry.name);
     const bool link = entry.kind == FileKind::kOther;
-    // A link that leads nowhere, or out of reach, is no checkpoint of this run.
-    if (link && !storage.KindOf(path).ok()) continue;
-    if (std::optional<Listed> listed = Examine(storage, path, memory)) {
+    if (const absl::Status followed = link ? storage.KindOf(path).status() : absl::OkStatus();
+        !followed.ok()) {
+      if (const auto step = StepInName(path)) listing.push_back(BrokenLink(path, *step, followed));
+    } else if (std::optional<Listed> listed = Examine(storage, path, memory)) {
       listing.emplace_back(*std::move(listed)).summary.set_link(link);
     }
   }
@@ -163,7 +185,13 @@ absl::StatusOr<std::vector<Listed>> ListRun(Storage& storage, const std::string&
 absl::StatusOr<std::vector<Listed>> ResumeOrder(const std::vector<Listed>& listing) {
   std::vector<Listed> order;
   for (auto it = listing.rbegin(); it != listing.rend(); ++it) {
-    if (it->summary.state() == Summary::STATE_UNREADABLE && !IsDcps(*it)) return it->status();
+    if (it->summary.state() == Summary::STATE_UNREADABLE && !IsDcps(*it)) {
+      // A link to an old checkpoint that has been archived hides nothing newer.
+      if (it->summary.link() &&
+          std::any_of(order.begin(), order.end(), std::mem_fn(&Listed::committed)))
+        continue;
+      return it->status();
+    }
     if (it->summary.state() != Summary::STATE_INCOMPLETE) order.push_back(*it);
   }
   return order;

@@ -92,12 +92,15 @@ absl::Status WriteRetention(Storage& storage, const std::string& run,
   return removed.ok() ? storage.SyncFolder(run) : removed;
 }
 
-absl::StatusOr<v1::Contact> ReadContact(Storage& storage, const std::string& run) {
-  return ReadNote<v1::Contact>(storage, JoinPath(run, kContactName));
+absl::StatusOr<v1::Contacts> ReadContacts(Storage& storage, const std::string& run) {
+  auto contacts = ReadNote<v1::Contacts>(storage, JoinPath(run, kContactName));
+  return absl::IsNotFound(contacts.status()) ? v1::Contacts() : contacts;
 }
 
-absl::Status WriteContact(Storage& storage, const std::string& run, const v1::Contact& contact) {
-  return WriteNote(storage, JoinPath(run, kContactName), contact, Readers::kOwner);
+absl::Status WriteContacts(Storage& storage, const std::string& run, const v1::Contacts& contacts) {
+  const std::string path = JoinPath(run, kContactName);
+  if (contacts.coordinators().empty()) return storage.RemoveFile(path);
+  return WriteNote(storage, path, contacts, Readers::kOwner);
 }
 
 }  // namespace shardkeep

@@ -22,11 +22,11 @@ absl::StatusOr<v1::Retention> ReadRetention(Storage& storage, const std::string&
 absl::Status WriteRetention(Storage& storage, const std::string& run,
                             const v1::Retention& retention);
 
-// NotFound if the run has none.
-absl::StatusOr<v1::Contact> ReadContact(Storage& storage, const std::string& run);
+// Empty if the run has none.
+absl::StatusOr<v1::Contacts> ReadContacts(Storage& storage, const std::string& run);
 
-// For the owner's eyes alone. Makes `run` if need be.
-absl::Status WriteContact(Storage& storage, const std::string& run, const v1::Contact& contact);
+// For the owner's eyes alone. Makes `run` if need be. With none, the file is removed.
+absl::Status WriteContacts(Storage& storage, const std::string& run, const v1::Contacts& contacts);
 
 }  // namespace shardkeep
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
-#include "absl/strings/str_cat.h"
+#include "absl/strings/ascii.h"
+#include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/names.h"
 #include "common/protocol/operator_text.h"
@@ -45,6 +47,40 @@ void Keep(Ruling& ruling, absl::string_view reason) {
   absl::StrAppend(&ruling.reason, std::exchange(ruling.keep, true) ? ", " : "", reason);
 }
 
+// Checkpoints of one step, such as copies, count once.
+void KeepFirst(const std::vector<Ruling*>& ordered, size_t steps, absl::string_view reason) {
+  std::set<int64_t> kept;
+  for (Ruling* ruling : ordered) {
+    if (kept.size() < steps) kept.insert(ruling->checkpoint->summary.step());
+    if (!kept.contains(ruling->checkpoint->summary.step())) continue;
+    Keep(*ruling, reason);
+    ruling->relied_on = true;
+  }
+}
+
+// "epoch#-step#" for "epoch2-step200".
+std::string NamePattern(absl::string_view path) {
+  std::string pattern;
+  for (const char c : BaseName(path)) {
+    if (!absl::ascii_isdigit(c) || !pattern.ends_with('#'))
+      pattern += absl::ascii_isdigit(c) ? '#' : c;
+  }
+  return pattern;
+}
+
+// Names that form a series to a person and not to the rules would fill the disk in silence.
+absl::Status CheckNaming(const std::vector<Listed>& listing, const Listed& anchor) {
+  const std::string pattern = NamePattern(anchor.path);
+  const auto is_out_of_reach = [&](const Listed& listed) {
+    return listed.committed() && !listed.summary.link() && NamePattern(listed.path) == pattern &&
+           &listed != &anchor &&
+           (!NamePrefix(anchor.path) || NamePrefix(listed.path) != NamePrefix(anchor.path));
+  };
+  if (std::count_if(listing.begin(), listing.end(), is_out_of_reach) < 2) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat("names such as ", Quoted(BaseName(anchor.path)),
+                                                    " must differ only in a number at their end"));
+}
+
 }  // namespace
 
 std::optional<std::string> NamePrefix(absl::string_view path) {
@@ -68,6 +104,7 @@ absl::StatusOr<std::vector<Ruling>> ApplyRetention(const v1::Retention& retentio
     rulings.push_back({&listed, !exemption.empty(), exemption});
     if (exemption.empty()) counted.push_back(&rulings.back());
   }
+  if (HasRules(retention) && counted.size() <= 1) SK_RETURN_IF_ERROR(CheckNaming(listing, anchor));
   if (counted.empty()) return rulings;
   std::reverse(counted.begin(), counted.end());
 
@@ -76,24 +113,21 @@ absl::StatusOr<std::vector<Ruling>> ApplyRetention(const v1::Retention& retentio
     return absl::FailedPreconditionError(
         absl::StrCat("no checkpoint has a value for the metric ", Quoted(retention.metric())));
   }
-  for (size_t i = 0; i < counted.size(); ++i) {
-    const v1::CheckpointSummary& summary = counted[i]->checkpoint->summary;
-    if (i == 0) Keep(*counted[i], "the newest commit");
-    if (i < retention.keep_last()) Keep(*counted[i], absl::StrCat("last ", retention.keep_last()));
-    if (retention.keep_every() > 0 && summary.step() % int64_t{retention.keep_every()} == 0) {
-      Keep(*counted[i], absl::StrCat("every ", retention.keep_every()));
-    }
-    if (summary.pinned()) Keep(*counted[i], "pinned");
-  }
-  for (size_t i = 0; i < std::min<size_t>(ranked.size(), retention.keep_best()); ++i) {
-    Keep(*ranked[i], absl::StrCat("best ", retention.keep_best(), " by ", retention.metric()));
-  }
+  KeepFirst(counted, 1, "the newest commit");
+  KeepFirst(counted, retention.keep_last(), absl::StrCat("last ", retention.keep_last()));
+  KeepFirst(ranked, retention.keep_best(),
+            absl::StrCat("best ", retention.keep_best(), " by ", retention.metric()));
   std::map<std::string, const Listed*> links;
   for (const Listed& listed : listing) {
     if (listed.summary.link()) links[listed.summary.id()] = &listed;
   }
   for (Ruling* ruling : counted) {
-    if (const auto link = links.find(ruling->checkpoint->summary.id()); link != links.end()) {
+    const v1::CheckpointSummary& summary = ruling->checkpoint->summary;
+    if (retention.keep_every() > 0 && summary.step() % int64_t{retention.keep_every()} == 0) {
+      Keep(*ruling, absl::StrCat("every ", retention.keep_every()));
+    }
+    if (summary.pinned()) Keep(*ruling, "pinned");
+    if (const auto link = links.find(summary.id()); link != links.end()) {
       Keep(*ruling, "linked as " + Printable(BaseName(link->second->path)));
     }
     if (!ruling->keep) ruling->reason = "no rule keeps it";

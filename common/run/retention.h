@@ -14,6 +14,8 @@ struct Ruling {
   bool keep;
   // For a person.
   std::string reason;
+  // It is kept in place of others, so it had better be sound.
+  bool relied_on = false;
 };
 
 // A name without the number that ends it. Empty if no number does.

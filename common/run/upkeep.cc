@@ -5,8 +5,10 @@
 #include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/format/manifest_file.h"
 #include "common/format/names.h"
 #include "common/protocol/operator_text.h"
+#include "common/run/damage.h"
 #include "common/run/leftovers.h"
 #include "common/run/notes.h"
 #include "common/run/retention.h"
@@ -29,6 +31,30 @@ v1::CleanupReply::Item& AddItem(v1::CleanupReply& reply, const std::string& path
 
 void WarnUnapplied(const absl::Status& cause, v1::CleanupReply& reply) {
   reply.add_warnings("the retention removed nothing: " + MessageText(cause.message()));
+}
+
+// Before anything goes, a closer look than the listing's at what is to stay in its place.
+// Aborted if one has been removed or replaced meanwhile, as by the pruning after a later commit.
+absl::Status CheckReliedOn(Storage& storage, const std::vector<Ruling>& rulings, bool dry_run) {
+  if (std::all_of(rulings.begin(), rulings.end(), std::mem_fn(&Ruling::keep)))
+    return absl::OkStatus();
+  for (const Ruling& ruling : rulings) {
+    if (!ruling.relied_on) continue;
+    const std::string& path = ruling.checkpoint->path;
+    const absl::StatusOr<v1::Manifest> manifest = ReadManifest(storage, path);
+    if (absl::IsNotFound(manifest.status())) return absl::AbortedError("");
+    SK_RETURN_IF_ERROR(manifest.status());
+    absl::Status status = CheckShardFiles(storage, path, *manifest, SIZE_MAX);
+    if (absl::IsDataLoss(status) &&
+        ReadManifest(storage, path).value_or(v1::Manifest()).commit().id() !=
+            manifest->commit().id()) {
+      return absl::AbortedError("");
+    }
+    if (absl::IsDataLoss(status) && !dry_run)
+      NoteDamage(storage, path, manifest->commit().id(), true);
+    SK_RETURN_IF_ERROR(status);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Listed> RequireCheckpoint(Storage& storage, const std::string& path) {
@@ -105,6 +131,13 @@ void Upkeep::TryRemoval(const std::string& path, bool dry_run,
 
 absl::StatusOr<v1::CleanupReply> Upkeep::Remove(const v1::RemoveRequest& request) const {
   SK_ASSIGN_OR_RETURN(const std::string path, Resolve(request.path()));
+  SK_ASSIGN_OR_RETURN(const std::string given, PathFromText(request.path()));
+  // Whoever removes `latest` may mean the link, as the shell's rm would take it.
+  const absl::StatusOr<std::string> parent = storage_.Resolve(ParentPath(given));
+  if (parent.ok() && JoinPath(*parent, BaseName(given)) != path) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        Printable(given), " is a link; to remove the checkpoint, name it as ", Printable(path)));
+  }
   SK_ASSIGN_OR_RETURN(const Listed listed, RequireCheckpoint(storage_, path));
   const auto refuse = [&](absl::string_view cause) {
     return absl::FailedPreconditionError(absl::StrCat(Printable(path), " stays: ", cause));
@@ -135,11 +168,17 @@ void Upkeep::Retain(const v1::Retention& retention, const std::vector<Listed>& l
                     const Listed& anchor, v1::CleanupReply& reply) const {
   const absl::StatusOr<std::vector<Ruling>> rulings = ApplyRetention(retention, listing, anchor);
   if (!rulings.ok()) return WarnUnapplied(rulings.status(), reply);
-  for (const auto& [listed, keep, reason] : *rulings) {
+  if (const absl::Status sound = CheckReliedOn(storage_, *rulings, reply.dry_run()); !sound.ok()) {
+    if (!absl::IsAborted(sound)) WarnUnapplied(sound, reply);
+    return;
+  }
+  for (const Ruling& ruling : *rulings) {
+    const Listed* listed = ruling.checkpoint;
     const v1::CheckpointSummary& summary = listed->summary;
     if (summary.state() == v1::CheckpointSummary::STATE_INCOMPLETE) continue;
-    Item& item = AddItem(reply, listed->path, summary.link() ? 0 : summary.total_bytes(), reason);
-    if (keep) continue;
+    Item& item =
+        AddItem(reply, listed->path, summary.link() ? 0 : summary.total_bytes(), ruling.reason);
+    if (ruling.keep) continue;
     const auto remove = [&](const CheckpointFolder& folder) {
       return folder.Remove(summary.id(), {summary.id()});
     };

@@ -71,7 +71,8 @@ absl::StatusOr<Coordinator::SessionPtr> Coordinator::JoinLocked(const v1::StepRe
   }
 
   // A report may belong to a save that was in flight under an earlier coordinator.
-  if (draining_ && !request.has_report() && !request.task().collective().continues_call()) {
+  if (drain_admits_ && !drain_admits_(id) && !request.has_report() &&
+      !request.task().collective().continues_call()) {
     return absl::UnavailableError("draining");
   }
 
@@ -177,14 +178,14 @@ std::vector<v1::AttemptSummary> Coordinator::Cancel(const std::string& job,
   return attempts;
 }
 
-void Coordinator::BeginDrain() {
+void Coordinator::BeginDrain(std::function<bool(const v1::AttemptId&)> admits) {
   const absl::MutexLock lock(&mu_);
-  draining_ = true;
+  drain_admits_ = std::move(admits);
 }
 
 bool Coordinator::draining() {
   const absl::MutexLock lock(&mu_);
-  return draining_;
+  return drain_admits_ != nullptr;
 }
 
 bool Coordinator::busy() {

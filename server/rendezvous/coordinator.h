@@ -32,8 +32,9 @@ class Coordinator {
   // Fails the job's attempts in flight, and returns them as they were.
   std::vector<v1::AttemptSummary> Cancel(const std::string& job, const absl::Status& cause);
 
-  // From now on, ranks that begin a new call are told to call again.
-  void BeginDrain();
+  // From now on, ranks that begin a new call are told to call again, unless `admits` takes it. That
+  // runs under the lock.
+  void BeginDrain(std::function<bool(const v1::AttemptId&)> admits);
   bool draining();
   // True if an attempt is in flight, or a load has succeeded and its acceptance has yet to begin.
   bool busy();
@@ -98,7 +99,8 @@ class Coordinator {
   absl::Mutex mu_;
   std::map<LaunchKey, Launch> launches_ ABSL_GUARDED_BY(mu_);
   std::vector<SessionPtr> open_ ABSL_GUARDED_BY(mu_);
-  bool draining_ ABSL_GUARDED_BY(mu_) = false;
+  // Null unless it is draining.
+  std::function<bool(const v1::AttemptId&)> drain_admits_ ABSL_GUARDED_BY(mu_);
   bool stopped_ ABSL_GUARDED_BY(mu_) = false;
 };
 

@@ -86,7 +86,7 @@ class SaveWork : public Work {
       return absl::AlreadyExistsError(
           "the folder already holds a checkpoint, and overwrite is off");
     }
-    SK_RETURN_IF_ERROR(CheckUnpinned());
+    SK_RETURN_IF_ERROR(folder_->CheckReplaceable());
     SK_RETURN_IF_ERROR(FindOrMakePlan(inputs));
     const std::string ticket = RandomId();
     SK_RETURN_IF_ERROR(services_.catalog.RecordPlanned(id_, task_, ticket, plan_->metadata));
@@ -118,7 +118,6 @@ class SaveWork : public Work {
     if (const auto old = folder_->Current(); old.ok() && *old) {
       commit.set_replaced_id((*old)->commit().id());
     }
-    SK_RETURN_IF_ERROR(CheckUnpinned());
     SK_RETURN_IF_ERROR(folder_->Commit(manifest));
     return Conclude(manifest, plan_->metadata);
   }
@@ -136,12 +135,6 @@ class SaveWork : public Work {
  private:
   bool IsThisAttempt(const v1::AttemptId& id) const {
     return id.job() == id_.job() && id.launch() == id_.launch() && id.number() == id_.number();
-  }
-
-  absl::Status CheckUnpinned() const {
-    if (!folder_->IsPinned() || !folder_->HasMetadata()) return absl::OkStatus();
-    return absl::AlreadyExistsError(
-        "the folder holds a pinned checkpoint; save elsewhere, or `shardkeep unpin` it");
   }
 
   absl::Status FindOrMakePlan(const PlanInputs& inputs) {

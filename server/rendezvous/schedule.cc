@@ -14,9 +14,14 @@ namespace {
 constexpr size_t kMaxPacedLaunches = 4096;
 // A launch that is forgotten is treated as a new coordinator would treat it.
 constexpr absl::Duration kPacedLaunchLifetime = absl::Minutes(10);
-constexpr int kMissedPaces = 10;
+constexpr uint32_t kAbsentListed = 16;
 // Far beyond any run, and far from overflowing.
 constexpr uint64_t kMaxTick = uint64_t{1} << 60;
+
+// After so long a rank, or a whole launch, counts as silent.
+absl::Duration Patience(uint32_t world_size) {
+  return std::max(absl::Seconds(3), 3 * PaceInterval(world_size));
+}
 
 }  // namespace
 
@@ -33,9 +38,10 @@ absl::StatusOr<v1::PaceReply> Schedule::Pace(const v1::PaceRequest& request) {
     ForgetLocked(launches_.size() < kMaxPacedLaunches ? kPacedLaunchLifetime : absl::Minutes(1));
     SK_RETURN_IF_ERROR(
         CheckLimit(launches_.size() + 1, kMaxPacedLaunches, "launches that call should_save"));
-    launches_[key] = {.heard = std::vector<bool>(request.world_size()),
+    launches_[key] = {.heard = std::vector<Heard>(request.world_size()),
                       .unheard = request.world_size(),
-                      .first_heard_at = clock_.WallTime()};
+                      .first_heard_at = clock_.WallTime(),
+                      .stepped_at = clock_.Now()};
   }
   Launch& launch = launches_.at(key);
   if (launch.heard.size() != request.world_size()) {
@@ -43,12 +49,15 @@ absl::StatusOr<v1::PaceReply> Schedule::Pace(const v1::PaceRequest& request) {
                    ", but another rank has ", launch.heard.size());
   }
   launch.heard_at = clock_.Now();
+  if (request.tick() > launch.tick) launch.stepped_at = launch.heard_at;
   if (request.tick() >= launch.tick) {
     launch.tick = request.tick();
     launch.step = request.step();
   }
-  if (!launch.heard[rank]) --launch.unheard;
-  launch.heard[rank] = true;
+  if (!std::exchange(launch.heard[rank].at, launch.heard_at)) {
+    --launch.unheard;
+    launch.heard[rank].host = Printable(request.host().substr(0, kMaxNameBytes));
+  }
   launch.horizon = std::max(launch.horizon, request.granted());
   for (const v1::DueTick& due : request.due()) launch.due[due.tick()] = due.preempted();
   while (launch.due.size() > kMaxDueTicks) launch.due.erase(launch.due.begin());
@@ -57,7 +66,7 @@ absl::StatusOr<v1::PaceReply> Schedule::Pace(const v1::PaceRequest& request) {
   if (launch.unheard > 0) {
     std::vector<uint32_t> absent;
     for (uint32_t other = 0; request.name_absent() && other < launch.heard.size(); ++other) {
-      if (!launch.heard[other]) absent.push_back(other);
+      if (!launch.heard[other].at) absent.push_back(other);
     }
     *reply.mutable_absent() = ToRanges(std::move(absent));
     return reply;
@@ -69,6 +78,7 @@ absl::StatusOr<v1::PaceReply> Schedule::Pace(const v1::PaceRequest& request) {
     launch.due[launch.horizon + 1] = true;
   }
   launch.horizon = std::max(launch.horizon, request.wanted());
+  launch.owes_save |= launch.AwaitsDueTick();
   reply.set_granted(launch.horizon);
   for (const auto& [tick, preempted] : launch.due) {
     if (tick <= request.granted() || tick > launch.horizon) continue;
@@ -85,7 +95,7 @@ absl::StatusOr<v1::SaveReply> Schedule::RequestSave(const std::string& job) {
   for (auto it = launches_.lower_bound({job, ""}); it != launches_.end(); ++it) {
     if (it->first.first != job) break;
     Launch& launch = it->second;
-    if (clock_.Now() - launch.heard_at > kMissedPaces * PaceInterval(launch.heard.size())) continue;
+    if (!IsHeard(launch)) continue;
     if (chosen == nullptr || launch.first_heard_at > chosen->first_heard_at) chosen = &launch;
   }
   if (chosen == nullptr) {
@@ -98,6 +108,7 @@ absl::StatusOr<v1::SaveReply> Schedule::RequestSave(const std::string& job) {
   } else {
     chosen->due.try_emplace(chosen->horizon + 1, false);
   }
+  chosen->owes_save = true;
   v1::SaveReply reply;
   reply.set_step(chosen->step);
   reply.set_within_steps(std::max(chosen->horizon, chosen->tick) + 1 - chosen->tick);
@@ -109,13 +120,62 @@ std::vector<Schedule::Pacing> Schedule::Launches() {
   ForgetLocked(kPacedLaunchLifetime);
   std::vector<Pacing> launches;
   for (const auto& [key, launch] : launches_) {
-    const bool requested =
-        launch.requested || launch.due.upper_bound(launch.tick) != launch.due.end();
     launches.push_back({key.first, key.second, static_cast<uint32_t>(launch.heard.size()),
-                        launch.step, requested, launch.first_heard_at,
-                        clock_.Now() - launch.heard_at});
+                        launch.step, launch.AwaitsDueTick(), launch.first_heard_at,
+                        clock_.Now() - launch.heard_at, clock_.Now() - launch.stepped_at});
+    if (IsHeard(launch)) ListAbsent(launch, launches.back());
   }
   return launches;
+}
+
+bool Schedule::IsHeard(const Launch& launch) const {
+  return clock_.Now() - launch.heard_at <= Patience(launch.heard.size());
+}
+
+void Schedule::ListAbsent(const Launch& launch, Pacing& pacing) const {
+  for (uint32_t rank = 0; rank < launch.heard.size(); ++rank) {
+    const Heard& heard = launch.heard[rank];
+    // Measured against the others, so that a job that ends blames nobody.
+    if (launch.heard_at - heard.at.value_or(launch.stepped_at) <= Patience(launch.heard.size()))
+      continue;
+    if (++pacing.absent_count > kAbsentListed) continue;
+    v1::RankReport& report = pacing.absent.emplace_back();
+    report.set_rank(rank);
+    report.set_state(heard.at ? v1::RankReport::STATE_SILENT : v1::RankReport::STATE_MISSING);
+    report.set_host(heard.host);
+    report.set_unheard_seconds(
+        absl::ToDoubleSeconds(clock_.Now() - heard.at.value_or(clock_.Now())));
+  }
+}
+
+void Schedule::NoteSave(const std::string& job, const std::string& launch) {
+  const absl::MutexLock lock(&mu_);
+  if (const auto found = launches_.find({job, launch}); found != launches_.end()) {
+    found->second.owes_save = false;
+  }
+}
+
+bool Schedule::OwesSave() {
+  const absl::MutexLock lock(&mu_);
+  return std::any_of(launches_.begin(), launches_.end(),
+                     [&](const auto& entry) { return Owes(entry.second); });
+}
+
+bool Schedule::OwesSave(const v1::AttemptId& id) {
+  const absl::MutexLock lock(&mu_);
+  const auto found = launches_.find({id.job(), id.launch()});
+  return found != launches_.end() && Owes(found->second);
+}
+
+absl::Duration Schedule::TimeToHear() {
+  const absl::MutexLock lock(&mu_);
+  absl::Duration longest;
+  for (const auto& [key, launch] : launches_) {
+    // A launcher takes a moment to pass a signal on.
+    if (IsHeard(launch))
+      longest = std::max(longest, absl::Seconds(1) + PaceInterval(launch.heard.size()));
+  }
+  return longest;
 }
 
 void Schedule::ForgetLocked(absl::Duration unheard) {

@@ -31,6 +31,10 @@ class Schedule {
     // On the wall clock.
     absl::Time first_heard_at;
     absl::Duration unheard;
+    absl::Duration step_age;
+    // As in JobStatus.
+    uint32_t absent_count = 0;
+    std::vector<v1::RankReport> absent;
   };
 
   explicit Schedule(const Clock& clock) : clock_(clock) {}
@@ -42,10 +46,22 @@ class Schedule {
 
   std::vector<Pacing> Launches();
 
+  // For each save that ends, however it does.
+  void NoteSave(const std::string& job, const std::string& launch);
+  // True if a launch that is still heard has yet to make a save that is due: any, or that of `id`.
+  bool OwesSave();
+  bool OwesSave(const v1::AttemptId& id);
+  // How long it takes to hear of a signal that the ranks get now. 0 if no launch is being heard.
+  absl::Duration TimeToHear();
+
  private:
+  struct Heard {
+    std::optional<absl::Time> at;
+    std::string host;
+  };
   struct Launch {
-    // By rank, and how many are false.
-    std::vector<bool> heard;
+    // By rank, and how many have never been heard.
+    std::vector<Heard> heard;
     uint32_t unheard = 0;
     // The highest tick that any rank has been granted.
     uint64_t horizon = 0;
@@ -58,7 +74,18 @@ class Schedule {
     int64_t step = 0;
     absl::Time first_heard_at;
     absl::Time heard_at;
+    absl::Time stepped_at;
+    // No save has ended since the last poll that came before a due tick.
+    bool owes_save = false;
+
+    bool AwaitsDueTick() const { return requested || due.upper_bound(tick) != due.end(); }
   };
+
+  bool IsHeard(const Launch& launch) const;
+  bool Owes(const Launch& launch) const {
+    return IsHeard(launch) && (launch.owes_save || launch.AwaitsDueTick());
+  }
+  void ListAbsent(const Launch& launch, Pacing& pacing) const;
 
   void ForgetLocked(absl::Duration unheard) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 

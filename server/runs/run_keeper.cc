@@ -1,10 +1,10 @@
 #include "server/runs/run_keeper.h"
 
+#include <algorithm>
 #include <future>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
-#include "common/format/names.h"
 #include "common/run/notes.h"
 #include "common/storage/path.h"
 #include "server/base/log.h"
@@ -15,6 +15,12 @@ namespace {
 // Within this, a job that goes on to list or copy its run meets no cleaner.
 constexpr auto kPrunePatience = std::chrono::seconds(1);
 constexpr size_t kMaxContactedRuns = 1024;
+constexpr int kMaxContacts = 4;
+
+auto FindContact(const v1::Contacts& contacts, const v1::Contact& contact) {
+  return std::find_if(contacts.coordinators().begin(), contacts.coordinators().end(),
+                      [&](const v1::Contact& other) { return other.token() == contact.token(); });
+}
 
 }  // namespace
 
@@ -26,10 +32,11 @@ RunKeeper::RunKeeper(RootedStorage& storage, Catalog& catalog, Executor& executo
 
 RunKeeper::~RunKeeper() {
   for (const std::string& run : contacted_) {
-    const absl::StatusOr<v1::Contact> found = ReadContact(storage_, run);
-    if (found.ok() && found->token() == contact_->token()) {
-      storage_.RemoveFile(JoinPath(run, kContactName)).IgnoreError();
-    }
+    v1::Contacts contacts = ReadContacts(storage_, run).value_or(v1::Contacts());
+    const auto ours = FindContact(contacts, *contact_);
+    if (ours == contacts.coordinators().end()) continue;
+    contacts.mutable_coordinators()->erase(ours);
+    WriteContacts(storage_, run, contacts).IgnoreError();
   }
 }
 
@@ -47,9 +54,14 @@ void RunKeeper::LeaveContact(const std::string& path, bool replace) {
     contact = *contact_;
     contacted_.insert(run);
   }
-  if (!replace && storage_.KindOf(JoinPath(run, kContactName)).ok()) return;
+  v1::Contacts contacts;
+  if (!replace) contacts = ReadContacts(storage_, run).value_or(contacts);
+  if (FindContact(contacts, contact) != contacts.coordinators().end()) return;
+  if (contacts.coordinators_size() >= kMaxContacts)
+    contacts.mutable_coordinators()->DeleteSubrange(1, 1);
+  *contacts.add_coordinators() = std::move(contact);
   // The job does not need it, and the folder may be read-only or another user's.
-  if (const absl::Status status = WriteContact(storage_, run, contact); !status.ok()) {
+  if (const absl::Status status = WriteContacts(storage_, run, contacts); !status.ok()) {
     LogInfo("contact", status.message());
   }
 }

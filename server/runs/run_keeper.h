@@ -28,8 +28,8 @@ class RunKeeper {
   // From now on, each run that is saved into or loaded from gets this in its contact file.
   void SetContact(v1::Contact contact);
 
-  // For the start of a save or a load of the checkpoint `path`. A load leaves another's contact
-  // file alone: it may be an evaluation beside the job that saves.
+  // For the start of a save or a load of the checkpoint `path`. A load adds to the contacts and
+  // does not replace them: it may be an evaluation beside the job that saves.
   void BeforeSave(const std::string& path) { LeaveContact(path, /*replace=*/true); }
   void BeforeLoad(const std::string& path) { LeaveContact(path, /*replace=*/false); }
 

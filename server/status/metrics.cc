@@ -86,9 +86,6 @@ void AddAttemptGauges(Registry& registry, const Labels& job, const v1::AttemptSt
     labels["state"] = EnumWord(static_cast<v1::RankReport::State>(state));
     SetGauge(registry, "ranks", "Its ranks by state.", labels, counts[state]);
   }
-  if (status.laggards().empty()) return;
-  SetGauge(registry, "lagging_rank", "The number of its worst silent, missing or slow rank.", job,
-           status.laggards(0).rank());
 }
 
 void AddJobGauges(Registry& registry, const v1::JobStatus& status) {
@@ -107,6 +104,11 @@ void AddJobGauges(Registry& registry, const v1::JobStatus& status) {
              static_cast<double>(status.last_commit().step()));
   }
   if (!status.in_flight().empty()) AddAttemptGauges(registry, job, status.in_flight(0));
+  const auto& lagging =
+      status.in_flight().empty() ? status.absent() : status.in_flight(0).laggards();
+  if (lagging.empty()) return;
+  SetGauge(registry, "lagging_rank", "The number of the job's worst silent, missing or slow rank.",
+           job, lagging[0].rank());
 }
 
 }  // namespace

@@ -20,6 +20,9 @@ std::vector<v1::JobStatus> Overview(std::map<std::string, History::Job> jobs,
     status.set_world_size(launch.world_size);
     status.set_step(launch.step);
     status.set_save_requested(launch.save_requested);
+    status.set_step_seconds(absl::ToDoubleSeconds(launch.step_age));
+    status.set_absent_count(launch.absent_count);
+    status.mutable_absent()->Assign(launch.absent.begin(), launch.absent.end());
   }
   for (const Survey& survey : in_flight) {
     History::Job& job = jobs[survey.summary.job()];

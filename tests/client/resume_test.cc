@@ -31,7 +31,14 @@ class LoadLatestTest : public testing::Test {
 
 TEST_F(LoadLatestTest, ANewRunHasNothing) {
   for (const auto& resumed : Resume()) EXPECT_FALSE(Must(resumed).has_value());
-  std::filesystem::create_directories(At(5) + "/shards-" + std::string(32, '0'));
+  // What failed saves leave: before their clean-up, and in the middle of it.
+  for (const auto& [step, mark] : {std::pair(5, "/pending"), std::pair(6, "/abandoned")}) {
+    const std::string shards = At(step) + "/shards-" + std::string(32, '0');
+    std::filesystem::create_directories(shards);
+    WriteFile(shards + mark, "");
+    WriteFile(shards + "/rank-00000-0.safetensors", "1");
+  }
+  std::filesystem::create_directories(run_ + "/workspace/.metadata");
   for (const auto& resumed : Resume()) EXPECT_FALSE(Must(resumed).has_value());
 }
 
@@ -59,6 +66,25 @@ TEST_F(LoadLatestTest, AllRanksFallBackPastEachKindOfDamage) {
     EXPECT_THAT(FloatsOf(target["w"]), Each(10));
     EXPECT_EQ(target["step"].as<int64_t>(), 10);
   }
+}
+
+TEST_F(LoadLatestTest, ALostManifestIsDamageAndNoFreshStart) {
+  for (int step : {1, 2}) Save(step);
+  std::filesystem::remove(At(2) + "/.metadata");
+  EXPECT_THAT(Must(Resume()[1]).value().warnings, ElementsAre(HasSubstr("has lost its .metadata")));
+  std::filesystem::remove(At(1) + "/.metadata");
+  EXPECT_THAT(Resume(), Each(Fails(Code::kDataLoss, "every checkpoint")));
+}
+
+TEST_F(LoadLatestTest, AVolumeThatIsAwayIsNoFreshStart) {
+  std::filesystem::create_directory_symlink(cluster_.Path("volume/run"), run_);
+  EXPECT_THAT(Resume(), Each(Fails(Code::kFailedPrecondition, "leads nowhere")));
+  std::filesystem::remove(run_);
+  Save(2);
+  std::filesystem::create_directory_symlink(cluster_.Path("volume/step-1"), At(1));
+  EXPECT_THAT(Resume(), Each(Ok()));
+  std::filesystem::create_directory_symlink(cluster_.Path("volume/step-3"), At(3));
+  EXPECT_THAT(Resume(), Each(Fails(Code::kFailedPrecondition, "step-3")));
 }
 
 TEST_F(LoadLatestTest, OnlyProvenDamageIsPassedOver) {

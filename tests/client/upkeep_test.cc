@@ -84,6 +84,56 @@ TEST_F(UpkeepTest, ACheckpointThatLacksFilesIsNotCountedOn) {
   EXPECT_THAT(Steps(), ElementsAre(-1, 1, 3));
 }
 
+TEST_F(UpkeepTest, NothingGoesInFavourOfATruncatedCheckpoint) {
+  Must(SetRetention(run_, {.keep_last = 2}));
+  for (int step : {1, 2}) Save(step);
+  std::filesystem::resize_file(ShardFilesUnder(At(2))[1], 100);
+  Save(3);
+  const std::string shards = std::filesystem::path(ShardFilesUnder(At(2))[0]).parent_path();
+  EXPECT_TRUE(Eventually([&] { return std::filesystem::exists(shards + "/damaged"); }));
+  Collect(0);
+  EXPECT_THAT(Steps(), ElementsAre(-1, 1, 3));
+  Save(4);
+  ExpectSteps({-1, 3, 4});
+}
+
+TEST_F(UpkeepTest, OneThatAJobHasPassedOverIsNotCountedOn) {
+  Must(SetRetention(run_, {.keep_last = 2}));
+  for (int step : {1, 2}) Save(step);
+  FlipBits(ShardFilesUnder(At(2))[1], 4096, 1);
+  std::vector<State> targets = Halves(0);
+  absl::SleepFor(absl::Milliseconds(20));
+  job_.OnAll([&](int r) { return Must(job_.rank(r).LoadLatest(run_, targets[r], {})); });
+  Save(3);
+  Collect(0);
+  EXPECT_THAT(Steps(), ElementsAre(-1, 1, 3));
+  Save(2);
+  ExpectSteps({1, 2, 3});
+  EXPECT_THAT(NamesIn(At(2)), SizeIs(2));
+}
+
+TEST_F(UpkeepTest, APinThatSucceedsDuringASaveGuardsWhatItSaw) {
+  int kept = 0;
+  for (int moment = 0; moment < 40; ++moment) {
+    SCOPED_TRACE(moment);
+    Save(1);
+    std::atomic<int> count = 0;
+    std::vector<float> pinned;
+    cluster_.storage().SetHook([&](Op, const std::string&) {
+      if (count++ == moment && Pin(At(1)).ok()) pinned = StoredW(At(1));
+      return absl::OkStatus();
+    });
+    kept += job_.Save(At(1), Halves(7))[0].ok() ? 0 : 1;
+    cluster_.storage().SetHook(nullptr);
+    if (!pinned.empty()) {
+      ASSERT_EQ(StoredW(At(1)), pinned);
+    }
+    Must(Unpin(At(1)));
+  }
+  EXPECT_GT(kept, 5);
+  EXPECT_LT(kept, 35);
+}
+
 TEST_F(UpkeepTest, RulesThatCannotBeReadDeleteNothingAndSaySo) {
   Save(1);
   WriteFile(run_ + "/.shardkeep-retention", R"({"keep_last": 1, "keep_hourly": 5})");

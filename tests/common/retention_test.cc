@@ -100,6 +100,25 @@ TEST(RetentionRulesTest, ANameWithNoNumberStartsNoSeries) {
   EXPECT_THAT(Doomed(Rules(1), listing, 2), IsEmpty());
 }
 
+TEST(RetentionRulesTest, NamesThatOnlyLookLikeASeriesDrawAWarning) {
+  for (const std::string pattern : {"step-#.ckpt", "epoch#-step#0"}) {
+    std::vector<Listed> listing;
+    for (const char digit : {'1', '2', '3'}) {
+      std::string name = pattern;
+      std::replace(name.begin(), name.end(), '#', digit);
+      listing.push_back(Committed(name, digit));
+    }
+    EXPECT_THAT(ApplyRetention(Rules(1), listing, listing[2]),
+                Fails(Code::kFailedPrecondition, "at their end"));
+  }
+}
+
+TEST(RetentionRulesTest, ACopyTakesNobodysPlace) {
+  const std::vector<Listed> listing = {Committed("s0", 0), Committed("s1", 1), Committed("s02", 2),
+                                       Committed("s2", 2), Committed("s3", 3)};
+  EXPECT_THAT(Doomed(Rules(3), listing, 4), ElementsAre("s0"));
+}
+
 TEST(RetentionRulesTest, ALinkKeepsItsTargetAndIsNotCounted) {
   std::vector<Listed> listing = {Committed("s1", 1), Committed("s9", 1), Committed("s2", 2),
                                  Committed("s3", 3), Committed("s4", 4)};

@@ -64,6 +64,11 @@ def test_rm_takes_only_unpinned_checkpoints(either_way, job, root):
     for wrong in (root, root / "notes", root / "none"):
         cli("rm", wrong, status=1)
     cli("pin", root, status=1)
+    (root / "latest").symlink_to("step-2")
+    assert "is a link" in cli("rm", root / "latest", status=1).stderr
+    assert "link" in cli("ls", root).stdout
+    (root / "latest").unlink()
+    cli("retention", root / "typo", "--keep-last", "1", status=1)
     assert "would remove 1 folder" in cli("rm", "-n", root / "step-2").stdout
     cli("unpin", root / "step-1")
     cli("rm", *(root / f"step-{step}" for step in (1, 2, 3)))
@@ -91,6 +96,20 @@ def test_latest_says_when_there_is_none_or_only_damage(either_way, job, root):
     assert done.stdout == f"{root}/step-1\n" and "lacks 1 of its 1 file" in done.stderr
     (root / "step-1/.metadata").write_bytes(b"")
     cli("latest", root, status=3)
+
+
+def test_what_verify_finds_is_remembered_until_it_passes(either_way, job, root):
+    job.save(root, 1, 2)
+    shard = next((root / "step-2").glob("shards-*/*"))
+    sound = shard.read_bytes()
+    shard.write_bytes(sound[:5000] + b"\xff" + sound[5001:])
+    cli("verify", root / "step-2", status=3)
+    cli("retention", root, "--keep-last", "1")
+    cli("gc", root)
+    assert ask("latest", root)["step"] == 1
+    shard.write_bytes(sound)
+    cli("verify", root / "step-2")
+    assert ask("latest", root)["step"] == 2
 
 
 def test_wait_gives_the_next_commit(either_way, job, root):

@@ -17,7 +17,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 from programs import BIN
-from service import PIPES, Job, Service, ask, cli, eventually
+from service import PIPES, Job, Service, ask, browse, cli, eventually
 
 
 def in_flight():
@@ -151,6 +151,37 @@ def test_sigterm_lets_a_save_in_flight_finish(service, root):
         job.tell("save", root / "step-1", ranks=[1])
         assert job.answers() == ["saved", "saved"]
         assert service.process.wait(timeout=60) == 0
+
+
+@pytest.mark.parametrize("cause", ["signal", "request"])
+def test_the_drain_waits_for_a_save_that_is_due(service, root, cause):
+    with Job(2) as job:
+        job.do("step", 0)
+        job.ranks[1].terminate() if cause == "signal" else cli("request-save", "job")
+        service.process.terminate()
+        eventually(lambda: service.get("readyz")[0] == 503)
+        job.save(root, next(step for step in range(1, 99) if job.do("step", step) == "save"))
+        assert service.process.wait(timeout=60) == 0
+        assert "still in flight" not in service.log.read_text()
+
+
+def test_a_rank_that_freezes_between_saves_is_named(service):
+    with Job(3, "llama") as job:
+        job.do("step", 1)
+        job.ranks[1].send_signal(signal.SIGSTOP)
+        assert eventually(lambda: ask("status", "llama")["jobs"][0]["absent"])[0]["rank"] == 1
+        assert re.search(rf"\n +1 +silent +{socket.gethostname()}", cli("status").stdout)
+        assert service.metrics()['shardkeep_lagging_rank{training_job="llama"}'] == 1
+        with browse(service.url) as page:
+            page.wait_for_selector(".badge:text('rank 1 is silent')")
+
+
+def test_rank_0_says_that_it_is_waiting(service, capfd):
+    service.stop()
+    with Job(1):
+        eventually(
+            lambda: f"waiting for the coordinator at {service.address}" in capfd.readouterr().err
+        )
 
 
 def test_the_drain_is_bounded_and_the_save_goes_on_under_the_next(tmp_path):

@@ -26,7 +26,7 @@ def state(number):
 
 
 def damage(checkpoint, file=-1):
-    with sorted(checkpoint.glob("shards-*/*"))[file].open("r+b") as shard:
+    with sorted(checkpoint.glob("shards-*/rank*"))[file].open("r+b") as shard:
         shard.seek(4096)
         shard.write(b"\xff")
 
@@ -46,6 +46,9 @@ def test_all_ranks_fall_back_together_and_loudly(tmp_path):
     with pytest.raises(dcp.CheckpointError, match="every checkpoint") as raised:
         dcp.load_latest(state(0), tmp_path / "run")
     assert raised.value.code == "DATA_LOSS"
+    collectives.barrier()
+    with pytest.warns(dcp.CheckpointWarning), pytest.raises(dcp.CheckpointError, match="every"):
+        dcp.latest(tmp_path / "run")
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")
@@ -116,7 +119,7 @@ def look_into_a_private_coordinator(folder):
     assert [(rank["rank"], rank["state"]) for rank in job["in_flight"][0]["laggards"]] == [
         (1, "missing")
     ]
-    found = json.loads(contact.read_text())
+    found = json.loads(contact.read_text())["coordinators"][0]
     (folder.parent / "token").write_text(found["token"])
     flags = ["--address", found["addresses"][0], "--token-file", folder.parent / "token"]
     assert "read-only" in cli("abort", job["name"], *flags, status=5, env={}).stderr
@@ -142,6 +145,10 @@ def test_status_finds_a_private_coordinator_from_its_first_save(tmp_path, monkey
 @on_ranks(2)
 def resume_and_look(folder):
     dcp.load_latest({"w": torch.zeros(1 << 20)}, folder)
+    dist.barrier()
+    if dist.get_rank() == 0:  # Its successor is found too.
+        dcp._session._sessions[(0, 1)]._coordinator._process.kill()
+    collectives.barrier()
     assert ask("status", folder)["runs"][0]["latest"]["step"] == 1
     collectives.barrier()
 
@@ -149,5 +156,9 @@ def resume_and_look(folder):
 def test_status_finds_a_job_that_has_only_resumed(tmp_path):
     with Service(tmp_path) as service, Job(1, SHARDKEEP_ADDRESS=service.address) as job:
         job.save(service.root, 1)
+    # As a job that crashed leaves it.
+    dead = {"coordinators": [{"addresses": [service.address], "token": "old"}]}
+    contact = service.root / ".shardkeep-coordinator"
+    contact.write_text(json.dumps(dead))
     resume_and_look(folder=service.root)
-    assert os.listdir(service.root) == ["step-1"]
+    assert json.loads(contact.read_text()) == dead

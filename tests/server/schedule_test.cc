@@ -131,6 +131,33 @@ TEST_F(TwoPacedRanks, ARequestThatNobodyWouldHearIsRefused) {
   EXPECT_THAT(schedule_.RequestSave("job"), Fails(Code::kFailedPrecondition));
 }
 
+TEST_F(TwoPacedRanks, ARankIsAbsentOnlyWhileOthersAreHeard) {
+  ranks_[1].told.set_host("node-1");
+  ranks_[0].Poll(schedule_, 1);
+  clock_.Advance(absl::Seconds(4));
+  ranks_[0].Poll(schedule_, 1);
+  EXPECT_EQ(schedule_.Launches()[0].absent.at(0).state(), v1::RankReport::STATE_MISSING);
+  ranks_[1].Poll(schedule_, 1);
+  EXPECT_THAT(schedule_.Launches()[0].absent, IsEmpty());
+  clock_.Advance(absl::Seconds(4));
+  EXPECT_THAT(schedule_.Launches()[0].absent, IsEmpty());
+  ranks_[0].Poll(schedule_, 1);
+  const v1::RankReport silent = schedule_.Launches()[0].absent.at(0);
+  EXPECT_EQ(silent.host(), "node-1");
+  EXPECT_EQ(silent.unheard_seconds(), 4);
+}
+
+TEST_F(TwoPacedRanks, ASaveIsOwedUntilOneEndsAfterItsTick) {
+  for (PacedRank& rank : ranks_) rank.Poll(schedule_, 3);
+  EXPECT_FALSE(schedule_.OwesSave());
+  Must(schedule_.RequestSave("job"));
+  schedule_.NoteSave("job", "launch");  // A regular one, before that tick.
+  for (PacedRank& rank : ranks_) rank.RunTo(10, schedule_);
+  EXPECT_TRUE(schedule_.OwesSave());
+  schedule_.NoteSave("job", "launch");
+  EXPECT_FALSE(schedule_.OwesSave());
+}
+
 TEST_F(TwoPacedRanks, MalformedCallsAreRefused) {
   ranks_[0].Poll(schedule_, 1);
   EXPECT_THAT(schedule_.Pace(PacedRank(2, 3).told), Fails(Code::kInvalidArgument, "world size 3"));

@@ -154,7 +154,7 @@ TEST_F(StatusTest, TheHistoryOutlivesARestartAndListsAnAttemptOnce) {
 
 TEST_F(StatusTest, ADrainFinishesWhatIsInFlightAndPutsOffTheRest) {
   Call("run/step-1", 3);
-  rig_.coordinator().BeginDrain();
+  rig_.coordinator().BeginDrain([](const v1::AttemptId&) { return false; });
   EXPECT_TRUE(rig_.coordinator().busy());
   ranks_[3].Send();
   Settle(ranks_, /*write=*/true);

@@ -102,12 +102,14 @@ absl::StatusOr<Metadata> ReadMetadata(absl::string_view path);
 struct ListedCheckpoint {
   // Only the path is set unless `status` is OK.
   CheckpointInfo info;
-  // Why it cannot be loaded, as far as its manifest and the names of its files tell. NotFound for a
+  // Why it cannot be loaded, as far as that shows without reading its tensors. NotFound for a
   // save that was never committed.
   absl::Status status;
   uint64_t tensor_count = 0;
   uint64_t total_bytes = 0;
   bool pinned = false;
+  // Its folder is a symbolic link.
+  bool link = false;
 };
 
 // The checkpoints directly in the folder `run`: first those that cannot be read, by name, then the

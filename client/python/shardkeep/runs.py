@@ -20,8 +20,8 @@ _PASSED_OVER = "passed over a damaged checkpoint: "
 def latest(run_dir: PathLike) -> str | None:
     """The complete checkpoint in `run_dir` with the highest step, then the newest commit.
 
-    DCP's checkpoints count too. One whose manifest is damaged, or that lacks files, is passed over
-    with a warning.
+    DCP's checkpoints count too. One that is known to be damaged is passed over with a warning, and
+    if all are, that is an error.
     """
     run = _routing.only_local(run_dir)
     _pending.await_saves(run)
@@ -35,6 +35,8 @@ def latest(run_dir: PathLike) -> str | None:
         if not damage:
             return os.fsdecode(path)
         warn([_PASSED_OVER + damage])
+    if listed:
+        raise failure("DATA_LOSS", f"every checkpoint in {os.fsdecode(run)} is damaged")
     return None
 
 
@@ -90,8 +92,9 @@ def _load_first_sound(
             if error.code != "DATA_LOSS":
                 raise
             damage[path] = _PASSED_OVER + error.message
-            if group.rank == 0:  # Frameworks often filter warnings out.
-                log.error("%s", damage[path])
+            if group.rank == 0:
+                log.error("%s", damage[path])  # Frameworks often filter warnings out.
+                _native.note_passed_over(path)
             continue
         with client_of(group) as client:
             _native.check_none_overwritten(client, list(damage), report.missing)

@@ -7,9 +7,9 @@ const stateOf = (attempt) => (attempt.state === "moving" ? MOVING[attempt.kind] 
 
 function badge(job) {
   const held = job.in_flight.find((status) => status.laggards.length > 0);
-  if (held) {
-    const [worst] = held.laggards;
-    const others = held.tallies[0].count - 1;
+  const [worst] = held?.laggards ?? job.absent;
+  if (worst) {
+    const others = (held?.tallies[0].count ?? job.absent_count) - 1;
     const who = others > 0 ? `rank ${worst.rank} and ${counted(others, "other")} are` : `rank ${worst.rank} is`;
     return el(`span.badge.${worst.state}`, `${who} ${worst.state}`);
   }
@@ -34,6 +34,18 @@ function facts(job, run, now) {
   return el("dl", rows);
 }
 
+function rankTable(ranks) {
+  const rows = ranks.map((rank) => [
+    el("b", rank.rank),
+    el(`span.${rank.state}`, rank.state),
+    named(rank.host || "unknown"),
+    rank.phase,
+    moved(rank),
+    rank.state === "missing" ? "" : `${span(rank.unheard_seconds)} ago`,
+  ]);
+  return rows.length > 0 && table(["Rank", "State", "Host", "Phase", "Moved", "Last heard"], rows);
+}
+
 class AttemptView {
   #map = new RankMap();
   #above = el("div");
@@ -48,15 +60,7 @@ class AttemptView {
     const tallies = status.tallies.map(({ state, count }) => el("span", swatch(state), `${count.toLocaleString("en")} ${state}`));
     show(this.#above, el("b", subject(attempt)), el("span.dim", `: ${notes.join(", ")}`), el("div.legend", tallies));
     this.#map.draw(status);
-    const rows = status.laggards.map((rank) => [
-      el("b", rank.rank),
-      el(`span.${rank.state}`, rank.state),
-      named(rank.host || "unknown"),
-      rank.phase,
-      moved(rank),
-      rank.state === "missing" ? "" : `${span(rank.unheard_seconds)} ago`,
-    ]);
-    show(this.#below, rows.length > 0 && table(["Rank", "State", "Host", "Phase", "Moved", "Last heard"], rows));
+    show(this.#below, rankTable(status.laggards));
   }
 
   close() {
@@ -90,11 +94,11 @@ class JobView {
 
   update(job, run, now) {
     const notes = [counted(job.world_size, "rank")];
-    if (job.step !== null) notes.push(`at step ${job.step}`);
+    if (job.step !== null) notes.push(`at step ${job.step}${job.step_seconds >= 2 ? ` for ${span(job.step_seconds)}` : ""}`);
     if (job.save_requested) notes.push("save requested");
     notes.push(`last heard ${span(job.idle_seconds)} ago`);
     show(this.#title, el("h3", named(job.name)), badge(job), el("span.dim", notes.join(", ")));
-    show(this.#facts, facts(job, run, now));
+    show(this.#facts, facts(job, run, now), job.in_flight.length === 0 && rankTable(job.absent));
     const keyOf = ({ attempt }) => `${attempt.number} ${attempt.launch}`;
     for (const [view, status] of arrange(this.#attempts, this.#views, job.in_flight, keyOf, AttemptView)) {
       view.update(status);

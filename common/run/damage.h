@@ -1,0 +1,23 @@
+// Damage that shows without reading a checkpoint's bytes, and notes of damage that reading found.
+#ifndef SHARDKEEP_COMMON_RUN_DAMAGE_H_
+#define SHARDKEEP_COMMON_RUN_DAMAGE_H_
+
+#include <string>
+
+#include "common/storage/storage.h"
+#include "shardkeep/v1/manifest.pb.h"
+
+namespace shardkeep {
+
+// DataLoss if the checkpoint in `folder` has a note of damage, lacks a file, or has one of the
+// wrong size. Sizes are checked for at most `most_sizes` files, spread evenly.
+absl::Status CheckShardFiles(Storage& storage, const std::string& folder,
+                             const v1::Manifest& manifest, size_t most_sizes);
+
+// Leaves or removes that note, if the folder can be written. It keeps the checkpoint from being
+// counted on, and never from being loaded.
+void NoteDamage(Storage& storage, const std::string& folder, const std::string& id, bool damaged);
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_COMMON_RUN_DAMAGE_H_
