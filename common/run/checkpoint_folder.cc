@@ -219,7 +219,7 @@ absl::Status CheckpointFolder::CheckReplaceable() const {
 
 absl::Status CheckpointFolder::CheckRemovable(const std::string& path,
                                               const std::string& id) const {
-  const absl::Status pin = storage_->KindOf(JoinPath(path_, kPinName)).status();
+  absl::Status pin = storage_->KindOf(JoinPath(path_, kPinName)).status();
   if (pin.ok()) return absl::AbortedError("it has been pinned");
   if (!absl::IsNotFound(pin)) return pin;
   const absl::StatusOr<v1::Manifest> manifest = ReadManifestFile(*storage_, path);

@@ -106,8 +106,9 @@ class OperatorService : public v1::Operator::Service {
     if (const absl::Status status = Admit(access_, context, right); !status.ok())
       return ToGrpc(status);
     absl::StatusOr<Reply> result = operation();
-    if (result.ok()) *reply = *std::move(result);
-    return ToGrpc(result.status());
+    if (!result.ok()) return ToGrpc(result.status());
+    *reply = *std::move(result);
+    return grpc::Status::OK;
   }
 
   Operations& operations_;

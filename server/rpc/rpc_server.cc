@@ -55,7 +55,7 @@ class Call {
 struct StepMethod {
   using Request = v1::StepRequest;
   static constexpr auto kAwait = &RankService::RequestStep;
-  static void Handle(const RpcServer::Backends& backends, Request request, auto& call) {
+  static void Handle(const RpcServer::Backends& backends, Request&& request, auto& call) {
     backends.coordinator.Step(std::move(request),
                               [&call](const v1::StepReply& reply) { call.Answer(reply); });
   }

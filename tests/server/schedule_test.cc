@@ -61,6 +61,7 @@ TEST(ScheduleTest, AllRanksSaveAtTheSameTicksThroughLostRepliesAndRestarts) {
     std::optional<Schedule> schedule(clock);
     std::vector<PacedRank> ranks;
     const int world_size = static_cast<int>(dice.Roll(1, 5));
+    ranks.reserve(world_size);
     for (int r = 0; r < world_size; ++r) ranks.emplace_back(r, world_size);
     for (int event = 0; event < 400; ++event) {
       PacedRank& rank = ranks[dice.Roll(0, world_size - 1)];
