@@ -166,7 +166,7 @@ def test_subgroups_and_lone_ranks_work_beside_the_world(tmp_path):
 def test_a_configured_coordinator_is_used(root):
     dcp.save({"a": 1}, checkpoint_id=root / "a")
     with pytest.raises(dcp.CheckpointError) as caught:
-        dcp.save({"a": 1}, checkpoint_id=root.parent / "outside")
+        dcp.save({"a": 1}, checkpoint_id=root.parent.parent / "outside")
     assert caught.value.code == "PERMISSION_DENIED"
 
 

@@ -150,7 +150,8 @@ def resume_and_look(folder):
         dcp._session._sessions[(0, 1)]._coordinator._process.kill()
     collectives.barrier()
     assert ask("status", folder)["runs"][0]["latest"]["step"] == 1
-    collectives.barrier()
+    # At its end it takes the entry back, once it has worked on the run itself.
+    dcp.load_latest({"w": torch.zeros(1 << 20)}, folder)
 
 
 def test_status_finds_a_job_that_has_only_resumed(tmp_path):
