@@ -30,4 +30,15 @@ add_link_options(LINKER:--as-needed)
 # Parsing the headers of protobuf, gRPC and Abseil is most of a file's cost, for the compiler and
 # for clang-tidy alike. Compiling files in batches pays it once for each batch.
 set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile sources in batches")
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 8)
+set(SHARDKEEP_BATCH_SIZE 8 CACHE STRING "Sources in one batch; 0 for all of a target's")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE ${SHARDKEEP_BATCH_SIZE})
+
+set(SHARDKEEP_SANITIZER "" CACHE STRING
+    "address (with undefined behaviour and libFuzzer) or thread. Needs Clang")
+if(SHARDKEEP_SANITIZER STREQUAL address)
+  set(sanitize -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
+elseif(SHARDKEEP_SANITIZER)
+  set(sanitize -fsanitize=${SHARDKEEP_SANITIZER})
+endif()
+add_compile_options(${sanitize})
+add_link_options(${sanitize})

@@ -13,6 +13,7 @@ add_library(shardkeep_common STATIC
   format/manifest_file.cc
   format/names.cc
   format/packed.cc
+  format/parsed_size.cc
   format/plain_safetensors.cc
   format/rank_ranges.cc
   format/safetensors.cc
@@ -33,6 +34,7 @@ add_library(shardkeep_common STATIC
   protocol/operator_text.cc
   protocol/replicas.cc
   run/checkpoint_folder.cc
+  run/checkpoint_removal.cc
   run/damage.cc
   run/leftovers.cc
   run/listing.cc

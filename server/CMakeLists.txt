@@ -14,6 +14,7 @@ add_library(shardkeep_server STATIC
   http/http_server.cc
   rpc/operator_service.cc
   rpc/rpc_server.cc
+  rendezvous/allowance.cc
   rendezvous/arrival.cc
   rendezvous/attempt.cc
   rendezvous/attempt_survey.cc

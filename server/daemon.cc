@@ -23,6 +23,12 @@ absl::StatusOr<std::unique_ptr<Catalog>> OpenCatalog(const std::optional<std::st
   return Catalog::Open(clean);
 }
 
+absl::Status CatalogError(const absl::Status& status) {
+  if (!absl::IsDataLoss(status)) return Annotate(status, "--catalog");
+  return Damaged("--catalog: ", status.message(), ". No checkpoint depends on it: move the folder ",
+                 "away, start again, and run `shardkeep scan`");
+}
+
 absl::Status CheckAddress(const Access& access, const std::string& text) {
   SK_ASSIGN_OR_RETURN(const Address address, ParseAddress(text));
   return access.CheckListening(address.host);
@@ -76,19 +82,19 @@ absl::Status Daemon::Open(const DaemonOptions& options, Storage& storage) {
   SK_RETURN_IF_ERROR(Annotate(rooted.status(), "--root"));
   parts.storage = *std::move(rooted);
   auto catalog = OpenCatalog(options.catalog);
-  SK_RETURN_IF_ERROR(Annotate(catalog.status(), "--catalog"));
+  SK_RETURN_IF_ERROR(CatalogError(catalog.status()));
   parts.catalog = *std::move(catalog);
   auto history = History::Open(*parts.catalog, [&parts](const v1::AttemptSummary& ended) {
     parts.metrics.Count(ended);
     if (ended.kind() == v1::AttemptSummary::KIND_SAVE)
       parts.schedule.NoteSave(ended.job(), ended.launch());
   });
-  SK_RETURN_IF_ERROR(Annotate(history.status(), "--catalog"));
+  SK_RETURN_IF_ERROR(CatalogError(history.status()));
   parts.history = *std::move(history);
 
   parts.runs.emplace(*parts.storage, *parts.catalog, parts.pool);
   const Services services{parts.clock, *parts.storage, *parts.catalog, *parts.runs, *parts.history};
-  parts.coordinator.emplace(services, parts.pool);
+  parts.coordinator.emplace(services, parts.pool, options.job_memory_bytes);
   parts.operations.emplace(services, *parts.coordinator, parts.schedule);
   return absl::OkStatus();
 }

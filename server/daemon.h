@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "server/access.h"
+#include "server/rendezvous/allowance.h"
 
 namespace shardkeep {
 
@@ -25,6 +26,7 @@ struct DaemonOptions {
   std::optional<std::string> http = std::nullopt;
   // If there are any, each run that it works on gets a file with them and the read-only token.
   std::vector<std::string> advertised_hosts = {};
+  uint64_t job_memory_bytes = kDefaultJobMemoryBytes;
 };
 
 class Daemon {

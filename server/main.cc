@@ -119,6 +119,11 @@ void DefineFlags(CLI::App& app, Flags& flags) {
       "After SIGTERM, the longest wait for attempts in flight")
       ->check(CLI::Range(0.0, 1e6).description(""))
       ->capture_default_str();
+  add("--job-memory", options.job_memory_bytes, "SIZE", "SHARDKEEP_JOB_MEMORY",
+      "The most that one job's requests and plans may hold")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+      ->check(CLI::Range(uint64_t{1} << 20, uint64_t{1} << 50).description(""))
+      ->default_str("8GiB");
   add("--log-format", flags.log_format, "FORMAT", "SHARDKEEP_LOG_FORMAT",
       "Of the log on standard error")
       ->check(CLI::IsMember({"json", "text"}))

@@ -4,14 +4,15 @@ include(GoogleTest)
 add_subdirectory(bench)
 
 # Tests spend their time in the libraries, and are built far more often than they are slow.
-add_compile_options(-O1)
+add_compile_options($<$<CONFIG:Release>:-O1>)
 
 add_library(test_support STATIC
   support/arrays.cc
   support/cluster.cc
   support/faulty_storage.cc
   support/files.cc
-  support/main.cc)
+  support/main.cc
+  support/memory_storage.cc)
 # On its own, so that a program can bring another main.
 set_source_files_properties(support/main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(test_support PUBLIC shardkeep_client shardkeep_server GTest::gmock)
@@ -46,6 +47,17 @@ add_executable(shardkeep_test
   server/status_test.cc)
 target_link_libraries(shardkeep_test PRIVATE test_support)
 gtest_discover_tests(shardkeep_test DISCOVERY_MODE PRE_TEST)
+
+add_executable(simulation_test
+  simulation/every_step_test.cc
+  simulation/fiber.cc
+  simulation/ledger.cc
+  simulation/processes.cc
+  simulation/schedules_test.cc
+  simulation/world.cc)
+target_link_libraries(simulation_test PRIVATE test_support)
+target_link_options(simulation_test PRIVATE LINKER:--wrap=getentropy)
+gtest_discover_tests(simulation_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
 add_executable(scripted_rank e2e/scripted_rank.cc)
 target_link_libraries(scripted_rank PRIVATE test_support)

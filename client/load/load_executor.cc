@@ -73,6 +73,7 @@ class LoadExecutor {
       return absl::FailedPreconditionError(
           "this host cannot see the checkpoint: it was removed, or the folder is not shared");
     }
+    if (!now.ok() && !absl::IsDataLoss(now.status())) return now.status();
     if (now.ok() && now->commit().id() != summary_.commit().id()) {
       return absl::UnavailableError("the checkpoint was replaced during the load");
     }

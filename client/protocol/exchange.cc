@@ -60,6 +60,7 @@ void Exchange::RequestPlan(bool with_plan, const v1::StepReply::Need& need) {
 void Exchange::Report(const std::vector<v1::ShardFile>& files, ReplicaHashes replicas,
                       uint64_t moved_bytes) {
   replicas_ = std::move(replicas);
+  reported_ticket_ = ticket_;
   v1::StepRequest::Report& report = *request_.mutable_report();
   report.set_ticket(ticket_);
   report.set_moved_bytes(moved_bytes);
@@ -107,6 +108,8 @@ Exchange::Next Exchange::OnPlanned(v1::StepReply::Planned& planned) {
   if (!finished_plan_ || !IsId(planned.ticket())) return Unexpected();
   if (memory_ != nullptr) memory_->sent_fingerprint = plan_->fingerprint;
   ticket_ = planned.ticket();
+  // All ranks have asked for this plan, so none has had a success under an earlier one.
+  reported_ticket_.clear();
   return Next::kCarryOut;
 }
 
@@ -117,6 +120,11 @@ Exchange::Next Exchange::OnOutcome(v1::Outcome outcome) {
     return Next::kDone;
   }
   absl::Status status(static_cast<absl::StatusCode>(outcome.code()), outcome.message());
+  if (!reported_ticket_.empty() && reported_ticket_ != outcome.voided_ticket() &&
+      !absl::IsUnknown(status)) {
+    status = Doubt(absl::StrCat("this rank had done its part, but the coordinator no longer knows ",
+                                "of that. Since then: ", status.message()));
+  }
   outcome.clear_message();
   status.SetPayload(kFailuresPayload, absl::Cord(outcome.SerializeAsString()));
   result_ = std::move(status);
@@ -128,16 +136,21 @@ Exchange::Next Exchange::Unexpected() {
   return Next::kDone;
 }
 
+absl::Status Exchange::Doubt(absl::string_view cause) const {
+  return absl::UnknownError(absl::StrCat(
+      Subject(request_.task()), " may or may not have ",
+      request_.task().has_save() ? "been committed: " : "succeeded on the other ranks: ", cause));
+}
+
 void Exchange::GiveUp(const absl::Status& cause) {
   const std::string subject = Subject(request_.task());
-  if (!own_failure_.ok()) {
+  if (!reported_ticket_.empty()) {
+    result_ = Doubt(cause.message());
+  } else if (!own_failure_.ok()) {
     // Damage is a verdict on which the ranks act together, and the others have not heard of it.
     result_ = absl::Status(absl::IsDataLoss(own_failure_) ? cause.code() : own_failure_.code(),
                            absl::StrCat(subject, " failed: ", own_failure_.message(),
                                         "\nThe other ranks could not be told: ", cause.message()));
-  } else if (request_.has_report() && request_.task().has_save()) {
-    result_ = absl::UnknownError(
-        absl::StrCat(subject, " may or may not have been committed: ", cause.message()));
   } else {
     result_ = Annotate(cause, subject + " failed");
   }

@@ -62,6 +62,7 @@ class Exchange {
   Next OnPlanned(v1::StepReply::Planned& planned);
   Next OnOutcome(v1::Outcome outcome);
   Next Unexpected();
+  absl::Status Doubt(absl::string_view cause) const;
 
   v1::StepRequest request_;
   PlanMemory* memory_;
@@ -70,6 +71,8 @@ class Exchange {
   std::string tree_;
   // Empty unless the rank holds a finished plan.
   std::string ticket_;
+  // Set while a report of this rank's may have led to a success that it has not heard of.
+  std::string reported_ticket_;
   std::shared_ptr<const std::string> finished_plan_;
   ReplicaHashes replicas_;
   absl::Status own_failure_;

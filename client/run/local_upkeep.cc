@@ -24,7 +24,7 @@ LocalUpkeep::LocalUpkeep()
 }
 
 void LocalUpkeep::Spare(const std::string& path) {
-  spared_.push_back(usage_.Use(storage_->Resolve(path).value_or(path)));
+  spared_.push_back(usage_.Use(storage_->Resolve(path).value_or(path), /*retry=*/[] {}));
 }
 
 }  // namespace shardkeep

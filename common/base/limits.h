@@ -29,7 +29,10 @@ inline constexpr size_t kMaxPiecesPerRank = 1U << 22;
 inline constexpr size_t kMaxTablesPerRank = 64;
 inline constexpr size_t kMaxMessageBytes = size_t{256} << 20;
 inline constexpr size_t kMaxManifestBytes = size_t{1} << 30;
-// All local plans and tables of one attempt, and likewise all its finished plans.
+// The memory that a request, and a plan, table or manifest, takes once it is parsed.
+inline constexpr size_t kMaxParsedRequestBytes = kMaxMessageBytes + (size_t{32} << 20);
+inline constexpr size_t kMaxParsedBytes = size_t{2} << 30;
+// The memory of all local plans and tables of one attempt, and likewise of its finished plans.
 inline constexpr size_t kMaxPlanBytes = size_t{2} << 30;
 // The safetensors library refuses a longer header.
 inline constexpr size_t kMaxHeaderBytes = 100'000'000;
@@ -42,6 +45,7 @@ inline constexpr size_t kMaxChunks = 1U << 20;
 inline constexpr size_t kMaxCauseBytes = size_t{16} << 10;
 
 inline constexpr size_t kMaxOpenAttemptsPerLaunch = 16;
+inline constexpr size_t kMaxOpenAttemptsPerJob = 128;
 inline constexpr size_t kMaxOpenAttempts = 1024;
 // The requested saves of one launch that the ranks and the coordinator remember.
 inline constexpr size_t kMaxDueTicks = 16;

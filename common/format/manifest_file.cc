@@ -1,5 +1,7 @@
 #include "common/format/manifest_file.h"
 
+#include <algorithm>
+
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
 #include "common/base/limits.h"
@@ -9,6 +11,7 @@
 #include "common/format/checksum.h"
 #include "common/format/little_endian.h"
 #include "common/format/names.h"
+#include "common/format/parsed_size.h"
 #include "common/storage/path.h"
 
 namespace shardkeep {
@@ -40,6 +43,13 @@ std::string EncodeManifest(const v1::Manifest& manifest) {
   return bytes;
 }
 
+absl::Status CheckManifestSize(absl::string_view bytes) {
+  SK_RETURN_IF_ERROR(CheckLimit(bytes.size(), kMaxManifestBytes, "bytes of manifest"));
+  const absl::string_view body = bytes.substr(kHeadBytes, bytes.size() - kHeadBytes - kTailBytes);
+  return CheckLimit(ParsedBytes(body, *v1::Manifest::descriptor()), kMaxParsedBytes,
+                    "bytes of memory for the manifest");
+}
+
 absl::StatusOr<v1::Manifest> DecodeManifest(absl::string_view bytes) {
   SK_RETURN_IF_ERROR(CheckNotPickle(bytes));
   if (bytes.size() < kHeadBytes + kTailBytes) {
@@ -57,6 +67,7 @@ absl::StatusOr<v1::Manifest> DecodeManifest(absl::string_view bytes) {
                                                  ", and this Shardkeep reads up to version ",
                                                  kFormatVersion, "; upgrade Shardkeep"));
   }
+  SK_RETURN_IF_ERROR(CheckManifestSize(bytes));
   const absl::string_view body = covered.substr(kHeadBytes);
   v1::Manifest manifest;
   if (!manifest.ParseFromArray(body.data(), static_cast<int>(body.size()))) {
@@ -91,25 +102,29 @@ absl::StatusOr<v1::Manifest> ReadManifestFile(Storage& storage, const std::strin
 }
 
 absl::Status CheckManifestNotLost(Storage& storage, const std::string& folder) {
-  const auto list = [&](const std::string& path) {
-    return storage.List(path).value_or(std::vector<FolderEntry>());
-  };
+  // Both are false if they cannot look.
   const auto looks_committed = [&](const std::string& shards) {
     bool has_files = false;
-    for (const FolderEntry& entry : list(shards)) {
-      if (entry.name == kPendingName || entry.name == kAbandonedName) return false;
+    for (const FolderEntry& entry : storage.List(shards).value_or(std::vector<FolderEntry>())) {
+      if (entry.name == kPendingName) return false;
       has_files |= IsShardFileName(entry.name);
     }
     return has_files;
   };
-  const auto lacks = [&](absl::string_view name) {
-    return absl::IsNotFound(storage.KindOf(JoinPath(folder, name)).status());
+  const auto lacks_explanation = [&](const std::string& id) {
+    const auto explains = [&](const FolderEntry& entry) {
+      return entry.name == kManifestName || entry.name == AbandonedMarkName(id) ||
+             IsRemovalFolderName(entry.name);
+    };
+    const absl::StatusOr<std::vector<FolderEntry>> listing = storage.List(folder);
+    return listing.ok() && std::none_of(listing->begin(), listing->end(), explains);
   };
-  for (const FolderEntry& entry : list(folder)) {
+  for (const FolderEntry& entry : storage.List(folder).value_or(std::vector<FolderEntry>())) {
     const std::string shards = JoinPath(folder, entry.name);
+    const std::optional<std::string> id = ShardsFolderId(entry.name);
     // In this order, and twice, so that a commit or a removal that is under way is not mistaken.
-    if (ShardsFolderId(entry.name) && looks_committed(shards) && lacks(kManifestName) &&
-        lacks(kRemovedName) && looks_committed(shards)) {
+    if (id && looks_committed(shards) && lacks_explanation(*id) && looks_committed(shards) &&
+        lacks_explanation(*id)) {
       return Damaged(Printable(folder),
                      " has the files of a committed checkpoint, but has lost its ", kManifestName,
                      "; was it copied without hidden files?");

@@ -13,6 +13,8 @@ namespace shardkeep {
 inline constexpr uint32_t kFormatVersion = 1;
 
 std::string EncodeManifest(const v1::Manifest& manifest);
+// ResourceExhausted if a reader would refuse what EncodeManifest has returned.
+absl::Status CheckManifestSize(absl::string_view bytes);
 
 // Checks the envelope and the id. Checkpoint::Create checks the rest.
 //   FailedPrecondition: these are torch.distributed.checkpoint's bytes.

@@ -8,12 +8,42 @@
 #include "common/base/random_id.h"
 
 namespace shardkeep {
+namespace {
+
+std::optional<std::string> IdAfter(absl::string_view prefix, absl::string_view name) {
+  if (!absl::ConsumePrefix(&name, prefix) || !IsId(name)) return std::nullopt;
+  return std::string(name);
+}
+
+}  // namespace
 
 std::string ShardsFolderName(absl::string_view id) { return absl::StrFormat("shards-%s", id); }
 
 std::optional<std::string> ShardsFolderId(absl::string_view name) {
-  if (!absl::ConsumePrefix(&name, ShardsFolderName("")) || !IsId(name)) return std::nullopt;
-  return std::string(name);
+  return IdAfter(ShardsFolderName(""), name);
+}
+
+std::string AbandonedMarkName(absl::string_view id) { return absl::StrFormat("abandoned-%s", id); }
+
+std::optional<std::string> AbandonedMarkId(absl::string_view name) {
+  return IdAfter(AbandonedMarkName(""), name);
+}
+
+std::string RemovalFolderName(absl::string_view id) {
+  return absl::StrFormat(".shardkeep-removal-%s", id);
+}
+
+bool IsRemovalFolderName(absl::string_view name) {
+  return IdAfter(RemovalFolderName(""), name).has_value();
+}
+
+std::string NoteDraftName(absl::string_view note, absl::string_view id) {
+  return absl::StrFormat("%s.%s", note, id);
+}
+
+bool IsNoteDraftName(absl::string_view name) {
+  return IdAfter(NoteDraftName(kRetentionName, ""), name) ||
+         IdAfter(NoteDraftName(kContactName, ""), name);
 }
 
 std::string ShardFileName(uint32_t rank, uint32_t index) {

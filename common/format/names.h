@@ -13,11 +13,9 @@ namespace shardkeep {
 // DCP's name for its metadata, which training frameworks take to mean "complete".
 inline constexpr absl::string_view kManifestName = ".metadata";
 inline constexpr absl::string_view kPendingName = "pending";
-// In a checkpoint's folder: its pin, and its manifest once a removal has begun.
+// In a checkpoint's folder.
 inline constexpr absl::string_view kPinName = ".shardkeep-pin";
-inline constexpr absl::string_view kRemovedName = ".shardkeep-removed";
-// In a shards folder: its save has been given up, or a reader has proven it damaged.
-inline constexpr absl::string_view kAbandonedName = "abandoned";
+// In a shards folder: a reader has proven it damaged.
 inline constexpr absl::string_view kDamagedName = "damaged";
 // In a run's folder.
 inline constexpr absl::string_view kRetentionName = ".shardkeep-retention";
@@ -29,6 +27,18 @@ inline constexpr absl::string_view kBlockTableEntry = "__shardkeep_checksums__";
 std::string ShardsFolderName(absl::string_view id);
 // The id in such a name.
 std::optional<std::string> ShardsFolderId(absl::string_view name);
+
+// "abandoned-<id>", beside the shards of a save that has been given up.
+std::string AbandonedMarkName(absl::string_view id);
+std::optional<std::string> AbandonedMarkId(absl::string_view name);
+
+// ".shardkeep-removal-<id>", the folder into which a removal moves the manifest.
+std::string RemovalFolderName(absl::string_view id);
+bool IsRemovalFolderName(absl::string_view name);
+
+// "<note>.<id>", under which a note in a run's folder is written before it is renamed.
+std::string NoteDraftName(absl::string_view note, absl::string_view id);
+bool IsNoteDraftName(absl::string_view name);
 
 // "rank-00017-0.safetensors"
 std::string ShardFileName(uint32_t rank, uint32_t index);

@@ -18,7 +18,7 @@ template <typename Message>
 struct Parsed {
   Message message;
   std::string fingerprint;
-  size_t encoded_bytes = 0;
+  size_t memory_bytes = 0;
 };
 using TablePtr = std::shared_ptr<const Parsed<v1::Table>>;
 using LocalPlanPtr = std::shared_ptr<const Parsed<v1::LocalPlan>>;

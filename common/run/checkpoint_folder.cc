@@ -1,8 +1,5 @@
 #include "common/run/checkpoint_folder.h"
 
-#include <algorithm>
-
-#include "common/base/limits.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/manifest_file.h"
@@ -33,6 +30,10 @@ std::string CheckpointFolder::PendingPath(const std::string& id) const {
   return JoinPath(ShardsPath(id), kPendingName);
 }
 
+std::string CheckpointFolder::MarkPath(const std::string& id) const {
+  return JoinPath(path_, AbandonedMarkName(id));
+}
+
 absl::StatusOr<std::optional<v1::Manifest>> CheckpointFolder::Current() const {
   absl::StatusOr<v1::Manifest> manifest = ReadManifest(*storage_, path_);
   if (manifest.ok()) return *std::move(manifest);
@@ -47,9 +48,12 @@ bool CheckpointFolder::HasMetadata() const {
 }
 
 absl::StatusOr<std::vector<std::string>> CheckpointFolder::ShardsIds() const {
-  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(path_));
+  const absl::StatusOr<std::vector<FolderEntry>> listing = storage_->List(path_);
   std::vector<std::string> ids;
-  for (const FolderEntry& entry : listing) {
+  if (absl::IsNotFound(listing.status()) || absl::IsFailedPrecondition(listing.status()))
+    return ids;
+  SK_RETURN_IF_ERROR(listing.status());
+  for (const FolderEntry& entry : *listing) {
     const std::optional<std::string> id = ShardsFolderId(entry.name);
     if (id && entry.kind == FileKind::kFolder) ids.push_back(*id);
   }
@@ -71,7 +75,9 @@ absl::Status CheckpointFolder::Begin(const std::string& id) const {
     return absl::FailedPreconditionError(absl::StrCat(Printable(path_), " is not a folder"));
   }
   SK_RETURN_IF_ERROR(MakeFolders(ShardsPath(id)));
-  return storage_->MakeFolder(PendingPath(id));
+  SK_RETURN_IF_ERROR(storage_->MakeFolder(PendingPath(id)));
+  // Shard files that outlived it in a power loss would look like a checkpoint with no manifest.
+  return storage_->SyncFolder(ShardsPath(id));
 }
 
 bool CheckpointFolder::IsPending(const std::string& id) const {
@@ -79,7 +85,7 @@ bool CheckpointFolder::IsPending(const std::string& id) const {
 }
 
 bool CheckpointFolder::IsAbandoned(const std::string& id) const {
-  return storage_->KindOf(JoinPath(ShardsPath(id), kAbandonedName)).ok();
+  return storage_->KindOf(MarkPath(id)).ok();
 }
 
 absl::Status CheckpointFolder::Prepare(const v1::Manifest& manifest) const {
@@ -94,7 +100,7 @@ absl::Status CheckpointFolder::Prepare(const v1::Manifest& manifest) const {
   }
 
   const std::string bytes = EncodeManifest(manifest);
-  SK_RETURN_IF_ERROR(CheckLimit(bytes.size(), kMaxManifestBytes, "bytes of manifest"));
+  SK_RETURN_IF_ERROR(CheckManifestSize(bytes));
   const std::string draft = JoinPath(PendingPath(id), kManifestName);
   // A coordinator that died during this step may have left one.
   storage_->RemoveFile(draft).IgnoreError();
@@ -112,13 +118,28 @@ absl::Status CheckpointFolder::Prepare(const v1::Manifest& manifest) const {
   }
 }
 
-absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest) const {
+absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest,
+                                      const std::vector<std::string>& earlier) const {
   const std::string& id = manifest.commit().id();
-  absl::Status status = Prepare(manifest);
-  if (status.ok()) status = CheckReplaceable();
-  if (!status.ok()) return status;
-  status =
+  const auto explained = [&](const absl::Status& cause) {
+    if (!absl::IsNotFound(storage_->KindOf(PendingPath(id)).status())) return cause;
+    return absl::AbortedError(absl::StrCat(
+        Printable(PendingPath(id)), " has been removed: by an abort, by a later save to the same ",
+        "path, by `shardkeep gc` or by hand"));
+  };
+  if (const absl::Status prepared = Prepare(manifest); !prepared.ok()) return explained(prepared);
+  SK_RETURN_IF_ERROR(FenceRemovals().status());
+  for (const std::string& other : earlier) {
+    const absl::Status fenced = other == id ? absl::OkStatus() : Fence(other);
+    // What another user has left must not block the folder for good.
+    if (!absl::IsPermissionDenied(fenced) && !absl::IsFailedPrecondition(fenced)) {
+      SK_RETURN_IF_ERROR(fenced);
+    }
+  }
+  SK_RETURN_IF_ERROR(CheckReplaceable());
+  absl::Status status =
       storage_->Publish(JoinPath(PendingPath(id), kManifestName), JoinPath(path_, kManifestName));
+  if (absl::IsNotFound(status)) status = explained(status);
   if (!status.ok()) {
     // A network file system can report a rename as failed that took effect, or still will.
     if (!Fence(id).ok()) return InDoubt(status);
@@ -132,8 +153,8 @@ absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest) const {
 absl::Status CheckpointFolder::Seal(const std::string& id) const {
   if (absl::Status status = storage_->SyncFolder(path_); !status.ok()) return InDoubt(status);
   // Neither does harm if it stays.
-  RemovePending(id).IgnoreError();
-  if (IsAbandoned(id)) storage_->RemoveFile(JoinPath(ShardsPath(id), kAbandonedName)).IgnoreError();
+  ClearManifestFolder(PendingPath(id)).IgnoreError();
+  storage_->RemoveFile(MarkPath(id)).IgnoreError();
   return absl::OkStatus();
 }
 
@@ -145,12 +166,9 @@ absl::Status CheckpointFolder::Clear(const std::string& folder,
     if (resolved != folder) {
       return absl::FailedPreconditionError(absl::StrCat(Printable(folder), " is a symbolic link"));
     }
-    absl::StatusOr<std::vector<FolderEntry>> listing = storage_->List(folder);
+    const absl::StatusOr<std::vector<FolderEntry>> listing = storage_->List(folder);
     if (absl::IsNotFound(listing.status())) return absl::OkStatus();
     SK_RETURN_IF_ERROR(listing.status());
-    // The marks go last.
-    std::stable_partition(listing->begin(), listing->end(),
-                          [](const FolderEntry& entry) { return IsShardFileName(entry.name); });
     for (const FolderEntry& entry : *listing) {
       if (entry.kind != FileKind::kFile || !is_ours(entry.name)) continue;
       status = storage_->RemoveFile(JoinPath(folder, entry.name));
@@ -162,113 +180,45 @@ absl::Status CheckpointFolder::Clear(const std::string& folder,
   return status;
 }
 
-absl::Status CheckpointFolder::Fence(const std::string& id) const {
-  // On a full disk it may fail, and the clean-up is needed all the more.
-  if (IsPending(id)) {
-    storage_->CreateFile(JoinPath(ShardsPath(id), kAbandonedName), 0, Readers::kAll).IgnoreError();
-  }
-  return RemovePending(id);
+absl::Status CheckpointFolder::ClearManifestFolder(const std::string& folder) const {
+  return Clear(folder, [](absl::string_view name) { return name == kManifestName; });
 }
 
-absl::Status CheckpointFolder::RemovePending(const std::string& id) const {
-  return Clear(PendingPath(id), [](absl::string_view name) { return name == kManifestName; });
+absl::StatusOr<bool> CheckpointFolder::RemoveIfEmpty(const std::string& folder) const {
+  const absl::Status status = storage_->RemoveFolder(folder);
+  if (absl::IsFailedPrecondition(status)) return false;
+  if (!absl::IsNotFound(status)) SK_RETURN_IF_ERROR(status);
+  return true;
+}
+
+absl::Status CheckpointFolder::Fence(const std::string& id) const {
+  // Its Begin may be about to make pending/.
+  SK_ASSIGN_OR_RETURN(const bool gone, RemoveIfEmpty(ShardsPath(id)));
+  const absl::Status pending = storage_->KindOf(PendingPath(id)).status();
+  if (gone || absl::IsNotFound(pending)) return absl::OkStatus();
+  SK_RETURN_IF_ERROR(pending);
+  const absl::Status marked = storage_->CreateFile(MarkPath(id), 0, Readers::kAll).status();
+  // On a full disk the clean-up is needed all the more.
+  if (!absl::IsResourceExhausted(marked)) {
+    if (!absl::IsAlreadyExists(marked)) SK_RETURN_IF_ERROR(marked);
+    SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
+  }
+  return ClearManifestFolder(PendingPath(id));
 }
 
 absl::Status CheckpointFolder::Discard(const std::string& id) const {
   if (!storage_->KindOf(ShardsPath(id)).ok()) return absl::OkStatus();
   SK_RETURN_IF_ERROR(Fence(id));
   SK_ASSIGN_OR_RETURN(const std::optional<v1::Manifest> current, Current());
-  if (current && current->commit().id() == id) return absl::OkStatus();
+  if (current && current->commit().id() == id) return Seal(id);
   SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
-  return Clear(ShardsPath(id), [](absl::string_view name) {
-    return IsShardFileName(name) || name == kAbandonedName || name == kDamagedName;
-  });
-}
-
-absl::Status CheckpointFolder::Pin() const {
-  const auto pin = storage_->CreateFile(JoinPath(path_, kPinName), 0, Readers::kAll);
-  if (!absl::IsAlreadyExists(pin.status())) SK_RETURN_IF_ERROR(pin.status());
-  absl::Status status;
-  for (const std::string& id : ShardsIds().value_or(std::vector<std::string>())) {
-    if (!pin.ok() || !storage_->KindOf(JoinPath(PendingPath(id), kManifestName)).ok()) continue;
-    status = absl::AbortedError(absl::StrCat("a save is being committed over ", Printable(path_),
-                                             "; try again, or `shardkeep gc` it if it has died"));
-  }
-  if (!HasMetadata())
-    status = absl::NotFoundError(Printable(path_) + " holds no committed checkpoint");
-  if (status.ok()) return storage_->SyncFolder(path_);
-  if (pin.ok()) Unpin().IgnoreError();
-  return status;
-}
-
-absl::Status CheckpointFolder::Unpin() const {
-  const absl::Status removed = storage_->RemoveFile(JoinPath(path_, kPinName));
-  if (absl::IsNotFound(removed)) return absl::OkStatus();
-  return removed.ok() ? storage_->SyncFolder(path_) : removed;
-}
-
-absl::Status CheckpointFolder::CheckReplaceable() const {
-  for (const absl::string_view name : {kPinName, kManifestName}) {
-    absl::Status found = storage_->KindOf(JoinPath(path_, name)).status();
-    if (absl::IsNotFound(found) || absl::IsFailedPrecondition(found)) return absl::OkStatus();
-    SK_RETURN_IF_ERROR(found);
-  }
-  return absl::AlreadyExistsError(
-      "the folder holds a pinned checkpoint; save elsewhere, or `shardkeep unpin` it");
-}
-
-absl::Status CheckpointFolder::CheckRemovable(const std::string& path,
-                                              const std::string& id) const {
-  absl::Status pin = storage_->KindOf(JoinPath(path_, kPinName)).status();
-  if (pin.ok()) return absl::AbortedError("it has been pinned");
-  if (!absl::IsNotFound(pin)) return pin;
-  const absl::StatusOr<v1::Manifest> manifest = ReadManifestFile(*storage_, path);
-  const bool has_no_id = absl::IsNotFound(manifest.status()) || absl::IsDataLoss(manifest.status());
-  if (!has_no_id) SK_RETURN_IF_ERROR(manifest.status());
-  if ((manifest.ok() ? manifest->commit().id() : "") == id) return absl::OkStatus();
-  return absl::AbortedError("it has been replaced or removed meanwhile");
-}
-
-absl::Status CheckpointFolder::Remove(const std::string& id,
-                                      const std::vector<std::string>& shards) const {
-  const std::string manifest = JoinPath(path_, kManifestName);
-  const std::string removed = JoinPath(path_, kRemovedName);
-  SK_RETURN_IF_ERROR(CheckRemovable(manifest, id));
-  if (HasMetadata()) {
-    SK_RETURN_IF_ERROR(storage_->Publish(manifest, removed));
-    if (absl::Status status = CheckRemovable(removed, id); !status.ok()) {
-      if (!HasMetadata()) SK_RETURN_IF_ERROR(storage_->Publish(removed, manifest));
-      SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
-      return status;
-    }
-  }
-  for (const std::string& one : shards) SK_RETURN_IF_ERROR(Discard(one));
-  return RemoveIfSpent();
-}
-
-bool CheckpointFolder::IsHalfRemoved() const {
-  const auto is_absent = [&](absl::string_view name) {
-    return absl::IsNotFound(storage_->KindOf(JoinPath(path_, name)).status());
-  };
-  return storage_->KindOf(JoinPath(path_, kRemovedName)).ok() && is_absent(kManifestName) &&
-         is_absent(kPinName);
-}
-
-bool CheckpointFolder::IsSpent() const {
-  const absl::StatusOr<std::vector<FolderEntry>> listing = storage_->List(path_);
-  return listing.ok() &&
-         (listing->empty() || (listing->size() == 1 && listing->front().name == kRemovedName));
-}
-
-absl::Status CheckpointFolder::RemoveIfSpent() const {
-  const absl::StatusOr<std::vector<std::string>> ids = ShardsIds();
-  if (absl::IsNotFound(ids.status())) return absl::OkStatus();
-  if (!ids.ok() || !ids->empty()) return ids.status();
-  absl::Status status = storage_->RemoveFile(JoinPath(path_, kRemovedName));
-  if (!absl::IsNotFound(status)) SK_RETURN_IF_ERROR(status);
-  if (path_ == storage_->RootOf(path_)) return absl::OkStatus();
-  status = storage_->RemoveFolder(path_);
-  return absl::IsNotFound(status) || absl::IsFailedPrecondition(status) ? absl::OkStatus() : status;
+  SK_RETURN_IF_ERROR(Clear(ShardsPath(id), [](absl::string_view name) {
+    return IsShardFileName(name) || name == kDamagedName;
+  }));
+  if (!IsAbandoned(id)) return absl::OkStatus();
+  SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
+  storage_->RemoveFile(MarkPath(id)).IgnoreError();
+  return absl::OkStatus();
 }
 
 }  // namespace shardkeep

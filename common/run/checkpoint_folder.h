@@ -1,24 +1,29 @@
 // Every change to a checkpoint's folder, apart from the ranks' writing of their files.
 //
+// Any coordinator may be frozen or killed between any two steps, beside any other. So what decides
+// a checkpoint's fate is a rename out of, or into, a folder of its own. Others *fence* it by
+// removing that folder, and show themselves before they look for it.
+//
 // A commit:
 //   1. Begin makes shards-<id>/pending/. The ranks write and sync their files beside pending/.
 //   2. The manifest is written into pending/ and synced.
 //   3. shards-<id>/ and each folder above it, up to the root, are synced.
-//   4. The manifest is renamed to .metadata. This is the commit point.
-//   5. The checkpoint's folder is synced. Only now is the commit acknowledged.
+//   4. Removals, and the saves that had begun before this one, are fenced. A pin stops it.
+//   5. The manifest is renamed to .metadata. This is the commit point.
+//   6. The checkpoint's folder is synced. Only now is the commit acknowledged.
 //
-// A clean-up, safe against any other coordinator at any moment:
+// A clean-up:
 //   1. The shards are marked as abandoned, which tells them from a checkpoint that has lost its
-//      manifest. pending/ is removed, after which step 4 above cannot happen.
+//      manifest. pending/ is removed, after which step 5 above cannot happen.
 //   2. The manifest is read. If it names these shards, or cannot be read, they stay.
 //   3. The checkpoint's folder is synced, so that no older manifest can come back.
-//   4. The shard files and their folder are removed.
+//   4. The shard files and their folder are removed. The mark goes last.
 //
 // A removal:
-//   1. The manifest is renamed. From here on the folder holds no checkpoint.
-//   2. If it has been pinned or saved over meanwhile, the manifest is put back. A pin looks for the
-//      manifest after it is made, so one of the two always sees the other.
-//   3. The shards are cleaned up. The renamed manifest, which proves them garbage, goes last.
+//   1. It makes a removal folder.
+//   2. It stops if the checkpoint is pinned, has been replaced or is about to be.
+//   3. The manifest is renamed into the removal folder. From here on there is no checkpoint.
+//   4. The shards are cleaned up. The removal folder, which proves them garbage, goes last.
 #ifndef SHARDKEEP_COMMON_RUN_CHECKPOINT_FOLDER_H_
 #define SHARDKEEP_COMMON_RUN_CHECKPOINT_FOLDER_H_
 
@@ -47,7 +52,7 @@ class CheckpointFolder {
   bool HasMetadata() const;
 
   std::string ShardsPath(const std::string& id) const;
-  // Of the shards folders that it has.
+  // Of the shards folders that it has. None if it is no folder.
   absl::StatusOr<std::vector<std::string>> ShardsIds() const;
 
   absl::Status Begin(const std::string& id) const;
@@ -55,11 +60,11 @@ class CheckpointFolder {
   bool IsPending(const std::string& id) const;
   bool IsAbandoned(const std::string& id) const;
 
-  // Steps 2 to 5.
+  // Steps 2 to 6. `earlier` are the ShardsIds from before its Begin.
   //   Unknown: the manifest may be in place, and may or may not survive a power loss.
   //   Any other error: it is not in place.
-  absl::Status Commit(const v1::Manifest& manifest) const;
-  // Step 5 alone, for a manifest that is found in place. Unknown on failure.
+  absl::Status Commit(const v1::Manifest& manifest, const std::vector<std::string>& earlier) const;
+  // Step 6 alone, for a manifest that is found in place. Unknown on failure.
   absl::Status Seal(const std::string& id) const;
 
   // Step 1 of a clean-up.
@@ -77,25 +82,36 @@ class CheckpointFolder {
   // Removes the checkpoint `id`, which is empty for a manifest that is damaged or absent, and the
   // shards folders `shards`. Aborted, with nothing lost, if it is pinned or is another by now.
   absl::Status Remove(const std::string& id, const std::vector<std::string>& shards) const;
-  // True if a removal has passed step 2 and was not finished.
+  // True if a removal has passed step 3 and was not finished.
   bool IsHalfRemoved() const;
-  // True if it is empty, apart from the renamed manifest.
+  // True if it is empty, apart from marks and removal folders.
   bool IsSpent() const;
-  // The end of step 3. Does nothing while there are shards. Others' files stay, with the folder.
+  // The end of step 4: tidies the folder, and removes it if nothing else is in it.
   absl::Status RemoveIfSpent() const;
+  // Removes the marks and the small folders that a crash has left, where they mean nothing now.
+  absl::Status Tidy() const;
 
  private:
   CheckpointFolder(RootedStorage& storage, std::string path)
       : storage_(&storage), path_(std::move(path)) {}
 
   std::string PendingPath(const std::string& id) const;
-  absl::Status RemovePending(const std::string& id) const;
+  std::string MarkPath(const std::string& id) const;
   absl::Status MakeFolders(const std::string& path) const;
   absl::Status Prepare(const v1::Manifest& manifest) const;
   // Removes the files that `is_ours` accepts, then the folder. OK if it does not exist.
   absl::Status Clear(const std::string& folder, bool (*is_ours)(absl::string_view)) const;
-  // Aborted unless the manifest at `path` is that of `id`, and the folder is not pinned.
-  absl::Status CheckRemovable(const std::string& path, const std::string& id) const;
+  // For pending/ and a removal folder.
+  absl::Status ClearManifestFolder(const std::string& folder) const;
+  // True if the folder is gone, and false if it is not empty.
+  absl::StatusOr<bool> RemoveIfEmpty(const std::string& folder) const;
+
+  // Returns the paths of the removal folders that stay, since their manifest has been moved.
+  absl::StatusOr<std::vector<std::string>> FenceRemovals() const;
+  // Aborted if a commit has passed its step 2.
+  absl::Status CheckNoCommit() const;
+  // Steps 2 and 3 of a removal.
+  absl::Status MoveManifest(const std::string& id, const std::string& removal) const;
 
   RootedStorage* storage_;
   std::string path_;

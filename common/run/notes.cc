@@ -48,7 +48,7 @@ absl::Status WriteNote(Storage& storage, const std::string& path,
   if (ReadNoteText(storage, path).value_or("") == text) return absl::OkStatus();
 
   SK_RETURN_IF_ERROR(MakeRunFolder(storage, ParentPath(path)));
-  const std::string draft = absl::StrCat(path, ".", RandomId());
+  const std::string draft = NoteDraftName(path, RandomId());
   SK_ASSIGN_OR_RETURN(const auto file, storage.CreateFile(draft, text.size(), readers));
   absl::Status status = file->WriteAt(0, text);
   if (status.ok()) status = file->Finish();

@@ -52,9 +52,28 @@ absl::Status CheckReliedOn(Storage& storage, const std::vector<Ruling>& rulings,
     }
     if (absl::IsDataLoss(status) && !dry_run)
       NoteDamage(storage, path, manifest->commit().id(), true);
+    // Its commit may be under way, and not yet safe from a power loss.
+    if (status.ok() && !dry_run) status = storage.SyncFolder(path);
+    if (absl::IsNotFound(status)) return absl::AbortedError("");
     SK_RETURN_IF_ERROR(status);
   }
   return absl::OkStatus();
+}
+
+void RemoveNoteDrafts(Storage& storage, const std::string& run,
+                      const std::vector<FolderEntry>& entries, absl::Time older_than,
+                      v1::CleanupReply& reply) {
+  for (const FolderEntry& entry : entries) {
+    if (entry.kind != FileKind::kFile || !IsNoteDraftName(entry.name)) continue;
+    const std::string path = JoinPath(run, entry.name);
+    const absl::StatusOr<FileInfo> info = storage.Examine(path);
+    if (!info.ok() || info->changed_at >= older_than) continue;
+    const absl::Status removed = reply.dry_run() ? absl::OkStatus() : storage.RemoveFile(path);
+    AddItem(reply, path, info->size,
+            removed.ok() ? "left by a write that was interrupted" : MessageText(removed.message()))
+        .set_action(removed.ok() ? v1::CleanupReply::Item::ACTION_REMOVE
+                                 : v1::CleanupReply::Item::ACTION_FAIL);
+  }
 }
 
 absl::StatusOr<Listed> RequireCheckpoint(Storage& storage, const std::string& path) {
@@ -220,8 +239,12 @@ absl::StatusOr<v1::CleanupReply> Upkeep::CollectGarbage(const v1::GarbageRequest
   v1::CleanupReply reply;
   reply.set_dry_run(request.dry_run());
   for (const Listed& listed : listing) {
-    if (!listed.summary.link()) Sweep(listed.path, older_than, reply);
+    if (listed.summary.link()) continue;
+    Sweep(listed.path, older_than, reply);
+    const absl::StatusOr<CheckpointFolder> folder = CheckpointFolder::At(storage_, listed.path);
+    if (folder.ok() && listed.committed() && !reply.dry_run()) folder->Tidy().IgnoreError();
   }
+  RemoveNoteDrafts(storage_, run, entries, older_than, reply);
   const Listed* anchor = NewestCommit(listing);
   if (anchor == nullptr) return reply;
 

@@ -2,26 +2,34 @@
 
 namespace shardkeep {
 
-Usage::Hold Usage::Use(const std::string& path) {
-  const auto unclaimed = [&]() ABSL_SHARED_LOCKS_REQUIRED(mu_) {
-    const auto found = holds_.find(path);
-    return found == holds_.end() || found->second != kClaimed;
-  };
-  const absl::MutexLock lock(&mu_, absl::Condition(&unclaimed));
-  return Add(path, 1);
+Usage::Hold Usage::Use(const std::string& path, std::function<void()> retry) {
+  const absl::MutexLock lock(&mu_);
+  Folder& folder = folders_[path];
+  if (!folder.claimed) return Add(path, /*claimed=*/false);
+  folder.retries.push_back(std::move(retry));
+  return nullptr;
 }
 
 Usage::Hold Usage::Claim(const std::string& path) {
   const absl::MutexLock lock(&mu_);
-  return holds_.contains(path) ? nullptr : Add(path, kClaimed);
+  return folders_.contains(path) ? nullptr : Add(path, /*claimed=*/true);
 }
 
-Usage::Hold Usage::Add(const std::string& path, int change) {
-  holds_[path] += change;
-  return {this, [this, path, change](void* /*unused*/) {
-            const absl::MutexLock lock(&mu_);
-            if ((holds_[path] -= change) == 0) holds_.erase(path);
-          }};
+Usage::Hold Usage::Add(const std::string& path, bool claimed) {
+  Folder& folder = folders_[path];
+  ++folder.holds;
+  folder.claimed = claimed;
+  return {this, [this, path](void* /*unused*/) { Release(path); }};
+}
+
+void Usage::Release(const std::string& path) {
+  std::vector<std::function<void()>> retries;
+  {
+    const absl::MutexLock lock(&mu_);
+    if (--folders_[path].holds > 0) return;
+    retries = std::move(folders_.extract(path).mapped().retries);
+  }
+  for (const std::function<void()>& retry : retries) retry();
 }
 
 }  // namespace shardkeep

@@ -2,9 +2,11 @@
 #ifndef SHARDKEEP_COMMON_RUN_USAGE_H_
 #define SHARDKEEP_COMMON_RUN_USAGE_H_
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/synchronization/mutex.h"
 
@@ -16,19 +18,24 @@ class Usage {
   // Ends with its last copy, which must go before the Usage does.
   using Hold = std::shared_ptr<void>;
 
-  // Waits for a removal that has begun.
-  Hold Use(const std::string& path);
+  // Null if a removal has begun, which calls `retry` when it ends.
+  Hold Use(const std::string& path, std::function<void()> retry);
   // For a removal. Null if the folder is in use, or is being removed already.
   Hold Claim(const std::string& path);
 
  private:
-  static constexpr int kClaimed = -1;
+  struct Folder {
+    int holds = 0;
+    bool claimed = false;
+    std::vector<std::function<void()>> retries;
+  };
 
-  Hold Add(const std::string& path, int change) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  Hold Add(const std::string& path, bool claimed) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  void Release(const std::string& path);
 
   absl::Mutex mu_;
-  // The number of users, or kClaimed. Never 0.
-  std::map<std::string, int> holds_ ABSL_GUARDED_BY(mu_);
+  // Only those that are held.
+  std::map<std::string, Folder> folders_ ABSL_GUARDED_BY(mu_);
 };
 
 }  // namespace shardkeep

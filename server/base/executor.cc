@@ -1,5 +1,7 @@
 #include "server/base/executor.h"
 
+#include "absl/synchronization/notification.h"
+
 namespace shardkeep {
 
 void ThreadPool::Post(std::function<void()> task) {
@@ -9,6 +11,15 @@ void ThreadPool::Post(std::function<void()> task) {
   if (++unfinished_ > threads_.size() && threads_.size() < max_threads_) {
     threads_.emplace_back([this] { Work(); });
   }
+}
+
+bool ThreadPool::RunFor(absl::Duration patience, std::function<void()> task) {
+  const auto done = std::make_shared<absl::Notification>();
+  Post([done, task = std::move(task)] {
+    task();
+    done->Notify();
+  });
+  return done->WaitForNotificationWithTimeout(patience);
 }
 
 void ThreadPool::Stop() {

@@ -16,6 +16,8 @@ class Executor {
   virtual ~Executor() = default;
   // Runs `task` later, never inside this call.
   virtual void Post(std::function<void()> task) = 0;
+  // Runs `task`, and waits for it. False if it has outlasted `patience`, and goes on alone.
+  virtual bool RunFor(absl::Duration patience, std::function<void()> task) = 0;
 };
 
 // Starts another thread when all are busy, so that one job's hung mount holds up no other job.
@@ -25,6 +27,7 @@ class ThreadPool : public Executor {
   ~ThreadPool() override { Stop(); }
 
   void Post(std::function<void()> task) override;
+  bool RunFor(absl::Duration patience, std::function<void()> task) override;
 
   // Waits until there is nothing left to run. Tasks posted after that are dropped.
   void Stop();

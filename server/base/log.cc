@@ -52,6 +52,8 @@ void LogWarning(absl::string_view event, absl::string_view text,
 
 void QuietLog() { Logger().set_level(spdlog::level::warn); }
 
+void MuteLog() { Logger().set_level(spdlog::level::off); }
+
 void PlainLog() {
   log_is_plain = true;
   Logger().set_pattern("%+");

@@ -16,9 +16,11 @@ void LogInfo(absl::string_view event, absl::string_view text,
 void LogWarning(absl::string_view event, absl::string_view text,
                 const google::protobuf::Message* details = nullptr);
 
-// Both are for the start of the program.
+// These are for the start of the program.
 // Drops everything below a warning.
 void QuietLog();
+// Drops everything.
+void MuteLog();
 // Writes text for people instead of JSON.
 void PlainLog();
 

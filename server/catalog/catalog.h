@@ -34,6 +34,9 @@ NamedStructure Named(v1::Structure structure);
 // Storage outranks it: what it says of a folder may be out of date.
 class Catalog {
  public:
+  enum class Sync { kNo, kYes };
+
+  static constexpr size_t kJobsKept = 2048;
   static constexpr int kLaunchesKept = 256;
   static constexpr uint64_t kAttemptsKept = 1000;
 
@@ -61,7 +64,7 @@ class Catalog {
   absl::Status RecordPlanned(const v1::AttemptId& id, const v1::Task& task,
                              const std::string& ticket, const NamedStructure& structure);
   absl::Status RecordOutcome(const v1::AttemptId& id, const v1::Task& task,
-                             const v1::Outcome& outcome);
+                             const v1::Outcome& outcome, Sync sync = Sync::kYes);
 
   // Ends the attempt that `outcome` names, and replaces the record of the folder `path`.
   absl::Status RecordCommit(const v1::Task& task, const v1::Outcome& outcome,
@@ -85,7 +88,6 @@ class Catalog {
 
  private:
   class Change;
-  enum class Sync { kNo, kYes };
 
   Catalog(std::unique_ptr<rocksdb::Env> memory, std::unique_ptr<rocksdb::DB> db);
 

@@ -7,6 +7,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/checksum.h"
+#include "common/format/parsed_size.h"
 #include "common/protocol/messages.h"
 #include "common/storage/path.h"
 
@@ -14,6 +15,9 @@ namespace shardkeep {
 namespace {
 
 constexpr uint64_t kMaxWaitMs = uint64_t{365} * 24 * 3600 * 1000;
+// What gRPC and the roster keep for a call that waits. A request up to kSmallBytes is within it.
+constexpr uint64_t kCallBytes = 16 << 10;
+constexpr uint64_t kSmallBytes = 1 << 10;
 
 absl::Status CheckAddressing(const v1::StepRequest& request) {
   const v1::Task& task = request.task();
@@ -30,33 +34,49 @@ absl::Status CheckAddressing(const v1::StepRequest& request) {
   return absl::OkStatus();
 }
 
-absl::Status ParsePlan(v1::StepRequest::Plan& step, Arrival& arrival) {
+// The job pays before the parse, and for as long as anything keeps the result.
+template <typename Message>
+absl::StatusOr<std::shared_ptr<const Parsed<Message>>> ParseCharged(
+    absl::StatusOr<std::shared_ptr<const Parsed<Message>>> (*parse)(const std::string&),
+    const std::string& bytes, const std::string& job, Allowance& allowance) {
+  SK_ASSIGN_OR_RETURN(Allowance::Charge charge,
+                      allowance.Take(job, ParsedBytes(bytes, *Message::descriptor())));
+  SK_ASSIGN_OR_RETURN(const auto parsed, parse(bytes));
+  return std::shared_ptr<const Parsed<Message>>(
+      parsed.get(), [parsed, charge = std::move(charge)](const void* /*unused*/) {});
+}
+
+absl::Status ParsePlan(v1::StepRequest::Plan& step, Arrival& arrival, Allowance& allowance) {
+  const std::string& job = arrival.request.caller().attempt().job();
   if (step.fingerprint().size() != kFingerprintBytes) {
     return Invalid("malformed plan: it has no fingerprint");
   }
   if (step.has_local_plan()) {
-    SK_ASSIGN_OR_RETURN(arrival.plan, ParseLocalPlan(step.local_plan()));
+    SK_ASSIGN_OR_RETURN(arrival.plan,
+                        ParseCharged(ParseLocalPlan, step.local_plan(), job, allowance));
     if (arrival.plan->fingerprint != step.fingerprint()) {
       return Invalid("malformed plan: it does not match its fingerprint");
     }
   }
   SK_RETURN_IF_ERROR(CheckLimit(step.tables_size(), kMaxTablesPerRank, "tables"));
   for (const std::string& table : step.tables()) {
-    SK_ASSIGN_OR_RETURN(arrival.tables.emplace_back(), ParseTable(table));
+    SK_ASSIGN_OR_RETURN(arrival.tables.emplace_back(),
+                        ParseCharged(ParseTable, table, job, allowance));
   }
-  step.clear_local_plan();
-  step.clear_tables();
+  // Clearing would keep their memory.
+  delete step.release_local_plan();
+  google::protobuf::RepeatedPtrField<std::string>().Swap(step.mutable_tables());
   return absl::OkStatus();
 }
 
-absl::Status ParseStep(Arrival& arrival) {
+absl::Status ParseStep(Arrival& arrival, Allowance& allowance) {
   v1::StepRequest& request = arrival.request;
   // A rank that could not make sense of its path says so, and has none to give.
   if (request.has_failure()) return absl::OkStatus();
   if (!request.task().has_collective() && !IsCleanPath(request.task().path()))
     return Invalid("the path is not absolute and clean");
   SK_RETURN_IF_ERROR(CheckMetrics(request.task().save().metrics()));
-  if (request.has_plan()) return ParsePlan(*request.mutable_plan(), arrival);
+  if (request.has_plan()) return ParsePlan(*request.mutable_plan(), arrival, allowance);
   if (request.has_open() && request.task().has_load()) return absl::OkStatus();
   if (!request.has_report()) return Invalid("the request has no step that fits its task");
   if (!IsId(request.report().ticket())) return Invalid("malformed report: it has no ticket");
@@ -101,17 +121,29 @@ auto Essence(const v1::Task& task) {
 
 }  // namespace
 
-absl::StatusOr<Arrival> ParseArrival(v1::StepRequest request) {
+absl::StatusOr<Arrival> ParseArrival(v1::StepRequest request, Allowance& allowance) {
   SK_RETURN_IF_ERROR(CheckAddressing(request));
   Arrival arrival{std::move(request), nullptr, {}};
   v1::Task& task = *arrival.request.mutable_task();
   task.set_timeout_ms(std::min(task.timeout_ms(), kMaxWaitMs));
   task.set_lease_ms(std::min(task.lease_ms(), kMaxWaitMs));
   arrival.request.set_host(Printable(arrival.request.host().substr(0, kMaxNameBytes)));
-  if (const absl::Status status = ParseStep(arrival); !status.ok()) {
+  absl::Status status = ParseStep(arrival, allowance);
+  const auto charge = [&] {
+    const bool small = arrival.request.ByteSizeLong() <= kSmallBytes;
+    SK_ASSIGN_OR_RETURN(arrival.charge,
+                        allowance.Take(arrival.request.caller().attempt().job(),
+                                       kCallBytes + (small ? 0 : arrival.request.SpaceUsedLong())));
+    return absl::OkStatus();
+  };
+  if (status.ok()) status = charge();
+  if (!status.ok()) {
     const v1::Phase phase =
         arrival.request.has_report() ? v1::PHASE_COMMITTING : v1::PHASE_PLANNING;
     *arrival.request.mutable_failure() = ToFailure(status, phase);
+    arrival.plan.reset();
+    arrival.tables.clear();
+    arrival.request.DiscardUnknownFields();
   }
   if (arrival.request.has_failure()) {
     if (!IsCleanPath(task.path())) task.clear_path();
@@ -119,6 +151,8 @@ absl::StatusOr<Arrival> ParseArrival(v1::StepRequest request) {
       arrival.request.clear_failed_ticket();
     }
     if (task.has_save()) task.mutable_save()->clear_metrics();
+    // A copy has none of the memory of what was cleared.
+    arrival.request = v1::StepRequest(arrival.request);
   }
   return arrival;
 }

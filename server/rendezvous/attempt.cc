@@ -304,6 +304,7 @@ void Attempt::FailRank(const Member& member, v1::Failure failure, Effects& effec
 
 void Attempt::Fail(v1::Outcome outcome, Effects& effects) {
   stage_ = Stage::kRecording;
+  outcome.set_voided_ticket(planned_.ticket);
   outcome_ = OutcomeReply(outcome);
   effects.record = std::move(outcome);
   // Even if it was asked for before: the manifest may have been renamed since, or not after all.

@@ -3,6 +3,7 @@
 #include "common/base/limits.h"
 #include "common/base/random_id.h"
 #include "common/base/status.h"
+#include "server/base/log.h"
 #include "server/rendezvous/verdict.h"
 
 namespace shardkeep {
@@ -10,7 +11,8 @@ namespace {
 
 class CollectiveWork : public Work {
  public:
-  explicit CollectiveWork(v1::Task task) : task_(std::move(task)) {}
+  CollectiveWork(Catalog& catalog, v1::AttemptId id, v1::Task task)
+      : catalog_(catalog), id_(std::move(id)), task_(std::move(task)) {}
 
   absl::StatusOr<Opened> Open(const std::optional<v1::AttemptRecord>& /*record*/,
                               const std::string& /*reported_ticket*/) override {
@@ -53,7 +55,14 @@ class CollectiveWork : public Work {
     return Planned{RandomId(), std::move(finished)};
   }
 
-  absl::StatusOr<v1::Outcome> Finish(Reports /*reports*/) override { return v1::Outcome(); }
+  absl::StatusOr<v1::Outcome> Finish(Reports /*reports*/) override {
+    // For the ranks that have not heard by the time of a restart. Collectives are too frequent to
+    // sync, and only the loss of the host loses the write.
+    const absl::Status status = catalog_.RecordOutcome(id_, task_, {}, Catalog::Sync::kNo);
+    if (!status.ok()) LogWarning("catalog", status.message());
+    return v1::Outcome();
+  }
+
   void Discard(const std::string& /*ticket*/) override {}
 
  private:
@@ -72,13 +81,15 @@ class CollectiveWork : public Work {
     }
   }
 
+  Catalog& catalog_;
+  const v1::AttemptId id_;
   const v1::Task task_;
 };
 
 }  // namespace
 
-std::unique_ptr<Work> MakeCollectiveWork(v1::Task task) {
-  return std::make_unique<CollectiveWork>(std::move(task));
+std::unique_ptr<Work> MakeCollectiveWork(Services services, v1::AttemptId id, v1::Task task) {
+  return std::make_unique<CollectiveWork>(services.catalog, std::move(id), std::move(task));
 }
 
 }  // namespace shardkeep

@@ -6,7 +6,7 @@
 
 namespace shardkeep {
 
-std::unique_ptr<Work> MakeCollectiveWork(v1::Task task);
+std::unique_ptr<Work> MakeCollectiveWork(Services services, v1::AttemptId id, v1::Task task);
 
 }  // namespace shardkeep
 

@@ -26,7 +26,7 @@ absl::Status FromCatalog(const absl::Status& status) {
 }  // namespace
 
 void Coordinator::Step(v1::StepRequest request, Responder responder) {
-  absl::StatusOr<Arrival> arrival = ParseArrival(std::move(request));
+  absl::StatusOr<Arrival> arrival = ParseArrival(std::move(request), allowance_);
   if (!arrival.ok()) {
     responder(*OutcomeReply(Refusal(arrival.status())));
     return;
@@ -83,13 +83,16 @@ absl::StatusOr<Coordinator::SessionPtr> Coordinator::JoinLocked(const v1::StepRe
     it = drop ? launch.sessions.erase(it) : std::next(it);
   }
   SK_RETURN_IF_ERROR(CheckLimit(open, kMaxOpenAttemptsPerLaunch, "open attempts of one launch"));
+  const auto is_of_job = [&](const SessionPtr& other) { return other->id.job() == id.job(); };
+  SK_RETURN_IF_ERROR(CheckLimit(std::count_if(open_.begin(), open_.end(), is_of_job) + 1,
+                                kMaxOpenAttemptsPerJob, "open attempts of one job"));
   SK_RETURN_IF_ERROR(CheckLimit(open_.size() + 1, kMaxOpenAttempts, "open attempts"));
 
   const v1::Task& task = request.task();
   std::unique_ptr<Work> work;
   if (task.has_save()) work = MakeSaveWork(services_, id, task, launch.cache);
   if (task.has_load()) work = MakeLoadWork(services_, id, task);
-  if (task.has_collective()) work = MakeCollectiveWork(task);
+  if (task.has_collective()) work = MakeCollectiveWork(services_, id, task);
   auto session = std::make_shared<Session>(
       Session{id, Attempt(request, launch.last_inputs, launch.used_at), std::move(work),
               Timeline(id, task, services_.clock.WallTime()), launch.used_at});
@@ -287,7 +290,13 @@ void Coordinator::Begin(const SessionPtr& session, const std::string& reported_t
   const std::string& path = session->attempt.task().path();
   // If the path cannot be resolved, opening it fails too, and says why.
   const std::string folder = path.empty() ? "" : services_.storage.Resolve(path).value_or("");
-  Usage::Hold hold = folder.empty() ? nullptr : services_.runs.usage().Use(folder);
+  Usage::Hold hold;
+  if (!folder.empty()) {
+    hold = services_.runs.usage().Use(folder, [this, session, reported_ticket] {
+      executor_.Post([this, session, reported_ticket] { Begin(session, reported_ticket); });
+    });
+    if (!hold) return;
+  }
   absl::StatusOr<Opened> opened = Open(*session, reported_ticket);
   Apply(session, [&](Attempt& attempt, Effects& effects) {
     if (session->is_open()) session->hold = std::move(hold);
@@ -329,6 +338,15 @@ absl::StatusOr<Planned> Coordinator::Plan(const Session& session, const PlanInpu
                                                   " of the job has superseded this one")),
                   effects);
   });
+  {
+    const absl::MutexLock lock(&mu_);
+    for (const std::string& name : *superseded) {
+      const auto launch = launches_.find({session.id.job(), name});
+      if (launch == launches_.end()) continue;
+      launch->second.last_inputs.reset();
+      launch->second.cache->Keep(nullptr);
+    }
+  }
   return session.work->Plan(inputs);
 }
 
@@ -337,7 +355,10 @@ void Coordinator::Record(const Session& session, const v1::Outcome& failure) {
   if (failure.code() == static_cast<uint32_t>(absl::StatusCode::kUnknown)) return;
   const absl::Status status =
       services_.catalog.RecordOutcome(session.id, session.attempt.task(), failure);
-  if (!status.ok()) LogWarning("catalog", status.message());
+  if (status.ok()) return;
+  LogWarning("catalog", status.message());
+  // Before any rank hears of the failure, or the next coordinator could resume and commit it.
+  session.work->Discard(failure.voided_ticket());
 }
 
 }  // namespace shardkeep

@@ -19,7 +19,9 @@ namespace shardkeep {
 class Coordinator {
  public:
   // The executor must have run or dropped its last task before the coordinator is destroyed.
-  Coordinator(Services services, Executor& executor) : services_(services), executor_(executor) {}
+  Coordinator(Services services, Executor& executor,
+              uint64_t job_memory_bytes = kDefaultJobMemoryBytes)
+      : services_(services), executor_(executor), allowance_(job_memory_bytes) {}
 
   void Step(v1::StepRequest request, Responder responder);
   v1::HeartbeatReply Heartbeat(const v1::HeartbeatRequest& request);
@@ -96,6 +98,7 @@ class Coordinator {
 
   const Services services_;
   Executor& executor_;
+  Allowance allowance_;
   absl::Mutex mu_;
   std::map<LaunchKey, Launch> launches_ ABSL_GUARDED_BY(mu_);
   std::vector<SessionPtr> open_ ABSL_GUARDED_BY(mu_);

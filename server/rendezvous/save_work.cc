@@ -77,6 +77,7 @@ class SaveWork : public Work {
       SK_ASSIGN_OR_RETURN(auto structure, services_.catalog.FindStructure(record->structure()));
       if (!structure) return Damaged("the catalog has lost this attempt's global metadata");
       SK_ASSIGN_OR_RETURN(plan_, MakeEntry(*std::move(structure)));
+      SK_ASSIGN_OR_RETURN(earlier_, folder_->ShardsIds());
     }
     return opened;
   }
@@ -88,6 +89,7 @@ class SaveWork : public Work {
     }
     SK_RETURN_IF_ERROR(folder_->CheckReplaceable());
     SK_RETURN_IF_ERROR(FindOrMakePlan(inputs));
+    SK_ASSIGN_OR_RETURN(earlier_, folder_->ShardsIds());
     const std::string ticket = RandomId();
     SK_RETURN_IF_ERROR(services_.catalog.RecordPlanned(id_, task_, ticket, plan_->metadata));
     if (absl::Status status = folder_->Begin(ticket); !status.ok()) {
@@ -118,7 +120,7 @@ class SaveWork : public Work {
     if (const auto old = folder_->Current(); old.ok() && *old) {
       commit.set_replaced_id((*old)->commit().id());
     }
-    SK_RETURN_IF_ERROR(folder_->Commit(manifest));
+    SK_RETURN_IF_ERROR(folder_->Commit(manifest, earlier_));
     return Conclude(manifest, plan_->metadata);
   }
 
@@ -172,6 +174,9 @@ class SaveWork : public Work {
     }
     // Before the answer, so that a caller who then copies or deletes the folder meets no cleaner.
     Discard(manifest.commit().replaced_id());
+    for (const std::string& id : earlier_) {
+      if (folder_->IsAbandoned(id)) Discard(id);
+    }
     for (std::string& warning :
          services_.runs.AfterCommit(folder_->path(), manifest.commit().id())) {
       outcome.add_warnings(std::move(warning));
@@ -185,6 +190,8 @@ class SaveWork : public Work {
   const std::shared_ptr<SavePlanCache> cache_;
   std::optional<CheckpointFolder> folder_;
   std::shared_ptr<const Entry> plan_;
+  // The shards that the folder had when this attempt was planned.
+  std::vector<std::string> earlier_;
   bool cached_ = false;
   std::string warning_;
 };

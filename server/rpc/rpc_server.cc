@@ -14,6 +14,7 @@
 #include "common/base/pem.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/format/parsed_size.h"
 #include "grpc/health/v1/health.pb.h"
 #include "server/base/log.h"
 #include "server/rendezvous/coordinator.h"
@@ -44,6 +45,20 @@ struct Endpoint {
   // Calls that have come, and whose answers have not left.
   std::atomic<int> open_calls = 0;
 };
+
+// Frees `bytes`, which a call that waits would otherwise hold.
+absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& request) {
+  grpc::Slice slice;
+  const bool read = bytes.TrySingleSlice(&slice).ok() || bytes.DumpToSingleSlice(&slice).ok();
+  bytes.Clear();
+  const absl::string_view encoded(reinterpret_cast<const char*>(slice.begin()), slice.size());
+  SK_RETURN_IF_ERROR(CheckLimit(ParsedBytes(encoded, *request.GetDescriptor()),
+                                kMaxParsedRequestBytes, "bytes of memory for the request"));
+  if (read && request.ParseFromArray(encoded.data(), static_cast<int>(encoded.size()))) {
+    return absl::OkStatus();
+  }
+  return Invalid("the request is malformed");
+}
 
 class Call {
  public:
@@ -101,9 +116,7 @@ class UnaryCall : public Call {
     const absl::Status admitted = Admit(endpoint_.backends.access, context_, Right::kWrite);
     if (!admitted.ok()) return Refuse(admitted);
     typename Method::Request request;
-    if (!grpc::SerializationTraits<decltype(request)>::Deserialize(&request_, &request).ok()) {
-      return Refuse(Invalid("the request is malformed"));
-    }
+    if (const absl::Status parsed = Parse(request_, request); !parsed.ok()) return Refuse(parsed);
     Method::Handle(endpoint_.backends, std::move(request), *this);
   }
 

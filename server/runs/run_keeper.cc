@@ -1,7 +1,6 @@
 #include "server/runs/run_keeper.h"
 
 #include <algorithm>
-#include <future>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/text.h"
@@ -13,7 +12,7 @@ namespace shardkeep {
 namespace {
 
 // Within this, a job that goes on to list or copy its run meets no cleaner.
-constexpr auto kPrunePatience = std::chrono::seconds(1);
+constexpr absl::Duration kPrunePatience = absl::Seconds(1);
 constexpr size_t kMaxContactedRuns = 1024;
 constexpr int kMaxContacts = 4;
 
@@ -74,12 +73,12 @@ std::vector<std::string> RunKeeper::AfterCommit(const std::string& path, const s
         Complain(absl::StrCat("the retention removed nothing: ", retention.status().message()))};
   }
   if (!HasRules(*retention)) return {};
-  const auto task = std::make_shared<std::packaged_task<std::vector<std::string>()>>(
-      [this, path, id, rules = *retention] { return Prune(path, id, rules); });
-  std::future<std::vector<std::string>> warnings = task->get_future();
-  executor_.Post([task] { (*task)(); });
-  if (warnings.wait_for(kPrunePatience) == std::future_status::timeout) return {};
-  return warnings.get();
+  const auto warnings = std::make_shared<std::vector<std::string>>();
+  const auto prune = [this, path, id, rules = *retention, warnings] {
+    *warnings = Prune(path, id, rules);
+  };
+  if (!executor_.RunFor(kPrunePatience, prune)) return {};
+  return *warnings;
 }
 
 std::vector<std::string> RunKeeper::Prune(const std::string& path, const std::string& id,

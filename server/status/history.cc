@@ -89,7 +89,12 @@ std::function<void()> History::Add(const v1::AttemptSummary& attempt) {
   const uint64_t serial = attempts_.empty() ? 1 : attempts_.rbegin()->first + 1;
   attempts_[serial] = attempt;
   std::optional<uint64_t> dropped;
-  if (attempts_.size() > kAttemptsKept) dropped = attempts_.extract(attempts_.begin()).key();
+  const auto is_of_job = [&](const auto& entry) { return entry.second.job() == attempt.job(); };
+  if (std::count_if(attempts_.begin(), attempts_.end(), is_of_job) > int64_t{kAttemptsKeptPerJob}) {
+    dropped = attempts_.extract(std::find_if(attempts_.begin(), attempts_.end(), is_of_job)).key();
+  } else if (attempts_.size() > kAttemptsKept) {
+    dropped = attempts_.extract(attempts_.begin()).key();
+  }
   return [this, serial, attempt, dropped] {
     LogAttempt(attempt);
     const absl::Status status = catalog_.RecordHistory(serial, attempt, dropped);

@@ -18,6 +18,7 @@ namespace shardkeep {
 class History {
  public:
   static constexpr size_t kAttemptsKept = 10'000;
+  static constexpr size_t kAttemptsKeptPerJob = 1000;
   static constexpr size_t kJobsKept = 1024;
 
   struct Job {

@@ -31,11 +31,13 @@ class LoadLatestTest : public testing::Test {
 
 TEST_F(LoadLatestTest, ANewRunHasNothing) {
   for (const auto& resumed : Resume()) EXPECT_FALSE(Must(resumed).has_value());
+  const std::string id(32, '0');
   // What failed saves leave: before their clean-up, and in the middle of it.
-  for (const auto& [step, mark] : {std::pair(5, "/pending"), std::pair(6, "/abandoned")}) {
-    const std::string shards = At(step) + "/shards-" + std::string(32, '0');
+  for (const auto& [step, mark] :
+       {std::pair(5, "/shards-" + id + "/pending"), std::pair(6, "/abandoned-" + id)}) {
+    const std::string shards = At(step) + "/shards-" + id;
     std::filesystem::create_directories(shards);
-    WriteFile(shards + mark, "");
+    WriteFile(At(step) + mark, "");
     WriteFile(shards + "/rank-00000-0.safetensors", "1");
   }
   std::filesystem::create_directories(run_ + "/workspace/.metadata");

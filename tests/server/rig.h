@@ -35,6 +35,10 @@ class Rig : private Executor {
 
  private:
   void Post(std::function<void()> task) override { tasks_.push_back(std::move(task)); }
+  bool RunFor(absl::Duration /*patience*/, std::function<void()> task) override {
+    task();
+    return true;
+  }
   void RunTasks();
 
   TempFolder root_;

@@ -76,53 +76,53 @@ absl::StatusOr<std::unique_ptr<WritableFile>> FaultyStorage::CreateFile(const st
                                                                         uint64_t size_bytes,
                                                                         Readers readers) {
   SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kCreate, path));
-  SK_ASSIGN_OR_RETURN(auto file, LocalStorage().CreateFile(real, size_bytes, readers));
+  SK_ASSIGN_OR_RETURN(auto file, base_.CreateFile(real, size_bytes, readers));
   return std::make_unique<Writable>(*this, path, std::move(file));
 }
 
 absl::StatusOr<std::unique_ptr<ReadableFile>> FaultyStorage::OpenFile(const std::string& path) {
   SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kOpen, path));
-  SK_ASSIGN_OR_RETURN(auto file, LocalStorage().OpenFile(real));
+  SK_ASSIGN_OR_RETURN(auto file, base_.OpenFile(real));
   return std::make_unique<Readable>(*this, path, std::move(file));
 }
 
 absl::StatusOr<FileInfo> FaultyStorage::Examine(const std::string& path) {
   SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kExamine, path));
-  return LocalStorage().Examine(real);
+  return base_.Examine(real);
 }
 
 absl::StatusOr<std::vector<FolderEntry>> FaultyStorage::List(const std::string& folder) {
   SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kList, folder));
-  return LocalStorage().List(real);
+  return base_.List(real);
 }
 
 absl::StatusOr<std::string> FaultyStorage::Resolve(const std::string& path) {
-  return LocalStorage().Resolve(path);
+  return base_.Resolve(path);
 }
 
 absl::Status FaultyStorage::MakeFolder(const std::string& path) {
   SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kMakeFolder, path));
-  return LocalStorage().MakeFolder(real);
+  return base_.MakeFolder(real);
 }
 
 absl::Status FaultyStorage::SyncFolder(const std::string& path) {
   SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kSyncFolder, path));
-  return LocalStorage().SyncFolder(real);
+  return base_.SyncFolder(real);
 }
 
 absl::Status FaultyStorage::Publish(const std::string& from, const std::string& to) {
   SK_RETURN_IF_ERROR(Before(Op::kPublish, to).status());
-  return LocalStorage().Publish(from, to);
+  return base_.Publish(from, to);
 }
 
 absl::Status FaultyStorage::RemoveFile(const std::string& path) {
   SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kRemove, path));
-  return LocalStorage().RemoveFile(real);
+  return base_.RemoveFile(real);
 }
 
 absl::Status FaultyStorage::RemoveFolder(const std::string& path) {
   SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kRemove, path));
-  return LocalStorage().RemoveFolder(real);
+  return base_.RemoveFolder(real);
 }
 
 }  // namespace shardkeep

@@ -1,4 +1,4 @@
-// The machine's storage, with a hook before each operation that can fail it, hold it or watch it.
+// A storage with a hook before each operation that can fail it, hold it or watch it.
 #ifndef SHARDKEEP_TESTS_SUPPORT_FAULTY_STORAGE_H_
 #define SHARDKEEP_TESTS_SUPPORT_FAULTY_STORAGE_H_
 
@@ -38,6 +38,8 @@ class FaultyStorage : public Storage {
   // An error is returned in place of the operation. Called from any thread.
   using Hook = std::function<absl::Status(Op, const std::string& path)>;
 
+  explicit FaultyStorage(Storage& base = LocalStorage()) : base_(base) {}
+
   // Replaces the hook; null removes it.
   void SetHook(Hook hook);
 
@@ -69,6 +71,7 @@ class FaultyStorage : public Storage {
   // Runs the hook, and returns the path to use.
   absl::StatusOr<std::string> Before(Op op, const std::string& path);
 
+  Storage& base_;
   std::mutex mu_;
   Hook hook_;
   std::string mount_path_;

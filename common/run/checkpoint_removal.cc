@@ -1,0 +1,163 @@
+// The part of CheckpointFolder that removes a checkpoint, or keeps it from being removed.
+#include <algorithm>
+
+#include "common/base/random_id.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/format/manifest_file.h"
+#include "common/format/names.h"
+#include "common/run/checkpoint_folder.h"
+#include "common/storage/path.h"
+
+namespace shardkeep {
+namespace {
+
+bool IsRemoval(const FolderEntry& entry) {
+  return entry.kind == FileKind::kFolder && IsRemovalFolderName(entry.name);
+}
+
+bool IsMark(const FolderEntry& entry) {
+  return entry.kind == FileKind::kFile && AbandonedMarkId(entry.name);
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> CheckpointFolder::FenceRemovals() const {
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(path_));
+  std::vector<std::string> past;
+  for (const FolderEntry& entry : listing) {
+    if (!IsRemoval(entry)) continue;
+    SK_ASSIGN_OR_RETURN(const bool gone, RemoveIfEmpty(JoinPath(path_, entry.name)));
+    if (!gone) past.push_back(JoinPath(path_, entry.name));
+  }
+  return past;
+}
+
+absl::Status CheckpointFolder::CheckNoCommit() const {
+  SK_ASSIGN_OR_RETURN(const std::vector<std::string> ids, ShardsIds());
+  for (const std::string& id : ids) {
+    const absl::Status draft = storage_->KindOf(JoinPath(PendingPath(id), kManifestName)).status();
+    if (absl::IsNotFound(draft)) continue;
+    SK_RETURN_IF_ERROR(draft);
+    return absl::AbortedError(absl::StrCat("a save is being committed over ", Printable(path_),
+                                           "; try again, or `shardkeep gc` it if it has died"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointFolder::Pin() const {
+  const auto pin = storage_->CreateFile(JoinPath(path_, kPinName), 0, Readers::kAll);
+  if (!absl::IsAlreadyExists(pin.status())) SK_RETURN_IF_ERROR(pin.status());
+  absl::Status status = CheckNoCommit();
+  if (HasMetadata()) status.Update(FenceRemovals().status());
+  if (!HasMetadata())
+    status = absl::NotFoundError(Printable(path_) + " holds no committed checkpoint");
+  if (status.ok()) return storage_->SyncFolder(path_);
+  if (pin.ok()) Unpin().IgnoreError();
+  return status;
+}
+
+absl::Status CheckpointFolder::Unpin() const {
+  const absl::Status removed = storage_->RemoveFile(JoinPath(path_, kPinName));
+  if (absl::IsNotFound(removed)) return absl::OkStatus();
+  return removed.ok() ? storage_->SyncFolder(path_) : removed;
+}
+
+absl::Status CheckpointFolder::CheckReplaceable() const {
+  for (const absl::string_view name : {kPinName, kManifestName}) {
+    absl::Status found = storage_->KindOf(JoinPath(path_, name)).status();
+    if (absl::IsNotFound(found) || absl::IsFailedPrecondition(found)) return absl::OkStatus();
+    SK_RETURN_IF_ERROR(found);
+  }
+  return absl::AlreadyExistsError(
+      "the folder holds a pinned checkpoint; save elsewhere, or `shardkeep unpin` it");
+}
+
+absl::Status CheckpointFolder::MoveManifest(const std::string& id,
+                                            const std::string& removal) const {
+  SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
+  absl::Status pin = storage_->KindOf(JoinPath(path_, kPinName)).status();
+  if (pin.ok()) return absl::AbortedError("it has been pinned");
+  if (!absl::IsNotFound(pin)) return pin;
+  // Before the manifest is read, so that a commit is seen in one place or the other.
+  const absl::Status no_commit = CheckNoCommit();
+  const absl::StatusOr<v1::Manifest> manifest = ReadManifest(*storage_, path_);
+  const bool absent = absl::IsNotFound(manifest.status());
+  if (!absent && !absl::IsDataLoss(manifest.status())) SK_RETURN_IF_ERROR(manifest.status());
+  if ((manifest.ok() ? manifest->commit().id() : "") == id) {
+    if (absent) return absl::OkStatus();
+    SK_RETURN_IF_ERROR(no_commit);
+    absl::Status moved =
+        storage_->Publish(JoinPath(path_, kManifestName), JoinPath(removal, kManifestName));
+    if (!absl::IsNotFound(moved)) return moved;
+  }
+  return absl::AbortedError("it has been pinned, replaced or removed meanwhile");
+}
+
+absl::Status CheckpointFolder::Remove(const std::string& id,
+                                      const std::vector<std::string>& shards) const {
+  const std::string removal = JoinPath(path_, RemovalFolderName(RandomId()));
+  absl::Status status = storage_->MakeFolder(removal);
+  if (absl::IsNotFound(status)) return absl::AbortedError("it has been removed meanwhile");
+  if (status.ok()) status = MoveManifest(id, removal);
+  if (!status.ok()) {
+    storage_->RemoveFolder(removal).IgnoreError();
+    return status;
+  }
+  for (const std::string& one : shards) SK_RETURN_IF_ERROR(Discard(one));
+  return RemoveIfSpent();
+}
+
+bool CheckpointFolder::IsHalfRemoved() const {
+  const auto listing = storage_->List(path_).value_or(std::vector<FolderEntry>());
+  const auto keeps = [](const FolderEntry& entry) {
+    return entry.name == kManifestName || entry.name == kPinName;
+  };
+  return std::any_of(listing.begin(), listing.end(), IsRemoval) &&
+         std::none_of(listing.begin(), listing.end(), keeps);
+}
+
+bool CheckpointFolder::IsSpent() const {
+  const absl::StatusOr<std::vector<FolderEntry>> listing = storage_->List(path_);
+  const auto is_ours = [](const FolderEntry& entry) { return IsRemoval(entry) || IsMark(entry); };
+  return listing.ok() && std::all_of(listing->begin(), listing->end(), is_ours);
+}
+
+absl::Status CheckpointFolder::Tidy() const {
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(path_));
+  const auto lists = [&](const std::string& name) {
+    return std::any_of(listing.begin(), listing.end(), [&](auto& e) { return e.name == name; });
+  };
+  const bool has_shards = std::any_of(listing.begin(), listing.end(), [](const FolderEntry& entry) {
+    return ShardsFolderId(entry.name).has_value();
+  });
+  std::vector<std::string> removals;
+  std::vector<std::string> marks;
+  for (const FolderEntry& entry : listing) {
+    if (IsRemoval(entry) && !has_shards) removals.push_back(JoinPath(path_, entry.name));
+    if (IsMark(entry) && !lists(ShardsFolderName(*AbandonedMarkId(entry.name)))) {
+      marks.push_back(JoinPath(path_, entry.name));
+    }
+  }
+  if (lists(std::string(kManifestName))) {
+    // A manifest that is there after these had moved theirs is a later one.
+    SK_ASSIGN_OR_RETURN(removals, FenceRemovals());
+    SK_ASSIGN_OR_RETURN(const std::optional<v1::Manifest> current, Current());
+    if (!current) return absl::OkStatus();
+    const std::string& id = current->commit().id();
+    if (IsPending(id) || IsAbandoned(id)) SK_RETURN_IF_ERROR(Seal(id));
+  }
+  // Whatever they explained must not come back without them.
+  if (!removals.empty() || !marks.empty()) SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
+  for (const std::string& mark : marks) storage_->RemoveFile(mark).IgnoreError();
+  for (const std::string& removal : removals) SK_RETURN_IF_ERROR(ClearManifestFolder(removal));
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointFolder::RemoveIfSpent() const {
+  const absl::Status tidied = Tidy();
+  if (!absl::IsNotFound(tidied)) SK_RETURN_IF_ERROR(tidied);
+  return path_ == storage_->RootOf(path_) ? absl::OkStatus() : RemoveIfEmpty(path_).status();
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,156 @@
+// One atomic write to the catalog, with the removal of what it outdates.
+#ifndef SHARDKEEP_SERVER_CATALOG_CHANGE_H_
+#define SHARDKEEP_SERVER_CATALOG_CHANGE_H_
+
+#include <rocksdb/write_batch.h>
+
+#include <algorithm>
+#include <set>
+
+#include "absl/time/clock.h"
+#include "server/catalog/catalog.h"
+#include "server/catalog/keys.h"
+
+namespace shardkeep {
+
+// It keeps a "user" key for each record that names a structure, and drops a
+// structure with its last user.
+class Catalog::Change {
+ public:
+  explicit Change(rocksdb::DB& db) : db_(db) {}
+
+  void Put(const std::string& key, const google::protobuf::MessageLite& message) {
+    batch_.Put(key, message.SerializeAsString());
+  }
+
+  void Delete(const std::string& key) { batch_.Delete(key); }
+
+  // `record` is an AttemptRecord or a CheckpointRecord, or null to delete it.
+  template <typename Record>
+  absl::Status Replace(const std::string& key, const Record* record) {
+    SK_ASSIGN_OR_RETURN(const std::optional<Record> old, Get<Record>(db_, key));
+    if (old && !old->structure().empty()) {
+      batch_.Delete(CatalogKey("user", old->structure()) + key);
+      ++released_[old->structure()];
+    }
+    if (record == nullptr) return old ? FromRocksDb(batch_.Delete(key)) : absl::OkStatus();
+    Put(key, *record);
+    if (!record->structure().empty()) {
+      batch_.Put(CatalogKey("user", record->structure()) + key, "");
+      used_.insert(record->structure());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status PutAttempt(const v1::AttemptId& id, const v1::AttemptRecord& record) {
+    if (id.number() > kAttemptsKept) {
+      SK_RETURN_IF_ERROR(
+          Replace<v1::AttemptRecord>(AttemptKey(id, id.number() - kAttemptsKept), nullptr));
+    }
+    return Replace(AttemptKey(id, id.number()), &record);
+  }
+
+  absl::Status PutStructure(const NamedStructure& named) {
+    SK_ASSIGN_OR_RETURN(const auto users, KeysUnder(CatalogKey("user", named.fingerprint), 1));
+    if (users.empty()) Put(CatalogKey("structure", named.fingerprint), named.structure);
+    return absl::OkStatus();
+  }
+
+  absl::Status PutCheckpoint(const std::string& path, const v1::SummaryRecord& summary,
+                             const v1::Commit& commit, const NamedStructure& structure,
+                             const google::protobuf::RepeatedPtrField<v1::ShardFile>& files) {
+    v1::CheckpointRecord record;
+    *record.mutable_commit() = commit;
+    record.set_structure(structure.fingerprint);
+    *record.mutable_files() = files;
+    Put(SummaryKey(path), summary);
+    SK_RETURN_IF_ERROR(PutStructure(structure));
+    return Replace(CatalogKey("checkpoint", path), &record);
+  }
+
+  // Returns the job's record, with the launch of `id` in it.
+  absl::StatusOr<v1::JobRecord> Admit(const v1::AttemptId& id) {
+    SK_ASSIGN_OR_RETURN(const auto found, Get<v1::JobRecord>(db_, CatalogKey("job", id.job())));
+    v1::JobRecord job = found.value_or(v1::JobRecord());
+    const int64_t now = absl::ToUnixSeconds(absl::Now());
+    if (!found) SK_RETURN_IF_ERROR(MakeRoomForJob());
+    for (const v1::JobRecord::Launch& launch : job.launches()) {
+      if (launch.id() != id.launch()) continue;
+      if (launch.superseded()) return Superseded(id);
+      if (now - job.used_at_s() > kUseStepSeconds) PutJob(id.job(), now, job);
+      return job;
+    }
+    job.add_launches()->set_id(id.launch());
+    if (job.launches_size() > kLaunchesKept) {
+      SK_RETURN_IF_ERROR(DropAttempts(CatalogKey("attempt", id.job(), job.launches(0).id())));
+      job.mutable_launches()->DeleteSubrange(0, 1);
+    }
+    PutJob(id.job(), now, job);
+    return job;
+  }
+
+  // False if there was nothing to write.
+  absl::StatusOr<bool> Write() {
+    for (const auto& [fingerprint, count] : released_) {
+      if (used_.contains(fingerprint)) continue;
+      SK_ASSIGN_OR_RETURN(const auto users, KeysUnder(CatalogKey("user", fingerprint), count + 1));
+      if (users.size() <= count) batch_.Delete(CatalogKey("structure", fingerprint));
+    }
+    if (batch_.Count() == 0) return false;
+    SK_RETURN_IF_ERROR(FromRocksDb(db_.Write({}, &batch_)));
+    return true;
+  }
+
+ private:
+  // A job's time of use is only renewed this often, which saves most attempts a write.
+  static constexpr int64_t kUseStepSeconds = 600;
+
+  static absl::Status Superseded(const v1::AttemptId& id) {
+    return absl::AbortedError(absl::StrCat("a newer launch of the job ", Quoted(id.job()),
+                                           " has superseded the launch ", Quoted(id.launch())));
+  }
+
+  void PutJob(const std::string& name, int64_t now, v1::JobRecord& job) {
+    job.set_used_at_s(now);
+    Put(CatalogKey("job", name), job);
+  }
+
+  absl::Status DropAttempts(const std::string& prefix) {
+    SK_ASSIGN_OR_RETURN(const auto keys, KeysUnder(prefix));
+    for (const std::string& key : keys)
+      SK_RETURN_IF_ERROR(Replace<v1::AttemptRecord>(key, nullptr));
+    return absl::OkStatus();
+  }
+
+  // A launch with no job name is a job of its own, so there is no end to them.
+  absl::Status MakeRoomForJob() {
+    SK_ASSIGN_OR_RETURN(const auto jobs, GetUnder<v1::JobRecord>(db_, CatalogKey("job")));
+    if (jobs.size() < kJobsKept) return absl::OkStatus();
+    const auto oldest = std::min_element(
+        jobs.begin(), jobs.end(),
+        [](const auto& a, const auto& b) { return a.second.used_at_s() < b.second.used_at_s(); });
+    Delete(CatalogKey("job", oldest->first));
+    return DropAttempts(CatalogKey("attempt", oldest->first));
+  }
+
+  absl::StatusOr<std::vector<std::string>> KeysUnder(const std::string& prefix,
+                                                     size_t most = SIZE_MAX) {
+    std::vector<std::string> keys;
+    const std::unique_ptr<rocksdb::Iterator> it(db_.NewIterator({}));
+    for (it->Seek(prefix); it->Valid() && it->key().starts_with(prefix); it->Next()) {
+      keys.push_back(it->key().ToString());
+      if (keys.size() == most) break;
+    }
+    SK_RETURN_IF_ERROR(FromRocksDb(it->status()));
+    return keys;
+  }
+
+  rocksdb::DB& db_;
+  rocksdb::WriteBatch batch_;
+  std::map<std::string, size_t> released_;
+  std::set<std::string> used_;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_SERVER_CATALOG_CHANGE_H_

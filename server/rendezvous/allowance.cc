@@ -1,0 +1,26 @@
+#include "server/rendezvous/allowance.h"
+
+#include <algorithm>
+
+#include "common/base/status.h"
+
+namespace shardkeep {
+
+absl::StatusOr<Allowance::Charge> Allowance::Take(const std::string& job, uint64_t bytes) {
+  bytes = std::max<uint64_t>(bytes, 1);
+  const absl::MutexLock lock(&mu_);
+  const auto held = held_.try_emplace(job).first;
+  if (absl::Status fits = CheckLimit(held->second + bytes, bytes_per_job_,
+                                     "bytes of the coordinator's memory for this job");
+      !fits.ok()) {
+    if (held->second == 0) held_.erase(held);
+    return absl::ResourceExhaustedError(absl::StrCat(fits.message(), " (--job-memory)"));
+  }
+  held->second += bytes;
+  return Charge(this, [this, held, bytes](void* /*unused*/) {
+    const absl::MutexLock lock(&mu_);
+    if ((held->second -= bytes) == 0) held_.erase(held);
+  });
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,171 @@
+// One fault at each durable step in turn: of a save, an overwrite, a pruning, gc and recovery.
+#include "tests/simulation/world.h"
+#include "tests/support/matchers.h"
+#include "tests/support/seeds.h"
+
+namespace shardkeep {
+namespace {
+
+using Story = void (*)(World&);
+using Strike = std::function<absl::Status(World&, Process&)>;
+
+void SaveStep(World& world, int step) { world.Launch("job", 2, {{Order::kSave, step}}); }
+
+// Each does what comes before, and starts the work that is to be struck.
+void FirstSave(World& world) { SaveStep(world, 1); }
+
+void Overwrite(World& world) {
+  SaveStep(world, 1);
+  world.Settle();
+  SaveStep(world, 1);
+}
+
+void SaveAndPrune(World& world) {
+  world.SetRetention(1);
+  world.Settle();
+  SaveStep(world, 1);
+  world.Settle();
+  SaveStep(world, 2);
+}
+
+void CleanUp(World& world) {
+  SaveStep(world, 1);
+  world.Settle();
+  world.Launch("job", 2, {{Order::kSave, 2}, {Order::kSave, 3}});
+  world.SetHook([&world](Process&, Op op, const std::string& path) {
+    if (op == Op::kPublish && absl::EndsWith(path, "step-3/.metadata")) {
+      world.Soon([&world] { world.LosePower(World::Records::kLost, [](size_t) { return true; }); });
+    }
+    return absl::OkStatus();
+  });
+  world.Settle();
+  world.SetHook(nullptr);
+  world.SetRetention(1);
+  world.Settle();
+  world.current().CollectGarbage();
+}
+
+bool IsDurable(Op op) {
+  return op != Op::kOpen && op != Op::kRead && op != Op::kExamine && op != Op::kList;
+}
+
+// Strikes before the `index`-th durable operation from now. False if there were not that many.
+// Returns after the strike, or once all has settled.
+bool StrikeAt(World& world, int index, const Strike& strike) {
+  const auto left = std::make_shared<int>(index);
+  world.SetHook([&world, left, strike](Process& process, Op op, const std::string&) {
+    return IsDurable(op) && (*left)-- == 0 ? strike(world, process) : absl::OkStatus();
+  });
+  while (*left >= 0 && world.Step()) {
+  }
+  return *left < 0;
+}
+
+Strike Between(const std::function<void(World&)>& fault) {
+  return [fault](World& world, Process&) {
+    world.Soon([&world, fault] { fault(world); });
+    return absl::OkStatus();
+  };
+}
+
+Strike PowerLoss() {
+  return Between([](World& world) {
+    world.LosePower(World::Records::kKept, [&](size_t) { return world.dice().OneIn(2); });
+  });
+}
+
+Strike Crash(World::Records records) {
+  return Between([records](World& world) { world.Restart(records); });
+}
+
+// As many seeds in a row as kLongestRecovery pair each first fault with each step after it.
+void CutPowerLater(World& world, uint64_t seed) {
+  constexpr int kLongestRecovery = 80;
+  const int index = static_cast<int>(seed * 37 % kLongestRecovery);
+  const bool struck = StrikeAt(world, index, PowerLoss());
+  EXPECT_FALSE(struck && index == kLongestRecovery - 1)
+      << "a recovery has more steps than are tried";
+}
+
+class EveryStep : public testing::TestWithParam<std::pair<const char*, Story>> {
+ protected:
+  // Plays the story once for each of its steps, with `strike` there and `then` after it.
+  static void ForEachStep(const Strike& strike, const std::function<void(World&)>& then = nullptr) {
+    int index = 0;
+    for (bool struck = true; struck; ++index) {
+      World::Play(kSeed, [&](World& world) {
+        GetParam().second(world);
+        struck = StrikeAt(world, index, strike);
+        if (then) then(world);
+        world.Settle();
+      });
+    }
+    EXPECT_GT(index, 15);
+  }
+
+  static constexpr uint64_t kSeed = 1;
+};
+
+TEST_P(EveryStep, WhateverAPowerLossLeavesHoldsWhatWasAcknowledged) {
+  World::Play(kSeed, [&](World& world) {
+    GetParam().second(world);
+    world.CheckEveryPowerLoss();
+    world.Settle();
+    EXPECT_GT(world.power_losses_checked(), 100);
+  });
+}
+
+TEST_P(EveryStep, SavingResumesAfterAPowerLoss) { ForEachStep(PowerLoss()); }
+
+TEST_P(EveryStep, SavingResumesAfterAnError) {
+  ForEachStep([](World&, Process&) { return absl::UnavailableError("I/O error"); });
+}
+
+TEST_P(EveryStep, ASaveRidesOutARestart) {
+  for (const World::Records records : {World::Records::kKept, World::Records::kLost}) {
+    ForEachStep(Crash(records), [](World& world) {
+      world.Settle();
+      EXPECT_THAT(world.ledger().results(), ElementsAre(testing::Key(Code::kOk))) << world.log();
+    });
+  }
+}
+
+TEST_P(EveryStep, ThePowerMayFailDuringTheRecoveryFromARestart) {
+  ForEachSeed(1, [](uint64_t seed) {
+    for (const World::Records records : {World::Records::kKept, World::Records::kLost}) {
+      ForEachStep(Crash(records), [&](World& world) { CutPowerLater(world, seed++); });
+    }
+  });
+}
+
+TEST_P(EveryStep, AThawedCoordinatorUndoesNothing) {
+  const Strike freeze = Between([](World& world) { world.Replace(/*ranks_move=*/false); });
+  ForEachSeed(2, [&](uint64_t seed) {
+    ForEachStep(freeze, [&](World& world) {
+      world.Step();
+      // It has rolled back, so no higher step makes up for a loss.
+      world.Launch("job", 1, {{Order::kSave, 1}, {Order::kLoad, 1}});
+      world.Settle();
+      world.Thaw();
+      CutPowerLater(world, seed++);
+    });
+  });
+}
+
+TEST_P(EveryStep, APinThatSucceedsHolds) {
+  ForEachStep(Between([](World& world) { world.Replace(/*ranks_move=*/false); }), [](World& world) {
+    world.Step();
+    world.current().Pin({Order::kSave, 1});
+    world.Settle();
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Of, EveryStep,
+                         testing::Values(std::pair("Save", &FirstSave),
+                                         std::pair("Overwrite", &Overwrite),
+                                         std::pair("Prune", &SaveAndPrune),
+                                         std::pair("Gc", &CleanUp)),
+                         [](const auto& info) { return info.param.first; });
+
+}  // namespace
+}  // namespace shardkeep

@@ -1,0 +1,104 @@
+// The oracle of the simulation: a record, kept outside all processes, of what ranks were told and
+// of what the storage saw. A call throws std::runtime_error if it shows a promise to be broken.
+#ifndef SHARDKEEP_TESTS_SIMULATION_LEDGER_H_
+#define SHARDKEEP_TESTS_SIMULATION_LEDGER_H_
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "shardkeep/state.h"
+#include "shardkeep/v1/manifest.pb.h"
+#include "tests/support/memory_storage.h"
+
+namespace shardkeep {
+
+inline const std::string kSimulatedRun = "/ckpt/run";
+
+// One call of a launch's program.
+struct Order {
+  enum Kind { kSave, kLoad, kBarrier };
+  Kind kind;
+  int step = 0;
+
+  std::string path() const { return absl::StrCat(kSimulatedRun, "/step-", step); }
+};
+
+// Each attempt saves a state that no other does.
+int64_t VersionOf(int launch, uint64_t attempt);
+// `world_size` divides 12.
+State StateOf(int64_t version, int rank, int world_size);
+// Throws unless all of a rank's state is of one version.
+int64_t VersionIn(const State& state, int rank, int world_size);
+
+class Ledger {
+ public:
+  explicit Ledger(MemoryStorage& disk) : disk_(disk) {}
+
+  void Launched(int launch, const std::string& job);
+  void Began(int64_t version, const Order& order);
+  // One rank's result. `loaded` is the version that a successful load gave it.
+  void Ended(int64_t version, const absl::Status& status, int64_t loaded);
+  // `catalog` numbers that of the coordinator which made the change.
+  void Changed(MemoryStorage::Change change, const std::string& path, int catalog);
+  void Pinned(const Order& order);
+  // From now on a checkpoint may go once a higher step is there.
+  void AllowPruning() { prunes_ = true; }
+
+  // Everything that was acknowledged loads from `storage`, and nothing there looks damaged.
+  void CheckSurvivors(Storage& storage) const;
+  // The run holds checkpoints and nothing else.
+  void CheckNoStrays() const;
+
+  // The ranks' results, by their codes.
+  const std::map<absl::StatusCode, int>& results() const { return results_; }
+
+ private:
+  struct Attempt {
+    Order order;
+    int64_t began_at = 0;
+    // Loads: when the oldest version that it may give was committed.
+    int64_t floor = 0;
+    bool succeeded = false;
+    absl::Status failure = {};
+    std::optional<int64_t> loaded = {};
+    // When it was last committed.
+    int64_t committed_at = 0;
+  };
+  struct Launch {
+    std::string job;
+    int64_t began_at = 0;
+    // By catalog.
+    std::map<int, int64_t> first_commit_at = {};
+  };
+  struct Folder {
+    // Of the newest save that was acknowledged.
+    int64_t acknowledged_commit_at = 0;
+    int64_t acknowledged_began_at = 0;
+    std::optional<int64_t> pinned;
+  };
+
+  void Committed(const v1::Commit& commit, int catalog);
+  void CheckNotSuperseded(int64_t version, int catalog) const;
+
+  MemoryStorage& disk_;
+  int64_t now_ = 0;
+  bool prunes_ = false;
+  std::map<int, Launch> launches_;
+  std::map<int64_t, Attempt> attempts_;
+  // By step.
+  std::map<int, Folder> folders_;
+  // By the name of the shards folder.
+  std::map<std::string, int64_t> planned_at_;
+  std::map<absl::StatusCode, int> results_;
+};
+
+// The version at `path`, read by one process.
+absl::StatusOr<int64_t> ReadVersion(Storage& storage, const std::string& path);
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_TESTS_SIMULATION_LEDGER_H_
