@@ -36,9 +36,13 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE ${SHARDKEEP_BATCH_SIZE})
 set(SHARDKEEP_SANITIZER "" CACHE STRING
     "address (with undefined behaviour and libFuzzer) or thread. Needs Clang")
 if(SHARDKEEP_SANITIZER STREQUAL address)
-  set(sanitize -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all)
+  set(sanitize -fsanitize=address,undefined -fno-sanitize-recover=all)
 elseif(SHARDKEEP_SANITIZER)
   set(sanitize -fsanitize=${SHARDKEEP_SANITIZER})
 endif()
-add_compile_options(${sanitize})
-add_link_options(${sanitize})
+if(sanitize)
+  # Not protoc's code, which would take as long to instrument as all of ours.
+  add_compile_options(
+    "$<$<NOT:$<BOOL:$<TARGET_PROPERTY:GENERATED_CODE>>>:${sanitize};-gline-tables-only>")
+  add_link_options(${sanitize} -fuse-ld=lld)
+endif()

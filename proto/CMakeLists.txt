@@ -38,3 +38,5 @@ add_custom_command(
   WORKING_DIRECTORY ${SHARDKEEP_GRPC_PROTOS})
 add_library(shardkeep_health STATIC ${health}.cc)
 target_link_libraries(shardkeep_health PUBLIC shardkeep_proto)
+
+set_target_properties(shardkeep_proto shardkeep_service shardkeep_health PROPERTIES GENERATED_CODE ON)

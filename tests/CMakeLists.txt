@@ -12,10 +12,18 @@ add_library(test_support STATIC
   support/faulty_storage.cc
   support/files.cc
   support/main.cc
-  support/memory_storage.cc)
+  support/memory_storage.cc
+  support/sample_state.cc)
 # On its own, so that a program can bring another main.
 set_source_files_properties(support/main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(test_support PUBLIC shardkeep_client shardkeep_server GTest::gmock)
+target_compile_definitions(test_support PUBLIC SHARDKEEP_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+if(SHARDKEEP_SANITIZER STREQUAL thread)
+  add_library(thread_sanitizer OBJECT support/thread_sanitizer.cc)
+  target_link_libraries(test_support INTERFACE $<TARGET_OBJECTS:thread_sanitizer> ${CMAKE_DL_LIBS})
+elseif(SHARDKEEP_SANITIZER STREQUAL address)
+  add_subdirectory(fuzz)
+endif()
 
 add_executable(shardkeep_test
   client/collectives_test.cc
@@ -39,6 +47,8 @@ add_executable(shardkeep_test
   common/save_planner_test.cc
   faults/coordinator_faults_test.cc
   faults/damage_test.cc
+  faults/fixtures_test.cc
+  faults/limits_test.cc
   faults/storage_faults_test.cc
   server/catalog_test.cc
   server/rendezvous_test.cc

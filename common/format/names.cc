@@ -42,7 +42,8 @@ std::string NoteDraftName(absl::string_view note, absl::string_view id) {
 }
 
 bool IsNoteDraftName(absl::string_view name) {
-  return IdAfter(NoteDraftName(kRetentionName, ""), name) ||
+  return IdAfter(NoteDraftName(kPinName, ""), name) ||
+         IdAfter(NoteDraftName(kRetentionName, ""), name) ||
          IdAfter(NoteDraftName(kContactName, ""), name);
 }
 

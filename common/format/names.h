@@ -36,7 +36,7 @@ std::optional<std::string> AbandonedMarkId(absl::string_view name);
 std::string RemovalFolderName(absl::string_view id);
 bool IsRemovalFolderName(absl::string_view name);
 
-// "<note>.<id>", under which a note in a run's folder is written before it is renamed.
+// "<note>.<id>", under which a pin, or a note in a run's folder, is written before it is renamed.
 std::string NoteDraftName(absl::string_view note, absl::string_view id);
 bool IsNoteDraftName(absl::string_view name);
 

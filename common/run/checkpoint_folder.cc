@@ -136,6 +136,7 @@ absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest,
       SK_RETURN_IF_ERROR(fenced);
     }
   }
+  SK_RETURN_IF_ERROR(FencePins());
   SK_RETURN_IF_ERROR(CheckReplaceable());
   absl::Status status =
       storage_->Publish(JoinPath(PendingPath(id), kManifestName), JoinPath(path_, kManifestName));

@@ -1,14 +1,14 @@
 // Every change to a checkpoint's folder, apart from the ranks' writing of their files.
 //
-// Any coordinator may be frozen or killed between any two steps, beside any other. So what decides
-// a checkpoint's fate is a rename out of, or into, a folder of its own. Others *fence* it by
-// removing that folder, and show themselves before they look for it.
+// Any coordinator may be frozen or killed between any two steps, beside any other. So a commit, a
+// removal and a pin each take effect by one rename, which needs a folder or a file of their own.
+// Each makes that first, and then *fences* those that it must not meet, by removing theirs.
 //
 // A commit:
 //   1. Begin makes shards-<id>/pending/. The ranks write and sync their files beside pending/.
 //   2. The manifest is written into pending/ and synced.
 //   3. shards-<id>/ and each folder above it, up to the root, are synced.
-//   4. Removals, and the saves that had begun before this one, are fenced. A pin stops it.
+//   4. Removals, pins and the saves that had begun before it are fenced. A pin in place stops it.
 //   5. The manifest is renamed to .metadata. This is the commit point.
 //   6. The checkpoint's folder is synced. Only now is the commit acknowledged.
 //
@@ -21,7 +21,7 @@
 //
 // A removal:
 //   1. It makes a removal folder.
-//   2. It stops if the checkpoint is pinned, has been replaced or is about to be.
+//   2. It fences pins, and stops if the checkpoint is pinned, has been replaced or is about to be.
 //   3. The manifest is renamed into the removal folder. From here on there is no checkpoint.
 //   4. The shards are cleaned up. The removal folder, which proves them garbage, goes last.
 #ifndef SHARDKEEP_COMMON_RUN_CHECKPOINT_FOLDER_H_
@@ -73,7 +73,7 @@ class CheckpointFolder {
   absl::Status Discard(const std::string& id) const;
 
   // Both are durable. NotFound if there is no checkpoint to pin, and Aborted if a commit is about
-  // to replace it: each looks for the other after it has shown itself.
+  // to replace it.
   absl::Status Pin() const;
   absl::Status Unpin() const;
   // AlreadyExists if it holds a checkpoint that is pinned.
@@ -84,11 +84,11 @@ class CheckpointFolder {
   absl::Status Remove(const std::string& id, const std::vector<std::string>& shards) const;
   // True if a removal has passed step 3 and was not finished.
   bool IsHalfRemoved() const;
-  // True if it is empty, apart from marks and removal folders.
+  // True if it is empty, apart from what Tidy removes.
   bool IsSpent() const;
   // The end of step 4: tidies the folder, and removes it if nothing else is in it.
   absl::Status RemoveIfSpent() const;
-  // Removes the marks and the small folders that a crash has left, where they mean nothing now.
+  // Removes the marks, drafts and small folders that a crash has left, where they mean nothing now.
   absl::Status Tidy() const;
 
  private:
@@ -108,6 +108,7 @@ class CheckpointFolder {
 
   // Returns the paths of the removal folders that stay, since their manifest has been moved.
   absl::StatusOr<std::vector<std::string>> FenceRemovals() const;
+  absl::Status FencePins() const;
   // Aborted if a commit has passed its step 2.
   absl::Status CheckNoCommit() const;
   // Steps 2 and 3 of a removal.

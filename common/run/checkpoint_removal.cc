@@ -20,6 +20,10 @@ bool IsMark(const FolderEntry& entry) {
   return entry.kind == FileKind::kFile && AbandonedMarkId(entry.name);
 }
 
+bool IsDraft(const FolderEntry& entry) {
+  return entry.kind == FileKind::kFile && IsNoteDraftName(entry.name);
+}
+
 }  // namespace
 
 absl::StatusOr<std::vector<std::string>> CheckpointFolder::FenceRemovals() const {
@@ -45,15 +49,34 @@ absl::Status CheckpointFolder::CheckNoCommit() const {
   return absl::OkStatus();
 }
 
+absl::Status CheckpointFolder::FencePins() const {
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(path_));
+  for (const FolderEntry& entry : listing) {
+    if (!IsDraft(entry)) continue;
+    const absl::Status removed = storage_->RemoveFile(JoinPath(path_, entry.name));
+    if (!absl::IsNotFound(removed)) SK_RETURN_IF_ERROR(removed);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckpointFolder::Pin() const {
-  const auto pin = storage_->CreateFile(JoinPath(path_, kPinName), 0, Readers::kAll);
-  if (!absl::IsAlreadyExists(pin.status())) SK_RETURN_IF_ERROR(pin.status());
-  absl::Status status = CheckNoCommit();
-  if (HasMetadata()) status.Update(FenceRemovals().status());
-  if (!HasMetadata())
-    status = absl::NotFoundError(Printable(path_) + " holds no committed checkpoint");
+  const std::string pin = JoinPath(path_, kPinName);
+  const std::string draft = NoteDraftName(pin, RandomId());
+  const auto place = [&] {
+    SK_RETURN_IF_ERROR(storage_->CreateFile(draft, 0, Readers::kAll).status());
+    SK_RETURN_IF_ERROR(CheckNoCommit());
+    SK_RETURN_IF_ERROR(FenceRemovals().status());
+    if (!HasMetadata())
+      return absl::NotFoundError(Printable(path_) + " holds no committed checkpoint");
+    // The manifest may not be safe from a power loss yet, and the pin must not outlive it.
+    SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
+    absl::Status placed = storage_->Publish(draft, pin);
+    if (!absl::IsNotFound(placed)) return placed;
+    return absl::AbortedError(Printable(path_) + " is being replaced or removed; try again");
+  };
+  absl::Status status = storage_->KindOf(pin).ok() && HasMetadata() ? absl::OkStatus() : place();
   if (status.ok()) return storage_->SyncFolder(path_);
-  if (pin.ok()) Unpin().IgnoreError();
+  storage_->RemoveFile(draft).IgnoreError();
   return status;
 }
 
@@ -76,6 +99,7 @@ absl::Status CheckpointFolder::CheckReplaceable() const {
 absl::Status CheckpointFolder::MoveManifest(const std::string& id,
                                             const std::string& removal) const {
   SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
+  SK_RETURN_IF_ERROR(FencePins());
   absl::Status pin = storage_->KindOf(JoinPath(path_, kPinName)).status();
   if (pin.ok()) return absl::AbortedError("it has been pinned");
   if (!absl::IsNotFound(pin)) return pin;
@@ -119,7 +143,9 @@ bool CheckpointFolder::IsHalfRemoved() const {
 
 bool CheckpointFolder::IsSpent() const {
   const absl::StatusOr<std::vector<FolderEntry>> listing = storage_->List(path_);
-  const auto is_ours = [](const FolderEntry& entry) { return IsRemoval(entry) || IsMark(entry); };
+  const auto is_ours = [](const FolderEntry& entry) {
+    return IsRemoval(entry) || IsMark(entry) || IsDraft(entry);
+  };
   return listing.ok() && std::all_of(listing->begin(), listing->end(), is_ours);
 }
 
@@ -131,6 +157,7 @@ absl::Status CheckpointFolder::Tidy() const {
   const bool has_shards = std::any_of(listing.begin(), listing.end(), [](const FolderEntry& entry) {
     return ShardsFolderId(entry.name).has_value();
   });
+  if (std::any_of(listing.begin(), listing.end(), IsDraft)) SK_RETURN_IF_ERROR(FencePins());
   std::vector<std::string> removals;
   std::vector<std::string> marks;
   for (const FolderEntry& entry : listing) {

@@ -10,11 +10,6 @@
 #include "server/catalog/change.h"
 
 namespace shardkeep {
-namespace {
-
-constexpr absl::string_view kVersion = "1";
-
-}  // namespace
 
 NamedStructure Named(v1::Structure structure) {
   std::string fingerprint = Fingerprint(structure.SerializeAsString());
@@ -53,7 +48,12 @@ absl::StatusOr<std::unique_ptr<Catalog>> Catalog::OpenIn(std::unique_ptr<rocksdb
   options.info_log_level = rocksdb::WARN_LEVEL;
   options.stats_dump_period_sec = 0;
   rocksdb::DB* opened = nullptr;
-  SK_RETURN_IF_ERROR(FromRocksDb(rocksdb::DB::Open(options, folder, &opened)));
+  const rocksdb::Status status = rocksdb::DB::Open(options, folder, &opened);
+  std::error_code ignored;
+  if (status.IsPathNotFound() && std::filesystem::is_directory(folder, ignored)) {
+    return Damaged("the catalog has lost a file: ", Printable(status.ToString()));
+  }
+  SK_RETURN_IF_ERROR(FromRocksDb(status));
   std::unique_ptr<rocksdb::DB> db(opened);
 
   std::string version;
@@ -61,12 +61,12 @@ absl::StatusOr<std::unique_ptr<Catalog>> Catalog::OpenIn(std::unique_ptr<rocksdb
   if (found.IsNotFound()) {
     rocksdb::WriteOptions synced;
     synced.sync = true;
-    version = std::string(kVersion);
+    version = absl::StrCat(kVersion);
     SK_RETURN_IF_ERROR(FromRocksDb(db->Put(synced, CatalogKey("version"), version)));
   } else {
     SK_RETURN_IF_ERROR(FromRocksDb(found));
   }
-  if (version != kVersion) {
+  if (version != absl::StrCat(kVersion)) {
     return absl::UnimplementedError(absl::StrCat("the catalog has version ", Printable(version),
                                                  ", and this Shardkeep reads version ", kVersion));
   }

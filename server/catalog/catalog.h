@@ -36,6 +36,7 @@ class Catalog {
  public:
   enum class Sync { kNo, kYes };
 
+  static constexpr int kVersion = 1;
   static constexpr size_t kJobsKept = 2048;
   static constexpr int kLaunchesKept = 256;
   static constexpr uint64_t kAttemptsKept = 1000;

@@ -1,7 +1,10 @@
 // A rank that does what each line of its standard input says, and answers each with one line.
 //   save PATH     saves, with the step's last digit as the metric "digit"
 //   freeze PATH   the same, but stops itself with SIGSTOP in the middle of its writes
+//   async PATH    saves asynchronously, and waits
 //   load PATH     loads, and checks the contents
+//   read PATH     loads, and tells the number that fills it
+//   number N      from now on fills its state with N, and not with the step; gives no answer
 //   step N        should_save
 #include <csignal>
 #include <iostream>
@@ -25,25 +28,29 @@ State Part(const ClientOptions& options, float number) {
 }
 
 absl::StatusOr<std::string> Obey(Rank& rank, FaultyStorage& storage, const std::string& verb,
-                                 const std::string& path) {
+                                 const std::string& path, std::optional<int64_t> number) {
   const int64_t step = StepInName(path).value_or(0);
   if (verb == "step") {
     SK_ASSIGN_OR_RETURN(const bool due, rank.ShouldSave(step));
     return due ? "save" : "go on";
   }
-  const State state = Part(rank.options(), static_cast<float>(step));
-  if (verb == "load") {
+  if (verb == "load" || verb == "read") {
     State target = Part(rank.options(), -1);
     SK_RETURN_IF_ERROR(rank.Load(path, target, {}).status());
-    return FloatsOf(target["w"]) == FloatsOf(*state.Find("w")) ? "loaded" : "wrong";
+    const std::vector<float> found = FloatsOf(target["w"]);
+    if (std::count(found.begin(), found.end(), found[0]) != kElements) return "wrong";
+    if (verb == "read") return absl::StrCat(static_cast<int64_t>(found[0]));
+    return found[0] == static_cast<float>(step) ? "loaded" : "wrong";
   }
+  const State state = Part(rank.options(), static_cast<float>(number.value_or(step)));
   std::atomic<int> writes = 0;
   storage.SetHook([&](Op op, const std::string& /*file*/) {
     if (verb == "freeze" && op == Op::kWrite && ++writes == 3) raise(SIGSTOP);
     return absl::OkStatus();
   });
-  const auto saved =
-      rank.Save(path, state, {.metrics = {{"digit", static_cast<double>(step % 10)}}});
+  const SaveOptions options{.metrics = {{"digit", static_cast<double>(step % 10)}}};
+  const auto saved = verb == "async" ? rank.AsyncSave(path, state, options).committed.get()
+                                     : rank.Save(path, state, options);
   storage.SetHook(nullptr);
   SK_RETURN_IF_ERROR(saved.status());
   return "saved";
@@ -57,8 +64,13 @@ int main() {  // NOLINT(bugprone-exception-escape)
   options.io = {.threads = 1, .buffer_bytes = 1 << 20};
   shardkeep::FaultyStorage storage;
   const auto rank = shardkeep::Must(shardkeep::Rank::Create(options, storage));
+  std::optional<int64_t> number;
   for (std::string verb, path; std::cin >> verb >> std::ws && std::getline(std::cin, path);) {
-    const absl::StatusOr<std::string> answer = shardkeep::Obey(*rank, storage, verb, path);
+    if (verb == "number") {
+      number = std::stoll(path);
+      continue;
+    }
+    const auto answer = shardkeep::Obey(*rank, storage, verb, path, number);
     std::cout << shardkeep::Printable(answer.value_or(answer.status().ToString())) << std::endl;
   }
 }

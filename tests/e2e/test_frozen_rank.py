@@ -6,28 +6,12 @@ import signal
 import sys
 from pathlib import Path
 
-from programs import REPO, in_own_network, run
+from network import HOST, make_switch, on_own_host, run_on_own_switch
 from service import Job, Service, ask, browse, cli, eventually, make_credentials, tls_context
-
-HOST = "10.7.0.1"
-# Runs in a rank's new namespaces: joins the bridge of its parent's, and takes a host name.
-PLUG_IN = """
-    outside="nsenter --net=/proc/$PPID/ns/net"
-    $outside ip link add "port$RANK" type veth peer name eth0 netns $$
-    $outside ip link set "port$RANK" master switch up
-    ip address add "10.7.0.1$RANK/24" dev eth0 && ip link set eth0 up
-    hostname "node-$RANK"
-    exec "$@"
-"""
 
 
 def test_all_three_views_show_a_frozen_rank_and_the_save_completes_once_it_thaws(tmp_path):
-    variables = os.environ | {"PYTHONPATH": str(REPO / "tests/support")}
-    assert "done" in run(*in_own_network(sys.executable, __file__, tmp_path), env=variables).stdout
-
-
-def on_own_host(rank):
-    return ["unshare", "--net", "--uts", "sh", "-ec", PLUG_IN, "sh"]
+    run_on_own_switch(__file__, tmp_path)
 
 
 def check_views(service, folder):
@@ -56,12 +40,7 @@ def check_views(service, folder):
 
 
 def main(folder):
-    for words in (
-        "link add switch type bridge",
-        f"address add {HOST}/24 dev switch",
-        "link set switch up",
-    ):
-        run("ip", *words.split())
+    make_switch()
     (folder / "wrong").write_text("wrong")
     with Service(folder, *make_credentials(folder, HOST), host=HOST) as service:
         os.environ |= {

@@ -2,6 +2,8 @@
 #include <filesystem>
 
 #include "tests/support/cluster.h"
+#include "tests/support/sample_state.h"
+#include "tests/support/seeds.h"
 
 namespace shardkeep {
 namespace {
@@ -76,6 +78,82 @@ TEST_F(Damage, EveryByteOfAFileIsUnderAChecksum) {
     FlipBits(file, offset, 4);
   }
   EXPECT_THAT(Must(Verify(path_)).problems, IsEmpty());
+}
+
+// Returns the file's new contents, or nothing to remove it. `twin` has its place in another save.
+std::optional<std::string> Spoil(std::string bytes, const std::string& twin,
+                                 const std::string& sibling, Dice& dice) {
+  const size_t at = dice.Roll(0, std::ssize(bytes) - 1);
+  const size_t length = std::min<size_t>(bytes.size() - at, dice.Roll(1, 8192));
+  switch (dice.Roll(0, 7)) {
+    case 0:
+      bytes[at] = static_cast<char>(bytes[at] ^ (1 << dice.Roll(0, 7)));
+      return bytes;
+    case 1:
+      return bytes.replace(at, length, length, '\0');
+    case 2:
+      std::rotate(bytes.begin() + at, bytes.begin() + at + length / 2, bytes.begin() + at + length);
+      return bytes;
+    case 3:
+      return bytes.substr(0, dice.OneIn(4) ? 0 : at);
+    case 4:
+      return bytes + dice.Bytes(length);
+    case 5:
+      return twin;
+    case 6:
+      return sibling;
+    default:
+      return std::nullopt;
+  }
+}
+
+TEST(RandomDamage, IsReportedAndNeverLoaded) {
+  Cluster cluster;
+  Job job(cluster, 3);
+  const std::string run = cluster.Path("run");
+  const auto files_of = [&](int step) {
+    const std::string path = absl::StrCat(run, "/step-", step);
+    std::vector<State> states = {SampleState(0, 3), SampleState(1, 3), SampleState(2, 3)};
+    for (State& state : states) state["step"] = step;
+    EXPECT_THAT(job.Save(path, states), Each(Ok()));
+    std::vector<std::string> files = ShardFilesUnder(path);
+    files.push_back(path + "/.metadata");
+    return files;
+  };
+  const std::vector<std::string> twins = files_of(1);
+  const std::vector<std::string> files = files_of(2);
+  Job resumer(cluster, 1);
+  ForEachSeed(150, [&](uint64_t seed) {
+    Dice dice(seed);
+    const size_t index = dice.Roll(0, std::ssize(files) - 1);
+    const std::string whole = ReadFile(files[index]);
+    const auto spoilt =
+        Spoil(whole, ReadFile(twins[index]), ReadFile(files[(index + 1) % files.size()]), dice);
+    if (spoilt == whole) return;
+    std::filesystem::remove(files[index]);
+    if (spoilt) WriteFile(files[index], *spoilt);
+
+    const absl::StatusOr<VerifyReport> report = Verify(run + "/step-2");
+    EXPECT_THAT(report.ok() ? report->problems.at(0).status : report.status(),
+                Fails(Code::kDataLoss));
+    State target;
+    LoadOptions options;
+    options.build_target = [](const Metadata& metadata, State& state) {
+      state = Must(AllocateTarget(metadata));
+      return absl::OkStatus();
+    };
+    const std::optional<LoadReport> loaded = Must(resumer.rank(0).LoadLatest(run, target, options));
+    State expected = SampleState(0, 1);
+    expected["step"] = loaded.value().checkpoint.step.value();
+    EXPECT_THAT(Spell(target), testing::UnorderedElementsAreArray(Spell(expected)));
+
+    WriteFile(files[index], whole);
+    std::filesystem::remove(std::filesystem::path(files[0]).replace_filename("damaged"));
+  });
+  EXPECT_THAT(job.Save(run + "/step-2", {State(Mapping()), Mapping(), Mapping{{"w", Floats({3})}}}),
+              Each(Ok()));
+  EXPECT_THAT(StoredW(run + "/step-2"), ElementsAre(3));
+  EXPECT_THAT(NamesIn(run + "/step-2"), SizeIs(2));
 }
 
 }  // namespace

@@ -45,8 +45,8 @@ void Rig::Restart(bool keep_catalog) {
 Puppet::Puppet(Rig& rig, int rank, int world_size, const std::string& launch)
     : options{"", rank, world_size, launch, "job"}, rig_(rig) {}
 
-void Puppet::Begin(const std::string& name, const State& state) {
-  v1::Task task = MakeTask(options, SaveOptions());
+void Puppet::Begin(const std::string& name, const State& state, const SaveOptions& save) {
+  v1::Task task = MakeTask(options, save);
   task.set_path(rig_.Path(name));
   exchange_.emplace(MakeCaller(options, ++attempts_, /*process=*/1), task,
                     absl::StrCat("node-", options.rank / 2), &memory_);

@@ -25,6 +25,7 @@ class Rig : private Executor {
   Schedule& schedule() { return *schedule_; }
   Operations& operations() { return *operations_; }
   Catalog& catalog() { return *catalog_; }
+  const std::string& catalog_folder() const { return catalog_folder_->path(); }
 
   // Both run all that follows from them.
   Reply Send(const v1::StepRequest& request);
@@ -61,7 +62,7 @@ class Puppet {
   Puppet(Rig& rig, int rank, int world_size, const std::string& launch = "launch");
 
   // Starts the next attempt, without sending anything.
-  void Begin(const std::string& name, const State& state);
+  void Begin(const std::string& name, const State& state, const SaveOptions& save = {});
   // Sends the request, again if it has been sent.
   void Send();
   // Takes the answer if there is one, and sends what follows at once, short of writing files.

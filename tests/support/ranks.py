@@ -18,7 +18,6 @@ import shardkeep
 # Importing PyTorch takes seconds, so the ranks are forked from a process that has done it.
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["shardkeep", "pytest", "torch.distributed.fsdp", "torch._dynamo"])
-_DEADLINE_S = 120
 
 
 def _main(module, name, rank, size, scratch, environment, arguments):
@@ -38,7 +37,7 @@ def _main(module, name, rank, size, scratch, environment, arguments):
     shardkeep._session._close_all()
 
 
-def launch(size, function, killed=(), **arguments):
+def launch(size, function, killed=(), seconds=120, **arguments):
     """Ranks in `killed` must die of SIGKILL, and the others must return."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -51,7 +50,7 @@ def launch(size, function, killed=(), **arguments):
         ]
         for rank in ranks:
             rank.start()
-        deadline = time.monotonic() + _DEADLINE_S
+        deadline = time.monotonic() + seconds
         while time.monotonic() < deadline and any(rank.exitcode is None for rank in ranks):
             if any(rank.exitcode == 1 for rank in ranks):
                 deadline = min(deadline, time.monotonic() + 1)

@@ -1,0 +1,104 @@
+// What each format version stored, as checked in under tests/fixtures/, opens today.
+#include <filesystem>
+
+#include "client/protocol/task.h"
+#include "common/format/checkpoint.h"
+#include "common/format/manifest_file.h"
+#include "shardkeep/shardkeep.h"
+#include "tests/server/rig.h"
+#include "tests/support/matchers.h"
+#include "tests/support/sample_state.h"
+
+namespace shardkeep {
+namespace {
+
+std::string FixturePath(const std::string& kind, int version) {
+  return absl::StrCat(SHARDKEEP_FIXTURES, "/", kind, "-", version);
+}
+
+void CopyFolder(const std::string& from, const std::string& to) {
+  std::filesystem::create_directories(to);
+  std::filesystem::copy(from, to, std::filesystem::copy_options::recursive);
+}
+
+v1::AttemptId FixtureAttempt(const std::string& launch, uint64_t number) {
+  return MakeCaller({.launch = launch, .job = "job"}, number, 0).attempt();
+}
+
+TEST(Fixtures, ACheckpointOfEachVersionLoadsExactly) {
+  for (uint32_t version = 1; version <= kFormatVersion; ++version) {
+    SCOPED_TRACE(version);
+    const TempFolder run;
+    CopyFolder(FixturePath("run", version), run.path());
+    for (int rank = 0; rank < 3; ++rank) {
+      EXPECT_EQ(Spell(Must(Read(run / "step-7", {.rank = rank}))), Spell(SampleState(rank, 1)));
+    }
+    EXPECT_THAT(Must(Verify(run / "step-7")).problems, IsEmpty());
+    const std::vector<ListedCheckpoint> listed = Must(ListCheckpoints(run.path()));
+    ASSERT_THAT(listed, SizeIs(1));
+    EXPECT_TRUE(listed[0].pinned);
+    EXPECT_EQ(listed[0].info.step, 7);
+    EXPECT_EQ(listed[0].info.world_size, 3);
+    EXPECT_EQ(listed[0].info.metrics.at("loss"), 0.25);
+    EXPECT_EQ(Must(GetRetention(run.path())).keep_last, 2);
+  }
+}
+
+TEST(Fixtures, ACatalogOfEachVersionKeepsAllThatItKnew) {
+  for (int version = 1; version <= Catalog::kVersion; ++version) {
+    SCOPED_TRACE(version);
+    const TempFolder folder;
+    CopyFolder(FixturePath("catalog", version), folder.path());
+    const std::unique_ptr<Catalog> catalog = Must(Catalog::Open(folder.path()));
+    EXPECT_THAT(catalog->AdmitLaunch(FixtureAttempt("old", 2)), Fails(Code::kAborted));
+    const auto record = [&](const std::string& launch, uint64_t number) {
+      return Must(catalog->FindAttempt(FixtureAttempt(launch, number))).value();
+    };
+    EXPECT_THAT(record("old", 1).outcome().message(), HasSubstr("superseded"));
+    EXPECT_EQ(Must(catalog->FindStructure(record("new", 2).structure())).value().world_size(), 3);
+    const std::string run = Must(catalog->FindRuns("", 10)).at(0);
+    const v1::Manifest manifest = Must(catalog->FindCheckpoint(run + "/step-7")).value();
+    EXPECT_EQ(manifest.commit().id(), record("new", 1).outcome().commit().id());
+    EXPECT_THAT(Checkpoint::Create(manifest, ""), Ok());
+    EXPECT_THAT(Must(catalog->FindSummaries(run)), SizeIs(1));
+    EXPECT_THAT(Must(catalog->FindHistory()), SizeIs(2));
+  }
+}
+
+// For a new version: run this with --gtest_also_run_disabled_tests. It replaces nothing.
+TEST(Fixtures, DISABLED_Write) {
+  Rig rig;
+  const auto plan = [&](std::vector<Puppet>& ranks, const std::string& name) {
+    for (Puppet& rank : ranks) {
+      rank.Begin(name, SampleState(rank.options.rank, 3), {.metrics = {{"loss", 0.25}}});
+      rank.Send();
+    }
+    Settle(ranks, /*write=*/false);
+  };
+  std::map<std::string, std::vector<Puppet>> launches;
+  for (const char* launch : {"old", "new"}) {
+    for (int rank = 0; rank < 3; ++rank) launches[launch].emplace_back(rig, rank, 3, launch);
+    plan(launches[launch], "run/step-7");
+  }
+  Settle(launches["new"], /*write=*/true);
+  Must(Pin(rig.Path("run/step-7")));
+  Must(SetRetention(rig.Path("run"), {.keep_last = 2}));
+  // So that some records are in a table, and some only in the log.
+  rig.Restart(/*keep_catalog=*/true);
+  plan(launches["new"], "elsewhere/step-8");
+
+  if (const std::string run = FixturePath("run", kFormatVersion); !std::filesystem::exists(run)) {
+    CopyFolder(rig.Path("run"), run);
+  }
+  const std::string catalog = FixturePath("catalog", Catalog::kVersion);
+  if (!std::filesystem::create_directory(catalog)) return;
+  for (const std::string& name : NamesIn(rig.catalog_folder())) {
+    if (name.starts_with("0") || name.starts_with("MANIFEST") || name == "CURRENT") {
+      WriteFile(absl::StrCat(catalog, "/", name),
+                ReadFile(absl::StrCat(rig.catalog_folder(), "/", name)));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace shardkeep

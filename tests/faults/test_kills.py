@@ -1,0 +1,128 @@
+"""kill -9 of ranks and of the coordinator at random moments, while saves follow one another."""
+
+import collections
+import os
+import random
+import select
+import shutil
+import time
+
+from service import Job, cli
+from soak import SEED, check_saving_resumes, rounds
+
+RANKS = 2
+KEEP_LAST, KEEP_EVERY = 2, 100
+# More than a launch lives to finish, and few enough for a pipe to hold.
+ORDERS = 300
+
+
+class Record:
+    """What the ranks were told to save and what they answered. No process under test has it."""
+
+    def __init__(self):
+        self.step = self.number = self.acknowledgements = 0
+        # By step: the numbers that may be found there, and the newest that was acknowledged.
+        self.possible = collections.defaultdict(set)
+        self.acknowledged = {}
+
+    def plan(self, dice):
+        """Pairs of a step and a number. A third of the saves overwrite the one before."""
+        orders, step = [], self.step
+        for _ in range(ORDERS):
+            self.number += 1
+            step += dice.random() < 2 / 3
+            orders.append((step, self.number))
+        return orders
+
+    def note(self, orders, answers):
+        """`answers` has each rank's, as far as it came."""
+        reached = max(map(len, answers))
+        assert reached < len(orders), "the ranks were idle when they were killed"
+        for index, (step, number) in enumerate(orders[: reached + 1]):
+            heard = {own[index] for own in answers if index < len(own)}
+            assert len(heard) <= 1, heard
+            if heard == {"saved"}:
+                self.acknowledged[step] = number
+                self.acknowledgements += 1
+            if heard <= {"saved"}:
+                self.possible[step].add(number)
+            self.step = step
+
+    def check(self, job, run, steps):
+        present = sorted(int(path.parent.name[5:]) for path in run.glob("step-*/.metadata"))
+        for step in steps:
+            found = job.do("read", run / f"step-{step}")
+            if found.isdigit():
+                assert int(found) in self.possible[step], f"step {step} holds {found}"
+                assert int(found) >= self.acknowledged.get(step, 0), f"step {step} has gone back"
+                continue
+            assert found.startswith("NOT_FOUND"), found
+            pruned = step % KEEP_EVERY and sum(other > step for other in present) >= KEEP_LAST
+            assert pruned or step not in self.acknowledged, f"step {step} is lost"
+
+
+def kill(process):
+    assert process.poll() is None, "it had ended by itself"
+    process.kill()
+    process.wait()
+
+
+def read_lines(rank, wait):
+    """A rank writes each line whole."""
+    ready, _, _ = select.select([rank.stdout], [], [], 100 if wait else 0)
+    assert ready or not wait, "the saves have not resumed"
+    return os.read(rank.stdout.fileno(), 1 << 20).decode().splitlines() if ready else []
+
+
+def restart(service, dice, kills):
+    kill(service.process)
+    lost = dice.random() < 1 / 3
+    if lost:
+        shutil.rmtree(service.catalog)
+    kills["coordinator, with its catalog" if lost else "coordinator"] += 1
+    service.start()
+
+
+def live_one_launch(job, service, run, record, dice, kills):
+    orders = record.plan(dice)
+    for step, number in orders:
+        job.tell("number", number)
+        job.tell(dice.choice(["save", "async"]), run / f"step-{step}")
+    answers = [[] for _ in job.ranks]
+
+    def await_a_save():
+        """One that ends after now, so that the next kill finds the ranks at work."""
+        for own, rank in zip(answers, job.ranks, strict=True):
+            own += read_lines(rank, wait=False) + read_lines(rank, wait=True)
+            assert set(own) == {"saved"}, own
+        time.sleep(dice.uniform(0, 0.08))
+
+    for _ in range(dice.randrange(3)):
+        await_a_save()
+        restart(service, dice, kills)
+    await_a_save()
+    first, *rest = dice.sample(job.ranks, RANKS)
+    kill(first)
+    kills["rank"] += 1
+    if dice.random() < 1 / 4:
+        restart(service, dice, kills)
+    time.sleep(dice.uniform(0, 0.03))
+    for rank in rest:
+        kill(rank)
+    for own, rank in zip(answers, job.ranks, strict=True):
+        own += read_lines(rank, wait=True)
+    record.note(orders, answers)
+
+
+def test_an_acknowledged_save_survives_any_kill(service, root):
+    dice, record, kills = random.Random(SEED), Record(), collections.Counter()
+    cli("retention", root, "--keep-last", KEEP_LAST, "--keep-every", KEEP_EVERY)
+    while kills.total() < rounds(24):
+        with Job(RANKS) as job:
+            record.check(job, root, range(max(record.step - 3, 0), record.step + 1))
+            live_one_launch(job, service, root, record, dice, kills)
+    with Job(RANKS) as job:
+        record.check(job, root, range(record.step + 1))
+        check_saving_resumes(job, root, record.step + 1)
+    print(f"{kills.total()} kills {dict(kills)}, {record.acknowledgements} acknowledged saves")
+    assert len(kills) == 3 and record.acknowledgements > 0

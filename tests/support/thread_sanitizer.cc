@@ -1,0 +1,68 @@
+// Debian's Abseil is not built for ThreadSanitizer, which therefore cannot see its locks. These
+// take the place of its functions, and tell what they order.
+#include <dlfcn.h>
+#include <sanitizer/tsan_interface.h>
+
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
+
+#define SK_TEXT_OF(name) #name
+#define SK_TEXT(name) SK_TEXT_OF(name)
+
+namespace {
+
+// `name` is the end of a mangled name.
+template <typename Object>
+auto Original(const char* name) {
+  const std::string space = SK_TEXT(ABSL_OPTION_INLINE_NAMESPACE_NAME);
+  const std::string symbol = absl::StrCat("_ZN4absl", space.size(), space, name);
+  return reinterpret_cast<void (*)(Object*)>(dlsym(RTLD_NEXT, symbol.c_str()));
+}
+
+}  // namespace
+
+void absl::Mutex::Lock() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  static const auto original = Original<Mutex>("5Mutex4LockEv");
+  original(this);
+  __tsan_acquire(this);
+}
+
+void absl::Mutex::Unlock() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  static const auto original = Original<Mutex>("5Mutex6UnlockEv");
+  __tsan_release(this);
+  original(this);
+}
+
+// It polls, since the original has whichever thread unlocks evaluate the condition.
+void absl::Mutex::LockWhen(const Condition& cond) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  for (Lock(); !cond.Eval(); Lock()) {
+    Unlock();
+    absl::SleepFor(absl::Milliseconds(1));
+  }
+}
+
+void absl::Notification::Notify() {
+  const MutexLock lock(&mutex_);
+  notified_yet_ = true;
+}
+
+void absl::Notification::WaitForNotification() const {
+  WaitForNotificationWithTimeout(InfiniteDuration());
+}
+
+bool absl::Notification::WaitForNotificationWithTimeout(Duration timeout) const {
+  const Time deadline = Now() + timeout;
+  while (!HasBeenNotified() && Now() < deadline) SleepFor(Milliseconds(1));
+  return HasBeenNotified();
+}
+
+// Nor are these libraries, so what they allocate and copy would look unguarded.
+extern "C" const char* __tsan_default_suppressions() {
+  return "called_from_lib:libgrpc.so\n"
+         "called_from_lib:libgrpc++.so\n"
+         "called_from_lib:libgpr.so\n"
+         "called_from_lib:librocksdb.so\n";
+}
