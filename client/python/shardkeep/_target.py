@@ -36,6 +36,7 @@ from shardkeep._wants import Want, Wants
 # Runs after the reads, and gives the node's new content, or ABSENT.
 Finish = Callable[[], Any]
 ABSENT = object()
+_COMPRESSED = (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
 
 
 def holds_tensor(value: Any, path: Path = ()) -> bool:
@@ -332,7 +333,14 @@ def _overwrite(tensor: Any, want: Want) -> object:
         tensor.dtype,
         tensor.layout,
     ):
-        tensor.detach().copy_(value)
+        # What detach() gives would keep new indices or scales to itself.
+        if tensor.is_sparse or tensor.is_quantized:
+            tensor.data = value.to(tensor.device)
+        elif tensor.layout in _COMPRESSED:
+            with torch.no_grad():
+                tensor.resize_as_sparse_(value.to(tensor.device)).copy_(value)
+        else:
+            tensor.detach().copy_(value)
         return tensor
     return value
 
