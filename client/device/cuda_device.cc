@@ -23,7 +23,14 @@ struct Gpu {
   template <typename Calls>
   absl::Status Run(absl::string_view action, const Calls& calls) const {
     SK_RETURN_IF_ERROR(api.Check(api.cuCtxPushCurrent(context), action));
-    const cuda::Result result = calls();
+    // In the default mode, a wait is refused while any thread captures a graph, and ruins the
+    // graph.
+    int capture_mode = cuda::kCaptureRelaxed;
+    cuda::Result result = api.cuThreadExchangeStreamCaptureMode(&capture_mode);
+    if (result == cuda::kSuccess) {
+      result = calls();
+      api.cuThreadExchangeStreamCaptureMode(&capture_mode);
+    }
     cuda::Context popped = nullptr;
     api.cuCtxPopCurrent(&popped);
     return api.Check(result, action);

@@ -25,6 +25,7 @@ inline constexpr unsigned kStreamNonBlocking = 1;
 inline constexpr unsigned kEventBlockingSync = 1;
 inline constexpr unsigned kEventDisableTiming = 2;
 inline constexpr unsigned kHostRegisterPortable = 1;
+inline constexpr int kCaptureRelaxed = 2;
 inline constexpr int kPointerMemoryType = 2;
 inline constexpr int kPointerDeviceOrdinal = 9;
 inline constexpr int kDeviceMaxPitch = 11;
@@ -59,6 +60,7 @@ struct Copy2D {
   X(cuDevicePrimaryCtxRetain, cuDevicePrimaryCtxRetain, Context*, int)             \
   X(cuCtxPushCurrent, cuCtxPushCurrent_v2, Context)                                \
   X(cuCtxPopCurrent, cuCtxPopCurrent_v2, Context*)                                 \
+  X(cuThreadExchangeStreamCaptureMode, cuThreadExchangeStreamCaptureMode, int*)    \
   X(cuMemHostRegister, cuMemHostRegister_v2, void*, size_t, unsigned)              \
   X(cuMemHostUnregister, cuMemHostUnregister, void*)                               \
   X(cuStreamCreate, cuStreamCreate, Stream*, unsigned)                             \

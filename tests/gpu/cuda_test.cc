@@ -128,6 +128,17 @@ TEST_F(Cuda, ALoadIsNotUndoneByWorkAlreadyQueued) {
   EXPECT_TRUE(Filled('a').IsIn(Trainer::Download(tensor)));
 }
 
+TEST_F(Cuda, AGraphCanBeCapturedOnAnotherStreamMeanwhile) {
+  const Trainer other;
+  const Tensor tensor = gpu_.Upload(Filled('a').HoldWhole(), gpu_.stream());
+  State target = Mapping{{"w", gpu_.Upload(Filled('b').HoldWhole(), gpu_.stream())}};
+  other.CaptureGraph([&] {
+    EXPECT_THAT(client_.AsyncSave(path_, Mapping{{"w", tensor}}).committed.get(), Ok());
+    EXPECT_THAT(client_.Load(path_, target), Ok());
+  });
+  EXPECT_TRUE(Filled('a').IsIn(Trainer::Download(target["w"].as<Tensor>())));
+}
+
 TEST_F(Cuda, HostMemoryMarkedAsCudaIsRefused) {
   Tensor tensor = Floats({1});
   tensor.shards[0].memory = Memory::kCuda;

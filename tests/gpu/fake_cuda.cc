@@ -2,7 +2,8 @@
 //
 // Queued work runs only once something waits for it, and only as far as the wait requires, so a
 // missing wait or a missing event gives wrong bytes on every run. Device addresses fault when the
-// host touches them. An asynchronous copy whose host side is not pinned is an error.
+// host touches them. An asynchronous copy whose host side is not pinned is an error, and so is a
+// wait while a graph is being captured, unless the waiting thread has opted out of that rule.
 #include <sys/mman.h>
 
 #include <array>
@@ -13,6 +14,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "client/device/cuda_driver.h"
@@ -30,6 +32,9 @@ constexpr Result kInvalidValue = 1;
 constexpr Result kInvalidContext = 201;
 constexpr Result kInvalidHandle = 400;
 constexpr Result kIllegalAddress = 700;
+constexpr Result kCaptureUnsupported = 900;
+constexpr Result kCaptureInvalidated = 901;
+constexpr int kCaptureGlobal = 0;
 // Small, so that tests reach the copies whose rows are too far apart for one call.
 constexpr size_t kMaxPitch = 4096;
 
@@ -85,10 +90,13 @@ struct Machine {
   std::map<Address, Range> device_memory;
   std::map<Address, Range> pinned_memory;
   bool fail_next_copy = false;
+  // Set while a graph is being captured: how that will end.
+  std::optional<Result> capture;
 };
 
 Machine& machine = *new Machine;
 thread_local std::vector<Context> contexts;
+thread_local int capture_mode = kCaptureGlobal;
 
 Address AddressOf(const void* data) { return reinterpret_cast<Address>(data); }
 
@@ -213,6 +221,11 @@ Result cuCtxPopCurrent_v2(Context* context) {
   });
 }
 
+Result cuThreadExchangeStreamCaptureMode(int* mode) {
+  std::swap(*mode, capture_mode);
+  return 0;
+}
+
 Result cuMemHostRegister_v2(void* data, size_t size, unsigned flags) {
   if (flags != shardkeep::cuda::kHostRegisterPortable) return kInvalidValue;
   return InContext([&] {
@@ -271,7 +284,13 @@ Result cuEventRecord(Event event, Stream stream) {
 }
 
 Result cuEventSynchronize(Event event) {
-  return InContext([&] { return event->queue->RunUntil(event->position); });
+  return InContext([&] {
+    if (machine.capture && capture_mode != shardkeep::cuda::kCaptureRelaxed) {
+      machine.capture = kCaptureInvalidated;
+      return kCaptureUnsupported;
+    }
+    return event->queue->RunUntil(event->position);
+  });
 }
 
 Result cuMemcpyDtoHAsync_v2(void* to, Address from, size_t size, Stream stream) {
@@ -357,6 +376,18 @@ Result cuStreamSynchronize(Stream stream) {
   return InContext(
       [&] { return OrDefault(stream)->queue->RunUntil(OrDefault(stream)->queue->end()); });
 }
+
+Result cuStreamBeginCapture_v2(Stream, int mode) {
+  if (mode != kCaptureGlobal) return kInvalidValue;
+  return InContext([&] { return machine.capture.emplace(0); });
+}
+
+Result cuStreamEndCapture(Stream, void** graph) {
+  *graph = nullptr;
+  return InContext([&] { return std::exchange(machine.capture, {}).value_or(kInvalidValue); });
+}
+
+Result cuGraphDestroy(void*) { return 0; }
 
 void fakeFailNextCopy() {
   const std::lock_guard lock(machine.mu);

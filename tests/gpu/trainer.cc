@@ -76,4 +76,12 @@ void Trainer::Launch(std::function<void()>& function, void* stream) {
 
 void Trainer::Synchronize(void* stream) { CallDriver("cuStreamSynchronize", stream); }
 
+void Trainer::CaptureGraph(const std::function<void()>& meanwhile) const {
+  CallDriver("cuStreamBeginCapture_v2", stream_, 0);
+  meanwhile();
+  void* graph = nullptr;
+  CallDriver("cuStreamEndCapture", stream_, &graph);
+  CallDriver("cuGraphDestroy", graph);
+}
+
 }  // namespace shardkeep

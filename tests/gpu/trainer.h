@@ -37,6 +37,10 @@ class Trainer {
 
   static void Synchronize(void* stream);
 
+  // Runs `meanwhile` while this trainer's stream captures a graph, in the mode that restricts all
+  // threads, as PyTorch does by default. The graph must come out valid.
+  void CaptureGraph(const std::function<void()>& meanwhile) const;
+
  private:
   const cuda::Driver& api_ = *Must(cuda::LoadDriver());
   int device_ = 0;
