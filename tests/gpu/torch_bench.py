@@ -1,0 +1,186 @@
+"""Staging and restoring a state on the GPU, beside DCP and a pinned cudaMemcpy, taking turns."""
+
+import argparse
+import shutil
+import statistics
+import tempfile
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+import torch.distributed.checkpoint as dcp
+from table import print_table
+from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
+from workloads import training_state
+
+import shardkeep
+
+MODEL = "8b"
+RANKS = 8
+LIMIT = "Pinned cudaMemcpy"
+# Products of two 8192 x 8192 matrices that stand for a forward and a backward pass.
+PRODUCTS = 400
+
+State = dict[str, torch.Tensor]
+# By who, then by work: the seconds of each turn.
+Times = dict[str, dict[str, list[float]]]
+
+
+@dataclass
+class Mode:
+    name: str
+    library: Any
+    stager: DefaultStager | None
+
+
+def lasting_stager() -> DefaultStager:
+    """Pinned and asynchronous. PyTorch 2.11 drops its buffers after one use, unless stopped."""
+    stager: Any = DefaultStager(StagingOptions(use_shared_memory=False))
+    stager._state_dict_stager.close = lambda: None
+    return cast(DefaultStager, stager)
+
+
+def seconds(work: Callable[[], object]) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    work()
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def fingerprint(state: State) -> list[int]:
+    return torch.stack([one.view(torch.int32).sum() for one in state.values()]).tolist()
+
+
+class Trainer:
+    """One rank's part of the state, and a step that changes it only at its end."""
+
+    def __init__(self) -> None:
+        self.state = {
+            name: torch.rand(rows // RANKS, *rest, device="cuda")
+            for name, (rows, *rest) in training_state(MODEL).items()
+        }
+        self.size_bytes = sum(one.nbytes for one in self.state.values())
+        self._matrix = torch.randn(8192, 8192, dtype=torch.bfloat16, device="cuda")
+
+    def step(self, before_update: Callable[[], object] = lambda: None) -> None:
+        for _ in range(PRODUCTS):
+            torch.mm(self._matrix, self._matrix)
+        before_update()
+        torch._foreach_add_(list(self.state.values()), 1.0)
+
+
+def measure_limit(size_bytes: int) -> dict[str, float]:
+    host = torch.ones(1 << 30, dtype=torch.uint8, pin_memory=True)
+    device = torch.randint(256, host.shape, dtype=torch.uint8, device="cuda")
+
+    def copy(to: torch.Tensor, source: torch.Tensor) -> None:
+        for done in range(0, size_bytes, len(host)):
+            to[: size_bytes - done].copy_(source[: size_bytes - done], non_blocking=True)
+
+    return {
+        "staging": seconds(lambda: copy(host, device)),
+        "restoring": seconds(lambda: copy(device, host)),
+    }
+
+
+def measure_mode(mode: Mode, trainer: Trainer, path: Path) -> dict[str, float]:
+    # A step before each timed one brings the GPU to its working clock.
+    trainer.step()
+    saved = fingerprint(trainer.state)
+    times: dict[str, float] = {}
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+
+    def note(what: str) -> None:
+        times[what] = time.perf_counter() - start
+
+    response = mode.library.async_save(trainer.state, checkpoint_id=path, async_stager=mode.stager)
+    note("call")
+    staged: Future[None] = Future()
+    staged.set_result(None)
+    staged = getattr(response, "staging_completion", staged)
+    staged.add_done_callback(lambda _: note("staging"))
+    trainer.step(staged.result)
+    torch.cuda.synchronize()
+    note("delay")
+    getattr(response, "upload_completion", response).result()
+
+    times["restoring"] = seconds(lambda: mode.library.load(trainer.state, checkpoint_id=path))
+    if fingerprint(trainer.state) != saved:
+        raise SystemExit(f"{mode.name} restored another state than it saved")
+    shutil.rmtree(path)
+    trainer.step()
+    times["step"] = seconds(trainer.step)
+    times["delay"] -= times["step"]
+    return times
+
+
+def report(times: Times, size_bytes: int) -> None:
+    def median(who: str, work: str) -> float:
+        return statistics.median(times[who][work][1:])
+
+    def rate(who: str, work: str) -> str:
+        ratio = median(LIMIT, work) / median(who, work)
+        return f"{size_bytes / median(who, work) / 1e9:.1f} GB/s ({ratio:.2f}x)"
+
+    rows = [["", "Staging", "Call", "Delay to training", "First delay", "Restoring", "Step"]]
+    rows.append([LIMIT, rate(LIMIT, "staging"), "", "", "", rate(LIMIT, "restoring"), ""])
+    for who in (who for who in times if who != LIMIT):
+        delay = median(who, "delay")
+        rows.append(
+            [
+                who,
+                rate(who, "staging"),
+                f"{median(who, 'call'):.3f} s",
+                f"{delay:.3f} s ({delay / median(LIMIT, 'staging'):.2f}x)",
+                f"{times[who]['delay'][0]:.1f} s",
+                rate(who, "restoring"),
+                f"{median(who, 'step'):.3f} s",
+            ]
+        )
+    print_table(rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", default="/dev/shm", help="best in memory (%(default)s)")
+    parser.add_argument("--repeats", type=int, default=5, help="turns after the first (5)")
+    options = parser.parse_args()
+    if options.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    warnings.filterwarnings("ignore", "torch.distributed is disabled")
+
+    trainer = Trainer()
+    modes = [
+        Mode("Shardkeep", shardkeep, None),
+        Mode("Shardkeep, DefaultStager", shardkeep, lasting_stager()),
+        Mode("DCP, DefaultStager", dcp, lasting_stager()),
+    ]
+    print(
+        f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}: "
+        f"{trainer.size_bytes / 1e9:.2f} GB in {len(trainer.state)} tensors, saved in "
+        f"{options.folder}. Medians of {options.repeats}, from the second save on."
+    )
+    times: Times = defaultdict(lambda: defaultdict(list))
+
+    def record(who: str, turn: dict[str, float]) -> None:
+        for work, taken in turn.items():
+            times[who][work].append(taken)
+
+    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+        for _ in range(1 + options.repeats):
+            record(LIMIT, measure_limit(trainer.size_bytes))
+            for mode in modes:
+                record(mode.name, measure_mode(mode, trainer, Path(folder, "step")))
+    report(times, trainer.size_bytes)
+
+
+if __name__ == "__main__":
+    main()
