@@ -30,19 +30,25 @@ add_link_options(LINKER:--as-needed)
 # Parsing the headers of protobuf, gRPC and Abseil is most of a file's cost, for the compiler and
 # for clang-tidy alike. Compiling files in batches pays it once for each batch.
 set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile sources in batches")
-set(SHARDKEEP_BATCH_SIZE 8 CACHE STRING "Sources in one batch; 0 for all of a target's")
-set(CMAKE_UNITY_BUILD_BATCH_SIZE ${SHARDKEEP_BATCH_SIZE})
+# Whole targets are quickest for a build from nothing, and small batches for one after an edit.
+option(SHARDKEEP_WHOLE_TARGETS "Compile each target as one batch" $ENV{SHARDKEEP_WHOLE_TARGETS})
+if(SHARDKEEP_WHOLE_TARGETS)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+else()
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 8)
+endif()
 
 set(SHARDKEEP_SANITIZER "" CACHE STRING
     "address (with undefined behaviour and libFuzzer) or thread. Needs Clang")
 if(SHARDKEEP_SANITIZER STREQUAL address)
-  set(sanitize -fsanitize=address,undefined -fno-sanitize-recover=all)
+  # Checks as calls take a third less time to compile.
+  set(sanitize -fsanitize=address,undefined -fno-sanitize=function -fno-sanitize-recover=all
+               -fsanitize-address-outline-instrumentation)
 elseif(SHARDKEEP_SANITIZER)
   set(sanitize -fsanitize=${SHARDKEEP_SANITIZER})
 endif()
 if(sanitize)
   # Not protoc's code, which would take as long to instrument as all of ours.
-  add_compile_options(
-    "$<$<NOT:$<BOOL:$<TARGET_PROPERTY:GENERATED_CODE>>>:${sanitize};-gline-tables-only>")
-  add_link_options(${sanitize} -fuse-ld=lld)
+  add_compile_options("$<$<NOT:$<BOOL:$<TARGET_PROPERTY:GENERATED_CODE>>>:${sanitize}>")
+  add_link_options(${sanitize} -fuse-ld=lld -Qunused-arguments)
 endif()

@@ -11,15 +11,18 @@ add_library(test_support STATIC
   support/cluster.cc
   support/faulty_storage.cc
   support/files.cc
+  support/fixtures.cc
   support/main.cc
   support/memory_storage.cc
   support/sample_state.cc)
 # On its own, so that a program can bring another main.
 set_source_files_properties(support/main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# The one file that differs from checkout to checkout, and so misses the compiler's cache.
+set_source_files_properties(support/fixtures.cc PROPERTIES
+  COMPILE_DEFINITIONS SHARDKEEP_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 target_link_libraries(test_support PUBLIC shardkeep_client shardkeep_server GTest::gmock)
-target_compile_definitions(test_support PUBLIC SHARDKEEP_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+add_library(thread_sanitizer OBJECT EXCLUDE_FROM_ALL support/thread_sanitizer.cc)
 if(SHARDKEEP_SANITIZER STREQUAL thread)
-  add_library(thread_sanitizer OBJECT support/thread_sanitizer.cc)
   target_link_libraries(test_support INTERFACE $<TARGET_OBJECTS:thread_sanitizer> ${CMAKE_DL_LIBS})
 elseif(SHARDKEEP_SANITIZER STREQUAL address)
   add_subdirectory(fuzz)
@@ -45,6 +48,7 @@ add_executable(shardkeep_test
   common/path_test.cc
   common/retention_test.cc
   common/save_planner_test.cc
+  common/sync_test.cc
   faults/coordinator_faults_test.cc
   faults/damage_test.cc
   faults/fixtures_test.cc

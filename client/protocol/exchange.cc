@@ -121,7 +121,7 @@ Exchange::Next Exchange::OnOutcome(v1::Outcome outcome) {
   }
   absl::Status status(static_cast<absl::StatusCode>(outcome.code()), outcome.message());
   if (!reported_ticket_.empty() && reported_ticket_ != outcome.voided_ticket() &&
-      !absl::IsUnknown(status)) {
+      !outcome.all_ranks_met() && !absl::IsUnknown(status)) {
     status = Doubt(absl::StrCat("this rank had done its part, but the coordinator no longer knows ",
                                 "of that. Since then: ", status.message()));
   }

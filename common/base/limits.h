@@ -32,7 +32,7 @@ inline constexpr size_t kMaxManifestBytes = size_t{1} << 30;
 // The memory that a request, and a plan, table or manifest, takes once it is parsed.
 inline constexpr size_t kMaxParsedRequestBytes = kMaxMessageBytes + (size_t{32} << 20);
 inline constexpr size_t kMaxParsedBytes = size_t{2} << 30;
-// The memory of all local plans and tables of one attempt, and likewise of its finished plans.
+// All local plans and tables of one attempt, and likewise all its finished plans.
 inline constexpr size_t kMaxPlanBytes = size_t{2} << 30;
 // The safetensors library refuses a longer header.
 inline constexpr size_t kMaxHeaderBytes = 100'000'000;

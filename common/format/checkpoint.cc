@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "common/base/limits.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -73,8 +74,14 @@ absl::Status CheckTree(const v1::Structure& structure) {
   for (const v1::RankRanges& holders : structure.holders()) {
     if (!ValidRanges(holders, structure.world_size())) return Invalid("a set of ranks is invalid");
   }
-  for (const v1::Group& group : structure.groups())
+  // Each group costs as much as its layout has boxes, so a few bytes must not make another.
+  absl::flat_hash_set<std::tuple<uint32_t, int, absl::string_view>> groups;
+  for (const v1::Group& group : structure.groups()) {
     SK_RETURN_IF_ERROR(CheckGroup(structure, group));
+    if (!groups.emplace(group.layout(), group.kind(), group.dtype()).second) {
+      return Invalid("two groups are the same");
+    }
+  }
   for (const v1::Entry& entry : structure.entries()) {
     SK_RETURN_IF_ERROR(CheckEntry(structure, entry));
   }

@@ -114,7 +114,9 @@ absl::Status CheckManifestNotLost(Storage& storage, const std::string& folder) {
   const auto lacks_explanation = [&](const std::string& id) {
     const auto explains = [&](const FolderEntry& entry) {
       return entry.name == kManifestName || entry.name == AbandonedMarkName(id) ||
-             IsRemovalFolderName(entry.name);
+             (IsRemovalFolderName(entry.name) &&
+              !absl::IsNotFound(
+                  storage.KindOf(JoinPath(JoinPath(folder, entry.name), kManifestName)).status()));
     };
     const absl::StatusOr<std::vector<FolderEntry>> listing = storage.List(folder);
     return listing.ok() && std::none_of(listing->begin(), listing->end(), explains);

@@ -8,6 +8,10 @@
 namespace shardkeep {
 namespace {
 
+// Past this many looks at a holder's load, rotations are dealt out in turn. It is enough for some
+// thousands of tensors on the most ranks.
+constexpr uint64_t kMaxLooks = uint64_t{1} << 30;
+
 // A box with more than one holder.
 struct Contested {
   uint32_t box;
@@ -57,6 +61,8 @@ class Balancer {
     return turn;
   }
 
+  uint32_t rotations() const { return costs_.size(); }
+  uint64_t looks_per_tensor() const { return boxes_.size() * costs_.size(); }
   double largest_bytes() const { return boxes_.front().bytes; }
 
  private:
@@ -108,10 +114,15 @@ Writers ChooseWriters(const MergedTree& tree, const std::vector<Holding>& holdin
   std::stable_sort(balancers.begin(), balancers.end(), [](const auto& a, const auto& b) {
     return a.second->largest_bytes() > b.second->largest_bytes();
   });
+  uint64_t looks = 0;
   for (const auto& [family, balancer] : balancers) {
     const std::vector<uint32_t>& leaves = tree.families[family].leaves;
     balancer->PlaceFirst();
-    for (size_t i = 1; i < leaves.size(); ++i) writers.rotation[leaves[i]] = balancer->PlaceNext();
+    for (size_t i = 1; i < leaves.size(); ++i) {
+      looks += balancer->looks_per_tensor();
+      writers.rotation[leaves[i]] =
+          looks <= kMaxLooks ? balancer->PlaceNext() : i % balancer->rotations();
+    }
   }
   return writers;
 }

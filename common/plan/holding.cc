@@ -77,7 +77,7 @@ absl::Status Prove(const Holding& holding) {
 }
 
 // Counted before any is decoded, so that too many are refused at once.
-absl::Status CheckBoxCount(const TableUsage& usage, const MergedTree& tree) {
+absl::Status CheckBoxCount(const TableUsage& usage, const MergedTree& tree, const Spend& spend) {
   std::vector<std::vector<size_t>> counts;
   for (const TableUsage::Table& table : usage.tables) {
     std::vector<size_t>& of_slot = counts.emplace_back(table.table->slots_size());
@@ -88,17 +88,23 @@ absl::Status CheckBoxCount(const TableUsage& usage, const MergedTree& tree) {
     }
   }
   size_t total = 0;
+  uint64_t bytes = 0;
   for (const MergedTree::Family& family : tree.families) {
-    for (const auto [table, slot] : family.slots) total += counts[table][slot];
+    for (const auto [table, slot] : family.slots) {
+      const int dims = usage.tables[table].table->slots(static_cast<int>(slot)).shape_size();
+      total += counts[table][slot];
+      bytes += counts[table][slot] * (sizeof(HeldBox) + 2 * sizeof(int64_t) * dims);
+    }
   }
-  return CheckLimit(total, kMaxBoxes, "boxes in distinct layouts");
+  SK_RETURN_IF_ERROR(CheckLimit(total, kMaxBoxes, "boxes in distinct layouts"));
+  return spend(bytes);
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<Holding>> GatherHoldings(const TableUsage& usage,
-                                                    const MergedTree& tree) {
-  SK_RETURN_IF_ERROR(CheckBoxCount(usage, tree));
+absl::StatusOr<std::vector<Holding>> GatherHoldings(const TableUsage& usage, const MergedTree& tree,
+                                                    const Spend& spend) {
+  SK_RETURN_IF_ERROR(CheckBoxCount(usage, tree, spend));
   std::vector<Holding> holdings;
   for (const MergedTree::Family& family : tree.families) {
     Holding& holding = holdings.emplace_back();

@@ -28,8 +28,8 @@ struct Holding {
 
 // One for each family. InvalidArgument, naming tensor, boxes and ranks, for a box out of bounds,
 // an overlap or a gap.
-absl::StatusOr<std::vector<Holding>> GatherHoldings(const TableUsage& usage,
-                                                    const MergedTree& tree);
+absl::StatusOr<std::vector<Holding>> GatherHoldings(const TableUsage& usage, const MergedTree& tree,
+                                                    const Spend& spend);
 
 }  // namespace shardkeep
 

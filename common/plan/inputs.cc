@@ -45,9 +45,9 @@ template <typename Message>
 absl::StatusOr<std::shared_ptr<const Parsed<Message>>> Parse(const std::string& bytes,
                                                              absl::string_view context) {
   auto parsed = std::make_shared<Parsed<Message>>();
-  parsed->memory_bytes = ParsedBytes(bytes, *Message::descriptor());
-  SK_RETURN_IF_ERROR(
-      CheckLimit(parsed->memory_bytes, kMaxParsedBytes, "bytes of memory for a plan"));
+  parsed->encoded_bytes = bytes.size();
+  SK_RETURN_IF_ERROR(CheckLimit(ParsedBytes(bytes, *Message::descriptor()), kMaxParsedBytes,
+                                "bytes of memory for a plan"));
   if (!parsed->message.ParseFromString(bytes)) return Invalid(context, ": it does not parse");
   SK_RETURN_IF_ERROR(Annotate(Check(parsed->message), context));
   parsed->fingerprint = Fingerprint(bytes);

@@ -2,6 +2,7 @@
 #ifndef SHARDKEEP_COMMON_PLAN_INPUTS_H_
 #define SHARDKEEP_COMMON_PLAN_INPUTS_H_
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -18,7 +19,7 @@ template <typename Message>
 struct Parsed {
   Message message;
   std::string fingerprint;
-  size_t memory_bytes = 0;
+  size_t encoded_bytes = 0;
 };
 using TablePtr = std::shared_ptr<const Parsed<v1::Table>>;
 using LocalPlanPtr = std::shared_ptr<const Parsed<v1::LocalPlan>>;
@@ -33,6 +34,11 @@ struct PlanInputs {
   // By fingerprint: every table that a plan names.
   absl::flat_hash_map<std::string, TablePtr> tables;
 };
+
+// Told roughly how much more memory a planner is about to take. An error ends the planning. Small
+// plans can call for much: one list of boxes may serve many layouts, and meet many stored boxes.
+using Spend = std::function<absl::Status(uint64_t bytes)>;
+inline absl::Status SpendFreely(uint64_t /*bytes*/) { return absl::OkStatus(); }
 
 // The same plans seen by table. It points into the PlanInputs.
 struct TableUsage {

@@ -45,8 +45,8 @@ class Demand {
 // Builds one rank's plan.
 class PlanBuilder {
  public:
-  PlanBuilder(const Checkpoint& checkpoint, uint32_t rank, v1::LoadPlan& plan)
-      : checkpoint_(checkpoint), rank_(rank), plan_(plan) {}
+  PlanBuilder(const Checkpoint& checkpoint, uint32_t rank, v1::LoadPlan& plan, const Spend& spend)
+      : checkpoint_(checkpoint), rank_(rank), plan_(plan), spend_(spend) {}
 
   absl::Status AddSource(uint32_t part, uint32_t slot, uint32_t group,
                          const std::vector<Box>& wanted, bool shared) {
@@ -60,6 +60,8 @@ class PlanBuilder {
     for (uint32_t w = 0; w < wanted.size(); ++w) {
       int64_t covered = 0;
       const auto found = StoredBoxes(group, wanted[w]);
+      SK_RETURN_IF_ERROR(spend_(found.size() * (sizeof(v1::LoadPlan::Piece) +
+                                                2 * sizeof(int64_t) * wanted[w].sizes.size())));
       for (uint32_t box : found) {
         const FileMap::Place& place = checkpoint_.file_map().places[group][box];
         v1::LoadPlan::Piece& piece = *source.add_pieces();
@@ -107,6 +109,7 @@ class PlanBuilder {
   const Checkpoint& checkpoint_;
   const uint32_t rank_;
   v1::LoadPlan& plan_;
+  const Spend& spend_;
   Interner<uint32_t> files_;
   size_t pieces_ = 0;
 };
@@ -124,7 +127,7 @@ std::string PackSummary(const Checkpoint& checkpoint, const Matcher& matcher) {
 
 absl::StatusOr<std::vector<std::string>> PlanLoad(const Checkpoint& checkpoint,
                                                   const PlanInputs& inputs, MatchOptions options,
-                                                  uint32_t first_rank) {
+                                                  uint32_t first_rank, const Spend& spend) {
   SK_ASSIGN_OR_RETURN(const TableUsage usage, IndexTables(inputs));
   Matcher matcher(checkpoint, usage, options);
   for (uint32_t r = 0; r < inputs.plans.size(); ++r) {
@@ -141,7 +144,7 @@ absl::StatusOr<std::vector<std::string>> PlanLoad(const Checkpoint& checkpoint,
     const uint32_t rank = first_rank + r;
     plan.Clear();
     plan.set_summary(summary);
-    PlanBuilder builder(checkpoint, rank, plan);
+    PlanBuilder builder(checkpoint, rank, plan, spend);
     for (int p = 0; p < inputs.plans[r]->message.parts_size(); ++p) {
       const v1::LocalPlan::Part& part = inputs.plans[r]->message.parts(p);
       const uint32_t table = usage.tables_of_rank[r][p];
@@ -157,6 +160,7 @@ absl::StatusOr<std::vector<std::string>> PlanLoad(const Checkpoint& checkpoint,
     }
     total_bytes += plans.emplace_back(plan.SerializeAsString()).size();
     SK_RETURN_IF_ERROR(CheckLimit(total_bytes, kMaxPlanBytes, "bytes of finished plans"));
+    SK_RETURN_IF_ERROR(spend(plans.back().size()));
   }
   return plans;
 }

@@ -19,7 +19,8 @@ namespace shardkeep {
 //   ResourceExhausted: past a limit.
 absl::StatusOr<std::vector<std::string>> PlanLoad(const Checkpoint& checkpoint,
                                                   const PlanInputs& inputs, MatchOptions options,
-                                                  uint32_t first_rank = 0);
+                                                  uint32_t first_rank = 0,
+                                                  const Spend& spend = SpendFreely);
 
 }  // namespace shardkeep
 

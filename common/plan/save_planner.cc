@@ -9,6 +9,7 @@
 #include "common/base/status.h"
 #include "common/format/boxes.h"
 #include "common/format/leaf.h"
+#include "common/format/parsed_size.h"
 #include "common/format/rank_ranges.h"
 #include "common/plan/binding.h"
 #include "common/plan/dedup.h"
@@ -55,8 +56,10 @@ void SortGroups(v1::Structure& structure) {
   for (v1::Entry& entry : *structure.mutable_entries()) entry.set_group(moved_to[entry.group()]);
 }
 
-v1::Structure BuildStructure(const MergedTree& tree, const std::vector<Holding>& holdings,
-                             const Writers& writers, uint32_t world_size) {
+absl::StatusOr<v1::Structure> BuildStructure(const MergedTree& tree,
+                                             const std::vector<Holding>& holdings,
+                                             const Writers& writers, uint32_t world_size,
+                                             const Spend& spend) {
   v1::Structure structure;
   structure.set_world_size(world_size);
   Interner<std::string> holder_ids;
@@ -74,6 +77,8 @@ v1::Structure BuildStructure(const MergedTree& tree, const std::vector<Holding>&
     const auto [known, is_new] = group_of_rotation.try_emplace({leaf.family, writers.rotation[i]});
     if (is_new) {
       const Holding& holding = holdings[leaf.family];
+      // The layout, its encoding, and the duty and the place of each box.
+      SK_RETURN_IF_ERROR(spend(holding.boxes.size() * (32 + 24 * holding.type->shape_size())));
       v1::Group group;
       group.set_kind(holding.type->kind());
       group.set_dtype(holding.type->dtype());
@@ -135,7 +140,8 @@ std::vector<std::string> PackBindings(const MergedTree& tree, const std::vector<
 absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
                                                      const MergedTree& tree,
                                                      const std::vector<Holding>& holdings,
-                                                     const v1::Structure& structure) {
+                                                     const v1::Structure& structure,
+                                                     const Spend& spend) {
   struct Duty {
     uint32_t group;
     int box;
@@ -174,26 +180,32 @@ absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
     }
     total_bytes += plans.emplace_back(plan.SerializeAsString()).size();
     SK_RETURN_IF_ERROR(CheckLimit(total_bytes, kMaxPlanBytes, "bytes of finished plans"));
+    SK_RETURN_IF_ERROR(spend(plans.back().size()));
   }
   return plans;
 }
 
 }  // namespace
 
-absl::StatusOr<PlannedSave> PlanSave(const PlanInputs& inputs, bool dedup_to_lowest_rank) {
+absl::StatusOr<PlannedSave> PlanSave(const PlanInputs& inputs, bool dedup_to_lowest_rank,
+                                     const Spend& spend) {
   const auto world_size = static_cast<uint32_t>(inputs.plans.size());
   SK_ASSIGN_OR_RETURN(const TableUsage usage, IndexTables(inputs));
   SK_ASSIGN_OR_RETURN(const MergedTree tree, MergeTables(usage));
-  SK_ASSIGN_OR_RETURN(const std::vector<Holding> holdings, GatherHoldings(usage, tree));
+  SK_ASSIGN_OR_RETURN(const std::vector<Holding> holdings, GatherHoldings(usage, tree, spend));
   const Writers writers = ChooseWriters(tree, holdings, world_size, dedup_to_lowest_rank);
   PlannedSave planned;
-  planned.structure = BuildStructure(tree, holdings, writers, world_size);
+  SK_ASSIGN_OR_RETURN(planned.structure,
+                      BuildStructure(tree, holdings, writers, world_size, spend));
   // What is saved must open again, so a manifest that readers would refuse is refused now.
-  const size_t file_list_bytes = size_t{64} * world_size;
-  SK_RETURN_IF_ERROR(CheckLimit(planned.structure.ByteSizeLong() + file_list_bytes,
-                                kMaxManifestBytes, "bytes of manifest"));
+  const std::string encoded = planned.structure.SerializeAsString();
+  SK_RETURN_IF_ERROR(
+      CheckLimit(encoded.size() + size_t{64} * world_size, kMaxManifestBytes, "bytes of manifest"));
+  SK_RETURN_IF_ERROR(
+      CheckLimit(ParsedBytes(encoded, *v1::Structure::descriptor()) + size_t{256} * world_size,
+                 kMaxParsedBytes, "bytes of memory for the manifest"));
   SK_ASSIGN_OR_RETURN(planned.finished_plans,
-                      FinishPlans(usage, tree, holdings, planned.structure));
+                      FinishPlans(usage, tree, holdings, planned.structure, spend));
   return planned;
 }
 

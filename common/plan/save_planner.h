@@ -18,7 +18,8 @@ struct PlannedSave {
 
 //   InvalidArgument:   the ranks disagree, or their boxes do not tile a tensor.
 //   ResourceExhausted: past a limit.
-absl::StatusOr<PlannedSave> PlanSave(const PlanInputs& inputs, bool dedup_to_lowest_rank);
+absl::StatusOr<PlannedSave> PlanSave(const PlanInputs& inputs, bool dedup_to_lowest_rank,
+                                     const Spend& spend = SpendFreely);
 
 }  // namespace shardkeep
 

@@ -128,7 +128,7 @@ absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest,
         "path, by `shardkeep gc` or by hand"));
   };
   if (const absl::Status prepared = Prepare(manifest); !prepared.ok()) return explained(prepared);
-  SK_RETURN_IF_ERROR(FenceRemovals().status());
+  SK_ASSIGN_OR_RETURN(const std::vector<std::string> past_removals, FenceRemovals());
   for (const std::string& other : earlier) {
     const absl::Status fenced = other == id ? absl::OkStatus() : Fence(other);
     // What another user has left must not block the folder for good.
@@ -148,7 +148,10 @@ absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest,
     if (!current.ok()) return InDoubt(status);
     if (!*current || (*current)->commit().id() != id) return status;
   }
-  return Seal(id);
+  SK_RETURN_IF_ERROR(Seal(id));
+  // They would make these shards look like garbage, if this manifest were ever lost.
+  for (const std::string& removal : past_removals) ClearManifestFolder(removal).IgnoreError();
+  return absl::OkStatus();
 }
 
 absl::Status CheckpointFolder::Seal(const std::string& id) const {
@@ -185,6 +188,12 @@ absl::Status CheckpointFolder::ClearManifestFolder(const std::string& folder) co
   return Clear(folder, [](absl::string_view name) { return name == kManifestName; });
 }
 
+absl::Status CheckpointFolder::ClearShards(const std::string& id) const {
+  return Clear(ShardsPath(id), [](absl::string_view name) {
+    return IsShardFileName(name) || name == kDamagedName;
+  });
+}
+
 absl::StatusOr<bool> CheckpointFolder::RemoveIfEmpty(const std::string& folder) const {
   const absl::Status status = storage_->RemoveFolder(folder);
   if (absl::IsFailedPrecondition(status)) return false;
@@ -213,9 +222,7 @@ absl::Status CheckpointFolder::Discard(const std::string& id) const {
   SK_ASSIGN_OR_RETURN(const std::optional<v1::Manifest> current, Current());
   if (current && current->commit().id() == id) return Seal(id);
   SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
-  SK_RETURN_IF_ERROR(Clear(ShardsPath(id), [](absl::string_view name) {
-    return IsShardFileName(name) || name == kDamagedName;
-  }));
+  SK_RETURN_IF_ERROR(ClearShards(id));
   if (!IsAbandoned(id)) return absl::OkStatus();
   SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
   storage_->RemoveFile(MarkPath(id)).IgnoreError();

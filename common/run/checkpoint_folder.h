@@ -20,7 +20,7 @@
 //   4. The shard files and their folder are removed. The mark goes last.
 //
 // A removal:
-//   1. It makes a removal folder.
+//   1. It makes a removal folder. If the disk is too full for that, the shard files go first.
 //   2. It fences pins, and stops if the checkpoint is pinned, has been replaced or is about to be.
 //   3. The manifest is renamed into the removal folder. From here on there is no checkpoint.
 //   4. The shards are cleaned up. The removal folder, which proves them garbage, goes last.
@@ -103,15 +103,18 @@ class CheckpointFolder {
   absl::Status Clear(const std::string& folder, bool (*is_ours)(absl::string_view)) const;
   // For pending/ and a removal folder.
   absl::Status ClearManifestFolder(const std::string& folder) const;
+  absl::Status ClearShards(const std::string& id) const;
   // True if the folder is gone, and false if it is not empty.
   absl::StatusOr<bool> RemoveIfEmpty(const std::string& folder) const;
 
   // Returns the paths of the removal folders that stay, since their manifest has been moved.
   absl::StatusOr<std::vector<std::string>> FenceRemovals() const;
   absl::Status FencePins() const;
-  // Aborted if a commit has passed its step 2.
+  // Aborted if a commit has passed its step 2. One that did so long ago is cleaned up.
   absl::Status CheckNoCommit() const;
-  // Steps 2 and 3 of a removal.
+  // Step 2 of a removal. False if there is no manifest to move.
+  absl::StatusOr<bool> CheckRemovable(const std::string& id) const;
+  // Steps 2 and 3.
   absl::Status MoveManifest(const std::string& id, const std::string& removal) const;
 
   RootedStorage* storage_;

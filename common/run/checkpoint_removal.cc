@@ -1,6 +1,7 @@
 // The part of CheckpointFolder that removes a checkpoint, or keeps it from being removed.
 #include <algorithm>
 
+#include "absl/time/clock.h"
 #include "common/base/random_id.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -11,6 +12,13 @@
 
 namespace shardkeep {
 namespace {
+
+// A commit takes moments from its draft to its rename.
+constexpr absl::Duration kDraftLifetime = absl::Hours(1);
+
+absl::Status Overtaken() {
+  return absl::AbortedError("it has been pinned, replaced or removed meanwhile");
+}
 
 bool IsRemoval(const FolderEntry& entry) {
   return entry.kind == FileKind::kFolder && IsRemovalFolderName(entry.name);
@@ -40,9 +48,14 @@ absl::StatusOr<std::vector<std::string>> CheckpointFolder::FenceRemovals() const
 absl::Status CheckpointFolder::CheckNoCommit() const {
   SK_ASSIGN_OR_RETURN(const std::vector<std::string> ids, ShardsIds());
   for (const std::string& id : ids) {
-    const absl::Status draft = storage_->KindOf(JoinPath(PendingPath(id), kManifestName)).status();
-    if (absl::IsNotFound(draft)) continue;
-    SK_RETURN_IF_ERROR(draft);
+    const absl::StatusOr<FileInfo> draft =
+        storage_->Examine(JoinPath(PendingPath(id), kManifestName));
+    if (absl::IsNotFound(draft.status())) continue;
+    SK_RETURN_IF_ERROR(draft.status());
+    if (absl::Now() - draft->changed_at > kDraftLifetime) {
+      SK_RETURN_IF_ERROR(Discard(id));
+      continue;
+    }
     return absl::AbortedError(absl::StrCat("a save is being committed over ", Printable(path_),
                                            "; try again, or `shardkeep gc` it if it has died"));
   }
@@ -96,9 +109,7 @@ absl::Status CheckpointFolder::CheckReplaceable() const {
       "the folder holds a pinned checkpoint; save elsewhere, or `shardkeep unpin` it");
 }
 
-absl::Status CheckpointFolder::MoveManifest(const std::string& id,
-                                            const std::string& removal) const {
-  SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
+absl::StatusOr<bool> CheckpointFolder::CheckRemovable(const std::string& id) const {
   SK_RETURN_IF_ERROR(FencePins());
   absl::Status pin = storage_->KindOf(JoinPath(path_, kPinName)).status();
   if (pin.ok()) return absl::AbortedError("it has been pinned");
@@ -108,25 +119,40 @@ absl::Status CheckpointFolder::MoveManifest(const std::string& id,
   const absl::StatusOr<v1::Manifest> manifest = ReadManifest(*storage_, path_);
   const bool absent = absl::IsNotFound(manifest.status());
   if (!absent && !absl::IsDataLoss(manifest.status())) SK_RETURN_IF_ERROR(manifest.status());
-  if ((manifest.ok() ? manifest->commit().id() : "") == id) {
-    if (absent) return absl::OkStatus();
-    SK_RETURN_IF_ERROR(no_commit);
-    absl::Status moved =
-        storage_->Publish(JoinPath(path_, kManifestName), JoinPath(removal, kManifestName));
-    if (!absl::IsNotFound(moved)) return moved;
-  }
-  return absl::AbortedError("it has been pinned, replaced or removed meanwhile");
+  if ((manifest.ok() ? manifest->commit().id() : "") != id) return Overtaken();
+  if (!absent) SK_RETURN_IF_ERROR(no_commit);
+  return !absent;
+}
+
+absl::Status CheckpointFolder::MoveManifest(const std::string& id,
+                                            const std::string& removal) const {
+  SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
+  SK_ASSIGN_OR_RETURN(const bool has_manifest, CheckRemovable(id));
+  if (!has_manifest) return absl::OkStatus();
+  SK_RETURN_IF_ERROR(
+      storage_->Publish(JoinPath(path_, kManifestName), JoinPath(removal, kManifestName)));
+  // A commit may have taken the folder away since.
+  const absl::Status synced = storage_->SyncFolder(removal);
+  return absl::IsNotFound(synced) ? absl::OkStatus() : synced;
 }
 
 absl::Status CheckpointFolder::Remove(const std::string& id,
                                       const std::vector<std::string>& shards) const {
   const std::string removal = JoinPath(path_, RemovalFolderName(RandomId()));
   absl::Status status = storage_->MakeFolder(removal);
-  if (absl::IsNotFound(status)) return absl::AbortedError("it has been removed meanwhile");
+  if (absl::IsResourceExhausted(status)) {
+    // The disk is full, so the shards go first. Unlike the manifest, they are named by their id.
+    for (const std::string& one : shards) {
+      SK_RETURN_IF_ERROR(Fence(one));
+      SK_RETURN_IF_ERROR(CheckRemovable(id).status());
+      SK_RETURN_IF_ERROR(ClearShards(one));
+    }
+    status = storage_->MakeFolder(removal);
+  }
   if (status.ok()) status = MoveManifest(id, removal);
   if (!status.ok()) {
     storage_->RemoveFolder(removal).IgnoreError();
-    return status;
+    return absl::IsNotFound(status) ? Overtaken() : status;
   }
   for (const std::string& one : shards) SK_RETURN_IF_ERROR(Discard(one));
   return RemoveIfSpent();
@@ -134,11 +160,13 @@ absl::Status CheckpointFolder::Remove(const std::string& id,
 
 bool CheckpointFolder::IsHalfRemoved() const {
   const auto listing = storage_->List(path_).value_or(std::vector<FolderEntry>());
-  const auto keeps = [](const FolderEntry& entry) {
-    return entry.name == kManifestName || entry.name == kPinName;
+  const auto is_manifest = [](const FolderEntry& entry) { return entry.name == kManifestName; };
+  const auto has_manifest = [&](const FolderEntry& entry) {
+    return IsRemoval(entry) &&
+           storage_->KindOf(JoinPath(JoinPath(path_, entry.name), kManifestName)).ok();
   };
-  return std::any_of(listing.begin(), listing.end(), IsRemoval) &&
-         std::none_of(listing.begin(), listing.end(), keeps);
+  return std::none_of(listing.begin(), listing.end(), is_manifest) &&
+         std::any_of(listing.begin(), listing.end(), has_manifest);
 }
 
 bool CheckpointFolder::IsSpent() const {

@@ -233,7 +233,9 @@ class PosixStorage : public Storage {
   }
 
   absl::Status RemoveFolder(const std::string& path) override {
-    return Check(rmdir(path.c_str()), "remove the folder", path);
+    if (rmdir(path.c_str()) == 0) return absl::OkStatus();
+    // POSIX allows either for a folder that is not empty.
+    return Error(errno == EEXIST ? ENOTEMPTY : errno, "remove the folder", path);
   }
 };
 

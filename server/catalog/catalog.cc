@@ -89,14 +89,14 @@ absl::Status Catalog::Update(absl::FunctionRef<absl::Status(Change&)> edit, Sync
   return wrote && !memory_ && sync == Sync::kYes ? FromRocksDb(db_->SyncWAL()) : absl::OkStatus();
 }
 
-absl::Status Catalog::AdmitLaunch(const v1::AttemptId& id) {
-  return Update([&](Change& change) { return change.Admit(id).status(); });
+absl::Status Catalog::AdmitLaunch(const v1::AttemptId& id, absl::Time now) {
+  return Update([&](Change& change) { return change.Admit(id, now).status(); });
 }
 
 absl::StatusOr<std::vector<std::string>> Catalog::PromoteLaunch(const v1::AttemptId& id) {
   std::vector<std::string> superseded;
   SK_RETURN_IF_ERROR(Update([&](Change& change) {
-    SK_ASSIGN_OR_RETURN(v1::JobRecord job, change.Admit(id));
+    SK_ASSIGN_OR_RETURN(v1::JobRecord job, change.Admit(id, absl::Now()));
     for (v1::JobRecord::Launch& launch : *job.mutable_launches()) {
       if (launch.id() == id.launch()) break;
       if (!launch.superseded()) superseded.push_back(launch.id());

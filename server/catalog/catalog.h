@@ -11,6 +11,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/clock.h"
 #include "shardkeep/v1/catalog.pb.h"
 #include "shardkeep/v1/operator.pb.h"
 
@@ -37,7 +38,8 @@ class Catalog {
   enum class Sync { kNo, kYes };
 
   static constexpr int kVersion = 1;
-  static constexpr size_t kJobsKept = 2048;
+  // From its last attempt.
+  static constexpr absl::Duration kJobLifetime = absl::Hours(24 * 30);
   static constexpr int kLaunchesKept = 256;
   static constexpr uint64_t kAttemptsKept = 1000;
 
@@ -51,7 +53,7 @@ class Catalog {
   ~Catalog();
 
   // Puts a launch that is new at the end of its job's order. Aborted if it is superseded.
-  absl::Status AdmitLaunch(const v1::AttemptId& id);
+  absl::Status AdmitLaunch(const v1::AttemptId& id, absl::Time now = absl::Now());
   // For when all ranks of the launch have met: supersedes the launches before it, and returns
   // those that were not superseded already. Aborted if it is superseded itself.
   absl::StatusOr<std::vector<std::string>> PromoteLaunch(const v1::AttemptId& id);

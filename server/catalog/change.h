@@ -69,11 +69,11 @@ class Catalog::Change {
   }
 
   // Returns the job's record, with the launch of `id` in it.
-  absl::StatusOr<v1::JobRecord> Admit(const v1::AttemptId& id) {
+  absl::StatusOr<v1::JobRecord> Admit(const v1::AttemptId& id, absl::Time time) {
     SK_ASSIGN_OR_RETURN(const auto found, Get<v1::JobRecord>(db_, CatalogKey("job", id.job())));
     v1::JobRecord job = found.value_or(v1::JobRecord());
-    const int64_t now = absl::ToUnixSeconds(absl::Now());
-    if (!found) SK_RETURN_IF_ERROR(MakeRoomForJob());
+    const int64_t now = absl::ToUnixSeconds(time);
+    if (!found) SK_RETURN_IF_ERROR(ForgetIdleJobs(time));
     for (const v1::JobRecord::Launch& launch : job.launches()) {
       if (launch.id() != id.launch()) continue;
       if (launch.superseded()) return Superseded(id);
@@ -111,6 +111,8 @@ class Catalog::Change {
   }
 
   void PutJob(const std::string& name, int64_t now, v1::JobRecord& job) {
+    Delete(UseKey(job.used_at_s(), name));
+    batch_.Put(UseKey(now, name), "");
     job.set_used_at_s(now);
     Put(CatalogKey("job", name), job);
   }
@@ -122,15 +124,20 @@ class Catalog::Change {
     return absl::OkStatus();
   }
 
-  // A launch with no job name is a job of its own, so there is no end to them.
-  absl::Status MakeRoomForJob() {
-    SK_ASSIGN_OR_RETURN(const auto jobs, GetUnder<v1::JobRecord>(db_, CatalogKey("job")));
-    if (jobs.size() < kJobsKept) return absl::OkStatus();
-    const auto oldest = std::min_element(
-        jobs.begin(), jobs.end(),
-        [](const auto& a, const auto& b) { return a.second.used_at_s() < b.second.used_at_s(); });
-    Delete(CatalogKey("job", oldest->first));
-    return DropAttempts(CatalogKey("attempt", oldest->first));
+  // A launch with no job name is a job of its own, so there is no end to them. It goes by age and
+  // not by number, or a crowd of new jobs would erase the order of a running one's launches.
+  absl::Status ForgetIdleJobs(absl::Time now) {
+    const std::string end = UseKey(absl::ToUnixSeconds(now - kJobLifetime), "");
+    // More than the one that is added, so that the removal catches up.
+    SK_ASSIGN_OR_RETURN(const auto keys, KeysUnder(CatalogKey("used"), 4));
+    for (const std::string& key : keys) {
+      if (key >= end) break;
+      const std::string job = key.c_str() + end.size() - 1;
+      Delete(key);
+      Delete(CatalogKey("job", job));
+      SK_RETURN_IF_ERROR(DropAttempts(CatalogKey("attempt", job)));
+    }
+    return absl::OkStatus();
   }
 
   absl::StatusOr<std::vector<std::string>> KeysUnder(const std::string& prefix,

@@ -26,6 +26,10 @@ inline std::string AttemptKey(const v1::AttemptId& id, uint64_t number) {
   return CatalogKey("attempt", id.job(), id.launch(), absl::StrFormat("%020d", number));
 }
 
+inline std::string UseKey(int64_t seconds, const std::string& job) {
+  return CatalogKey("used", absl::StrFormat("%020d", seconds), job);
+}
+
 inline std::string SummaryKey(const std::string& path) {
   return CatalogKey("summary", ParentPath(path), BaseName(path));
 }

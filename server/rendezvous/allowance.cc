@@ -23,4 +23,14 @@ absl::StatusOr<Allowance::Charge> Allowance::Take(const std::string& job, uint64
   });
 }
 
+Spend Allowance::Tab(const std::string& job) {
+  // In steps, since a planner asks for a little at a time.
+  constexpr uint64_t kStepBytes = 256 << 10;
+  return [this, job, owed = uint64_t{0}, charges = std::vector<Charge>()](uint64_t bytes) mutable {
+    if ((owed += bytes) < kStepBytes) return absl::OkStatus();
+    SK_ASSIGN_OR_RETURN(charges.emplace_back(), Take(job, std::exchange(owed, 0)));
+    return absl::OkStatus();
+  };
+}
+
 }  // namespace shardkeep

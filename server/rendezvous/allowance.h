@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "common/plan/inputs.h"
 
 namespace shardkeep {
 
@@ -23,6 +24,9 @@ class Allowance {
 
   // ResourceExhausted if the job would be past its cap.
   absl::StatusOr<Charge> Take(const std::string& job, uint64_t bytes);
+
+  // What it is told is charged to the job for as long as a copy of it lasts. For one thread.
+  Spend Tab(const std::string& job);
 
  private:
   const uint64_t bytes_per_job_;

@@ -131,6 +131,8 @@ absl::StatusOr<Arrival> ParseArrival(v1::StepRequest request, Allowance& allowan
   absl::Status status = ParseStep(arrival, allowance);
   const auto charge = [&] {
     const bool small = arrival.request.ByteSizeLong() <= kSmallBytes;
+    // The task outlasts the charge.
+    if (!small) task.DiscardUnknownFields();
     SK_ASSIGN_OR_RETURN(arrival.charge,
                         allowance.Take(arrival.request.caller().attempt().job(),
                                        kCallBytes + (small ? 0 : arrival.request.SpaceUsedLong())));

@@ -138,6 +138,7 @@ void Attempt::ServePlan(Member& member, Effects& effects) {
       roster_.MarkReady(member);
       if (intake_->complete()) {
         stage_ = Stage::kPlanning;
+        all_ranks_met_ = true;
         effects.plan = std::move(*intake_).Take();
         intake_.reset();
       }
@@ -305,6 +306,7 @@ void Attempt::FailRank(const Member& member, v1::Failure failure, Effects& effec
 void Attempt::Fail(v1::Outcome outcome, Effects& effects) {
   stage_ = Stage::kRecording;
   outcome.set_voided_ticket(planned_.ticket);
+  outcome.set_all_ranks_met(all_ranks_met_);
   outcome_ = OutcomeReply(outcome);
   effects.record = std::move(outcome);
   // Even if it was asked for before: the manifest may have been renamed since, or not after all.

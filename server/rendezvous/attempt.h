@@ -104,6 +104,7 @@ class Attempt {
   std::string version_;
   std::shared_ptr<const v1::StepReply> tree_;
   std::optional<PlanIntake> intake_;
+  bool all_ranks_met_ = false;
   // While Working, `plans` is null if the attempt was resumed.
   Planned planned_;
   v1::Task task_of_rank_0_;

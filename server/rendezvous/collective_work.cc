@@ -19,7 +19,7 @@ class CollectiveWork : public Work {
     return Opened();
   }
 
-  absl::StatusOr<Planned> Plan(const PlanInputs& inputs) override {
+  absl::StatusOr<Planned> Plan(const PlanInputs& inputs, const Spend& spend) override {
     std::vector<std::pair<uint32_t, absl::Status>> failures;
     // The values of all ranks that have any to give, in order.
     v1::Contribution all;
@@ -40,8 +40,10 @@ class CollectiveWork : public Work {
     const v1::CollectiveTask::Flow flow = task_.collective().flow();
     const bool to_all =
         flow == v1::CollectiveTask::FLOW_BROADCAST || flow == v1::CollectiveTask::FLOW_ALL_GATHER;
-    SK_RETURN_IF_ERROR(CheckLimit(all.ByteSizeLong() * (to_all ? task_.world_size() : 1),
-                                  kMaxCollectiveBytes, "bytes delivered to all ranks together"));
+    const uint64_t delivered = all.ByteSizeLong() * (to_all ? task_.world_size() : 1);
+    SK_RETURN_IF_ERROR(
+        CheckLimit(delivered, kMaxCollectiveBytes, "bytes delivered to all ranks together"));
+    SK_RETURN_IF_ERROR(spend(delivered));
     auto finished = std::make_shared<FinishedPlans>();
     finished->plans.resize(task_.world_size(), to_all ? all.SerializeAsString() : "");
     if (flow == v1::CollectiveTask::FLOW_GATHER)

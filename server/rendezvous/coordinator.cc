@@ -57,6 +57,7 @@ absl::StatusOr<Coordinator::SessionPtr> Coordinator::JoinLocked(const v1::StepRe
   if (stopped_) return absl::UnavailableError("stopping");
   const v1::Caller& caller = request.caller();
   const v1::AttemptId& id = caller.attempt();
+  if (!launches_.contains({id.job(), id.launch()})) DropPlansLocked(id.job());
   Launch& launch = launches_[{id.job(), id.launch()}];
   launch.used_at = services_.clock.Now();
   const auto [process, is_new] = launch.processes.try_emplace(caller.rank());
@@ -101,6 +102,14 @@ absl::StatusOr<Coordinator::SessionPtr> Coordinator::JoinLocked(const v1::StepRe
   outbox.tasks.emplace_back(
       [this, session, ticket = request.report().ticket()] { Begin(session, ticket); });
   return session;
+}
+
+void Coordinator::DropPlansLocked(const std::string& job) {
+  for (auto it = launches_.lower_bound({job, ""}); it != launches_.end() && it->first.first == job;
+       ++it) {
+    it->second.last_inputs.reset();
+    it->second.cache->Keep(nullptr);
+  }
 }
 
 v1::HeartbeatReply Coordinator::Heartbeat(const v1::HeartbeatRequest& request) {
@@ -253,6 +262,8 @@ void Coordinator::ApplyLocked(const SessionPtr& session, Event event, Outbox& ou
     std::function<void()> store = services_.history.Add(session->timeline.Summarize(
         session->attempt.moved(), session->attempt.outcome(), services_.clock.WallTime()));
     if (store) outbox.tasks.push_back(std::move(store));
+    const auto code = static_cast<absl::StatusCode>(session->attempt.outcome()->code());
+    if (code == absl::StatusCode::kResourceExhausted) DropPlansLocked(session->id.job());
     session->hold.reset();
     std::erase(open_, session);
   }
@@ -338,16 +349,7 @@ absl::StatusOr<Planned> Coordinator::Plan(const Session& session, const PlanInpu
                                                   " of the job has superseded this one")),
                   effects);
   });
-  {
-    const absl::MutexLock lock(&mu_);
-    for (const std::string& name : *superseded) {
-      const auto launch = launches_.find({session.id.job(), name});
-      if (launch == launches_.end()) continue;
-      launch->second.last_inputs.reset();
-      launch->second.cache->Keep(nullptr);
-    }
-  }
-  return session.work->Plan(inputs);
+  return session.work->Plan(inputs, allowance_.Tab(session.id.job()));
 }
 
 void Coordinator::Record(const Session& session, const v1::Outcome& failure) {

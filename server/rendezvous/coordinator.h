@@ -88,6 +88,8 @@ class Coordinator {
   void ApplyToOpen(absl::FunctionRef<bool(const v1::AttemptId&)> filter, Event event);
   void Apply(const SessionPtr& session, Event event);
   void Send(Outbox outbox);
+  // What the job's launches have kept must not stand in the way of its next save.
+  void DropPlansLocked(const std::string& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void ForgetIdleLocked(absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   // These block, and run unlocked: of the attempt they read only its task, which never changes.

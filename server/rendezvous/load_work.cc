@@ -27,10 +27,11 @@ class LoadWork : public Work {
                   .tree = Pack(checkpoint_->Tree())};
   }
 
-  absl::StatusOr<Planned> Plan(const PlanInputs& inputs) override {
+  absl::StatusOr<Planned> Plan(const PlanInputs& inputs, const Spend& spend) override {
     auto finished = std::make_shared<FinishedPlans>();
     const MatchOptions options{task_.load().allow_partial(), task_.load().strict_dtypes()};
-    SK_ASSIGN_OR_RETURN(finished->plans, PlanLoad(*checkpoint_, inputs, options));
+    SK_ASSIGN_OR_RETURN(finished->plans,
+                        PlanLoad(*checkpoint_, inputs, options, /*first_rank=*/0, spend));
     checkpoint_.reset();
     return Planned{RandomId(), std::move(finished)};
   }

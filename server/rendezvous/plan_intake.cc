@@ -21,7 +21,7 @@ absl::StatusOr<std::optional<v1::StepReply::Need>> PlanIntake::Offer(const Arriv
       arrival.plan ? arrival.plan : KnownPlan(rank, arrival.request.plan().fingerprint());
   if (!plan) return v1::StepReply::Need();
   const auto [kept, is_new] = plans_.try_emplace(rank, plan);
-  if (is_new) bytes_ += plan->memory_bytes;
+  if (is_new) bytes_ += plan->encoded_bytes;
   if (kept->second->fingerprint != plan->fingerprint) {
     return Invalid("it sent two different plans for one attempt");
   }
@@ -37,14 +37,14 @@ absl::StatusOr<std::optional<v1::StepReply::Need>> PlanIntake::Offer(const Arriv
       table = previous_->tables.at(part.table());
     }
     if (table) {
-      bytes_ += table->memory_bytes;
+      bytes_ += table->encoded_bytes;
       tables_.emplace(part.table(), std::move(table));
       asked_.erase(part.table());
     } else if (asked_.try_emplace(part.table(), rank).first->second == rank) {
       need.add_tables(part.table());
     }
   }
-  SK_RETURN_IF_ERROR(CheckLimit(bytes_, kMaxPlanBytes, "bytes of memory for plans"));
+  SK_RETURN_IF_ERROR(CheckLimit(bytes_, kMaxPlanBytes, "bytes of plans"));
   if (need.tables().empty()) return std::nullopt;
   return need;
 }

@@ -82,13 +82,13 @@ class SaveWork : public Work {
     return opened;
   }
 
-  absl::StatusOr<Planned> Plan(const PlanInputs& inputs) override {
+  absl::StatusOr<Planned> Plan(const PlanInputs& inputs, const Spend& spend) override {
     if (task_.save().keep_existing() && folder_->HasMetadata()) {
       return absl::AlreadyExistsError(
           "the folder already holds a checkpoint, and overwrite is off");
     }
     SK_RETURN_IF_ERROR(folder_->CheckReplaceable());
-    SK_RETURN_IF_ERROR(FindOrMakePlan(inputs));
+    SK_RETURN_IF_ERROR(FindOrMakePlan(inputs, spend));
     SK_ASSIGN_OR_RETURN(earlier_, folder_->ShardsIds());
     const std::string ticket = RandomId();
     SK_RETURN_IF_ERROR(services_.catalog.RecordPlanned(id_, task_, ticket, plan_->metadata));
@@ -139,7 +139,7 @@ class SaveWork : public Work {
     return id.job() == id_.job() && id.launch() == id_.launch() && id.number() == id_.number();
   }
 
-  absl::Status FindOrMakePlan(const PlanInputs& inputs) {
+  absl::Status FindOrMakePlan(const PlanInputs& inputs, const Spend& spend) {
     const bool to_lowest_rank = task_.save().dedup_to_lowest_rank();
     std::string key(1, to_lowest_rank ? 'L' : 'B');
     for (const LocalPlanPtr& plan : inputs.plans) key += plan->fingerprint;
@@ -147,7 +147,7 @@ class SaveWork : public Work {
     cached_ = plan_ != nullptr;
     if (cached_) return absl::OkStatus();
 
-    SK_ASSIGN_OR_RETURN(PlannedSave planned, PlanSave(inputs, to_lowest_rank));
+    SK_ASSIGN_OR_RETURN(PlannedSave planned, PlanSave(inputs, to_lowest_rank, spend));
     SK_ASSIGN_OR_RETURN(std::shared_ptr<Entry> entry, MakeEntry(std::move(planned.structure)));
     entry->key = std::move(key);
     entry->finished.plans = std::move(planned.finished_plans);

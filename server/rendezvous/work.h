@@ -72,7 +72,7 @@ class Work {
   virtual absl::StatusOr<Opened> Open(const std::optional<v1::AttemptRecord>& record,
                                       const std::string& reported_ticket) = 0;
 
-  virtual absl::StatusOr<Planned> Plan(const PlanInputs& inputs) = 0;
+  virtual absl::StatusOr<Planned> Plan(const PlanInputs& inputs, const Spend& spend) = 0;
 
   // Records the success of a save or a load in the catalog. Unknown if it cannot tell whether it
   // succeeded.

@@ -49,6 +49,7 @@ TEST(CudaAbi, ConstantsMatch) {
   EXPECT_EQ(cuda::kEventBlockingSync, CU_EVENT_BLOCKING_SYNC);
   EXPECT_EQ(cuda::kEventDisableTiming, CU_EVENT_DISABLE_TIMING);
   EXPECT_EQ(cuda::kHostRegisterPortable, CU_MEMHOSTREGISTER_PORTABLE);
+  EXPECT_EQ(cuda::kCaptureRelaxed, CU_STREAM_CAPTURE_MODE_RELAXED);
   EXPECT_EQ(cuda::kPointerMemoryType, CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
   EXPECT_EQ(cuda::kPointerDeviceOrdinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
   EXPECT_EQ(cuda::kDeviceMaxPitch, CU_DEVICE_ATTRIBUTE_MAX_PITCH);

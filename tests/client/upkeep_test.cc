@@ -216,12 +216,39 @@ TEST_F(UpkeepTest, ARemovalCutShortAnywhereLeavesAllOrGarbage) {
   EXPECT_GT(cut, 15);
 }
 
+TEST_F(UpkeepTest, AFullDiskDoesNotStopARemovalButAPinDoes) {
+  const auto remove_when_full = [&] {
+    return RemoveWith(At(1), [&](Op op, const std::string&) {
+      const bool full =
+          (op == Op::kMakeFolder || op == Op::kCreate) && !ShardFilesUnder(run_).empty();
+      return full ? absl::ErrnoToStatus(ENOSPC, "full") : absl::OkStatus();
+    });
+  };
+  Save(1);
+  Must(Pin(At(1)));
+  EXPECT_THAT(remove_when_full(), Fails(Code::kFailedPrecondition, "pinned"));
+  Must(Unpin(At(1)));
+  EXPECT_THAT(StoredW(At(1)), Each(1));
+  EXPECT_THAT(remove_when_full(), Ok());
+  EXPECT_THAT(NamesIn(run_), IsEmpty());
+}
+
+TEST_F(UpkeepTest, ARemovalThatNeverMovedTheManifestProvesNothingGarbage) {
+  for (int step : {1, 2}) Save(step);
+  std::filesystem::create_directory(At(1) + "/.shardkeep-removal-" + std::string(32, 'a'));
+  std::filesystem::remove(At(1) + "/.metadata");
+  Collect(0);
+  EXPECT_THAT(ShardFilesUnder(At(1)), SizeIs(2));
+  EXPECT_THAT(Read(At(1)), Fails(Code::kDataLoss, "lost its .metadata"));
+}
+
 TEST_F(UpkeepTest, APinOrASaveThatSucceedsDuringARemovalIsNeverLost) {
   for (const bool pins : {true, false}) {
     int won = 0;
     for (int moment = 0, done = INT_MAX; moment < done; ++moment) {
       SCOPED_TRACE(moment);
       Save(1);
+      ASSERT_THAT(NamesIn(At(1)), SizeIs(2));
       absl::Status rival = absl::UnknownError("never ran");
       bool has_looked = false;
       bool was_doomed = false;

@@ -145,7 +145,7 @@ TEST(RandomDamage, IsReportedAndNeverLoaded) {
     const std::optional<LoadReport> loaded = Must(resumer.rank(0).LoadLatest(run, target, options));
     State expected = SampleState(0, 1);
     expected["step"] = loaded.value().checkpoint.step.value();
-    EXPECT_THAT(Spell(target), testing::UnorderedElementsAreArray(Spell(expected)));
+    EXPECT_THAT(LeavesAsText(target), testing::UnorderedElementsAreArray(LeavesAsText(expected)));
 
     WriteFile(files[index], whole);
     std::filesystem::remove(std::filesystem::path(files[0]).replace_filename("damaged"));

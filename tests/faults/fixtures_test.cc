@@ -12,8 +12,8 @@
 namespace shardkeep {
 namespace {
 
-std::string FixturePath(const std::string& kind, int version) {
-  return absl::StrCat(SHARDKEEP_FIXTURES, "/", kind, "-", version);
+std::string VersionedPath(const std::string& kind, int version) {
+  return FixturePath(absl::StrCat(kind, "-", version));
 }
 
 void CopyFolder(const std::string& from, const std::string& to) {
@@ -29,9 +29,10 @@ TEST(Fixtures, ACheckpointOfEachVersionLoadsExactly) {
   for (uint32_t version = 1; version <= kFormatVersion; ++version) {
     SCOPED_TRACE(version);
     const TempFolder run;
-    CopyFolder(FixturePath("run", version), run.path());
+    CopyFolder(VersionedPath("run", version), run.path());
     for (int rank = 0; rank < 3; ++rank) {
-      EXPECT_EQ(Spell(Must(Read(run / "step-7", {.rank = rank}))), Spell(SampleState(rank, 1)));
+      EXPECT_EQ(LeavesAsText(Must(Read(run / "step-7", {.rank = rank}))),
+                LeavesAsText(SampleState(rank, 1)));
     }
     EXPECT_THAT(Must(Verify(run / "step-7")).problems, IsEmpty());
     const std::vector<ListedCheckpoint> listed = Must(ListCheckpoints(run.path()));
@@ -48,7 +49,7 @@ TEST(Fixtures, ACatalogOfEachVersionKeepsAllThatItKnew) {
   for (int version = 1; version <= Catalog::kVersion; ++version) {
     SCOPED_TRACE(version);
     const TempFolder folder;
-    CopyFolder(FixturePath("catalog", version), folder.path());
+    CopyFolder(VersionedPath("catalog", version), folder.path());
     const std::unique_ptr<Catalog> catalog = Must(Catalog::Open(folder.path()));
     EXPECT_THAT(catalog->AdmitLaunch(FixtureAttempt("old", 2)), Fails(Code::kAborted));
     const auto record = [&](const std::string& launch, uint64_t number) {
@@ -87,10 +88,10 @@ TEST(Fixtures, DISABLED_Write) {
   rig.Restart(/*keep_catalog=*/true);
   plan(launches["new"], "elsewhere/step-8");
 
-  if (const std::string run = FixturePath("run", kFormatVersion); !std::filesystem::exists(run)) {
+  if (const std::string run = VersionedPath("run", kFormatVersion); !std::filesystem::exists(run)) {
     CopyFolder(rig.Path("run"), run);
   }
-  const std::string catalog = FixturePath("catalog", Catalog::kVersion);
+  const std::string catalog = VersionedPath("catalog", Catalog::kVersion);
   if (!std::filesystem::create_directory(catalog)) return;
   for (const std::string& name : NamesIn(rig.catalog_folder())) {
     if (name.starts_with("0") || name.starts_with("MANIFEST") || name == "CURRENT") {

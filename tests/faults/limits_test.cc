@@ -95,7 +95,7 @@ TEST_F(Limits, OneTensorTooManyIsRefused) {
 TEST_F(Limits, SizesThatOverflowAreRefusedInPlansAndInManifests) {
   constexpr int64_t kHuge = int64_t{1} << 32;
   EXPECT_THAT(OfferShape({kMaxTensorBytes / 4}), Ok());
-  const v1::Manifest sound = Must(ReadManifest(LocalStorage(), SHARDKEEP_FIXTURES "/run-1/step-7"));
+  const v1::Manifest sound = Must(ReadManifest(LocalStorage(), FixturePath("run-1/step-7")));
   for (const Dims& shape : std::vector<Dims>{{kMaxTensorBytes / 4 + 1},
                                              {kHuge, kHuge},
                                              {kHuge, kHuge, kHuge + 1},
@@ -166,17 +166,71 @@ TEST_F(Limits, AJobThatFailsWithoutEndLeavesOthersTheirHistory) {
               AllOf(SizeIs(History::kAttemptsKeptPerJob), Each(testing::Gt(5))));
 }
 
-TEST(CatalogLimits, TheJobsThatItRemembersAreBounded) {
+TEST(CatalogLimits, AJobIsForgottenForItsAgeAndNeverForTheNumberOfOthers) {
   const std::unique_ptr<Catalog> catalog = Must(Catalog::OpenInMemory());
-  const auto id_of = [](size_t job) {
-    return MakeCaller({.launch = "launch", .job = absl::StrCat(100'000 + job)}, 1, 0).attempt();
+  const auto id_of = [](const std::string& job, const std::string& launch) {
+    return MakeCaller({.launch = launch, .job = job}, 1, 0).attempt();
   };
-  for (size_t job = 0; job < Catalog::kJobsKept + 2; ++job) {
-    Must(catalog->AdmitLaunch(id_of(job)));
-    Must(catalog->RecordOutcome(id_of(job), {}, {}));
+  for (const char* job : {"idle", "running"}) {
+    Must(catalog->AdmitLaunch(id_of(job, "old")));
+    Must(catalog->PromoteLaunch(id_of(job, "new")));
+    Must(catalog->RecordOutcome(id_of(job, "new"), {}, {}));
   }
-  EXPECT_FALSE(Must(catalog->FindAttempt(id_of(1))).has_value());
-  EXPECT_TRUE(Must(catalog->FindAttempt(id_of(2))).has_value());
+  for (int i = 1; i <= 3000; ++i) {
+    const absl::Time now = absl::Now() + Catalog::kJobLifetime * i / 1000;
+    Must(catalog->AdmitLaunch(id_of(absl::StrCat(i), "launch"), now));
+    if (i % 900 == 0) Must(catalog->AdmitLaunch(id_of("running", "new"), now));
+  }
+  EXPECT_FALSE(Must(catalog->FindAttempt(id_of("idle", "new"))).has_value());
+  EXPECT_TRUE(Must(catalog->FindAttempt(id_of("running", "new"))).has_value());
+  EXPECT_THAT(catalog->AdmitLaunch(id_of("running", "old")), Fails(Code::kAborted));
+}
+
+TEST(JobMemory, CoversWhatSmallPlansMakeThePlannersTake) {
+  Cluster cluster(/*job_memory_bytes=*/16 << 20);
+  Job job(cluster, 2);
+  constexpr int64_t kBoxes = 600;
+  Dice dice(1);
+  const Array array = Array::Random(DType::kUInt8, {kBoxes, kBoxes}, dice);
+  std::vector<Box> rows;
+  std::vector<Box> columns;
+  for (int64_t i = 0; i < kBoxes; ++i) {
+    rows.push_back({{i, 0}, {1, kBoxes}});
+    columns.push_back({{0, i}, {kBoxes, 1}});
+  }
+  // Rank 0 sends its boxes once, and rank 1 gives each tensor a layout of its own.
+  std::vector<State> states(2);
+  const Tensor whole = array.Hold(rows);
+  for (int i = 0; i < 300; ++i) {
+    states[0][i] = whole;
+    states[1][i] = array.Hold({rows[i]});
+  }
+  const auto refused = Each(Fails(Code::kResourceExhausted, "--job-memory"));
+  EXPECT_THAT(job.Save(cluster.Path("a"), states), refused);
+  ASSERT_THAT(job.Save(cluster.Path("a"), {Mapping{{"w", whole}}, Mapping()}), Each(Ok()));
+  // Each column meets each row.
+  std::vector<State> targets = {Mapping{{"w", array.Blank(columns)}}, Mapping()};
+  EXPECT_THAT(job.Load(cluster.Path("a"), targets), refused);
+}
+
+TEST(JobMemory, WhatAnEarlierLaunchKeptMakesWayForTheNext) {
+  Cluster cluster(/*job_memory_bytes=*/1 << 20);
+  State state;
+  // Its table takes more than half of that.
+  for (int i = 0; i < 600; ++i) state[absl::StrCat(i, std::string(700, 'n'))] = i;
+  const auto save = [&] {
+    Job job(cluster, 1, [](ClientOptions& options) { options.job = "job"; });
+    return job.Save(cluster.Path("a"), {state})[0].status();
+  };
+  for (int launch = 0; launch < 3; ++launch) EXPECT_THAT(save(), Ok());
+  for (int i = 0; i < 600; ++i) state[absl::StrCat(i, std::string(700, 'm'))] = i;
+  EXPECT_THAT(save(), Fails(Code::kResourceExhausted, "--job-memory"));
+}
+
+TEST(ManifestLimits, AGroupCannotBeRepeatedToMultiplyItsBoxes) {
+  v1::Manifest manifest = Must(ReadManifest(LocalStorage(), FixturePath("run-1/step-7")));
+  *manifest.mutable_structure()->add_groups() = v1::Group(manifest.structure().groups(0));
+  EXPECT_THAT(Checkpoint::Create(manifest, ""), Fails(Code::kDataLoss, "groups are the same"));
 }
 
 TEST(ParsedBytes, IsWithinAFactorOfTwoOfTheTruth) {
@@ -186,7 +240,7 @@ TEST(ParsedBytes, IsWithinAFactorOfTwoOfTheTruth) {
     empty_rows.add_rows()->mutable_leaf();
     numbers.mutable_boxes()->add_sizes(i);
   }
-  const v1::Manifest real = Must(ReadManifest(LocalStorage(), SHARDKEEP_FIXTURES "/run-1/step-7"));
+  const v1::Manifest real = Must(ReadManifest(LocalStorage(), FixturePath("run-1/step-7")));
   for (const google::protobuf::Message* message :
        std::vector<const google::protobuf::Message*>{&empty_rows, &numbers, &real}) {
     const uint64_t estimate = ParsedBytes(message->SerializeAsString(), *message->GetDescriptor());

@@ -83,4 +83,5 @@ def test_calls_that_wait_hold_no_more_than_their_jobs_share(service, root, step)
             if rank % 5 == 4:
                 job.save(root, rank // 100)
     assert b"--job-memory" in calls[0].result(timeout=100)
-    assert peak_mib(service) < 200 * len(table) / MIB / 2
+    # It was sent 800 MB. Beside the job's share it holds its own code, and requests as they arrive.
+    assert peak_mib(service) < 3 * JOB_MEMORY_MIB

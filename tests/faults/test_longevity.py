@@ -14,7 +14,7 @@ import shardkeep
 
 SAVES = rounds(300)
 # The history and the catalog keep a job's last thousand attempts, and grow until they have them.
-SETTLED_AFTER = 1250
+SETTLED_AFTER, RECORD_BYTES = 1250, 4096
 # How far the most in the last quarter may lie above the most in the second.
 SLACK = {"descriptors": 4, "threads": 8, "memory": 3 << 20, "size": 1 << 20}
 
@@ -64,8 +64,8 @@ def train(run, coordinator, catalog):
         if rank == 0:
             print(f"{SAVES} saves, the most in each quarter: {owner} {kind} {series}", flush=True)
         fills_up = owner != "client" and kind in ("memory", "size")
-        if not fills_up or SAVES // 4 >= SETTLED_AFTER:
-            assert last <= series[1] + SLACK[kind], f"{owner} {kind}: {series}"
+        records = max(0, min(SAVES, SETTLED_AFTER) - SAVES // 2) if fills_up else 0
+        assert last <= series[1] + SLACK[kind] + records * RECORD_BYTES, f"{owner} {kind}: {series}"
 
 
 def test_memory_descriptors_and_the_catalog_stay_flat(service, root):

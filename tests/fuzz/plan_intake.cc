@@ -50,8 +50,7 @@ class Playback : private Executor {
     RunTasks();
     SK_CHECK(unanswered_ == 0 && !coordinator_.busy());
     for (const std::string& path : disk_.Walk("/run")) {
-      if (!path.ends_with("/.metadata") || disk_.KindOf(path) != absl::StatusOr(FileKind::kFile))
-        continue;
+      if (!path.ends_with("/.metadata") || disk_.KindOf(path).value() != FileKind::kFile) continue;
       SK_CHECK(Checkpoint::Open(disk_, path.substr(0, path.rfind('/'))).ok());
     }
   }

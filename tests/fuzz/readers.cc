@@ -83,7 +83,7 @@ void Store(MemoryStorage& disk, const std::string& path, const std::string& byte
 MemoryStorage DiskWithFixture() {
   static const MemoryStorage* const original = [] {
     auto* disk = new MemoryStorage;
-    const std::string folder = SHARDKEEP_FIXTURES "/run-1/step-7";
+    const std::string folder = FixturePath("run-1/step-7");
     for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
       const std::string path = entry.path();
       if (!entry.is_regular_file()) continue;

@@ -220,3 +220,25 @@ def test_read_selects_by_key(tmp_path):
     assert list(picked["model"]) == ["2.weight", "2.bias"] and picked["step"] == 3
     with pytest.raises(dcp.CheckpointError, match="no mode;"):
         dcp.read(tmp_path, "mode")
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "convert",
+    [
+        torch.Tensor.to_sparse,
+        torch.Tensor.to_sparse_csr,
+        lambda dense: dense.to_sparse_bsc((2, 2)),
+        lambda dense: torch.nn.Parameter(dense.to_sparse()),
+        lambda dense: torch.quantize_per_tensor(dense, dense.max().item() / 200, 3, torch.quint8),
+    ],
+    ids=["coo", "csr", "bsc", "parameter", "quantized"],
+)
+def test_a_sparse_or_quantized_target_is_filled_in_place(tmp_path, convert):
+    def values(tensor):
+        return tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
+
+    saved, tensor = convert(numbered(4, 4)), convert(torch.eye(4))
+    dcp.save({"w": saved}, checkpoint_id=tmp_path)
+    dcp.load({"w": tensor}, checkpoint_id=tmp_path)
+    assert torch.equal(values(tensor), values(saved))

@@ -153,11 +153,25 @@ TEST_P(EveryStep, AThawedCoordinatorUndoesNothing) {
 }
 
 TEST_P(EveryStep, APinThatSucceedsHolds) {
-  ForEachStep(Between([](World& world) { world.Replace(/*ranks_move=*/false); }), [](World& world) {
-    world.Step();
-    world.current().Pin({Order::kSave, 1});
-    world.Settle();
-  });
+  int pins = 0;
+  ForEachStep(Between([](World& world) { world.Replace(/*ranks_move=*/false); }),
+              [&](World& world) {
+                world.Step();
+                world.current().Pin({Order::kSave, 1});
+                world.Settle();
+                pins += world.ledger().pins();
+              });
+  EXPECT_GT(pins, 0);
+}
+
+TEST(Stories, ThoseThatShouldPruneDo) {
+  for (const Story story : {SaveAndPrune, CleanUp}) {
+    World::Play(1, [&](World& world) {
+      story(world);
+      world.Settle();
+      EXPECT_THAT(ReadVersion(world.disk(), Order{Order::kLoad, 1}.path()), Fails(Code::kNotFound));
+    });
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Of, EveryStep,

@@ -129,16 +129,17 @@ void Ledger::Pinned(const Order& order) {
   Promise(version.ok(), "a pin succeeded, but ", version.status().ToString());
   std::optional<int64_t>& pinned = folders_[order.step].pinned;
   pinned = pinned.value_or(*version);
+  ++pins_;
 }
 
 void Ledger::CheckSurvivors(Storage& storage) const {
-  bool has_higher = false;
+  int higher = 0;
   for (auto it = folders_.rbegin(); it != folders_.rend(); ++it) {
     const auto& [step, folder] = *it;
     const absl::StatusOr<int64_t> found = ReadVersion(storage, Order{Order::kLoad, step}.path());
     if (absl::IsNotFound(found.status())) {
       Promise(!folder.pinned, "step ", step, " was pinned, and is gone");
-      Promise(folder.acknowledged_commit_at == 0 || (prunes_ && has_higher), "step ", step,
+      Promise(folder.acknowledged_commit_at == 0 || higher >= keep_last_, "step ", step,
               " was acknowledged, and is gone");
       continue;
     }
@@ -146,8 +147,15 @@ void Ledger::CheckSurvivors(Storage& storage) const {
     Promise(attempts_.at(*found).committed_at >= folder.acknowledged_commit_at, "step ", step,
             " has gone back to version ", *found);
     Promise(folder.pinned.value_or(*found) == *found, "step ", step, " was pinned, and replaced");
-    has_higher = true;
+    ++higher;
   }
+}
+
+std::vector<int> Ledger::steps() const {
+  std::vector<int> steps;
+  steps.reserve(folders_.size());
+  for (const auto& [step, folder] : folders_) steps.push_back(step);
+  return steps;
 }
 
 void Ledger::CheckNoStrays() const {

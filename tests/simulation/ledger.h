@@ -3,6 +3,7 @@
 #ifndef SHARDKEEP_TESTS_SIMULATION_LEDGER_H_
 #define SHARDKEEP_TESTS_SIMULATION_LEDGER_H_
 
+#include <climits>
 #include <map>
 #include <optional>
 #include <set>
@@ -45,14 +46,17 @@ class Ledger {
   // `catalog` numbers that of the coordinator which made the change.
   void Changed(MemoryStorage::Change change, const std::string& path, int catalog);
   void Pinned(const Order& order);
-  // From now on a checkpoint may go once a higher step is there.
-  void AllowPruning() { prunes_ = true; }
+  // From now on a checkpoint may go once this many higher steps are there.
+  void AllowPruning(int keep_last) { keep_last_ = keep_last; }
 
   // Everything that was acknowledged loads from `storage`, and nothing there looks damaged.
   void CheckSurvivors(Storage& storage) const;
   // The run holds checkpoints and nothing else.
   void CheckNoStrays() const;
 
+  // The steps that any call has named.
+  std::vector<int> steps() const;
+  int pins() const { return pins_; }
   // The ranks' results, by their codes.
   const std::map<absl::StatusCode, int>& results() const { return results_; }
 
@@ -86,7 +90,8 @@ class Ledger {
 
   MemoryStorage& disk_;
   int64_t now_ = 0;
-  bool prunes_ = false;
+  int pins_ = 0;
+  int keep_last_ = INT_MAX;
   std::map<int, Launch> launches_;
   std::map<int64_t, Attempt> attempts_;
   // By step.

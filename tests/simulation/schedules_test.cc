@@ -107,6 +107,7 @@ void RunSchedule(World& world, std::map<std::string, int>& counts) {
     ++counts[hazard.name];
   }
   world.Settle();
+  counts["pins that succeeded"] += world.ledger().pins();
   for (const auto& [code, count] : world.ledger().results()) {
     if (harmless && code != Code::kOk) throw std::runtime_error("a harmless fault failed a call");
     counts[absl::StatusCodeToString(code)] += count;
@@ -122,7 +123,8 @@ TEST(Schedules, KeepEveryPromise) {
             << "\n";
   if (passed < 500) return;
   for (const Hazard& hazard : Hazards()) EXPECT_GT(counts[hazard.name], 0) << hazard.name;
-  for (const char* code : {"OK", "UNKNOWN", "ABORTED", "DEADLINE_EXCEEDED", "UNAVAILABLE"}) {
+  for (const char* code :
+       {"OK", "UNKNOWN", "ABORTED", "DEADLINE_EXCEEDED", "UNAVAILABLE", "pins that succeeded"}) {
     EXPECT_GT(counts[code], 0) << code;
   }
 }

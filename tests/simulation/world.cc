@@ -2,6 +2,7 @@
 
 #include <sys/prctl.h>
 
+#include "common/format/names.h"
 #include "common/run/notes.h"
 #include "common/storage/path.h"
 #include "server/base/log.h"
@@ -84,7 +85,7 @@ void World::Launch(const std::string& job, int world_size, const std::vector<Ord
 }
 
 void World::SetRetention(uint32_t keep_last) {
-  ledger_.AllowPruning();
+  ledger_.AllowPruning(static_cast<int>(keep_last));
   v1::Retention retention;
   retention.set_keep_last(keep_last);
   current().Spawn([this, retention, &storage = current().storage()] {
@@ -180,9 +181,16 @@ void World::Recover() {
     }
   }
   ledger_.CheckSurvivors(disk_);
+  // A save into a folder cleans it up, so half of the time that is left to gc.
+  std::vector<Order> orders;
+  for (const int step : dice_.OneIn(2) ? ledger_.steps() : std::vector<int>()) {
+    const Order again{Order::kSave, step};
+    if (!disk_.KindOf(JoinPath(again.path(), kPinName)).ok()) orders.push_back(again);
+  }
+  orders.insert(orders.end(), {{Order::kSave, kLastStep}, {Order::kLoad, kLastStep}});
   std::map<absl::StatusCode, int> expected = ledger_.results();
-  expected[absl::StatusCode::kOk] += 4;
-  Launch("job", 2, {{Order::kSave, kLastStep}, {Order::kLoad, kLastStep}});
+  expected[absl::StatusCode::kOk] += 2 * static_cast<int>(orders.size());
+  Launch("job", 2, orders);
   Settle();
   if (ledger_.results() != expected) throw std::runtime_error("saving has not resumed");
   current().CollectGarbage();

@@ -5,12 +5,16 @@
 
 namespace shardkeep {
 
-Cluster::Cluster() { Restart(/*keep_catalog=*/false); }
+Cluster::Cluster(uint64_t job_memory_bytes) : job_memory_bytes_(job_memory_bytes) {
+  Restart(/*keep_catalog=*/false);
+}
 
 void Cluster::Restart(bool keep_catalog) {
   Stop();
   if (!keep_catalog) catalog_ = std::make_unique<TempFolder>();
-  daemon_ = Must(Daemon::Start({address_, catalog_->path(), {root_.path()}}, storage_));
+  DaemonOptions options{address_, catalog_->path(), {root_.path()}};
+  options.job_memory_bytes = job_memory_bytes_;
+  daemon_ = Must(Daemon::Start(options, storage_));
   address_ = daemon_->address();
 }
 

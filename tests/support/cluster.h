@@ -17,7 +17,7 @@ namespace shardkeep {
 
 class Cluster {
  public:
-  Cluster();
+  explicit Cluster(uint64_t job_memory_bytes = kDefaultJobMemoryBytes);
 
   // A path under the coordinator's root.
   std::string Path(const std::string& name) const { return root_ / name; }
@@ -31,6 +31,7 @@ class Cluster {
   void Restart(bool keep_catalog = true);
 
  private:
+  const uint64_t job_memory_bytes_;
   TempFolder root_;
   std::unique_ptr<TempFolder> catalog_;
   FaultyStorage storage_;

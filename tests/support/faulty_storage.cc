@@ -112,7 +112,8 @@ absl::Status FaultyStorage::SyncFolder(const std::string& path) {
 
 absl::Status FaultyStorage::Publish(const std::string& from, const std::string& to) {
   SK_RETURN_IF_ERROR(Before(Op::kPublish, to).status());
-  return base_.Publish(from, to);
+  SK_RETURN_IF_ERROR(base_.Publish(from, to));
+  return Before(Op::kPublished, to).status();
 }
 
 absl::Status FaultyStorage::RemoveFile(const std::string& path) {

@@ -21,6 +21,8 @@ enum class Op {
   kMakeFolder,
   kSyncFolder,
   kPublish,
+  // After the rename, which a network file system can report as failed all the same.
+  kPublished,
   kRemove,
 };
 

@@ -22,6 +22,9 @@ class TempFolder {
   std::string path_;
 };
 
+// Of a file or folder under tests/fixtures/.
+std::string FixturePath(const std::string& name);
+
 std::string ReadFile(const std::string& path);
 void WriteFile(const std::string& path, const std::string& bytes);
 void FlipBits(const std::string& path, uint64_t offset, uint8_t mask);

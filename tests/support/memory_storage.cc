@@ -188,17 +188,15 @@ absl::Status MemoryStorage::MakeFolder(const std::string& path) {
 
 absl::Status MemoryStorage::SyncFolder(const std::string& path) {
   SK_ASSIGN_OR_RETURN(const NodePtr folder, Find(path, FileKind::kFolder));
-  const auto is_elsewhere = [&](const std::vector<Edit>& edits) {
-    return edits.front().folder != folder && edits.back().folder != folder;
-  };
-  const auto synced = std::stable_partition(unsynced_.begin(), unsynced_.end(), is_elsewhere);
-  for (auto edits = synced; edits != unsynced_.end(); ++edits) {
-    for (const Edit& edit : *edits) {
+  std::erase_if(unsynced_, [&](const std::vector<Edit>& edits) {
+    const bool whole = edits.back().folder == folder;
+    for (const Edit& edit : edits) {
+      if (!whole && edit.folder != folder) continue;
       Node::Safe& safe = edit.folder->safe_names[edit.name];
       if (edit.time > safe.time) safe = {edit.node, edit.time};
     }
-  }
-  unsynced_.erase(synced, unsynced_.end());
+    return whole;
+  });
   return Tell(Change::kSynced, path);
 }
 

@@ -2,7 +2,8 @@
 //
 // It promises no more than POSIX does. A file's bytes are safe once the file is finished, and a
 // name once its folder is synced. Of the other changes to names, any subset may survive, in any
-// order. A rename is atomic, and a sync of either folder makes it safe.
+// order. A rename is atomic, and is safe once the folder of its new name is synced. A sync of the
+// other folder only makes the old name go for good.
 #ifndef SHARDKEEP_TESTS_SUPPORT_MEMORY_STORAGE_H_
 #define SHARDKEEP_TESTS_SUPPORT_MEMORY_STORAGE_H_
 
@@ -64,7 +65,7 @@ class MemoryStorage : public Storage {
   absl::StatusOr<NodePtr> Find(const std::string& path, FileKind kind) const;
   absl::StatusOr<NodePtr> Make(const std::string& path, FileKind kind);
   absl::Status Remove(const std::string& path, FileKind kind);
-  // The edits are atomic together.
+  // The edits are atomic together. That of a rename's new name comes last.
   void Apply(std::vector<Edit> edits);
   absl::Status Tell(Change change, const std::string& path) const;
   static NodePtr Survivor(const Node& node, const std::vector<const Edit*>& lucky);

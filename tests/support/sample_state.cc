@@ -50,7 +50,7 @@ State SampleState(int rank, int world_size) {
   return state;
 }
 
-std::vector<std::string> Spell(const State& state) {
+std::vector<std::string> LeavesAsText(const State& state) {
   std::vector<std::string> lines;
   const FlatState flat = Must(FlattenForSave(state));
   for (const FlatState::Part& part : flat.parts) {

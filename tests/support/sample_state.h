@@ -14,7 +14,7 @@ State SampleState(int rank, int world_size);
 
 // Names, types, tags and contents, one line for each leaf. Its tensors are dense and in host
 // memory.
-std::vector<std::string> Spell(const State& state);
+std::vector<std::string> LeavesAsText(const State& state);
 
 }  // namespace shardkeep
 

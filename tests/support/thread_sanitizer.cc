@@ -61,8 +61,16 @@ bool absl::Notification::WaitForNotificationWithTimeout(Duration timeout) const 
 
 // Nor are these libraries, so what they allocate and copy would look unguarded.
 extern "C" const char* __tsan_default_suppressions() {
-  return "called_from_lib:libgrpc.so\n"
-         "called_from_lib:libgrpc++.so\n"
-         "called_from_lib:libgpr.so\n"
-         "called_from_lib:librocksdb.so\n";
+  return R"(
+called_from_lib:libabsl_cord.so
+called_from_lib:libabsl_graphcycles_internal.so
+called_from_lib:libabsl_status.so
+called_from_lib:libabsl_strings.so
+called_from_lib:libabsl_time.so
+called_from_lib:libgpr.so
+called_from_lib:libgrpc++.so
+called_from_lib:libgrpc.so
+called_from_lib:librocksdb.so
+race:absl::*::Status::UnrefNonInlined
+)";
 }

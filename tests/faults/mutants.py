@@ -1,0 +1,90 @@
+"""Checks the tests: takes one safeguard out of a copy of the source at a time, and runs the test
+that must then fail. Arguments choose mutants by a word of their names."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+REPO = Path(__file__).resolve().parents[2]
+FOLDER = "common/run/checkpoint_folder.cc"
+POWER = "simulation_test", "*WhateverAPowerLoss*"
+SCHEDULES = "simulation_test", "Schedules.KeepEveryPromise"
+THAW = "simulation_test", "*AThawedCoordinator*"
+DAMAGE = "shardkeep_test", "RandomDamage.*"
+SCHEDULE_COUNT = 10_000
+OK = "absl::OkStatus()"
+
+# The file, the text in it, what takes its place, and the test.
+MUTANTS = {
+    "sync of a shard file": ("client/io/shard_writer.cc", "file->Finish()", OK, POWER),
+    "sync of the manifest": (FOLDER, "file->Finish()", OK, POWER),
+    "sync of the folders above": (FOLDER, "storage_->SyncFolder(folder)", OK, POWER),
+    "sync after the rename": (FOLDER, "storage_->SyncFolder(path_); !", f"{OK}; !", POWER),
+    "sync before pruning": ("common/run/upkeep.cc", "storage.SyncFolder(path)", OK, SCHEDULES),
+    "sync in the kernel": (
+        "common/storage/local_storage.cc",
+        "fsync(file_.fd())",
+        "0",
+        ("shardkeep_test", "Syncs.*"),
+    ),
+    "check on launches": ("server/catalog/change.h", "launch.superseded()", "false", SCHEDULES),
+    "fence of earlier saves": (FOLDER, "Fence(other)", OK, THAW),
+    "fence of removals": (FOLDER, "past_removals, FenceRemovals()", "past_removals, absl::StatusOr(std::vector<std::string>())", THAW),
+    "fence of pins": (FOLDER, "FencePins()", OK, SCHEDULES),
+    "sync of the catalog": ("server/catalog/catalog.cc", "FromRocksDb(db_->SyncWAL())", OK, ("shardkeep_test", "Syncs.*")),
+    "doubt after a report": (
+        "client/protocol/exchange.cc",
+        "reported_ticket_ = ticket_;",
+        "",
+        SCHEDULES,
+    ),
+    "checksum of a block": ("client/io/checked_file.cc", "Crc32c({out", "false && Crc32c({out", DAMAGE),
+    "checksum of a file": ("client/io/checked_file.cc", "if (FileChecksum", "if (false && FileChecksum", DAMAGE),
+    "checksum of the manifest": (
+        "common/format/manifest_file.cc",
+        "if (Hash64(covered)",
+        "if (false && Hash64(covered)",
+        DAMAGE,
+    ),
+}
+
+
+def passes(copy, test):
+    program, name = test
+    subprocess.run([copy / "scripts/build", program], check=True, capture_output=True)
+    # The tests stop at their first failure.
+    variables = os.environ | ({"SHARDKEEP_ROUNDS": str(SCHEDULE_COUNT)} if test == SCHEDULES else {})
+    command = [copy / "build/bin" / program, f"--gtest_filter={name}"]
+    done = subprocess.run(command, env=variables, capture_output=True)
+    assert b"[ RUN      ]" in done.stdout, f"{name} has not run"
+    return done.returncode == 0
+
+
+def main(copy, words):
+    listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
+    for name in subprocess.check_output(listing, cwd=REPO, text=True).splitlines():
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(REPO / name, copy / name)
+    chosen = [name for name in MUTANTS if not words or set(words) & set(name.split())]
+    assert chosen, f"no mutant is named so: {list(MUTANTS)}"
+    for test in {MUTANTS[name][3] for name in chosen}:
+        assert passes(copy, test), f"{test} fails with nothing taken out"
+    survivors = []
+    for name in chosen:
+        file, old, new, test = MUTANTS[name]
+        text = (copy / file).read_text()
+        assert text.count(old) == 1, f"{file} must have {old!r} once"
+        (copy / file).write_text(text.replace(old, new))
+        survived = passes(copy, test)
+        (copy / file).write_text(text)
+        print(f"without the {name}, {test[1]} {'STILL PASSES' if survived else 'fails'}", flush=True)
+        survivors += [name] * survived
+    return len(survivors)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        sys.exit(main(Path(scratch), sys.argv[1:]))
