@@ -1,11 +1,11 @@
 #include "tests/support/cluster.h"
+#include "tests/support/seeds.h"
 
 namespace shardkeep {
 namespace {
 
 TEST(MicroBatch, RandomViewsSplitAsPlainLoopsDoAndMergeBack) {
-  for (uint64_t seed = 0; seed < 300 && !HasFailure(); ++seed) {
-    SCOPED_TRACE(testing::Message() << "seed " << seed);
+  ForEachSeed(300, [&](uint64_t seed) {
     Dice dice(seed);
     Dims shape(dice.Roll(1, 4));
     for (int64_t& size : shape) size = dice.Roll(1, 7);
@@ -35,7 +35,7 @@ TEST(MicroBatch, RandomViewsSplitAsPlainLoopsDoAndMergeBack) {
     const auto& whole = merged["x"].as<List>().items[0].as<Tensor>();
     EXPECT_EQ(whole.shape, shape);
     EXPECT_TRUE(array.IsIn(whole));
-  }
+  });
 }
 
 TEST(MicroBatch, PiecesAreViewsUnlessTheyAreMasked) {

@@ -1,5 +1,6 @@
 // Saves random layouts and loads them into other random layouts, against the whole tensor.
 #include "tests/support/cluster.h"
+#include "tests/support/seeds.h"
 
 namespace shardkeep {
 namespace {
@@ -68,8 +69,7 @@ void ExpectArrays(const std::vector<Array>& arrays, const State& state) {
 TEST(Reshard, AnyLayoutLoadsIntoAnyOther) {
   Cluster cluster;
   const std::string path = cluster.Path("checkpoint");
-  for (uint64_t seed = 0; seed < 200 && !HasFailure(); ++seed) {
-    SCOPED_TRACE(testing::Message() << "seed " << seed);
+  ForEachSeed(200, [&](uint64_t seed) {
     Dice dice(seed);
     const std::vector<Array> arrays = RandomArrays(dice);
 
@@ -95,7 +95,7 @@ TEST(Reshard, AnyLayoutLoadsIntoAnyOther) {
     ExpectArrays(arrays, alone);
     ASSERT_THAT(Must(ReadMetadata(path)).entries, SizeIs(arrays.size()));
     ExpectArrays(arrays, Must(Read(path)));
-  }
+  });
 }
 
 }  // namespace

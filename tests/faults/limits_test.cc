@@ -186,7 +186,7 @@ TEST(CatalogLimits, AJobIsForgottenForItsAgeAndNeverForTheNumberOfOthers) {
   EXPECT_THAT(catalog->AdmitLaunch(id_of("running", "old")), Fails(Code::kAborted));
 }
 
-TEST(JobMemory, CoversWhatSmallPlansMakeThePlannersTake) {
+TEST(MemoryLimits, CoversWhatSmallPlansMakeThePlannersTake) {
   Cluster cluster(/*job_memory_bytes=*/16 << 20);
   Job job(cluster, 2);
   constexpr int64_t kBoxes = 600;
@@ -213,7 +213,7 @@ TEST(JobMemory, CoversWhatSmallPlansMakeThePlannersTake) {
   EXPECT_THAT(job.Load(cluster.Path("a"), targets), refused);
 }
 
-TEST(JobMemory, WhatAnEarlierLaunchKeptMakesWayForTheNext) {
+TEST(MemoryLimits, WhatAnEarlierLaunchKeptMakesWayForTheNext) {
   Cluster cluster(/*job_memory_bytes=*/1 << 20);
   State state;
   // Its table takes more than half of that.

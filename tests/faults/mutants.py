@@ -32,17 +32,37 @@ MUTANTS = {
     ),
     "check on launches": ("server/catalog/change.h", "launch.superseded()", "false", SCHEDULES),
     "fence of earlier saves": (FOLDER, "Fence(other)", OK, THAW),
-    "fence of removals": (FOLDER, "past_removals, FenceRemovals()", "past_removals, absl::StatusOr(std::vector<std::string>())", THAW),
+    "fence of removals": (
+        FOLDER,
+        "past_removals, FenceRemovals()",
+        "past_removals, absl::StatusOr(std::vector<std::string>())",
+        THAW,
+    ),
     "fence of pins": (FOLDER, "FencePins()", OK, SCHEDULES),
-    "sync of the catalog": ("server/catalog/catalog.cc", "FromRocksDb(db_->SyncWAL())", OK, ("shardkeep_test", "Syncs.*")),
+    "sync of the catalog": (
+        "server/catalog/catalog.cc",
+        "FromRocksDb(db_->SyncWAL())",
+        OK,
+        ("shardkeep_test", "Syncs.*"),
+    ),
     "doubt after a report": (
         "client/protocol/exchange.cc",
         "reported_ticket_ = ticket_;",
         "",
         SCHEDULES,
     ),
-    "checksum of a block": ("client/io/checked_file.cc", "Crc32c({out", "false && Crc32c({out", DAMAGE),
-    "checksum of a file": ("client/io/checked_file.cc", "if (FileChecksum", "if (false && FileChecksum", DAMAGE),
+    "checksum of a block": (
+        "client/io/checked_file.cc",
+        "Crc32c({out",
+        "false && Crc32c({out",
+        DAMAGE,
+    ),
+    "checksum of a file": (
+        "client/io/checked_file.cc",
+        "if (FileChecksum",
+        "if (false && FileChecksum",
+        DAMAGE,
+    ),
     "checksum of the manifest": (
         "common/format/manifest_file.cc",
         "if (Hash64(covered)",
@@ -56,7 +76,9 @@ def passes(copy, test):
     program, name = test
     subprocess.run([copy / "scripts/build", program], check=True, capture_output=True)
     # The tests stop at their first failure.
-    variables = os.environ | ({"SHARDKEEP_ROUNDS": str(SCHEDULE_COUNT)} if test == SCHEDULES else {})
+    variables = os.environ | (
+        {"SHARDKEEP_ROUNDS": str(SCHEDULE_COUNT)} if test == SCHEDULES else {}
+    )
     command = [copy / "build/bin" / program, f"--gtest_filter={name}"]
     done = subprocess.run(command, env=variables, capture_output=True)
     assert b"[ RUN      ]" in done.stdout, f"{name} has not run"
@@ -80,7 +102,9 @@ def main(copy, words):
         (copy / file).write_text(text.replace(old, new))
         survived = passes(copy, test)
         (copy / file).write_text(text)
-        print(f"without the {name}, {test[1]} {'STILL PASSES' if survived else 'fails'}", flush=True)
+        print(
+            f"without the {name}, {test[1]} {'STILL PASSES' if survived else 'fails'}", flush=True
+        )
         survivors += [name] * survived
     return len(survivors)
 

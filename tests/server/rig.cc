@@ -74,6 +74,11 @@ bool Puppet::Receive() {
 
 void Puppet::WriteAndReport() {
   Progress progress;
+  // It would wait some seconds for a folder that is gone.
+  progress.cancelled =
+      !LocalStorage()
+           .KindOf(exchange_->request().task().path() + "/shards-" + exchange_->ticket())
+           .ok();
   const auto files = ExecuteSave(*Must(Pipeline::Create({1, 1 << 20})), LocalStorage(),
                                  exchange_->request().task().path(), exchange_->ticket(),
                                  options.rank, state_, exchange_->finished_plan(), progress);

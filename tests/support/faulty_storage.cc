@@ -1,5 +1,6 @@
 #include "tests/support/faulty_storage.h"
 
+#include "absl/cleanup/cleanup.h"
 #include "common/base/status.h"
 #include "common/storage/path.h"
 
@@ -44,7 +45,8 @@ class FaultyStorage::Readable : public ReadableFile {
 };
 
 void FaultyStorage::SetHook(Hook hook) {
-  const std::lock_guard lock(mu_);
+  std::unique_lock lock(mu_);
+  idle_.wait(lock, [&] { return calls_running_ == 0; });
   hook_ = std::move(hook);
 }
 
@@ -67,7 +69,12 @@ absl::StatusOr<std::string> FaultyStorage::Before(Op op, const std::string& path
   const Hook hook = hook_;
   const bool moved = !mounted_.empty() && IsWithin(path, mount_path_);
   std::string real = moved ? mounted_ + path.substr(mount_path_.size()) : path;
+  ++calls_running_;
   lock.unlock();
+  const absl::Cleanup done = [&] {
+    const std::lock_guard relock(mu_);
+    if (--calls_running_ == 0) idle_.notify_all();
+  };
   if (hook) SK_RETURN_IF_ERROR(hook(op, path));
   return real;
 }

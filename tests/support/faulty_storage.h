@@ -3,6 +3,7 @@
 #define SHARDKEEP_TESTS_SUPPORT_FAULTY_STORAGE_H_
 
 #include <atomic>
+#include <condition_variable>
 #include <functional>
 #include <mutex>
 
@@ -42,7 +43,7 @@ class FaultyStorage : public Storage {
 
   explicit FaultyStorage(Storage& base = LocalStorage()) : base_(base) {}
 
-  // Replaces the hook; null removes it.
+  // Replaces the hook, once no call of it is running; null removes it.
   void SetHook(Hook hook);
 
   // Replaces the hook with one that fails the next `op`.
@@ -75,6 +76,8 @@ class FaultyStorage : public Storage {
 
   Storage& base_;
   std::mutex mu_;
+  std::condition_variable idle_;
+  int calls_running_ = 0;
   Hook hook_;
   std::string mount_path_;
   std::string mounted_;

@@ -1,6 +1,7 @@
-// Debian's Abseil is not built for ThreadSanitizer, which therefore cannot see its locks. These
-// take the place of its functions, and tell what they order.
+// Debian's Abseil and gRPC are not built for ThreadSanitizer, which therefore cannot see their
+// locks and queues. These take the place of their functions, and tell what they order.
 #include <dlfcn.h>
+#include <grpc/grpc.h>
 #include <sanitizer/tsan_interface.h>
 
 #include <string>
@@ -59,7 +60,24 @@ bool absl::Notification::WaitForNotificationWithTimeout(Duration timeout) const 
   return HasBeenNotified();
 }
 
-// Nor are these libraries, so what they allocate and copy would look unguarded.
+grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* ops, size_t nops, void* tag,
+                                      void* reserved) {
+  static const auto original =
+      reinterpret_cast<decltype(&grpc_call_start_batch)>(dlsym(RTLD_NEXT, __func__));
+  __tsan_release(tag);
+  return original(call, ops, nops, tag, reserved);
+}
+
+grpc_event grpc_completion_queue_next(grpc_completion_queue* cq, gpr_timespec deadline,
+                                      void* reserved) {
+  static const auto original =
+      reinterpret_cast<decltype(&grpc_completion_queue_next)>(dlsym(RTLD_NEXT, __func__));
+  const grpc_event event = original(cq, deadline, reserved);
+  if (event.type == GRPC_OP_COMPLETE) __tsan_acquire(event.tag);
+  return event;
+}
+
+// What such libraries allocate and copy would look unguarded.
 extern "C" const char* __tsan_default_suppressions() {
   return R"(
 called_from_lib:libabsl_cord.so
@@ -70,7 +88,8 @@ called_from_lib:libabsl_time.so
 called_from_lib:libgpr.so
 called_from_lib:libgrpc++.so
 called_from_lib:libgrpc.so
-called_from_lib:librocksdb.so
+deadlock:librocksdb.so
+race:librocksdb.so
 race:absl::*::Status::UnrefNonInlined
 )";
 }
