@@ -43,11 +43,13 @@ absl::Status Check(const v1::LocalPlan& plan) {
 
 template <typename Message>
 absl::StatusOr<std::shared_ptr<const Parsed<Message>>> Parse(const std::string& bytes,
+                                                             const Spend& spend,
                                                              absl::string_view context) {
   auto parsed = std::make_shared<Parsed<Message>>();
   parsed->encoded_bytes = bytes.size();
-  SK_RETURN_IF_ERROR(CheckLimit(ParsedBytes(bytes, *Message::descriptor()), kMaxParsedBytes,
-                                "bytes of memory for a plan"));
+  const uint64_t weight = ParsedBytes(bytes, *Message::descriptor());
+  SK_RETURN_IF_ERROR(CheckLimit(weight, kMaxParsedBytes, "bytes of memory for a plan"));
+  SK_RETURN_IF_ERROR(spend(weight));
   if (!parsed->message.ParseFromString(bytes)) return Invalid(context, ": it does not parse");
   SK_RETURN_IF_ERROR(Annotate(Check(parsed->message), context));
   parsed->fingerprint = Fingerprint(bytes);
@@ -56,12 +58,12 @@ absl::StatusOr<std::shared_ptr<const Parsed<Message>>> Parse(const std::string& 
 
 }  // namespace
 
-absl::StatusOr<TablePtr> ParseTable(const std::string& bytes) {
-  return Parse<v1::Table>(bytes, "malformed table");
+absl::StatusOr<TablePtr> ParseTable(const std::string& bytes, const Spend& spend) {
+  return Parse<v1::Table>(bytes, spend, "malformed table");
 }
 
-absl::StatusOr<LocalPlanPtr> ParseLocalPlan(const std::string& bytes) {
-  return Parse<v1::LocalPlan>(bytes, "malformed plan");
+absl::StatusOr<LocalPlanPtr> ParseLocalPlan(const std::string& bytes, const Spend& spend) {
+  return Parse<v1::LocalPlan>(bytes, spend, "malformed plan");
 }
 
 absl::StatusOr<TableUsage> IndexTables(const PlanInputs& inputs) {

@@ -24,10 +24,6 @@ struct Parsed {
 using TablePtr = std::shared_ptr<const Parsed<v1::Table>>;
 using LocalPlanPtr = std::shared_ptr<const Parsed<v1::LocalPlan>>;
 
-// Each checks all that can be checked without the other.
-absl::StatusOr<TablePtr> ParseTable(const std::string& bytes);
-absl::StatusOr<LocalPlanPtr> ParseLocalPlan(const std::string& bytes);
-
 struct PlanInputs {
   // By rank.
   std::vector<LocalPlanPtr> plans;
@@ -39,6 +35,11 @@ struct PlanInputs {
 // plans can call for much: one list of boxes may serve many layouts, and meet many stored boxes.
 using Spend = std::function<absl::Status(uint64_t bytes)>;
 inline absl::Status SpendFreely(uint64_t /*bytes*/) { return absl::OkStatus(); }
+
+// Each checks all that can be checked without the other. `spend` is told once, before the parse.
+absl::StatusOr<TablePtr> ParseTable(const std::string& bytes, const Spend& spend = SpendFreely);
+absl::StatusOr<LocalPlanPtr> ParseLocalPlan(const std::string& bytes,
+                                            const Spend& spend = SpendFreely);
 
 // The same plans seen by table. It points into the PlanInputs.
 struct TableUsage {

@@ -1,5 +1,7 @@
 #include "server/catalog/catalog.h"
 
+#include <rocksdb/table.h>
+
 #include <filesystem>
 
 #include "absl/strings/numbers.h"
@@ -40,6 +42,10 @@ absl::StatusOr<std::unique_ptr<Catalog>> Catalog::OpenIn(std::unique_ptr<rocksdb
   options.write_buffer_size = 1 << 20;
   options.level0_file_num_compaction_trigger = 2;
   options.max_manifest_file_size = 64 << 10;
+  // Each compaction would add to it until it was full, and the page cache serves as well.
+  rocksdb::BlockBasedTableOptions tables;
+  tables.no_block_cache = true;
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(tables));
   options.db_host_id = "";
   options.max_file_opening_threads = 1;
   options.max_open_files = 64;

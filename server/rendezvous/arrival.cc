@@ -7,7 +7,6 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/checksum.h"
-#include "common/format/parsed_size.h"
 #include "common/protocol/messages.h"
 #include "common/storage/path.h"
 
@@ -37,11 +36,15 @@ absl::Status CheckAddressing(const v1::StepRequest& request) {
 // The job pays before the parse, and for as long as anything keeps the result.
 template <typename Message>
 absl::StatusOr<std::shared_ptr<const Parsed<Message>>> ParseCharged(
-    absl::StatusOr<std::shared_ptr<const Parsed<Message>>> (*parse)(const std::string&),
+    absl::StatusOr<std::shared_ptr<const Parsed<Message>>> (*parse)(const std::string&,
+                                                                    const Spend&),
     const std::string& bytes, const std::string& job, Allowance& allowance) {
-  SK_ASSIGN_OR_RETURN(Allowance::Charge charge,
-                      allowance.Take(job, ParsedBytes(bytes, *Message::descriptor())));
-  SK_ASSIGN_OR_RETURN(const auto parsed, parse(bytes));
+  Allowance::Charge charge;
+  const auto pay = [&](uint64_t weight) {
+    SK_ASSIGN_OR_RETURN(charge, allowance.Take(job, weight));
+    return absl::OkStatus();
+  };
+  SK_ASSIGN_OR_RETURN(const auto parsed, parse(bytes, pay));
   return std::shared_ptr<const Parsed<Message>>(
       parsed.get(), [parsed, charge = std::move(charge)](const void* /*unused*/) {});
 }
