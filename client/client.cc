@@ -55,6 +55,9 @@ absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
   }
   SK_RETURN_IF_ERROR(ReadSeconds("SHARDKEEP_TIMEOUT_S", options.timeout));
   SK_RETURN_IF_ERROR(ReadSeconds("SHARDKEEP_LEASE_S", options.lease));
+  const size_t bytes_per_thread = options.io.buffer_bytes / options.io.threads;
+  SK_RETURN_IF_ERROR(ReadNumber("SHARDKEEP_IO_THREADS", options.io.threads));
+  options.io.buffer_bytes = bytes_per_thread * std::max(options.io.threads, 0);
   SK_RETURN_IF_ERROR(ReadNumber("RANK", options.rank));
   SK_RETURN_IF_ERROR(ReadNumber("WORLD_SIZE", options.world_size));
   return options;

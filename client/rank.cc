@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "absl/algorithm/container.h"
 #include "absl/time/clock.h"
 #include "client/inspect/describe.h"
 #include "client/load/load_executor.h"
@@ -67,7 +68,8 @@ Rank::Rank(ClientOptions options, Storage& storage, std::unique_ptr<Link> link,
       link_(std::move(link)),
       pid_(getpid()),
       process_(RandomNumber()),
-      pipeline_(std::move(pipeline)) {}
+      pipeline_(std::move(pipeline)),
+      snapshot_(*pipeline_) {}
 
 Rank::~Rank() {
   if (background_.joinable()) background_.join();
@@ -173,8 +175,13 @@ PendingSave Rank::AsyncSave(absl::string_view path, const State& state,
                             const SaveOptions& options) {
   std::promise<absl::Status> staged;
   std::promise<absl::StatusOr<SaveResult>> committed;
-  PendingSave pending{staged.get_future(), committed.get_future()};
+  std::promise<Snapshot::Marks> marked;
+  PendingSave pending{staged.get_future(), committed.get_future(),
+                      [marks = marked.get_future().share()](const std::vector<GpuStream>& streams) {
+                        return Fence(marks.get(), streams);
+                      }};
   if (const absl::Status status = CheckProcess(); !status.ok()) {
+    marked.set_value({});
     staged.set_value(status);
     committed.set_value(status);
     return pending;
@@ -182,30 +189,36 @@ PendingSave Rank::AsyncSave(absl::string_view path, const State& state,
   const std::lock_guard lock(mu_);
   Call call = BeginSave(path, state, options);
   if (background_.joinable()) {  // The wait for it was interrupted.
+    marked.set_value({});
     staged.set_value(call.status);
     committed.set_value(FinishSave(std::move(call)));
     return pending;
   }
   background_result_ = pending.committed;
-  const auto copy_from_host = [this](Call& staging) {
-    if (!staging.status.ok()) return;
-    staging.status = snapshot_.CopyFromHost(*pipeline_, staging.session->progress());
-  };
   if (call.status.ok()) {
     call.session->SetPhase(v1::PHASE_STAGING);
-    call.status = Guarded([&] { return snapshot_.Begin(call.state); });
+    call.status =
+        Guarded([&] { return snapshot_.Begin(call.state, options, call.session->progress()); });
   }
-  const bool in_background = options.stage_in_background;
-  if (!in_background) copy_from_host(call);
-  background_ =
-      std::thread([this, copy_from_host, in_background, call = std::move(call),
-                   staged = std::move(staged), committed = std::move(committed)]() mutable {
-        if (in_background) copy_from_host(call);
-        call.status.Update(snapshot_.Wait());
-        call.state.owners.clear();
-        staged.set_value(call.status);
-        committed.set_value(FinishSave(std::move(call)));
+  background_ = std::thread([this, confirm = options.confirm_snapshot, call = std::move(call),
+                             marked = std::move(marked), staged = std::move(staged),
+                             committed = std::move(committed)]() mutable {
+    Snapshot::Marks marks;
+    if (call.status.ok()) {
+      call.status = Guarded([&] {
+        SK_ASSIGN_OR_RETURN(marks, snapshot_.Continue(call.session->progress()));
+        return absl::OkStatus();
       });
+    }
+    marked.set_value(std::move(marks));
+    call.status.Update(snapshot_.Wait());
+    if (call.status.ok() && confirm) call.status = Guarded(confirm);
+    call.state.owners.clear();
+    staged.set_value(call.status);
+    absl::StatusOr<SaveResult> result = FinishSave(std::move(call));
+    if (result.ok()) absl::c_copy(snapshot_.warnings(), std::back_inserter(result->warnings));
+    committed.set_value(std::move(result));
+  });
   return pending;
 }
 

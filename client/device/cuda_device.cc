@@ -1,4 +1,4 @@
-// Devices and copy queues on the CUDA driver API. It uses only the copy engines: no kernel, no
+// Devices and copy queues on the CUDA driver API. It only copies: no kernel of its own, no
 // device-wide synchronisation, and no context that the caller has not already made.
 #include <bit>
 #include <map>
@@ -35,38 +35,81 @@ struct Gpu {
     api.cuCtxPopCurrent(&popped);
     return api.Check(result, action);
   }
+
+  absl::StatusOr<std::shared_ptr<void>> Allocate(size_t size_bytes, cuda::Stream order) const {
+    cuda::Address address = 0;
+    SK_RETURN_IF_ERROR(Run("allocate GPU memory",
+                           [&] { return api.cuMemAllocAsync(&address, size_bytes, order); }));
+    return std::shared_ptr<void>(std::bit_cast<void*>(address), [this, order](void* data) {
+      Run("free", [&] { return api.cuMemFreeAsync(AddressOf(data), order); }).IgnoreError();
+    });
+  }
+};
+
+// A wait takes the event as it is at that moment, so one event can be recorded again and again.
+class CudaEvent final : public CopyMark {
+ public:
+  explicit CudaEvent(const Gpu& gpu) : gpu_(gpu), api_(gpu.api) {}
+
+  ~CudaEvent() override {
+    // This fails once the driver has shut down at exit, and then there is nothing to free.
+    if (event_ == nullptr) return;
+    gpu_.Run("destroy an event", [&] { return api_.cuEventDestroy(event_); }).IgnoreError();
+  }
+
+  absl::Status Record(void* stream) {
+    return gpu_.Run("record an event", [&] {
+      // A blocking wait leaves the core to the training.
+      constexpr unsigned kFlags = cuda::kEventBlockingSync | cuda::kEventDisableTiming;
+      const cuda::Result result =
+          event_ != nullptr ? cuda::kSuccess : api_.cuEventCreate(&event_, kFlags);
+      if (result != cuda::kSuccess) return result;
+      return api_.cuEventRecord(event_, static_cast<cuda::Stream>(stream));
+    });
+  }
+
+  absl::Status Precede(void* stream) const override {
+    return gpu_.Run("order copies with the caller's stream", [&] {
+      return api_.cuStreamWaitEvent(static_cast<cuda::Stream>(stream), event_, 0);
+    });
+  }
+
+  absl::Status Wait() const override {
+    return gpu_.Run("finish a copy", [&] { return api_.cuEventSynchronize(event_); });
+  }
+
+ private:
+  const Gpu& gpu_;
+  const cuda::Driver& api_;
+  cuda::Event event_ = nullptr;
 };
 
 class CudaQueue : public CopyQueue {
  public:
-  explicit CudaQueue(const Gpu& gpu) : gpu_(gpu), api_(gpu.api) {}
+  explicit CudaQueue(const Gpu& gpu) : gpu_(gpu), api_(gpu.api), event_(gpu) {}
 
   ~CudaQueue() override {
-    // These fail once the driver has shut down at exit, and then there is nothing to free.
-    gpu_.Run("destroy a stream",
-             [&] {
-               if (event_ != nullptr) api_.cuEventDestroy(event_);
-               return stream_ != nullptr ? api_.cuStreamDestroy(stream_) : cuda::kSuccess;
-             })
-        .IgnoreError();
+    if (stream_ == nullptr) return;
+    gpu_.Run("destroy a stream", [&] { return api_.cuStreamDestroy(stream_); }).IgnoreError();
   }
 
   absl::Status Create() {
-    return gpu_.Run("create a stream", [&] {
-      // Non-blocking, or it would wait for all of the default stream's later work too.
-      const cuda::Result result = api_.cuStreamCreate(&stream_, cuda::kStreamNonBlocking);
-      if (result != cuda::kSuccess) return result;
-      // A blocking wait leaves the core to the training.
-      return api_.cuEventCreate(&event_, cuda::kEventBlockingSync | cuda::kEventDisableTiming);
-    });
+    // Non-blocking, or it would wait for all of the default stream's later work too.
+    return gpu_.Run("create a stream",
+                    [&] { return api_.cuStreamCreate(&stream_, cuda::kStreamNonBlocking); });
   }
 
-  absl::Status Follow(void* stream) override {
-    return Order(static_cast<cuda::Stream>(stream), stream_);
+  absl::Status Follow(void* stream) override { return Order(stream, stream_); }
+  absl::Status Precede(void* stream) override { return Order(stream_, stream); }
+
+  absl::StatusOr<std::shared_ptr<const CopyMark>> Mark() override {
+    const auto mark = std::make_shared<CudaEvent>(gpu_);
+    SK_RETURN_IF_ERROR(mark->Record(stream_));
+    return mark;
   }
 
-  absl::Status Precede(void* stream) override {
-    return Order(stream_, static_cast<cuda::Stream>(stream));
+  absl::StatusOr<std::shared_ptr<void>> Allocate(size_t size_bytes) override {
+    return gpu_.Allocate(size_bytes, stream_);
   }
 
   absl::Status Copy(const View& to, const View& from) override {
@@ -97,19 +140,14 @@ class CudaQueue : public CopyQueue {
   }
 
   absl::Status Wait() override {
-    return gpu_.Run("finish a copy", [&] {
-      const cuda::Result result = api_.cuEventRecord(event_, stream_);
-      return result != cuda::kSuccess ? result : api_.cuEventSynchronize(event_);
-    });
+    SK_RETURN_IF_ERROR(event_.Record(stream_));
+    return event_.Wait();
   }
 
  private:
-  // A wait takes the event as it is at that moment, so the one event can be recorded again.
-  absl::Status Order(cuda::Stream first, cuda::Stream second) {
-    return gpu_.Run("order copies with the caller's stream", [&] {
-      const cuda::Result result = api_.cuEventRecord(event_, first);
-      return result != cuda::kSuccess ? result : api_.cuStreamWaitEvent(second, event_, 0);
-    });
+  absl::Status Order(void* first, void* second) {
+    SK_RETURN_IF_ERROR(event_.Record(first));
+    return event_.Precede(second);
   }
 
   // Takes out the longest axis that one two-dimensional copy can cover.
@@ -135,7 +173,7 @@ class CudaQueue : public CopyQueue {
   const Gpu& gpu_;
   const cuda::Driver& api_;
   cuda::Stream stream_ = nullptr;
-  cuda::Event event_ = nullptr;
+  CudaEvent event_;
 };
 
 class CudaDevice final : public Device {
@@ -152,16 +190,9 @@ class CudaDevice final : public Device {
 
   absl::StatusOr<std::shared_ptr<void>> Allocate(size_t size_bytes, void* stream) override {
     auto* const order = static_cast<cuda::Stream>(stream);
-    cuda::Address address = 0;
-    SK_RETURN_IF_ERROR(gpu_.Run("allocate GPU memory", [&] {
-      return gpu_.api.cuMemAllocAsync(&address, size_bytes, order);
-    }));
-    std::shared_ptr<void> memory(std::bit_cast<void*>(address), [this, order](void* data) {
-      gpu_.Run("free", [&] { return gpu_.api.cuMemFreeAsync(AddressOf(data), order); })
-          .IgnoreError();
-    });
+    SK_ASSIGN_OR_RETURN(std::shared_ptr<void> memory, gpu_.Allocate(size_bytes, order));
     SK_RETURN_IF_ERROR(gpu_.Run("zero GPU memory", [&] {
-      return gpu_.api.cuMemsetD8Async(address, 0, size_bytes, order);
+      return gpu_.api.cuMemsetD8Async(AddressOf(memory.get()), 0, size_bytes, order);
     }));
     return memory;
   }

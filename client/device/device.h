@@ -10,6 +10,16 @@
 
 namespace shardkeep {
 
+// A place in a CopyQueue. Thread-safe.
+class CopyMark {
+ public:
+  virtual ~CopyMark() = default;
+
+  // Later work on the caller's `stream` comes after the copies before this place.
+  virtual absl::Status Precede(void* stream) const = 0;
+  virtual absl::Status Wait() const = 0;
+};
+
 // One of Shardkeep's own streams. Its copies run in order, at some time before Wait returns.
 // For one thread at a time.
 class CopyQueue {
@@ -20,6 +30,11 @@ class CopyQueue {
   virtual absl::Status Follow(void* stream) = 0;
   // Later work on the caller's `stream` comes after the copies that are now here.
   virtual absl::Status Precede(void* stream) = 0;
+  // The end of the copies that are now here.
+  virtual absl::StatusOr<std::shared_ptr<const CopyMark>> Mark() = 0;
+
+  // Device memory that is made, and later freed, in this queue's order. It must not outlive it.
+  virtual absl::StatusOr<std::shared_ptr<void>> Allocate(size_t size_bytes) = 0;
 
   // One view is on this device; the other is there too, or in pinned host memory.
   virtual absl::Status Copy(const View& to, const View& from) = 0;

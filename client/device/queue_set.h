@@ -20,6 +20,9 @@ class QueueSet {
   // One of the views is on a device that Follow was given.
   absl::Status Copy(const View& to, const View& from);
 
+  // That of a device that Follow was given.
+  CopyQueue& Of(Device* device) { return *queues_.at(device).queue; }
+
   // Waits for all copies, even if some fail: their memory may be reused or freed after this.
   absl::Status Wait();
 

@@ -1,8 +1,10 @@
 #include "client/io/snapshot.h"
 
+#include "absl/algorithm/container.h"
 #include "client/device/host_copy.h"
 #include "common/base/limits.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/format/shard_file.h"
 #include "common/geometry/box.h"
 
@@ -17,73 +19,168 @@ uint64_t RoomFor(const View& view) {
   return RoundUp(Extent(PackLike(view, nullptr)), kCacheLineBytes);
 }
 
-template <typename Visit>
-void ForEachView(FlatState& state, const Visit& visit) {
-  for (FlatState::Part& part : state.parts) {
-    for (FlatState::Row& row : part.rows) {
-      for (View& view : row.views) visit(view);
-    }
+// Points `view` at `next`, which it advances. Returns the copy that fills it.
+Snapshot::Copy Relocate(View& view, Device* device, char*& next) {
+  View from = std::move(view);
+  view = PackLike(from, next);
+  view.device = device;
+  next += RoundUp(Extent(view), kCacheLineBytes);
+  View to = view;
+  // Along a stride of 0 there is one element to copy.
+  for (size_t d = 0; d < to.sizes.size(); ++d) {
+    if (to.strides[d] == 0) to.sizes[d] = from.sizes[d] = 1;
   }
+  return {std::move(to), std::move(from)};
 }
 
 }  // namespace
 
-absl::Status Snapshot::Begin(FlatState& state) {
-  host_copies_.clear();
-  uint64_t total = 0;
-  ForEachView(state, [&](const View& view) {
-    total = std::min<uint64_t>(total + RoomFor(view), kMaxTensorBytes);
-  });
-  SK_RETURN_IF_ERROR(
-      memory_.Reserve(total, state.streams.empty() ? nullptr : state.streams[0].device));
-  SK_RETURN_IF_ERROR(queues_.Follow(state.streams));
+absl::Status Snapshot::Begin(FlatState& state, const SaveOptions& options, Progress& progress) {
+  later_.clear();
+  warnings_.clear();
+  std::vector<View*> prompt, steady;
+  for (FlatState::Part& part : state.parts) {
+    for (FlatState::Row& row : part.rows) {
+      for (View& view : row.views) {
+        const bool late = row.steady || (options.stage_in_background && view.device == nullptr);
+        (late ? steady : prompt).push_back(&view);
+      }
+    }
+  }
+  const std::vector<DeviceStream> streams = std::exchange(state.streams, {});
+  SK_RETURN_IF_ERROR(queues_.Follow(streams));
+  std::vector<Copy> now;
+  SK_RETURN_IF_ERROR(PlaceOnDevices(prompt, options.gpu_snapshot_bytes, now));
+  const bool stays_on_device = !now.empty();
 
-  absl::Status status;
+  uint64_t total = 0;
+  Device* source = nullptr;
+  for (const std::vector<View*>* views : {&prompt, &steady}) {
+    for (const View* view : *views) {
+      total = std::min<uint64_t>(total + RoomFor(*view), kMaxTensorBytes);
+      if (view->device != nullptr) source = view->device;
+    }
+  }
+  SK_RETURN_IF_ERROR(memory_.Reserve(total, source));
   char* next = memory_.data();
-  ForEachView(state, [&](View& view) {
-    View from = view;
-    view = PackLike(from, std::exchange(next, next + RoomFor(from)));
-    View to = view;
-    // Along a stride of 0 there is one element to copy.
-    for (size_t d = 0; d < to.sizes.size(); ++d) {
-      if (to.strides[d] == 0) to.sizes[d] = from.sizes[d] = 1;
-    }
-    if (from.device != nullptr) {
-      if (status.ok()) status = queues_.Copy(to, from);
-      return;
-    }
-    const int64_t count = Volume(to.sizes);
-    const int64_t step = kTaskBytes / to.element_bytes;
-    for (int64_t begin = 0; begin < count; begin += step) {
-      SplitRange(to.sizes, begin, std::min(begin + step, count), [&](const Box& box, int64_t) {
-        host_copies_.push_back({to.Slice(box), from.Slice(box)});
-      });
-    }
-  });
-  status.Update(queues_.Precede(std::exchange(state.streams, {})));
-  return status;
+  for (View* view : prompt) now.push_back(Relocate(*view, nullptr, next));
+  for (View* view : steady) later_.push_back(Relocate(*view, nullptr, next));
+
+  absl::Status status = Start(now);
+  if (absl::c_any_of(now, [](const Copy& copy) { return copy.from.device != nullptr; }))
+    status.Update(queues_.Precede(streams));
+  // The writer takes it from there, a buffer at a time.
+  if (stays_on_device) status.Update(pipeline_.Follow(streams));
+  SK_RETURN_IF_ERROR(status);
+  return CopyFromHost(now, progress);
 }
 
-absl::Status Snapshot::CopyFromHost(Pipeline& pipeline, Progress& progress) {
-  const auto bytes_of = [](const Copy& copy) {
-    return Volume(copy.to.sizes) * copy.to.element_bytes;
+absl::StatusOr<Snapshot::Marks> Snapshot::Continue(Progress& progress) {
+  SK_RETURN_IF_ERROR(Start(later_));
+  Marks marks;
+  for (const Copy& copy : later_) {
+    Device* const device = copy.from.device;
+    if (device == nullptr || marks.contains(device->ordinal())) continue;
+    SK_ASSIGN_OR_RETURN(marks[device->ordinal()], queues_.Of(device).Mark());
+  }
+  SK_RETURN_IF_ERROR(CopyFromHost(later_, progress));
+  return marks;
+}
+
+absl::Status Snapshot::PlaceOnDevices(std::vector<View*>& views, uint64_t budget_bytes,
+                                      std::vector<Copy>& copies) {
+  struct Share {
+    std::vector<View*> views;
+    uint64_t size_bytes = 0;
   };
+  std::map<Device*, Share> shares;
+  std::erase_if(views, [&](View* view) {
+    if (view->device == nullptr || budget_bytes == 0) return false;
+    Share& share = shares[view->device];
+    const uint64_t room = RoomFor(*view);
+    if (room > std::min<uint64_t>(budget_bytes, kMaxTensorBytes) - share.size_bytes) return false;
+    share.size_bytes += room;
+    share.views.push_back(view);
+    return true;
+  });
+  std::erase_if(spares_, [&](const auto& spare) {
+    return !shares.contains(spare.first) || spare.second.size_bytes > budget_bytes;
+  });
+  for (const auto& [device, share] : shares) {
+    const absl::Status reserved = ReserveSpare(device, share.size_bytes);
+    if (absl::IsResourceExhausted(reserved)) {
+      warnings_.push_back(absl::StrCat("GPU ", device->ordinal(), " does not have ",
+                                       FormatBytes(share.size_bytes),
+                                       " to spare for a snapshot, so the state was copied to the "
+                                       "host while training waited"));
+      views.insert(views.end(), share.views.begin(), share.views.end());
+      continue;
+    }
+    SK_RETURN_IF_ERROR(reserved);
+    char* next = static_cast<char*>(spares_[device].memory.get());
+    for (View* view : share.views) copies.push_back(Relocate(*view, device, next));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Snapshot::ReserveSpare(Device* device, uint64_t size_bytes) {
+  Spare& spare = spares_[device];
+  if (size_bytes <= spare.size_bytes) return absl::OkStatus();
+  spare = {};
+  SK_ASSIGN_OR_RETURN(spare.memory, queues_.Of(device).Allocate(size_bytes));
+  spare.size_bytes = size_bytes;
+  return absl::OkStatus();
+}
+
+absl::Status Snapshot::Start(const std::vector<Copy>& copies) {
+  for (const auto& [to, from] : copies) {
+    if (from.device != nullptr) SK_RETURN_IF_ERROR(queues_.Copy(to, from));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Snapshot::CopyFromHost(const std::vector<Copy>& copies, Progress& progress) {
+  const auto bytes_of = [](const View& view) { return Volume(view.sizes) * view.element_bytes; };
+  std::vector<Copy> pieces;
   uint64_t total = 0;
-  for (const Copy& copy : host_copies_) total += bytes_of(copy);
+  for (const Copy& copy : copies) {
+    if (copy.from.device != nullptr) continue;
+    total += bytes_of(copy.to);
+    const int64_t count = Volume(copy.to.sizes);
+    const int64_t step = kTaskBytes / copy.to.element_bytes;
+    for (int64_t begin = 0; begin < count; begin += step) {
+      SplitRange(copy.to.sizes, begin, std::min(begin + step, count), [&](const Box& box, int64_t) {
+        pieces.push_back({copy.to.Slice(box), copy.from.Slice(box)});
+      });
+    }
+  }
+  if (pieces.empty()) return absl::OkStatus();
   progress.Restart(total);
   size_t next = 0;
-  return pipeline.Run(progress, [&]() -> Pipeline::Task {
+  return pipeline_.Run(progress, [&]() -> Pipeline::Task {
     const size_t first = next;
     int64_t bytes = 0;
-    while (next < host_copies_.size() && bytes < kTaskBytes)
-      bytes += bytes_of(host_copies_[next++]);
+    while (next < pieces.size() && bytes < kTaskBytes) bytes += bytes_of(pieces[next++].to);
     if (first == next) return nullptr;
-    return [this, &progress, first, end = next, bytes](Lane&) {
-      for (size_t i = first; i < end; ++i) HostCopy(host_copies_[i].to, host_copies_[i].from);
+    return [&pieces, &progress, first, end = next, bytes](Lane&) {
+      for (size_t i = first; i < end; ++i) HostCopy(pieces[i].to, pieces[i].from);
       progress.done_bytes += bytes;
       return absl::OkStatus();
     };
   });
+}
+
+absl::Status Fence(const Snapshot::Marks& marks, const std::vector<GpuStream>& streams) {
+  for (const auto& [ordinal, mark] : marks) {
+    bool ordered = false;
+    for (const GpuStream& stream : streams) {
+      if (stream.device != ordinal) continue;
+      SK_RETURN_IF_ERROR(mark->Precede(stream.stream));
+      ordered = true;
+    }
+    if (!ordered) SK_RETURN_IF_ERROR(mark->Wait());
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace shardkeep

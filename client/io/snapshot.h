@@ -2,12 +2,15 @@
 #ifndef SHARDKEEP_CLIENT_IO_SNAPSHOT_H_
 #define SHARDKEEP_CLIENT_IO_SNAPSHOT_H_
 
+#include <map>
+#include <string>
 #include <vector>
 
 #include "client/device/host_buffer.h"
 #include "client/device/queue_set.h"
 #include "client/io/pipeline.h"
 #include "client/state/flat_state.h"
+#include "shardkeep/client.h"
 
 namespace shardkeep {
 
@@ -16,26 +19,51 @@ namespace shardkeep {
 // it later, off the training thread.
 class Snapshot {
  public:
-  // Points the views of `state` at the snapshot, and queues the copies from devices, ordered both
-  // ways with the caller's streams. For the caller's own thread.
-  absl::Status Begin(FlatState& state);
-
-  // Copies the tensors that are in host memory.
-  absl::Status CopyFromHost(Pipeline& pipeline, Progress& progress);
-
-  // Waits for the copies from devices. Due after every Begin, even one that failed.
-  absl::Status Wait() { return queues_.Wait(); }
-
- private:
   struct Copy {
     View to;
     View from;
   };
+  // By device ordinal: where the copies of steady tensors end.
+  using Marks = std::map<int, std::shared_ptr<const CopyMark>>;
 
+  explicit Snapshot(Pipeline& pipeline) : pipeline_(pipeline) {}
+
+  // Points the views of `state` at the snapshot, and copies what may change next: from the host at
+  // once, and from devices in order, both ways, with the caller's streams. For the caller's thread.
+  absl::Status Begin(FlatState& state, const SaveOptions& options, Progress& progress);
+
+  // Copies the rest: from the host at once, and from devices up to the marks.
+  absl::StatusOr<Marks> Continue(Progress& progress);
+
+  // Waits for the copies from devices. Due after every Begin, even one that failed.
+  absl::Status Wait() { return queues_.Wait(); }
+
+  // About the last Begin: each GPU that lacked the spare memory.
+  const std::vector<std::string>& warnings() const { return warnings_; }
+
+ private:
+  struct Spare {
+    std::shared_ptr<void> memory;
+    uint64_t size_bytes = 0;
+  };
+
+  // Moves out of `views` those that get a place in their own device's memory.
+  absl::Status PlaceOnDevices(std::vector<View*>& views, uint64_t budget_bytes,
+                              std::vector<Copy>& copies);
+  absl::Status ReserveSpare(Device* device, uint64_t size_bytes);
+  absl::Status Start(const std::vector<Copy>& copies);
+  absl::Status CopyFromHost(const std::vector<Copy>& copies, Progress& progress);
+
+  Pipeline& pipeline_;
   HostBuffer memory_;
   QueueSet queues_;
-  std::vector<Copy> host_copies_;
+  std::map<Device*, Spare> spares_;
+  std::vector<Copy> later_;
+  std::vector<std::string> warnings_;
 };
+
+// PendingSave::fence, once Continue has ended.
+absl::Status Fence(const Snapshot::Marks& marks, const std::vector<GpuStream>& streams);
 
 }  // namespace shardkeep
 

@@ -106,6 +106,7 @@ class Flattener {
     type.set_dtype(std::string(DTypeName(tensor.dtype)));
     type.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
 
+    row.steady = tensor.steady;
     std::vector<const Shard*> shards;
     for (const Shard& shard : tensor.shards) {
       // An empty shard may start anywhere: PyTorch puts them at or past the end.

@@ -30,6 +30,8 @@ struct FlatState {
     std::vector<View> views;
     // Saves: a value's encoding.
     std::string value;
+    // Saves: Tensor::steady.
+    bool steady = false;
     // Loads: where a value goes.
     State* target = nullptr;
   };

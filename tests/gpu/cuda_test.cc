@@ -11,7 +11,14 @@ class Cuda : public testing::Test {
   static void SetUpTestSuite() { std::cout << "GPU 0 is " << Trainer().Name() << "\n"; }
 
   static Array Filled(char byte) { return {DType::kUInt8, {3 << 20}, std::string(3 << 20, byte)}; }
-  bool Stored(const Array& array) const { return array.IsIn(Must(Read(path_))["w"].as<Tensor>()); }
+  bool Stored(const Array& array, const std::string& key = "w") const {
+    return array.IsIn(Must(Read(path_))[key].as<Tensor>());
+  }
+  // Copying it keeps the background thread from waiting for the device first.
+  static State WithHostTensor(Mapping state) {
+    state["host"] = Must(Tensor::Allocate(DType::kUInt8, {256 << 20}));
+    return state;
+  }
 
   Trainer gpu_;
   Cluster cluster_;
@@ -35,10 +42,13 @@ TEST_F(Cuda, StridedViewsSaveAndLoadIntoOtherLayouts) {
       return gpu_.Upload(tensor, dice.OneIn(2) ? gpu_.stream() : nullptr);
     };
 
-    const State state = Mapping{{"host", host.HoldWhole()},
-                                {"w", place(array.Hold(RandomTiling(shape, 3, dice), &dice))}};
-    ASSERT_THAT(dice.OneIn(2) ? client_.Save(path_, state)
-                              : client_.AsyncSave(path_, state).committed.get(),
+    Tensor held = place(array.Hold(RandomTiling(shape, 3, dice), &dice));
+    held.steady = dice.OneIn(4);
+    const State state = Mapping{{"host", host.HoldWhole()}, {"w", held}};
+    // None of it, some of its shards, or all.
+    const SaveOptions options{.gpu_snapshot_bytes = dice.Roll(0, 3) * array.bytes.size() / 2};
+    ASSERT_THAT(dice.OneIn(3) ? client_.Save(path_, state)
+                              : client_.AsyncSave(path_, state, options).committed.get(),
                 Ok());
     EXPECT_TRUE(Stored(array));
 
@@ -103,18 +113,104 @@ TEST_F(Cuda, LaterWorkWaitsForASnapshotThatIsHeldUp) {
   const Tensor tensor = gpu_.Upload(Filled('a').HoldWhole(), gpu_.stream());
   const Tensor slow = gpu_.Upload(Filled('x').HoldWhole(), other.stream());
   Trainer::Launch(busy_, other.stream());
-  // Copying the host tensor keeps the background thread from waiting for the device first.
-  std::vector<char> host(256 << 20);
   const PendingSave pending = client_.AsyncSave(
-      path_,
-      Mapping{{"slow", slow},
-              {"w", tensor},
-              {"host", Tensor::View(DType::kUInt8, {std::ssize(host)}, host.data())}},
-      {.stage_in_background = true});
+      path_, WithHostTensor({{"slow", slow}, {"w", tensor}}), {.stage_in_background = true});
   Trainer::Fill(tensor, 'b', gpu_.stream());
   Trainer::Synchronize(gpu_.stream());
   ASSERT_THAT(pending.committed.get(), Ok());
   EXPECT_TRUE(Stored(Filled('a')));
+}
+
+TEST_F(Cuda, ASnapshotOnTheGpuIsOrderedBothWays) {
+  void* stream = gpu_.stream();
+  const Tensor fits = gpu_.Upload(Filled('a').HoldWhole(), stream);
+  const Tensor spills = gpu_.Upload(Filled('a').HoldWhole(), stream);
+  for (const char byte : {'b', 'c'}) {
+    Trainer::Launch(busy_, stream);
+    for (const Tensor* tensor : {&fits, &spills}) Trainer::Fill(*tensor, byte, stream);
+    const PendingSave pending =
+        client_.AsyncSave(path_, WithHostTensor({{"fits", fits}, {"spills", spills}}),
+                          {.stage_in_background = true, .gpu_snapshot_bytes = 4 << 20});
+    for (const Tensor* tensor : {&fits, &spills}) Trainer::Fill(*tensor, 'z', stream);
+    Trainer::Synchronize(stream);
+    EXPECT_THAT(Must(pending.committed.get()).warnings, testing::IsEmpty());
+    EXPECT_TRUE(Stored(Filled(byte), "fits") && Stored(Filled(byte), "spills"));
+  }
+}
+
+TEST_F(Cuda, WorkBeforeTheFenceChangesOnlyWhatIsAlreadyCopied) {
+  void* stream = gpu_.stream();
+  const Tensor buffer = gpu_.Upload(Filled('a').HoldWhole(), stream);
+  Tensor weight = gpu_.Upload(Filled('a').HoldWhole(), stream);
+  weight.steady = true;
+  Trainer::Launch(busy_, stream);
+  for (const Tensor& tensor : {buffer, weight}) Trainer::Fill(tensor, 'b', stream);
+  const PendingSave pending = client_.AsyncSave(
+      path_, WithHostTensor({{"buffer", buffer}, {"w", weight}}), {.stage_in_background = true});
+  Trainer::Fill(buffer, 'c', stream);
+  Trainer::Synchronize(stream);
+  ASSERT_THAT(pending.committed.get(), Ok());
+  EXPECT_TRUE(Stored(Filled('b'), "buffer") && Stored(Filled('b'), "w"));
+}
+
+TEST_F(Cuda, WorkAfterTheFenceWaitsForSteadyTensors) {
+  const Trainer other;
+  for (int round = 0; round < 10; ++round) {
+    Tensor weight = gpu_.Upload(Filled('a').HoldWhole(), gpu_.stream());
+    weight.steady = true;
+    if (round < 4) Trainer::Launch(busy_, gpu_.stream());
+    const PendingSave pending = client_.AsyncSave(path_, Mapping{{"w", weight}});
+    // With no stream, the call itself waits.
+    std::vector<GpuStream> streams(round % 2, {0, other.stream()});
+    ASSERT_THAT(pending.fence(streams), Ok());
+    Trainer::Fill(weight, 'b', other.stream());
+    Trainer::Synchronize(other.stream());
+    ASSERT_THAT(pending.committed.get(), Ok());
+    EXPECT_TRUE(Stored(Filled('a')));
+  }
+}
+
+TEST_F(Cuda, WorkBeforeTheFenceDoesNotWaitForSteadyTensors) {
+  const Trainer other;
+  Tensor weight = gpu_.Upload(Filled('a').HoldWhole(), gpu_.stream());
+  Tensor slow = gpu_.Upload(Filled('x').HoldWhole(), other.stream());
+  weight.steady = slow.steady = true;
+  const State state = Mapping{{"slow", slow}, {"w", weight}};
+  ASSERT_THAT(client_.AsyncSave(path_, state).committed.get(), Ok());
+
+  absl::Notification forward_ended;
+  std::function<void()> hold = [&] {
+    EXPECT_TRUE(forward_ended.WaitForNotificationWithTimeout(absl::Seconds(20)));
+  };
+  Trainer::Launch(hold, other.stream());
+  const PendingSave pending = client_.AsyncSave(path_, state);
+  Trainer::Synchronize(gpu_.stream());
+  forward_ended.Notify();
+  ASSERT_THAT(pending.committed.get(), Ok());
+}
+
+TEST_F(Cuda, SpareMemoryIsKeptWithinItsLimitAndIsNotRequired) {
+  const auto set_free = reinterpret_cast<void (*)(size_t)>(Trainer::Find("fakeSetFreeBytes"));
+  const auto in_use = reinterpret_cast<size_t (*)()>(Trainer::Find("fakeDeviceBytes"));
+  if (set_free == nullptr) GTEST_SKIP() << "needs the test double";
+  const auto upload = [&](char byte) { return gpu_.Upload(Filled(byte).HoldWhole(), nullptr); };
+  const State state = Mapping{{"v", upload('a')}, {"w", upload('b')}};
+  const size_t before = in_use();
+  const auto save = [&](uint64_t limit) {
+    const PendingSave pending = client_.AsyncSave(path_, state, {.gpu_snapshot_bytes = limit});
+    const SaveResult result = Must(pending.committed.get());
+    EXPECT_TRUE(Stored(Filled('b')));
+    return result.warnings;
+  };
+  for (const auto& [limit_mb, used_mb] :
+       {std::pair(99, 6), {99, 6}, {5, 3}, {2, 0}, {6, 6}, {0, 0}}) {
+    EXPECT_THAT(save(limit_mb << 20), testing::IsEmpty());
+    EXPECT_EQ(in_use() - before, used_mb << 20) << limit_mb;
+  }
+  set_free(1 << 20);
+  EXPECT_THAT(save(UINT64_MAX), testing::ElementsAre(testing::HasSubstr("GPU 0 does not have")));
+  set_free(SIZE_MAX);
+  EXPECT_THAT(save(UINT64_MAX), testing::IsEmpty());
 }
 
 TEST_F(Cuda, ALoadIsNotUndoneByWorkAlreadyQueued) {

@@ -5,8 +5,10 @@
 // host touches them. An asynchronous copy whose host side is not pinned is an error, and so is a
 // wait while a graph is being captured, unless the waiting thread has opted out of that rule.
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <bit>
 #include <cstring>
 #include <deque>
@@ -38,6 +40,15 @@ constexpr int kCaptureGlobal = 0;
 // Small, so that tests reach the copies whose rows are too far apart for one call.
 constexpr size_t kMaxPitch = 4096;
 
+std::recursive_mutex& mu = *new std::recursive_mutex;
+
+// Other threads can use the driver meanwhile.
+void Unlocked(const std::function<void()>& work) {
+  mu.unlock();
+  work();
+  mu.lock();
+}
+
 }  // namespace
 
 namespace shardkeep::cuda {
@@ -46,12 +57,20 @@ struct Queue {
   std::deque<std::function<Result()>> work;
   uint64_t done = 0;
   Result error = 0;
+  bool running = false;
 
   uint64_t end() const { return done + work.size(); }
 
   Result RunUntil(uint64_t position) {
-    for (; done < position; ++done, work.pop_front()) {
+    while (done < position) {
+      if (std::exchange(running, true)) {
+        Unlocked([] { usleep(1000); });
+        continue;
+      }
       if (const Result result = work.front()(); error == 0) error = result;
+      work.pop_front();
+      ++done;
+      running = false;
     }
     return error;
   }
@@ -85,11 +104,11 @@ struct Range {
 };
 
 struct Machine {
-  std::recursive_mutex mu;
   std::array<shardkeep::cuda::OpaqueContext, 2> gpus;
   std::map<Address, Range> device_memory;
   std::map<Address, Range> pinned_memory;
   bool fail_next_copy = false;
+  std::atomic<size_t> free_bytes = SIZE_MAX;
   // Set while a graph is being captured: how that will end.
   std::optional<Result> capture;
 };
@@ -124,7 +143,7 @@ char* Resolve(const Copy2D::Side& side, const Copy2D& copy) {
 
 template <typename Call>
 Result InContext(const Call& call) {
-  const std::lock_guard lock(machine.mu);
+  const std::lock_guard lock(mu);
   return contexts.empty() ? kInvalidContext : call();
 }
 
@@ -175,7 +194,7 @@ Result cuGetErrorString(Result, const char** text) {
 }
 
 Result cuPointerGetAttribute(void* out, int attribute, Address address) {
-  const std::lock_guard lock(machine.mu);
+  const std::lock_guard lock(mu);
   const auto* range = Find(machine.device_memory, address, 1);
   if (range == nullptr) return kInvalidValue;
   *static_cast<int*>(out) = attribute == shardkeep::cuda::kPointerMemoryType
@@ -195,14 +214,14 @@ Result cuDeviceGetAttribute(int* value, int attribute, int) {
 }
 
 Result cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* active) {
-  const std::lock_guard lock(machine.mu);
+  const std::lock_guard lock(mu);
   *flags = 0;
   *active = machine.gpus.at(device).active ? 1 : 0;
   return 0;
 }
 
 Result cuDevicePrimaryCtxRetain(Context* context, int device) {
-  const std::lock_guard lock(machine.mu);
+  const std::lock_guard lock(mu);
   *context = &machine.gpus.at(device);
   (*context)->active = true;
   return 0;
@@ -289,7 +308,7 @@ Result cuEventSynchronize(Event event) {
       machine.capture = kCaptureInvalidated;
       return kCaptureUnsupported;
     }
-    return event->queue->RunUntil(event->position);
+    return std::shared_ptr(event->queue)->RunUntil(event->position);
   });
 }
 
@@ -321,6 +340,7 @@ Result cuMemAlloc_v2(Address* address, size_t size);
 Result cuMemFree_v2(Address address);
 
 Result cuMemAllocAsync(Address* address, size_t size, Stream) {
+  if (size > machine.free_bytes) return shardkeep::cuda::kOutOfMemory;
   return cuMemAlloc_v2(address, size);
 }
 
@@ -367,7 +387,7 @@ Result cuMemcpyDtoH_v2(void* to, Address from, size_t size) {
 
 Result cuLaunchHostFunc(Stream stream, void (*function)(void*), void* argument) {
   return Enqueue(stream, [=] {
-    function(argument);
+    Unlocked([&] { function(argument); });
     return 0;
   });
 }
@@ -389,8 +409,17 @@ Result cuStreamEndCapture(Stream, void** graph) {
 
 Result cuGraphDestroy(void*) { return 0; }
 
+void fakeSetFreeBytes(size_t bytes) { machine.free_bytes = bytes; }
+
+size_t fakeDeviceBytes() {
+  const std::lock_guard lock(mu);
+  size_t total = 0;
+  for (const auto& [address, range] : machine.device_memory) total += range.size;
+  return total;
+}
+
 void fakeFailNextCopy() {
-  const std::lock_guard lock(machine.mu);
+  const std::lock_guard lock(mu);
   machine.fail_next_copy = true;
 }
 

@@ -1,4 +1,4 @@
-"""Staging and restoring a state on the GPU, beside DCP and a pinned cudaMemcpy, taking turns."""
+"""Staging and restoring a state on the GPU, beside DCP and a pinned cudaMemcpy."""
 
 import argparse
 import shutil
@@ -36,7 +36,7 @@ Times = dict[str, dict[str, list[float]]]
 class Mode:
     name: str
     library: Any
-    stager: DefaultStager | None
+    options: dict[str, Any]
 
 
 def lasting_stager() -> DefaultStager:
@@ -58,6 +58,12 @@ def fingerprint(state: State) -> list[int]:
     return torch.stack([one.view(torch.int32).sum() for one in state.values()]).tolist()
 
 
+class Update(torch.optim.Optimizer):
+    def step(self, closure: Any = None) -> Any:
+        with torch.no_grad():
+            torch._foreach_add_(self.param_groups[0]["params"], 1.0)
+
+
 class Trainer:
     """One rank's part of the state, and a step that changes it only at its end."""
 
@@ -66,6 +72,7 @@ class Trainer:
             name: torch.rand(rows // RANKS, *rest, device="cuda")
             for name, (rows, *rest) in training_state(MODEL).items()
         }
+        self.optimizer = Update([torch.nn.Parameter(one) for one in self.state.values()], {})
         self.size_bytes = sum(one.nbytes for one in self.state.values())
         self._matrix = torch.randn(8192, 8192, dtype=torch.bfloat16, device="cuda")
 
@@ -73,7 +80,7 @@ class Trainer:
         for _ in range(PRODUCTS):
             torch.mm(self._matrix, self._matrix)
         before_update()
-        torch._foreach_add_(list(self.state.values()), 1.0)
+        self.optimizer.step()
 
 
 def measure_limit(size_bytes: int) -> dict[str, float]:
@@ -101,13 +108,15 @@ def measure_mode(mode: Mode, trainer: Trainer, path: Path) -> dict[str, float]:
     def note(what: str) -> None:
         times[what] = time.perf_counter() - start
 
-    response = mode.library.async_save(trainer.state, checkpoint_id=path, async_stager=mode.stager)
+    response = mode.library.async_save(trainer.state, checkpoint_id=path, **mode.options)
     note("call")
-    staged: Future[None] = Future()
-    staged.set_result(None)
-    staged = getattr(response, "staging_completion", staged)
-    staged.add_done_callback(lambda _: note("staging"))
-    trainer.step(staged.result)
+    if isinstance(response, Future):
+        if "overlap" not in mode.options:
+            note("staging")
+        trainer.step()
+    else:
+        response.staging_completion.add_done_callback(lambda _: note("staging"))
+        trainer.step(response.staging_completion.result)
     torch.cuda.synchronize()
     note("delay")
     getattr(response, "upload_completion", response).result()
@@ -127,6 +136,8 @@ def report(times: Times, size_bytes: int) -> None:
         return statistics.median(times[who][work][1:])
 
     def rate(who: str, work: str) -> str:
+        if work not in times[who]:
+            return ""
         ratio = median(LIMIT, work) / median(who, work)
         return f"{size_bytes / median(who, work) / 1e9:.1f} GB/s ({ratio:.2f}x)"
 
@@ -138,11 +149,11 @@ def report(times: Times, size_bytes: int) -> None:
             [
                 who,
                 rate(who, "staging"),
-                f"{median(who, 'call'):.3f} s",
-                f"{delay:.3f} s ({delay / median(LIMIT, 'staging'):.2f}x)",
+                f"{median(who, 'call') * 1e3:.0f} ms",
+                f"{delay * 1e3:.0f} ms",
                 f"{times[who]['delay'][0]:.1f} s",
                 rate(who, "restoring"),
-                f"{median(who, 'step'):.3f} s",
+                f"{median(who, 'step') * 1e3:.0f} ms",
             ]
         )
     print_table(rows)
@@ -159,9 +170,10 @@ def main() -> None:
 
     trainer = Trainer()
     modes = [
-        Mode("Shardkeep", shardkeep, None),
-        Mode("Shardkeep, DefaultStager", shardkeep, lasting_stager()),
-        Mode("DCP, DefaultStager", dcp, lasting_stager()),
+        Mode("Shardkeep", shardkeep, {}),
+        Mode("Shardkeep, overlap", shardkeep, {"overlap": trainer.optimizer}),
+        Mode("Shardkeep, gpu_snapshot", shardkeep, {"gpu_snapshot": True}),
+        Mode("DCP, DefaultStager", dcp, {"async_stager": lasting_stager()}),
     ]
     print(
         f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}: "
@@ -175,9 +187,10 @@ def main() -> None:
             times[who][work].append(taken)
 
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        for _ in range(1 + options.repeats):
-            record(LIMIT, measure_limit(trainer.size_bytes))
-            for mode in modes:
+        # One mode at a time: a change of mode frees or allocates the snapshot on the GPU.
+        for mode in modes:
+            for _ in range(1 + options.repeats):
+                record(LIMIT, measure_limit(trainer.size_bytes))
                 record(mode.name, measure_mode(mode, trainer, Path(folder, "step")))
     report(times, trainer.size_bytes)
 

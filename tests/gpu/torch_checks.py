@@ -27,6 +27,18 @@ def begin_in_background(state, path):
     return dcp.async_save(state, checkpoint_id=path, async_stager=stager).upload_completion
 
 
+def begin_on_gpu(state, path):
+    return dcp.async_save(state, checkpoint_id=path, gpu_snapshot=True)
+
+
+def begin_overlapped(state, path):
+    return dcp.async_save(state, checkpoint_id=path, overlap=state["optimizer"])
+
+
+def save_on_gpu(state, path):
+    begin_on_gpu(state, path).result()
+
+
 def save_async(state, path):
     begin_async(state, path).result()
 
@@ -35,9 +47,10 @@ def save_in_background(state, path):
     begin_in_background(state, path).result()
 
 
-SAVES = [save, save_async, save_in_background]
+SAVES = [save, save_async, save_in_background, save_on_gpu]
 each_save = pytest.mark.parametrize("save", SAVES)
-each_begin = pytest.mark.parametrize("begin", [begin_async, begin_in_background])
+BEGINS = [begin_async, begin_in_background, begin_on_gpu]
+each_begin = pytest.mark.parametrize("begin", BEGINS)
 
 
 def same(one, other):
@@ -227,6 +240,39 @@ def test_a_temporary_tensor_is_not_reused_before_it_is_copied(tmp_path, begin):
     assert dcp.read(tmp_path)["holder"]["w"].eq(2).all()
 
 
+def test_only_the_step_waits_for_an_overlapped_copy(tmp_path, stream):
+    weight, buffer = torch.ones(1 << 30, device="cuda", requires_grad=True), filled(1)
+    weight.grad = torch.ones_like(weight)
+    optimizer = torch.optim.SGD([weight], lr=1)
+    state = {"optimizer": optimizer, "w": weight, "buffer": buffer}
+    begin_overlapped(state, tmp_path).result()
+    optimizer.step()
+    stager = DefaultStager(StagingOptions(use_shared_memory=False))
+
+    fill_late(buffer, 2)
+    response = dcp.async_save(state, checkpoint_id=tmp_path, overlap=optimizer, async_stager=stager)
+    buffer.fill_(3)
+    forward = stream.record_event()
+    optimizer.step()
+    assert not forward.query(), "the calling thread waited"
+    forward.synchronize()
+    assert not response.staging_completion.done(), "the forward pass waited"
+    response.upload_completion.result()
+    saved = dcp.read(tmp_path)
+    assert saved["w"].eq(0).all() and saved["buffer"].eq(2).all() and weight.eq(-1).all()
+
+
+def test_a_snapshot_on_a_full_gpu_goes_to_the_host(tmp_path, caplog):
+    tensor = torch.ones(1 << 29, device="cuda")
+    save_async({"w": tensor}, tmp_path)
+    torch.cuda.synchronize()
+    rest = torch.empty(torch.cuda.mem_get_info()[0] - (1 << 30), dtype=torch.uint8, device="cuda")
+    save_on_gpu({"w": tensor.fill_(2)}, tmp_path)
+    del rest
+    torch.cuda.empty_cache()
+    assert "to spare" in caplog.text and dcp.read(tmp_path)["w"].eq(2).all()
+
+
 def test_a_load_is_not_undone_by_work_already_queued(tmp_path, stream):
     warm_up(tmp_path)
     tensor = filled(1)
@@ -316,7 +362,8 @@ def check_resume(path, begin, build, **options):
             assert resumed.device == moment.device and torch.equal(resumed, moment), name
 
 
-@each_begin
+@pytest.mark.filterwarnings("ignore:overlap leaves out")
+@pytest.mark.parametrize("begin", [*BEGINS, begin_overlapped])
 @pytest.mark.parametrize("kind", ["foreach", "fused", "capturable"])
 def test_training_resumes_bit_for_bit(tmp_path, begin, kind):
     check_resume(tmp_path, begin, language_model, **{kind: True})

@@ -45,7 +45,7 @@ def sharded_model(seed):
 def resume_with_fsdp(folder):
     torch.cuda.set_device(0)
     dist.init_process_group("nccl", f"file://{folder}/store", rank=0, world_size=1)
-    for begin in checks.begin_async, checks.begin_in_background:
+    for begin in *checks.BEGINS, checks.begin_overlapped:
         checks.check_resume(folder / "step", begin, sharded_model, fused=True)
     loaded = dcp.load_sharded_optimizer_state_dict({}, "optimizer", folder / "step")
     moment = loaded["optimizer"]["state"][0]["exp_avg"].local_tensor()
@@ -93,7 +93,7 @@ def test_ranks_that_share_the_gpu_load_another_cut(tmp_path, save):
 def use_allocator(folder):
     for save in checks.SAVES:
         checks.test_views_are_saved_and_filled_by_their_values(folder, save)
-    for begin in checks.begin_async, checks.begin_in_background:
+    for begin in checks.BEGINS:
         checks.test_a_temporary_tensor_is_not_reused_before_it_is_copied(folder, begin)
         checks.check_resume(folder, begin, checks.language_model, fused=True)
 
@@ -122,7 +122,7 @@ def test_other_allocators(tmp_path, setting, program):
 def fork_workers(folder):
     tensor = checks.filled(1)
     checks.warm_up(folder)
-    for number, begin in enumerate([checks.begin_async, checks.begin_in_background]):
+    for number, begin in enumerate(checks.BEGINS):
         checks.fill_late(tensor, number)
         pending = begin({"w": tensor}, folder)
         loader = torch.utils.data.DataLoader(

@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <cstdint>
+#include <functional>
 #include <future>
 #include <map>
 #include <memory>
@@ -64,7 +65,7 @@ struct ClientOptions {
   static absl::StatusOr<ClientOptions> FromEnvironment();
 };
 
-// All ranks must give the same, apart from the last two.
+// All ranks must give the same, apart from `metrics` and those after it.
 struct SaveOptions {
   // By default, the number that ends the folder's name, if any.
   std::optional<int64_t> step = std::nullopt;
@@ -78,6 +79,13 @@ struct SaveOptions {
   std::map<std::string, double> metrics = {};
   // AsyncSave only: return before host tensors are copied. They must not change until `staged`.
   bool stage_in_background = false;
+  // AsyncSave only: how much spare memory of each GPU may hold the snapshot, which is then written
+  // from there. The memory is kept until an AsyncSave allows less. Tensors that are steady or do
+  // not fit go to the host, and so do all, with a warning, if the GPU has too little free.
+  uint64_t gpu_snapshot_bytes = 0;
+  // AsyncSave only: runs on a background thread just before `staged`, for a program that can tell
+  // whether it has changed its state too early. An error fails the save on all ranks.
+  std::function<absl::Status()> confirm_snapshot = nullptr;
 };
 
 struct SaveResult {
@@ -88,7 +96,7 @@ struct SaveResult {
   // No rank's layout had changed since the last save, so nothing was planned.
   bool plan_cached = false;
   // What a person should hear about: replicas that differ, or a retention that cannot be applied.
-  // The same on all ranks.
+  // The same on all ranks, but for one about this rank's GPU memory.
   std::vector<std::string> warnings;
 };
 
@@ -97,6 +105,10 @@ struct PendingSave {
   std::shared_future<absl::Status> staged;
   // What Save would have returned.
   std::shared_future<absl::StatusOr<SaveResult>> committed;
+  // Call it before changing steady tensors. Work that is then queued on the given streams waits
+  // for their copies; for those on the host or on a GPU with no stream given, the call itself
+  // does. Any thread may call it, any number of times. How the save ends is no error here.
+  std::function<absl::Status(const std::vector<GpuStream>&)> fence;
 };
 
 // What a preemption signal does: makes ShouldSave true on all ranks at a step soon to come, and
@@ -136,7 +148,8 @@ class Client {
                                   const SaveOptions& options = {});
 
   // Copies the state and saves the copy in the background. On return the caller may change host
-  // tensors, and may queue work that changes GPU tensors on their shards' streams.
+  // tensors, and may queue work that changes GPU tensors on their shards' streams, unless they are
+  // steady.
   PendingSave AsyncSave(absl::string_view path, const State& state,
                         const SaveOptions& options = {});
 

@@ -45,6 +45,9 @@ struct Tensor {
   Dims shape = {};
   // What this rank holds or wants: none, one or many.
   std::vector<Shard> shards = {};
+  // AsyncSave only: the program will not change it until it has called the PendingSave's `fence`,
+  // so it is copied while the program goes on. Parameters and optimizer state are like that.
+  bool steady = false;
 
   // Views dense, row-major host memory as the whole tensor, or as one box of it.
   static Tensor View(DType dtype, Dims shape, void* data);

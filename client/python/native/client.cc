@@ -51,10 +51,10 @@ void BindOptions(nb::module_& module) {
         });
   }
   nb::class_<SaveOptions>(module, "SaveOptions")
-      .def(
-          nb::init<std::optional<int64_t>, bool, bool, bool, std::map<std::string, double>, bool>(),
-          "step"_a.none(), "overwrite"_a, "dedup_to_lowest_rank"_a, "strict_replicas"_a,
-          "metrics"_a, "stage_in_background"_a);
+      .def(nb::init<std::optional<int64_t>, bool, bool, bool, std::map<std::string, double>, bool,
+                    uint64_t>(),
+           "step"_a.none(), "overwrite"_a, "dedup_to_lowest_rank"_a, "strict_replicas"_a,
+           "metrics"_a, "stage_in_background"_a, "gpu_snapshot_bytes"_a);
 }
 
 }  // namespace
@@ -74,6 +74,13 @@ void BindClient(nb::module_& module) {
   module.def("preempt", &Preempt);
   nb::class_<Pending>(module, "PendingSave")
       .def("staged", [](const Pending& self) { self.Await(self.save.staged); })
+      .def("fence",
+           [](const Pending& self, const nb::dict& stream_of_device) {
+             std::vector<GpuStream> streams;
+             for (const auto [device, stream] : stream_of_device)
+               streams.push_back({nb::cast<int>(device), PyLong_AsVoidPtr(stream.ptr())});
+             Call().Run([&] { return self.save.fence(streams); });
+           })
       .def("committed",
            [](const Pending& self) { return FromResult(self.Await(self.save.committed)); });
   nb::class_<Connection>(module, "Client")
@@ -93,7 +100,14 @@ void BindClient(nb::module_& module) {
           })
       .def(
           "async_save",
-          [](Connection& self, const nb::bytes& path, nb::handle tree, const SaveOptions& options) {
+          [](Connection& self, const nb::bytes& path, nb::handle tree, SaveOptions options,
+             std::function<std::string()> objection) {
+            if (objection) {
+              options.confirm_snapshot = [objection = std::move(objection)] {
+                const std::string text = objection();
+                return text.empty() ? absl::OkStatus() : absl::FailedPreconditionError(text);
+              };
+            }
             const State state = ToState(tree);
             const std::string folder = ToString(path);
             Pending pending{&self};
@@ -104,12 +118,13 @@ void BindClient(nb::module_& module) {
               });
             } catch (const nb::python_error&) {
               // It was interrupted, and the caller may now free the tensors.
+              const nb::gil_scoped_release released;
               if (pending.save.staged.valid()) pending.save.staged.wait();
               throw;
             }
             return pending;
           },
-          nb::keep_alive<0, 1>())
+          "path"_a, "tree"_a, "options"_a, "objection"_a.none(), nb::keep_alive<0, 1>())
       .def("should_save",
            [](Connection& self, int64_t step) {
              return Call(&self).Run([&] { return self.client.ShouldSave(step); });

@@ -49,10 +49,11 @@ struct FromVariant {
 };
 
 // Each shard is (offsets, sizes, strides, address, stream). The stream is None for host memory.
-void MakeTensor(Tensor* tensor, const std::string& dtype, nb::handle shape, nb::handle shards) {
+void MakeTensor(Tensor* tensor, const std::string& dtype, nb::handle shape, nb::handle shards,
+                bool steady) {
   const std::optional<DType> known = DTypeFromName(dtype);
   if (!known) throw std::invalid_argument("the dtype " + dtype + " is unknown");
-  Tensor made{*known, ToDims(shape)};
+  Tensor made{*known, ToDims(shape), {}, steady};
   for (const nb::handle shard : shards) {
     const bool on_gpu = !shard[4].is_none();
     made.shards.push_back({{ToDims(shard[0]), ToDims(shard[1])},
@@ -116,7 +117,7 @@ nb::object FromState(const State& value) {
 
 void BindTree(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor")
-      .def("__init__", &MakeTensor, "dtype"_a, "shape"_a, "shards"_a);
+      .def("__init__", &MakeTensor, "dtype"_a, "shape"_a, "shards"_a, "steady"_a = false);
   nb::class_<Blob>(module, "Blob")
       .def("__init__", [](Blob* blob, const nb::bytes& data) { new (blob) Blob{ToString(data)}; })
       .def_prop_ro("data", [](const Blob& blob) { return ToBytes(blob.data); });

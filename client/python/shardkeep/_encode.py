@@ -18,6 +18,7 @@ from shardkeep._containers import (
     sequence_tag,
 )
 from shardkeep._native import Marked
+from shardkeep._overlap import Overlap
 
 MAX_DEPTH = 64
 OPT_IN = "load with weights_only=False, or allow it with torch.serialization.add_safe_globals"
@@ -41,6 +42,7 @@ class Encoder:
 
     def __init__(self, tensors_as_values: bool = False) -> None:
         self.tensors: list[_shards.Sharded] = []
+        self.overlap: Overlap | None = None
         # The objects that would not load under weights_only=True.
         self.unsafe: list[str] = []
         self._tensors_as_values = tensors_as_values
@@ -52,6 +54,8 @@ class Encoder:
         return Marked(self._children(state_dict, ()), mapping_tag(state_dict))
 
     def encode(self, value: Any, path: Path = ()) -> object:
+        if _shards.is_plain(value) and not self._tensors_as_values:
+            return self._add(_shards.whole(value), path)
         plain = _values.encode_plain(value)
         if plain is not _values.NOT_PLAIN:
             return plain
@@ -116,9 +120,13 @@ class Encoder:
             sharded.shards = [(offsets, _readable(local)) for offsets, local in sharded.shards]
         except ValueError as error:
             raise ValueError(f"cannot save '{name}': {error}") from error
+        return self._add(sharded, path)
+
+    def _add(self, sharded: _shards.Sharded, path: Path) -> object:
         self.tensors.append(sharded)
         self._structural += 1
-        return sharded.to_native()
+        steady = self.overlap is not None and self.overlap.claim(dotted(path), sharded.shards)
+        return sharded.to_native(steady)
 
     def _pickled(self, value: object, path: Path) -> object:
         what = f"'{dotted(path)}', a {type(value).__qualname__},"

@@ -15,31 +15,42 @@ from shardkeep._dtensor import Dims, boxes_of
 from shardkeep._values import dtype_name
 
 Shard = tuple[Dims, torch.Tensor]
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _BOX_ATTRIBUTES = ("global_shape", "global_offsets", "local_offsets", "local_sizes")
 
 
-@dataclass
+@dataclass(slots=True)
 class Sharded:
     dtype: torch.dtype
     shape: Dims
     # Each with its offsets in the global tensor.
     shards: list[Shard]
 
-    def to_native(self) -> _native.Tensor:
+    def to_native(self, steady: bool = False) -> _native.Tensor:
         """The shards must all be addressable, and must outlive the result's use."""
         shards = [
             (offsets, local.shape, local.stride(), local.data_ptr(), _stream_of(local))
             for offsets, local in self.shards
         ]
-        return _native.Tensor(dtype_name(self.dtype), self.shape, shards)
+        return _native.Tensor(dtype_name(self.dtype), self.shape, shards, steady)
 
 
 def _stream_of(local: torch.Tensor) -> int | None:
-    return torch.cuda.current_stream(local.device).cuda_stream if local.is_cuda else None
+    # The public call builds a Stream object, which costs more than the rest of a tensor's encoding.
+    return torch._C._cuda_getCurrentRawStream(local.get_device()) if local.is_cuda else None
 
 
 def is_tensor(value: object) -> bool:
     return isinstance(value, torch.Tensor) or hasattr(type(value), "__create_write_items__")
+
+
+def is_plain(value: Any) -> bool:
+    """A quick test for the commonest tensors: whole, addressable and with nothing attached."""
+    return type(value) in _PLAIN_TYPES and not value.__dict__ and is_addressable(value)
+
+
+def whole(local: torch.Tensor) -> Sharded:
+    return Sharded(local.dtype, local.shape, [((0,) * local.ndim, local)])
 
 
 def is_dense(local: torch.Tensor) -> bool:
@@ -78,8 +89,7 @@ def unwrap(local: torch.Tensor) -> torch.Tensor:
 def sharded_of(name: str, tensor: Any, loading: bool) -> Sharded:
     """The shards share their memory with `tensor`."""
     if is_whole(tensor):
-        local = unwrap(tensor)
-        return Sharded(local.dtype, tuple(local.shape), [((0,) * local.ndim, local)])
+        return whole(unwrap(tensor))
     if isinstance(tensor, ShardedTensor):
         shards = [
             (_shift(offsets, outer.metadata.shard_offsets), local)

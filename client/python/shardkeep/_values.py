@@ -1,5 +1,6 @@
 """Leaves that are not tensors, to and from the native tree. docs/format.md lists the tags."""
 
+import functools
 import io
 import os
 import pickle
@@ -38,6 +39,7 @@ def _from_generator(saved: tuple[str, bytes]) -> torch.Generator:
     return torch.Generator(saved[0]).set_state(state)
 
 
+@functools.cache
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 

@@ -1,5 +1,6 @@
 """save and async_save. The module has the name of DCP's, and its other names too."""
 
+import numbers
 import operator
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -17,10 +18,13 @@ from shardkeep import _handover, _native, _pending, _routing
 from shardkeep._encode import OPT_IN, Encoder
 from shardkeep._errors import CheckpointError, log, warn
 from shardkeep._metadata import SavedMetadata
+from shardkeep._overlap import Optimizers, Overlap
 from shardkeep._routing import PathLike
 from shardkeep._session import group_of, session_of
 
 __all__ = ["AsyncCheckpointerType", "AsyncSaveResponse", "async_save", "save", "save_state_dict"]
+
+_NO_LIMIT = 2**64 - 1
 
 
 def save(
@@ -59,7 +63,7 @@ def save(
         )
         return metadata
     group = group_of(process_group, no_dist)
-    options = _options(storage_writer, planner, step, metrics, strict_replicas, False)
+    options = _options(storage_writer, planner, step, metrics, strict_replicas)
     encoder = Encoder()
     with session_of(group).call() as client:
         result = client.save(route.path, *_prepare(client, route, encoder, state_dict, options))
@@ -81,11 +85,17 @@ def async_save(
     step: int | None = None,
     metrics: Mapping[str, float] | None = None,
     strict_replicas: bool = False,
+    overlap: Optimizers | None = None,
+    gpu_snapshot: bool | int = False,
 ) -> Future[Metadata] | AsyncSaveResponse:
     """Waits for the group's previous save, copies the state, and saves it in the background.
 
     The state may be changed on return. With an asynchronous DefaultStager the result is an
     AsyncSaveResponse, and the state may be changed after its `staging_completion`.
+
+    With `overlap`, the parameters and state of those optimizers are copied while training goes on.
+    Their next step waits for that, and nothing else may change those tensors before it.
+    `gpu_snapshot` keeps the copy in spare GPU memory: all that it needs, or at most so many bytes.
     """
     route = _routing.for_save(checkpoint_id, storage_writer, planner, async_stager)
     if not use_collectives:
@@ -104,12 +114,17 @@ def async_save(
         )
     group = group_of(process_group, no_dist)
     background = getattr(getattr(async_stager, "_config", None), "use_async_staging", False)
-    options = _options(storage_writer, planner, step, metrics, strict_replicas, background)
+    options = _options(
+        storage_writer, planner, step, metrics, strict_replicas, background, gpu_snapshot
+    )
     encoder = Encoder()
     session = session_of(group)
     with session.call() as client:
-        tree, settings = _prepare(client, route, encoder, state_dict, options)
-        pending = client.async_save(route.path, tree, settings)
+        tree, settings = _prepare(client, route, encoder, state_dict, options, overlap)
+        steady = encoder.overlap
+        pending = client.async_save(route.path, tree, settings, steady and steady.objection)
+    if steady:
+        steady.hold_steps(pending)
     staged: Future[None] = _pending.SaveFuture()
 
     def finish() -> Metadata:
@@ -119,6 +134,8 @@ def async_save(
         except CheckpointError as error:
             staged.set_exception(error)
         encoder.tensors.clear()
+        if steady:
+            steady.release_steps()
         with session.call():
             result = pending.committed()
         for message in result["warnings"]:
@@ -128,7 +145,8 @@ def async_save(
     committed = _pending.in_background(route.path, session, finish)
     if background:
         return AsyncSaveResponse(staged, committed)  # type: ignore[arg-type]
-    staged.exception()
+    if not steady:
+        staged.exception()
     return committed
 
 
@@ -152,7 +170,8 @@ def _options(
     step: int | None,
     metrics: Mapping[str, float] | None,
     strict_replicas: bool,
-    background: bool,
+    background: bool = False,
+    gpu_snapshot: bool | int = False,
 ) -> Callable[[], _native.SaveOptions]:
     return lambda: _native.SaveOptions(
         None if step is None else operator.index(step),
@@ -161,7 +180,16 @@ def _options(
         bool(strict_replicas),
         {name: float(value) for name, value in (metrics or {}).items()},
         bool(background),
+        _snapshot_bytes(gpu_snapshot),
     )
+
+
+def _snapshot_bytes(gpu_snapshot: bool | int) -> int:
+    if not (isinstance(gpu_snapshot, numbers.Real) and gpu_snapshot >= 0):
+        raise ValueError(
+            f"gpu_snapshot is {gpu_snapshot!r}, and must be a bool or a count of bytes"
+        )
+    return _NO_LIMIT if gpu_snapshot is True else int(min(gpu_snapshot, _NO_LIMIT))
 
 
 def _prepare(
@@ -170,9 +198,11 @@ def _prepare(
     encoder: Encoder,
     state_dict: Mapping[Any, Any],
     options: Callable[[], _native.SaveOptions],
+    overlap: Optimizers | None = None,
 ) -> tuple[object, _native.SaveOptions]:
     """If this rank cannot make its part, fails the save on all ranks."""
     try:
+        encoder.overlap = None if overlap is None else Overlap(overlap)
         tree = encoder.encode_state(state_dict)
         warn(f"{what} will not load under weights_only=True; {OPT_IN}" for what in encoder.unsafe)
         return tree, options()
