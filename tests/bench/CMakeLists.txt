@@ -4,6 +4,3 @@ target_link_libraries(simulated_ranks
 
 add_executable(floor_server floor_server.cc)
 target_link_libraries(floor_server PRIVATE shardkeep_service absl::synchronization)
-
-add_executable(io_rank io_rank.cc)
-target_link_libraries(io_rank PRIVATE Shardkeep::shardkeep nlohmann_json::nlohmann_json)

@@ -1,4 +1,4 @@
-"""Moving bytes: durable saves and cold loads, beside DCP and fio, taking turns."""
+"""Moving bytes through the Python API, beside DCP and the machine's limits, taking turns."""
 
 import argparse
 import json
@@ -8,13 +8,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import workloads
-from processes import BIN, HERE, Process, coordinator, running
+from processes import BIN, HERE, running
 from table import print_table
 
 MODEL = "small"
@@ -27,8 +27,19 @@ FIO = [
     ("psync", 16, 1, "4M"),
 ]
 
-# By who, then by work: the seconds of each turn.
-Times = dict[str, dict[str, list[float]]]
+LIBRARIES = ["Shardkeep", "DCP", "DCP, 4 threads"]
+TITLES = {
+    "save": "durable save",
+    "load": "cold load",
+    "reshard": "cold load, other cut",
+    "stall": "stall of async_save",
+    "loop": "speed of a Python loop",
+}
+
+# By who, then by work.
+Figures = dict[str, dict[str, float]]
+# Given who and an action, has all ranks carry it out. Returns their largest answer.
+Ask = Callable[[str, str], float]
 
 
 def evict(folder: Path) -> None:
@@ -43,22 +54,31 @@ def remove(folder: Path) -> None:
     os.sync()
 
 
-def time_ranks(ranks: list[Process], action: str, path: Path) -> float:
-    start = time.perf_counter()
-    for rank in ranks:
-        rank.tell(f"{action} {path}")
-    for rank in ranks:
-        rank.read_line()
-    return time.perf_counter() - start
+@contextmanager
+def ranks_with(state: str, path: Path) -> Iterator[Ask]:
+    """They find no coordinator, and so start their own, as a user's do."""
+    with ExitStack() as stack:
+        store = Path(stack.enter_context(tempfile.TemporaryDirectory()), "store")
+        command = sys.executable, HERE / "torch_rank.py", state, store
+        variables = {"WORLD_SIZE": RANKS, "OMP_NUM_THREADS": 1, "GLOO_SOCKET_IFNAME": "lo"}
+        variables |= {"SHARDKEEP_ADDRESS": "", "SHARDKEEP_HOST": "127.0.0.1"}
+        ranks = [stack.enter_context(running(*command, RANK=r, **variables)) for r in range(RANKS)]
+
+        def ask(who: str, action: str) -> float:
+            for rank in ranks:
+                rank.tell(f"{who};{action};{path}")
+            return max(float(rank.read_line()) for rank in ranks)
+
+        yield ask
 
 
-def library_turn(ranks: list[Process], save: str, path: Path) -> dict[str, float]:
-    seconds = {"save": time_ranks(ranks, save, path)}
-    for load in ("load", "reshard"):
+def library_turn(ask: Ask, who: str, actions: list[str], path: Path) -> dict[str, float]:
+    figures = {}
+    for action in actions:
         evict(path)
-        seconds[load] = time_ranks(ranks, load, path)
+        figures[action] = ask(who, action)
     remove(path)
-    return seconds
+    return figures
 
 
 def fio_turn(engine: str, jobs: int, depth: int, block: str, path: Path) -> dict[str, float]:
@@ -80,77 +100,81 @@ def fio_turn(engine: str, jobs: int, depth: int, block: str, path: Path) -> dict
     return seconds
 
 
-def start_ranks(stack: ExitStack, *command: object, **variables: object) -> list[Process]:
-    ranks = [
-        stack.enter_context(running(*command, RANK=rank, WORLD_SIZE=RANKS, **variables))
-        for rank in range(RANKS)
-    ]
-    for rank in ranks:
-        rank.read_line()
-    return ranks
-
-
-def measure(folder: Path, repeats: int) -> Times:
-    times: Times = defaultdict(lambda: defaultdict(list))
-    path = folder / "step-1"
-    with ExitStack() as stack:
-        address = stack.enter_context(coordinator(folder)).read_address()
-        ours = start_ranks(
-            stack,
-            BIN / "io_rank",
-            workloads.write_json(MODEL, folder),
-            SHARDKEEP_ADDRESS=address,
-            SHARDKEEP_LAUNCH="bench",
-        )
-        peer = start_ranks(
-            stack,
-            sys.executable,
-            HERE / "torch_rank.py",
-            MODEL,
-            folder / "store",
-            OMP_NUM_THREADS=1,
-            GLOO_SOCKET_IFNAME="lo",
-        )
-        for turn in range(repeats + 1):
-            results = {
-                "Shardkeep": library_turn(ours, "save", path),
-                "DCP": library_turn(peer, "save", path),
-                "DCP, 4 threads": library_turn(peer, "save-4-threads", path),
-            } | {"fio {}, {} jobs, depth {}, {}".format(*fio): fio_turn(*fio, path) for fio in FIO}
-            if turn == 0:  # It warms everything up.
-                continue
-            for who, seconds in results.items():
-                for work in seconds:
-                    times[who][work].append(seconds[work])
-    return times
-
-
-def report(times: Times) -> None:
-    gigabytes = workloads.size_bytes(MODEL) / 1e9
-    works = {"save": "durable save", "load": "cold load", "reshard": "cold load, other cut"}
-    rates = {
-        who: {work: gigabytes / statistics.median(turns) for work, turns in of_work.items()}
-        for who, of_work in times.items()
+def medians(turn: Callable[[], Figures], repeats: int) -> Figures:
+    turn()  # It warms everything up.
+    turns = [turn() for _ in range(repeats)]
+    return {
+        who: {work: statistics.median(one[who][work] for one in turns) for work in works}
+        for who, works in turns[0].items()
     }
-    rows = [["GB/s", *works.values()]]
-    for who, rate in rates.items():
-        rows.append([who, *(f"{rate[work]:.2f}" if work in rate else "" for work in works)])
-    for other in ("fio", "DCP"):
-        rows.append([f"Shardkeep / best {other}"])
+
+
+def report(title: str, seconds: Figures, show: Callable[[float], str]) -> None:
+    works = list(seconds["Shardkeep"])
+    rows = [[title, *(TITLES[work] for work in works)]]
+    rows += [[who, *(show(of[w]) if w in of else "" for w in works)] for who, of in seconds.items()]
+    others: dict[str, list[dict[str, float]]] = defaultdict(list)
+    for who in list(seconds)[1:]:
+        others[who.split(",")[0]].append(seconds[who])
+    for other, settings in others.items():
+        rows.append([f"Speed against the best {other}"])
         for work in works:
-            best = max(rate.get(work, 0) for who, rate in rates.items() if who.startswith(other))
-            rows[-1].append(f"{rates['Shardkeep'][work] / best:.2f} x" if best else "")
-    print(f"{MODEL}: {gigabytes:.1f} GB on {RANKS} ranks, median of {len(times['DCP']['save'])}")
+            best = min((one[work] for one in settings if work in one), default=0)
+            rows[-1].append(f"{best / seconds['Shardkeep'][work]:.2f} x" if best else "")
     print_table(rows)
+
+
+def large(path: Path, repeats: int) -> None:
+    def turn() -> Figures:
+        actions = ["save", "load", "reshard"]
+        figures = {who: library_turn(ask, who, actions, path) for who in LIBRARIES}
+        name = "fio, {}, {} jobs, depth {}, {}"
+        return figures | {name.format(*fio): fio_turn(*fio, path) for fio in FIO}
+
+    gigabytes = workloads.size_bytes(MODEL) / 1e9
+    with ranks_with(MODEL, path) as ask:
+        seconds = medians(turn, repeats)
+    report(f"{MODEL}, {gigabytes:.1f} GB", seconds, lambda taken: f"{gigabytes / taken:.2f} GB/s")
+
+
+def background(path: Path, repeats: int) -> None:
+    def turn(action: str) -> Figures:
+        libraries = ["Shardkeep", "DCP", "DCP, DefaultStager"]
+        return {who: library_turn(ask, who, [action], path) for who in libraries}
+
+    with ranks_with(MODEL, path) as ask:
+        stalls = medians(lambda: turn("stall") | {"memcpy": {"stall": ask("", "memcpy")}}, repeats)
+        shares = medians(lambda: turn("loop"), repeats)
+    report(MODEL, stalls, lambda taken: f"{taken:.3f} s")
+    print_table([[MODEL, TITLES["loop"]], *([w, f"{of['loop']:.0%}"] for w, of in shares.items())])
+
+
+def tiny(path: Path, repeats: int) -> None:
+    def turn() -> Figures:
+        return {who: library_turn(ask, who, ["save", "load"], path) for who in LIBRARIES}
+
+    for state, title in (("tiny whole", "whole on each rank"), ("tiny cut", "as DTensors")):
+        with ranks_with(state, path) as ask:
+            seconds = medians(turn, repeats)
+        report(f"20,000 tensors of 4 KB, {title}", seconds, lambda taken: f"{taken:.3f} s")
+
+
+PARTS = {"large": large, "background": background, "tiny": tiny}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench io", description=__doc__)
+    parser.add_argument("--only", choices=PARTS)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--dir", type=Path, default=BIN.parent, help="a folder on the disk to test")
     args = parser.parse_args()
+    if args.repeats < 1:
+        parser.error("--repeats must be at least 1")
+    args.dir.mkdir(parents=True, exist_ok=True)
+    print(f"{RANKS} ranks, medians of {args.repeats}", flush=True)
     with tempfile.TemporaryDirectory(dir=args.dir.resolve()) as folder:
-        report(measure(Path(folder), args.repeats))
+        for part in [args.only] if args.only else PARTS:
+            PARTS[part](Path(folder, "step-1"), args.repeats)
 
 
 if __name__ == "__main__":

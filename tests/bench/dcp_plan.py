@@ -3,6 +3,7 @@
 Usage: dcp_plan.py MODEL SHARDS REPLICAS
 
 It times unpickling the ranks' plans, the global plan, and pickling the replies and the metadata.
+It then prints the same for an unchanged layout, with enable_plan_caching.
 In DCP's favour the garbage collector is off, and no network or disk is involved.
 """
 
@@ -39,13 +40,15 @@ def main(model: str, shards: int, replicas: int) -> None:
     gc.disable()
     state = training_state(model)
     received = [pickled_plan(state, shard, shards) for shard in range(shards)] * replicas
-    planner = DefaultSavePlanner()
+    planner = DefaultSavePlanner(enable_plan_caching=True)
     planner.set_up_planner({}, is_coordinator=True)
-    start = time.perf_counter()
-    replies, metadata = planner.create_global_plan([pickle.loads(plan) for plan in received])
-    for message in (*replies, metadata):
-        pickle.dumps(message)
-    print(time.perf_counter() - start, flush=True)
+    unchanged = [pickle.dumps(SavePlan([], usable=False))] * len(received)
+    for plans in (received, unchanged):
+        start = time.perf_counter()
+        replies, metadata = planner.create_global_plan([pickle.loads(plan) for plan in plans])
+        for message in (*replies, metadata):
+            pickle.dumps(message)
+        print(time.perf_counter() - start, flush=True)
 
 
 if __name__ == "__main__":

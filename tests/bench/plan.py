@@ -1,100 +1,71 @@
 """Coordination: simulated ranks against a real shardkeepd, beside DCP's planner and the floor."""
 
 import argparse
-import json
-import resource
-import statistics
-import sys
-import tempfile
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import workloads
-from processes import BIN, HERE, coordinator, running
+from coordination import Case, measure, measure_dcp
+from processes import BIN
 from table import print_table
 
-
-class Case(NamedTuple):
-    model: str
-    shards: int
-    replicas: int
-    connections: int
-    # DCP needs minutes and gigabytes beyond a thousand ranks.
-    with_dcp: bool = False
+# DCP needs minutes and gigabytes beyond a thousand ranks.
+WITH_DCP = Case("8b", 1024, 1, 1024)
+LARGE = [Case("405b", 16384, 1, 2048), Case("405b", 1024, 16, 2048), Case("405b", 16384, 1, 16384)]
+UNEVEN = [Case("uneven", 400, 1, 50), Case("uneven", 4000, 1, 500)]
 
 
-CASES = [
-    Case("8b", 1024, 1, 1024, True),
-    Case("405b", 16384, 1, 2048),
-    Case("405b", 1024, 16, 2048),
-]
-
-
-def measure(case: Case, parent: Path) -> dict[str, Any]:
-    """One run, on a new coordinator with an empty catalog."""
-    with (
-        tempfile.TemporaryDirectory(dir=parent) as name,
-        coordinator(folder := Path(name)) as daemon,
-        running(BIN / "floor_server", case.shards * case.replicas) as floor,
-    ):
-        flags = {
-            "address": (address := daemon.read_address()),
-            "floor": floor.read_address(),
-            "workload": workloads.write_json(case.model, folder),
-            "root": folder,
-            "shards": case.shards,
-            "replicas": case.replicas,
-            "connections": case.connections,
-        }
-        with running(BIN / "simulated_ranks", *(f"--{k}={v}" for k, v in flags.items())) as ranks:
-            result: dict[str, Any] = json.loads(ranks.read_line())
-            return result | {
-                "connections": daemon.count_connections(address),
-                "memory_bytes": daemon.peak_memory_bytes(),
-                "manifest_bytes": (folder / "step-1" / ".metadata").stat().st_size,
-            }
-
-
-def report(case: Case, parent: Path, repeats: int) -> None:
-    runs = [measure(case, parent) for _ in range(repeats)]
-    ranks = case.shards * case.replicas
-    last = runs[-1]
+def report(case: Case, figures: dict[str, float], with_dcp: bool = False) -> None:
     print(
-        f"{case.model}: {ranks} ranks ({case.shards} shards x {case.replicas} replicas) "
-        f"on {last['connections']} connections, median of {repeats}"
+        f"{case.model}: {case.ranks} ranks ({case.shards} shards x {case.replicas} replicas) "
+        f"on {figures['connections']:.0f} connections"
     )
-    floor = statistics.median(run["floor_seconds"] for run in runs)
-    rows = [["", "seconds", "x floor", "bytes a rank"]]
-    rows.append(["Floor: two rounds of empty RPCs", f"{floor:.3f}", "1.00", "0"])
-    seconds = {}
-    for key, title, count in (
-        ("first", "Shardkeep: first save", ranks),
-        ("unchanged", "Shardkeep: unchanged layout", ranks),
-        ("load", f"Shardkeep: load on {ranks * 3 // 4} ranks", max(ranks * 3 // 4, 1)),
+    rows = [["", "seconds", "floor", "x floor", "bytes a rank"]]
+
+    def add(title: str, seconds: float, floor: str, wire: str) -> None:
+        least = figures[f"{floor}_seconds"]
+        rows.append([title, f"{seconds:.3f}", f"{least:.3f}", f"{seconds / least:.2f}", wire])
+
+    for work, title, floor, count in (
+        ("first", "First save", "floor", case.ranks),
+        ("unchanged", "Unchanged layout", "floor", case.ranks),
+        ("load", f"Load on {case.loaders} ranks", "load_floor", case.loaders),
     ):
-        seconds[key] = statistics.median(run[key]["seconds"] for run in runs)
-        wire = last[key]["wire_bytes"] // count
-        rows.append([title, f"{seconds[key]:.3f}", f"{seconds[key] / floor:.2f}", str(wire)])
+        wire = figures[f"{work}_wire_bytes"] / count
+        add(title, figures[f"{work}_seconds"], floor, f"{wire:.0f}")
+    busiest = figures["first_busiest_bytes"] / figures["first_mean_bytes"]
     facts = [
-        ["Manifest", f"{last['manifest_bytes'] / 1e6:.2f} MB"],
-        ["Coordinator's peak memory", f"{max(run['memory_bytes'] for run in runs) / 1e6:.0f} MB"],
-        [
-            "Busiest writer",
-            f"{last['first']['busiest_bytes'] / last['first']['mean_bytes']:.3f} x the mean",
-        ],
+        ["Manifest", f"{figures['manifest_bytes'] / 1e6:.2f} MB"],
+        ["Coordinator's peak memory", f"{figures['save_memory_bytes'] / 1e6:.0f} MB"],
+        ["The same, after the load", f"{figures['load_memory_bytes'] / 1e6:.0f} MB"],
+        ["Busiest writer", f"{busiest:.3f} x the mean"],
     ]
-    if case.with_dcp:
-        with running(sys.executable, HERE / "dcp_plan.py", *case[:3]) as peer:
-            dcp = float(peer.read_line())
-        rows.append(["DCP: first plan alone, one run", f"{dcp:.3f}", f"{dcp / floor:.2f}", ""])
-        facts.append(["First save against DCP", f"{dcp / seconds['first']:.0f} times faster"])
+    if with_dcp:
+        for work, seconds in zip(("first", "unchanged"), measure_dcp(case), strict=True):
+            add(f"DCP: {work} plan alone, one run", seconds, "floor", "")
+            ratio = seconds / figures[f"{work}_seconds"]
+            facts.append([f"Against DCP, {work}", f"{ratio:.0f} times faster"])
     print_table(rows)
     print_table(facts)
 
 
+def report_growth(less: dict[str, float], more: dict[str, float]) -> None:
+    def memory(figures: dict[str, float]) -> float:
+        return figures["save_memory_bytes"] - figures["idle_memory_bytes"]
+
+    print_table(
+        [
+            ["Uneven layouts, ten times the boxes", "costs"],
+            ["First save", f"{more['first_seconds'] / less['first_seconds']:.1f} x"],
+            ["Memory above an idle coordinator's", f"{memory(more) / memory(less):.1f} x"],
+            ["Load", f"{more['load_seconds'] / less['load_seconds']:.1f} x"],
+        ]
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench plan", description=__doc__)
-    parser.add_argument("--model", choices=workloads.MODELS, help="run one case, not the usual set")
+    models = [*workloads.MODELS, "uneven"]
+    parser.add_argument("--model", choices=models, help="run one case, not the usual set")
     parser.add_argument("--shards", type=int, default=1024)
     parser.add_argument("--replicas", type=int, default=1)
     parser.add_argument("--connections", type=int, help="default: one for each rank")
@@ -102,17 +73,23 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--dir", type=Path, default=BIN.parent, help="where to put the files")
     args = parser.parse_args()
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    if min(args.shards, args.replicas, args.repeats, args.connections or 1) < 1:
+        parser.error("counts must be at least 1")
+    print(f"Medians of {args.repeats}", flush=True)
 
-    connections = args.connections or args.shards * args.replicas
-    own = Case(args.model, args.shards, args.replicas, connections, True)
-    for case in [own] if args.model else CASES:
-        report(
-            case._replace(with_dcp=case.with_dcp and not args.no_dcp),
-            args.dir.resolve(),
-            args.repeats,
-        )
+    def run(case: Case, with_dcp: bool = False) -> dict[str, float]:
+        figures = measure(case, args.dir, args.repeats)
+        report(case, figures, with_dcp and not args.no_dcp)
+        return figures
+
+    if args.model:
+        connections = args.connections or args.shards * args.replicas
+        run(Case(args.model, args.shards, args.replicas, connections), args.model != "uneven")
+        return
+    run(WITH_DCP, with_dcp=True)
+    for case in LARGE:
+        run(case)
+    report_growth(*map(run, UNEVEN))
 
 
 if __name__ == "__main__":

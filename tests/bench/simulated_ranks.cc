@@ -1,8 +1,9 @@
 // Ranks that speak the real protocol with the client's own code, and move no tensor data.
-// Prints one line of JSON, and keeps its connections open until standard input ends.
+// Prints a line of JSON for the saves and one for the load, and after each waits for a line.
 #include <CLI/CLI.hpp>
 #include <nlohmann/json.hpp>
 
+#include <cmath>
 #include <deque>
 #include <fstream>
 #include <iostream>
@@ -12,6 +13,7 @@
 #include "client/protocol/task.h"
 #include "common/base/random_id.h"
 #include "common/format/boxes.h"
+#include "common/format/checksum.h"
 #include "common/format/names.h"
 #include "common/plan/binding.h"
 #include "common/storage/storage.h"
@@ -25,35 +27,54 @@ using Json = nlohmann::ordered_json;
 using Plans = std::vector<std::shared_ptr<const EncodedPlan>>;
 using Next = Exchange::Next;
 
+using Cutter = Box (*)(const Dims& shape, int shards, int rank);
+
 Box RowsOf(const Dims& shape, int shards, int rank) {
   return CutForMesh(shape, {shards}, {Placement::Cut(0)}, rank % shards).value();
 }
 
-FlatState FlattenRank(const Json& workload, int shards, int rank) {
+// Bands of rows, each cut into columns at places of its own, and differently for each shape.
+Box PatchOf(const Dims& shape, int shards, int rank) {
+  const auto piece = [&](int64_t extent, int64_t index, int64_t count, int64_t seed) {
+    const auto edge = [&](int64_t i) -> int64_t {
+      const uint64_t noise = Hash64(absl::StrCat(shape[0], " ", seed, " ", i));
+      return i * extent / count + (i % count == 0 ? 0 : noise % (extent / count));
+    };
+    return std::pair(edge(index), edge(index + 1) - edge(index));
+  };
+  const auto bands = static_cast<int>(std::sqrt(shards));
+  const int band = rank % shards % bands;
+  const auto [top, height] = piece(shape[0], band, bands, -1);
+  const auto [left, width] =
+      piece(shape[1], rank % shards / bands, (shards - band + bands - 1) / bands, band);
+  return {{top, left}, {height, width}};
+}
+
+FlatState FlattenRank(const Json& workload, Cutter cut, int shards, int rank) {
   static char unread = 0;
   State state;
   for (const auto& [name, sizes] : workload.items()) {
     const Dims shape(sizes.begin(), sizes.end());
-    state[name] = Tensor::View(DType::kFloat32, shape, RowsOf(shape, shards, rank), &unread);
+    state[name] = Tensor::View(DType::kFloat32, shape, cut(shape, shards, rank), &unread);
   }
   return FlattenForSave(state).value();
 }
 
 // Flattening every rank's state here would take minutes and gigabytes, for equal tables.
-Plans MakePlans(const Json& workload, int shards, int ranks) {
-  FlatState flat = FlattenRank(workload, shards, 0);
+Plans MakePlans(const Json& workload, Cutter cut, int shards, int ranks) {
+  FlatState flat = FlattenRank(workload, cut, shards, 0);
   const auto tables = EncodePlan(flat)->tables;
   Plans plans;
   for (int rank = 0; rank < ranks; ++rank) {
     for (FlatState::Part& part : flat.parts) {
       for (int slot = 0; slot < part.table.slots_size(); ++slot) {
-        const Box box = RowsOf(ToDims(part.table.slots(slot).shape()), shards, rank);
+        const Box box = cut(ToDims(part.table.slots(slot).shape()), shards, rank);
         part.boxes[slot].assign(Volume(box.sizes) > 0 ? 1 : 0, box);
       }
     }
     plans.push_back(EncodePlan(flat, tables));
   }
-  if (plans.back()->bytes != EncodePlan(FlattenRank(workload, shards, ranks - 1))->bytes) {
+  if (plans.back()->bytes != EncodePlan(FlattenRank(workload, cut, shards, ranks - 1))->bytes) {
     throw std::runtime_error("the simulated plans are not the client's");
   }
   return plans;
@@ -168,29 +189,37 @@ double FloorSeconds(const std::string& address, int connections, int ranks) {
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   using namespace shardkeep;       // NOLINT(google-build-using-namespace)
-  std::string address, floor_address, workload_path, root;
+  std::string address, floor_address, load_floor_address, workload_path, root;
   int shards = 1, replicas = 1, connections = 1;
   CLI::App app("Run it through scripts/bench.");
   app.add_option("--address", address)->required();
   app.add_option("--floor", floor_address)->required();
+  app.add_option("--load-floor", load_floor_address)->required();
   app.add_option("--workload", workload_path)->required();
   app.add_option("--root", root)->required();
   app.add_option("--shards", shards);
   app.add_option("--replicas", replicas);
   app.add_option("--connections", connections);
+  bool uneven = false;
+  app.add_option("--uneven", uneven);
   CLI11_PARSE(app, argc, argv);
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
   const Json workload = Json::parse(std::ifstream(workload_path));
+  const Cutter cut = uneven ? PatchOf : RowsOf;
   const int ranks = shards * replicas;
-  Json result = {{"floor_seconds", FloorSeconds(floor_address, connections, ranks)}};
-  Swarm swarm(address, connections);
-  SimulatedJob job(swarm, MakePlans(workload, shards, ranks));
-  result["first"] = job.Run(root + "/step-1", /*save=*/true);
-  result["unchanged"] = job.Run(root + "/step-2", /*save=*/true);
   const int loaders = std::max(ranks * 3 / 4, 1);
-  result["load"] = SimulatedJob(swarm, MakePlans(workload, loaders, loaders))
-                       .Run(root + "/step-2", /*save=*/false);
-  std::cout << result << std::endl;
-  std::cin.ignore(INT_MAX);
+  Json saves = {{"floor", {{"seconds", FloorSeconds(floor_address, connections, ranks)}}}};
+  Json load = {
+      {"load_floor", {{"seconds", FloorSeconds(load_floor_address, connections, loaders)}}}};
+  Swarm swarm(address, connections);
+  SimulatedJob job(swarm, MakePlans(workload, cut, shards, ranks));
+  saves["first"] = job.Run(root + "/step-1", /*save=*/true);
+  saves["unchanged"] = job.Run(root + "/step-2", /*save=*/true);
+  std::cout << saves << std::endl;
+  std::cin.ignore(INT_MAX, '\n');
+  load["load"] = SimulatedJob(swarm, MakePlans(workload, cut, loaders, loaders))
+                     .Run(root + "/step-2", /*save=*/false);
+  std::cout << load << std::endl;
+  std::cin.ignore(INT_MAX, '\n');
 }

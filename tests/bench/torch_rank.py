@@ -1,38 +1,143 @@
-"""One DCP rank of `scripts/bench io`. Usage: torch_rank.py MODEL STORE_FILE
+"""One rank of `scripts/bench io`. Usage: torch_rank.py STATE STORE_FILE
 
-Carries out each line of standard input, "ACTION PATH", and prints a line when it is done.
+Each line of standard input, "WHO;ACTION;PATH", is carried out and answered with a number.
 """
 
+import ctypes
+import functools
 import os
 import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
 
+import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import Shard, empty
-from workloads import training_state
+from torch.distributed.tensor import DTensor, Shard, empty
+from workloads import Workload, tiny_tensors, training_state
+
+import shardkeep
+
+State = dict[str, torch.Tensor]
 
 
-def main(model: str, store: str) -> None:
-    rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=world_size)
-    mesh = init_device_mesh("cpu", (world_size,))
-    rows, columns = {}, {}
-    for name, shape in training_state(model).items():
-        rows[name] = empty(shape, device_mesh=mesh, placements=[Shard(0)])
-        columns[name] = empty(shape, device_mesh=mesh, placements=[Shard(len(shape) - 1)])
-        rows[name].to_local().uniform_()
-        columns[name].to_local().zero_()
-    print("ready", flush=True)
+def local(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to_local() if isinstance(tensor, DTensor) else tensor
+
+
+def seconds(work: Callable[[], object]) -> float:
+    """From when all ranks start it until this one has ended it."""
+    dist.barrier()
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def spins_per_second(go_on: Callable[[], bool]) -> float:
+    start, spins = time.perf_counter(), 0
+    while go_on():
+        for _ in range(10_000):
+            spins += 1
+    return spins / (time.perf_counter() - start)
+
+
+class Rank:
+    def __init__(self, kind: str) -> None:
+        self._mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+        self._shapes: Workload = tiny_tensors() if "tiny" in kind else training_state(kind)
+        self.rows = self._cut(0)
+        if kind == "tiny whole":
+            self.rows = {name: torch.empty(shape) for name, shape in self._shapes.items()}
+        torch.manual_seed(0 if kind == "tiny whole" else dist.get_rank())
+        for tensor in self.rows.values():
+            local(tensor).uniform_()
+        # DCP's background save needs a process group of its own.
+        self._background = dist.new_group()
+        self._stager = DefaultStager(StagingOptions(False, False, False, False))
+
+    def _cut(self, dimension: int) -> State:
+        return {
+            name: empty(shape, device_mesh=self._mesh, placements=[Shard(dimension % len(shape))])
+            for name, shape in self._shapes.items()
+        }
+
+    @functools.cached_property
+    def columns(self) -> State:
+        return self._cut(-1)
+
+    @functools.cached_property
+    def _flat(self) -> torch.Tensor:
+        return torch.ones(sum(local(one).nbytes for one in self.rows.values()), dtype=torch.uint8)
+
+    def save(self, who: str, path: str) -> float:
+        writer = dcp.FileSystemWriter(path, thread_count=4) if "4 threads" in who else None
+        return seconds(lambda: library(who).save(self.rows, writer, checkpoint_id=path))
+
+    def load(self, who: str, path: str) -> float:
+        return self._load(who, path, self.rows)
+
+    def reshard(self, who: str, path: str) -> float:
+        return self._load(who, path, self.columns)
+
+    def _load(self, who: str, path: str, target: State) -> float:
+        for tensor in target.values():
+            local(tensor).fill_(-1)
+        taken = seconds(lambda: library(who).load(target, checkpoint_id=path))
+        if any(local(tensor).min() < 0 for tensor in target.values()):
+            sys.exit(f"{who} did not fill its target")
+        return taken
+
+    def _begin(self, who: str, path: str) -> Any:
+        stager = self._stager if "DefaultStager" in who else None
+        return library(who).async_save(
+            self.rows, checkpoint_id=path, process_group=self._background, async_stager=stager
+        )
+
+    def stall(self, who: str, path: str) -> float:
+        pending = []
+        taken = seconds(lambda: pending.append(self._begin(who, path)))
+        pending[0].result()
+        return taken
+
+    def memcpy(self, *_: str) -> float:
+        """As many bytes as the state has, in two calls."""
+        first, half = self._flat.data_ptr(), len(self._flat) // 2
+        pairs = ((first, first + half), (first + half, first))
+        return seconds(lambda: [ctypes.memmove(to, source, half) for to, source in pairs])
+
+    def loop(self, who: str, path: str) -> float:
+        """Rank 0's speed during a save, as a share of its speed after it. Other ranks give 0."""
+        cores = sorted(os.sched_getaffinity(0))
+        for thread in os.listdir("/proc/self/task"):
+            os.sched_setaffinity(int(thread), cores[1:])
+        ended = threading.Event()
+        pending = self._begin(who, path)
+        pending.add_done_callback(lambda _: ended.set())
+        share = 0.0
+        if dist.get_rank() == 0:
+            os.sched_setaffinity(0, cores[:1])
+            during, end = spins_per_second(lambda: not ended.is_set()), time.monotonic() + 1
+            share = during / spins_per_second(lambda: time.monotonic() < end)
+        pending.result()
+        os.sched_setaffinity(0, cores)
+        return share
+
+
+def library(who: str) -> Any:
+    return shardkeep if who == "Shardkeep" else dcp
+
+
+def main(kind: str, store: str) -> None:
+    number, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    dist.init_process_group("gloo", f"file://{store}", rank=number, world_size=world_size)
+    rank = Rank(kind)
     for line in sys.stdin:
-        action, path = line.rstrip("\n").split(" ", 1)
-        if action == "save":
-            dcp.save(rows, checkpoint_id=path)
-        elif action == "save-4-threads":
-            dcp.save(rows, storage_writer=dcp.FileSystemWriter(path, thread_count=4))
-        else:
-            dcp.load(rows if action == "load" else columns, checkpoint_id=path)
-        print("done", flush=True)
+        who, action, path = line.rstrip("\n").split(";", 2)
+        print(getattr(rank, action)(who, path), flush=True)
 
 
 if __name__ == "__main__":

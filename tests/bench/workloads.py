@@ -1,4 +1,4 @@
-"""The names and shapes of Llama-3-shaped training states."""
+"""The names and shapes of the states that the benchmarks use. The models are Llama 3's."""
 
 import json
 import math
@@ -39,6 +39,16 @@ def training_state(model: str) -> Workload:
     return {key.format(name): shape for name, shape in modules.items() for key in keys}
 
 
+def tiny_tensors() -> Workload:
+    """20,000 of 4 KB."""
+    return {f"experts.{number}.weight": (32, 32) for number in range(20_000)}
+
+
+def uneven_tensors() -> Workload:
+    """No two have one shape, so none can share a layout."""
+    return {f"tables.{number}": (8192 + number, 8192) for number in range(500)}
+
+
 def size_bytes(model: str) -> int:
     return sum(4 * math.prod(shape) for shape in training_state(model).values())
 
@@ -46,5 +56,5 @@ def size_bytes(model: str) -> int:
 def write_json(model: str, folder: Path) -> Path:
     """For the C++ programs."""
     path = folder / f"{model}.json"
-    path.write_text(json.dumps(training_state(model)))
+    path.write_text(json.dumps(uneven_tensors() if model == "uneven" else training_state(model)))
     return path
