@@ -30,13 +30,13 @@ target_link_libraries(shardkeep_proto PUBLIC protobuf::libprotobuf)
 add_library(shardkeep_service STATIC ${service}.cc ${operator}.cc)
 target_link_libraries(shardkeep_service PUBLIC shardkeep_proto PkgConfig::grpc)
 
-# gRPC serves health checks without their descriptor, which reflection needs.
-set(health ${generated}/grpc/health/v1/health.pb)
+set(health ${generated}/grpc/health/v1/health)
 add_custom_command(
-  OUTPUT ${health}.cc ${health}.h
-  COMMAND protobuf::protoc --cpp_out=${generated} grpc/health/v1/health.proto
+  OUTPUT ${health}.pb.cc ${health}.pb.h ${health}.grpc.pb.cc ${health}.grpc.pb.h
+  COMMAND protobuf::protoc --plugin=protoc-gen-grpc=${SHARDKEEP_GRPC_PLUGIN}
+          --cpp_out=${generated} --grpc_out=${generated} grpc/health/v1/health.proto
   WORKING_DIRECTORY ${SHARDKEEP_GRPC_PROTOS})
-add_library(shardkeep_health STATIC ${health}.cc)
-target_link_libraries(shardkeep_health PUBLIC shardkeep_proto)
+add_library(shardkeep_health STATIC ${health}.pb.cc ${health}.grpc.pb.cc)
+target_link_libraries(shardkeep_health PUBLIC shardkeep_proto PkgConfig::grpc)
 
 set_target_properties(shardkeep_proto shardkeep_service shardkeep_health PROPERTIES GENERATED_CODE ON)

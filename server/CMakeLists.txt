@@ -12,6 +12,7 @@ add_library(shardkeep_server STATIC
   catalog/catalog.cc
   daemon.cc
   http/http_server.cc
+  rpc/health_service.cc
   rpc/operator_service.cc
   rpc/rpc_server.cc
   rendezvous/allowance.cc

@@ -1,5 +1,7 @@
 #include "server/rendezvous/roster.h"
 
+#include <algorithm>
+
 namespace shardkeep {
 
 Member& Roster::Hear(uint32_t rank, absl::Time now) {
@@ -35,9 +37,12 @@ std::vector<Laggards> Roster::Unready() const {
   return laggards;
 }
 
-std::vector<Laggards> Roster::SilentSince(absl::Time time) const {
+std::vector<Laggards> Roster::SilentSince(absl::Time time) {
   std::vector<Laggards> laggards;
+  if (time <= all_heard_since_ || members_.empty()) return laggards;
+  all_heard_since_ = absl::InfiniteFuture();
   for (const auto& [rank, member] : members_) {
+    all_heard_since_ = std::min(all_heard_since_, member.status.heard_at);
     if (!member.report && member.status.heard_at < time) {
       laggards.push_back({rank, rank, &member.status});
     }

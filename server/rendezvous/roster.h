@@ -43,7 +43,7 @@ class Roster {
   // The ranks that are not ready.
   std::vector<Laggards> Unready() const;
   // The ranks that have joined and have not reported, and were last heard before `time`.
-  std::vector<Laggards> SilentSince(absl::Time time) const;
+  std::vector<Laggards> SilentSince(absl::Time time);
 
   // Only those that have joined, by ascending rank.
   std::map<uint32_t, Member>& members() { return members_; }
@@ -53,6 +53,8 @@ class Roster {
   uint32_t world_size_;
   std::map<uint32_t, Member> members_;
   uint32_t ready_count_ = 0;
+  // No member was last heard before this, which spares most ticks a walk over them all.
+  absl::Time all_heard_since_ = absl::InfinitePast();
 };
 
 }  // namespace shardkeep

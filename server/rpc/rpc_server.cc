@@ -15,11 +15,11 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/parsed_size.h"
-#include "grpc/health/v1/health.pb.h"
 #include "server/base/log.h"
 #include "server/rendezvous/coordinator.h"
 #include "server/rendezvous/schedule.h"
 #include "server/rpc/grpc_glue.h"
+#include "server/rpc/health_service.h"
 #include "server/rpc/operator_service.h"
 #include "shardkeep/v1/coordinator.grpc.pb.h"
 
@@ -161,8 +161,6 @@ class GrpcServer : public RpcServer {
     static std::once_flag once;
     std::call_once(once, [] {
       gpr_set_log_function([](gpr_log_func_args* line) { LogWarning("grpc", line->message); });
-      grpc::health::v1::HealthCheckRequest::descriptor();  // Links it in, for reflection.
-      grpc::EnableDefaultHealthCheckService(true);
       grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     });
     operator_service_ = MakeOperatorService(backends.operations, backends.access, stopping_);
@@ -170,6 +168,7 @@ class GrpcServer : public RpcServer {
     builder.AddListeningPort(address, std::move(credentials), &port_);
     builder.RegisterService(&service_);
     builder.RegisterService(operator_service_.get());
+    builder.RegisterService(health_service_.get());
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     // Else a second coordinator would share the port in silence, and get some of the ranks.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
@@ -217,10 +216,12 @@ class GrpcServer : public RpcServer {
   }
 
   int port() const override { return port_; }
-  void TurnUnhealthy() override { server_->GetHealthCheckService()->SetServingStatus(false); }
+  void TurnUnhealthy() override { healthy_ = false; }
 
  private:
   absl::Notification stopping_;
+  std::atomic<bool> healthy_ = true;
+  const std::unique_ptr<grpc::Service> health_service_ = MakeHealthService(healthy_, stopping_);
   RankService service_;
   std::unique_ptr<grpc::Service> operator_service_;
   std::vector<std::unique_ptr<Endpoint>> endpoints_;

@@ -141,13 +141,18 @@ def test_sigterm_lets_a_save_in_flight_finish(service, root):
         assert (
             check(health_pb2.HealthCheckRequest()).status == health_pb2.HealthCheckResponse.SERVING
         )
+        watch = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
+        assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
+        with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
+            check(health_pb2.HealthCheckRequest(service="other"))
         assert service.get("readyz")[0] == 200
         job.tell("save", root / "step-1", ranks=[0])
         eventually(in_flight)
         service.process.terminate()
         eventually(lambda: service.get("readyz")[0] == 503)
         assert service.get("healthz")[0] == 200 and ask("status")["draining"]
-        eventually(lambda: check(health_pb2.HealthCheckRequest()).status == 2)
+        assert next(watch).status == health_pb2.HealthCheckResponse.NOT_SERVING
+        assert check(health_pb2.HealthCheckRequest()).status == 2
         job.tell("save", root / "step-1", ranks=[1])
         assert job.answers() == ["saved", "saved"]
         assert service.process.wait(timeout=60) == 0
