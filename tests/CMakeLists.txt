@@ -34,7 +34,6 @@ add_executable(shardkeep_test
   client/export_test.cc
   client/large_test.cc
   client/load_test.cc
-  client/microbatch_test.cc
   client/optimizer_test.cc
   client/pace_test.cc
   client/replicas_test.cc
@@ -43,11 +42,6 @@ add_executable(shardkeep_test
   client/save_test.cc
   client/state_test.cc
   client/upkeep_test.cc
-  common/format_test.cc
-  common/geometry_test.cc
-  common/path_test.cc
-  common/retention_test.cc
-  common/save_planner_test.cc
   common/sync_test.cc
   faults/coordinator_faults_test.cc
   faults/damage_test.cc
@@ -55,10 +49,20 @@ add_executable(shardkeep_test
   faults/limits_test.cc
   faults/storage_faults_test.cc
   server/catalog_test.cc
-  server/rendezvous_test.cc
   server/rig.cc
-  server/schedule_test.cc
   server/status_test.cc)
+# These test code that has no threads.
+if(NOT SHARDKEEP_SANITIZER STREQUAL thread)
+  target_sources(shardkeep_test PRIVATE
+    client/microbatch_test.cc
+    common/format_test.cc
+    common/geometry_test.cc
+    common/path_test.cc
+    common/retention_test.cc
+    common/save_planner_test.cc
+    server/rendezvous_test.cc
+    server/schedule_test.cc)
+endif()
 target_link_libraries(shardkeep_test PRIVATE test_support)
 gtest_discover_tests(shardkeep_test DISCOVERY_MODE PRE_TEST)
 
@@ -98,9 +102,11 @@ if(SHARDKEEP_CUDA_INCLUDE)
   gtest_discover_tests(cuda_abi_test DISCOVERY_MODE PRE_TEST)
 endif()
 
-file(GLOB python_tests CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.py)
-foreach(file ${python_tests})
-  add_test(NAME ${file} COMMAND ${PROJECT_SOURCE_DIR}/.venv/bin/pytest -q tests/${file}
+# Few processes, since each takes seconds to import PyTorch. The longest start first.
+foreach(group python/test_[a-m] python/test_[n-z] faults/test_ e2e/test_ deploy/test_)
+  file(GLOB files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${group}*.py)
+  add_test(NAME ${group}* COMMAND ${PROJECT_SOURCE_DIR}/.venv/bin/pytest -q ${files}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-  set_tests_properties(${file} PROPERTIES ENVIRONMENT SHARDKEEP_BUILD=${PROJECT_BINARY_DIR})
+  set_tests_properties(${group}* PROPERTIES
+    ENVIRONMENT SHARDKEEP_BUILD=${PROJECT_BINARY_DIR} COST 100 TIMEOUT 900)
 endforeach()
