@@ -200,25 +200,25 @@ PendingSave Rank::AsyncSave(absl::string_view path, const State& state,
     call.status =
         Guarded([&] { return snapshot_.Begin(call.state, options, call.session->progress()); });
   }
-  background_ = std::thread([this, confirm = options.confirm_snapshot, call = std::move(call),
-                             marked = std::move(marked), staged = std::move(staged),
-                             committed = std::move(committed)]() mutable {
-    Snapshot::Marks marks;
-    if (call.status.ok()) {
-      call.status = Guarded([&] {
-        SK_ASSIGN_OR_RETURN(marks, snapshot_.Continue(call.session->progress()));
-        return absl::OkStatus();
+  background_ =
+      std::thread([this, call = std::move(call), marked = std::move(marked),
+                   staged = std::move(staged), committed = std::move(committed)]() mutable {
+        Snapshot::Marks marks;
+        if (call.status.ok()) {
+          call.status = Guarded([&] {
+            SK_ASSIGN_OR_RETURN(marks, snapshot_.Continue(call.session->progress()));
+            return absl::OkStatus();
+          });
+        }
+        marked.set_value(std::move(marks));
+        call.status.Update(snapshot_.Wait());
+        if (call.status.ok()) call.status = snapshot_.CheckSteady();
+        call.state.owners.clear();
+        staged.set_value(call.status);
+        absl::StatusOr<SaveResult> result = FinishSave(std::move(call));
+        if (result.ok()) absl::c_copy(snapshot_.warnings(), std::back_inserter(result->warnings));
+        committed.set_value(std::move(result));
       });
-    }
-    marked.set_value(std::move(marks));
-    call.status.Update(snapshot_.Wait());
-    if (call.status.ok() && confirm) call.status = Guarded(confirm);
-    call.state.owners.clear();
-    staged.set_value(call.status);
-    absl::StatusOr<SaveResult> result = FinishSave(std::move(call));
-    if (result.ok()) absl::c_copy(snapshot_.warnings(), std::back_inserter(result->warnings));
-    committed.set_value(std::move(result));
-  });
   return pending;
 }
 

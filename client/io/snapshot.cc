@@ -1,10 +1,12 @@
 #include "client/io/snapshot.h"
 
-#include "absl/algorithm/container.h"
+#include <cstring>
+
 #include "client/device/host_copy.h"
 #include "common/base/limits.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/format/leaf.h"
 #include "common/format/shard_file.h"
 #include "common/geometry/box.h"
 
@@ -33,17 +35,28 @@ Snapshot::Copy Relocate(View& view, Device* device, char*& next) {
   return {std::move(to), std::move(from)};
 }
 
+// Two rows: the first `count` elements of `view` and the last, which must be contiguous.
+View EndsOf(const View& view, int64_t count) {
+  const int64_t size = view.element_bytes;
+  return {view.data, {2, count}, {Extent(view) - count * size, size}, size, view.device};
+}
+
 }  // namespace
 
 absl::Status Snapshot::Begin(FlatState& state, const SaveOptions& options, Progress& progress) {
   later_.clear();
   warnings_.clear();
-  std::vector<View*> prompt, steady;
+  probes_.clear();
+  std::vector<View*> prompt, late;
+  // By index into `late`. Null where it is not steady.
+  std::vector<const v1::Leaf*> steady;
   for (FlatState::Part& part : state.parts) {
-    for (FlatState::Row& row : part.rows) {
+    for (int r = 0; r < part.table.rows_size(); ++r) {
+      FlatState::Row& row = part.rows[r];
       for (View& view : row.views) {
-        const bool late = row.steady || (options.stage_in_background && view.device == nullptr);
-        (late ? steady : prompt).push_back(&view);
+        const bool is_late = row.steady || (options.stage_in_background && view.device == nullptr);
+        (is_late ? late : prompt).push_back(&view);
+        if (is_late) steady.push_back(row.steady ? &part.table.rows(r).leaf() : nullptr);
       }
     }
   }
@@ -53,9 +66,9 @@ absl::Status Snapshot::Begin(FlatState& state, const SaveOptions& options, Progr
   SK_RETURN_IF_ERROR(PlaceOnDevices(prompt, options.gpu_snapshot_bytes, now));
   const bool stays_on_device = !now.empty();
 
-  uint64_t total = 0;
+  uint64_t total = 4 * kCacheLineBytes * late.size();  // For the probes.
   Device* source = nullptr;
-  for (const std::vector<View*>* views : {&prompt, &steady}) {
+  for (const std::vector<View*>* views : {&prompt, &late}) {
     for (const View* view : *views) {
       total = std::min<uint64_t>(total + RoomFor(*view), kMaxTensorBytes);
       if (view->device != nullptr) source = view->device;
@@ -64,11 +77,20 @@ absl::Status Snapshot::Begin(FlatState& state, const SaveOptions& options, Progr
   SK_RETURN_IF_ERROR(memory_.Reserve(total, source));
   char* next = memory_.data();
   for (View* view : prompt) now.push_back(Relocate(*view, nullptr, next));
-  for (View* view : steady) later_.push_back(Relocate(*view, nullptr, next));
+  for (size_t i = 0; i < late.size(); ++i) {
+    const auto& [to, from] = later_.emplace_back(Relocate(*late[i], nullptr, next));
+    if (steady[i] == nullptr) continue;
+    const int64_t count =
+        std::min<int64_t>(PlanCopy(to, from).run, kCacheLineBytes / to.element_bytes);
+    const auto probe = [&, ends = EndsOf(from, count)] {
+      char* const room = std::exchange(next, next + 2 * kCacheLineBytes);
+      return Copy{View::Dense(room, ends.sizes, ends.element_bytes), ends};
+    };
+    probes_.push_back({steady[i], now.emplace_back(probe()).to.data, probe()});
+  }
 
   absl::Status status = Start(now);
-  if (absl::c_any_of(now, [](const Copy& copy) { return copy.from.device != nullptr; }))
-    status.Update(queues_.Precede(streams));
+  status.Update(queues_.Precede(streams));
   // The writer takes it from there, a buffer at a time.
   if (stays_on_device) status.Update(pipeline_.Follow(streams));
   SK_RETURN_IF_ERROR(status);
@@ -77,14 +99,32 @@ absl::Status Snapshot::Begin(FlatState& state, const SaveOptions& options, Progr
 
 absl::StatusOr<Snapshot::Marks> Snapshot::Continue(Progress& progress) {
   SK_RETURN_IF_ERROR(Start(later_));
+  SK_RETURN_IF_ERROR(CopyFromHost(later_, progress));
+  for (const Probe& probe : probes_) {
+    const auto& [to, from] = probe.after;
+    if (from.device == nullptr) {
+      HostCopy(to, from);
+    } else {
+      SK_RETURN_IF_ERROR(queues_.Copy(to, from));
+    }
+  }
   Marks marks;
   for (const Copy& copy : later_) {
     Device* const device = copy.from.device;
     if (device == nullptr || marks.contains(device->ordinal())) continue;
     SK_ASSIGN_OR_RETURN(marks[device->ordinal()], queues_.Of(device).Mark());
   }
-  SK_RETURN_IF_ERROR(CopyFromHost(later_, progress));
   return marks;
+}
+
+absl::Status Snapshot::CheckSteady() const {
+  for (const auto& [leaf, before, after] : probes_) {
+    if (std::memcmp(before, after.to.data, Extent(after.to)) == 0) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        Quoted(FlatKey(*leaf)), " was changed while its copy overlapped with training, by ",
+        "something that did not wait for the copy as the optimizer's step does"));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Snapshot::PlaceOnDevices(std::vector<View*>& views, uint64_t budget_bytes,

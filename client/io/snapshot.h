@@ -38,10 +38,20 @@ class Snapshot {
   // Waits for the copies from devices. Due after every Begin, even one that failed.
   absl::Status Wait() { return queues_.Wait(); }
 
+  // After Continue and Wait. FailedPrecondition if a steady tensor is seen to have changed.
+  absl::Status CheckSteady() const;
+
   // About the last Begin: each GPU that lacked the spare memory.
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
+  // The two ends of a steady shard, as they were before its copy and after. An update of the whole
+  // shard that has begun by then has changed one of them.
+  struct Probe {
+    const v1::Leaf* leaf;
+    const char* before;
+    Copy after;
+  };
   struct Spare {
     std::shared_ptr<void> memory;
     uint64_t size_bytes = 0;
@@ -59,6 +69,7 @@ class Snapshot {
   QueueSet queues_;
   std::map<Device*, Spare> spares_;
   std::vector<Copy> later_;
+  std::vector<Probe> probes_;
   std::vector<std::string> warnings_;
 };
 

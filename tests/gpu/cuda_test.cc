@@ -171,22 +171,32 @@ TEST_F(Cuda, WorkAfterTheFenceWaitsForSteadyTensors) {
 }
 
 TEST_F(Cuda, WorkBeforeTheFenceDoesNotWaitForSteadyTensors) {
-  const Trainer other;
+  const auto awaited = reinterpret_cast<size_t (*)()>(Trainer::Find("fakeTakeAwaitedBytes"));
+  if (awaited == nullptr) GTEST_SKIP() << "needs the test double";
   Tensor weight = gpu_.Upload(Filled('a').HoldWhole(), gpu_.stream());
-  Tensor slow = gpu_.Upload(Filled('x').HoldWhole(), other.stream());
-  weight.steady = slow.steady = true;
-  const State state = Mapping{{"slow", slow}, {"w", weight}};
-  ASSERT_THAT(client_.AsyncSave(path_, state).committed.get(), Ok());
-
-  absl::Notification forward_ended;
-  std::function<void()> hold = [&] {
-    EXPECT_TRUE(forward_ended.WaitForNotificationWithTimeout(absl::Seconds(20)));
-  };
-  Trainer::Launch(hold, other.stream());
-  const PendingSave pending = client_.AsyncSave(path_, state);
+  weight.steady = true;
+  awaited();
+  const PendingSave pending =
+      client_.AsyncSave(path_, WithHostTensor({{"w", weight}}), {.stage_in_background = true});
   Trainer::Synchronize(gpu_.stream());
-  forward_ended.Notify();
+  EXPECT_LE(awaited(), 128);
   ASSERT_THAT(pending.committed.get(), Ok());
+}
+
+TEST_F(Cuda, AChangeWithoutTheFenceIsNeverSaved) {
+  Tensor weight = gpu_.Upload(Filled('a').HoldWhole(), gpu_.stream());
+  Tensor first = Must(Tensor::Allocate(DType::kUInt8, {256 << 20}, Box::Whole({256 << 20}),
+                                       GpuStream{0, gpu_.stream()}));
+  weight.steady = first.steady = true;
+  const PendingSave pending = client_.AsyncSave(
+      path_, WithHostTensor({{"first", first}, {"w", weight}}), {.stage_in_background = true});
+  Trainer::Fill(weight, 'b', gpu_.stream());
+  Trainer::Synchronize(gpu_.stream());
+  if (pending.committed.get().ok()) {
+    EXPECT_TRUE(Stored(Filled('a')));
+  } else {
+    EXPECT_THAT(pending.committed.get(), Fails(Code::kFailedPrecondition, "'w' was changed"));
+  }
 }
 
 TEST_F(Cuda, SpareMemoryIsKeptWithinItsLimitAndIsNotRequired) {

@@ -115,6 +115,8 @@ struct Machine {
 
 Machine& machine = *new Machine;
 thread_local std::vector<Context> contexts;
+// The copies that this thread's waits have needed.
+thread_local size_t awaited_bytes = 0;
 thread_local int capture_mode = kCaptureGlobal;
 
 Address AddressOf(const void* data) { return reinterpret_cast<Address>(data); }
@@ -164,6 +166,7 @@ Result EnqueueCopy(const Copy2D& copy, Stream stream) {
     const char* from = Resolve(copy.from, copy);
     if (to == nullptr || from == nullptr || std::exchange(machine.fail_next_copy, false))
       return kIllegalAddress;
+    awaited_bytes += copy.height * copy.width_bytes;
     for (size_t row = 0; row < copy.height; ++row) {
       std::memcpy(to + row * copy.to.pitch, from + row * copy.from.pitch, copy.width_bytes);
     }
@@ -408,6 +411,8 @@ Result cuStreamEndCapture(Stream, void** graph) {
 }
 
 Result cuGraphDestroy(void*) { return 0; }
+
+size_t fakeTakeAwaitedBytes() { return std::exchange(awaited_bytes, 0); }
 
 void fakeSetFreeBytes(size_t bytes) { machine.free_bytes = bytes; }
 

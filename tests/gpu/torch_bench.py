@@ -192,7 +192,7 @@ def main() -> None:
             for _ in range(1 + options.repeats):
                 record(LIMIT, measure_limit(trainer.size_bytes))
                 record(mode.name, measure_mode(mode, trainer, Path(folder, "step")))
-    report(times, trainer.size_bytes)
+            report(times, trainer.size_bytes)
 
 
 if __name__ == "__main__":

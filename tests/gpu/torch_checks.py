@@ -267,9 +267,11 @@ def test_a_snapshot_on_a_full_gpu_goes_to_the_host(tmp_path, caplog):
     save_async({"w": tensor}, tmp_path)
     torch.cuda.synchronize()
     rest = torch.empty(torch.cuda.mem_get_info()[0] - (1 << 30), dtype=torch.uint8, device="cuda")
-    save_on_gpu({"w": tensor.fill_(2)}, tmp_path)
-    del rest
-    torch.cuda.empty_cache()
+    try:
+        save_on_gpu({"w": tensor.fill_(2)}, tmp_path)
+    finally:
+        del rest
+        torch.cuda.empty_cache()
     assert "to spare" in caplog.text and dcp.read(tmp_path)["w"].eq(2).all()
 
 

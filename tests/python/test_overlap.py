@@ -47,21 +47,75 @@ def test_buffers_and_steps_right_after_the_call_are_not_saved(tmp_path):
         assert len(saved) == (2 if step else 0)
 
 
-def test_a_change_outside_the_step_fails_the_save(tmp_path):
+def test_a_change_outside_the_step_is_never_saved(tmp_path):
     model = start()
     optimizer = torch.optim.SGD(model.parameters())
-    dcp.save({"model": model}, checkpoint_id=tmp_path)
+    for _ in range(3):
+        dcp.save({"model": model}, checkpoint_id=tmp_path)
+        expected = copy.deepcopy(model.state_dict())
+        pending = dcp.async_save({"model": model}, checkpoint_id=tmp_path, overlap=optimizer)
+        model.large.weight.data.add_(1)
+        if error := pending.exception():
+            assert "'model.large.weight' was changed while" in str(error)
+        assert_saved(tmp_path, expected)
+
+
+class StandIn(torch.optim.Optimizer):
+    def __init__(self, optimizer):
+        self.optimizer = optimizer
+
+    def __getattr__(self, name):
+        return getattr(self.optimizer, name)
+
+    def step(self):
+        self.optimizer.step()
+
+
+def test_a_stand_in_for_an_optimizer_waits(tmp_path):
+    model = start()
     expected = copy.deepcopy(model.state_dict())
-
-    class Meddler(dict):
-        def items(self):
-            model.norm.weight.detach().add_(1)
-            return super().items()
-
-    state = {"model": model, "later": Meddler()}
-    with pytest.raises(dcp.CheckpointError, match="'model.norm.weight' was changed outside"):
-        dcp.async_save(state, checkpoint_id=tmp_path, overlap=optimizer).result()
+    optimizer = StandIn(torch.optim.SGD(model.parameters(), fused=True))
+    pending = dcp.async_save({"model": model}, checkpoint_id=tmp_path, overlap=optimizer)
     optimizer.step()
+    pending.result()
+    assert_saved(tmp_path, expected)
+
+
+def test_a_save_within_a_step_is_copied_before_the_call_returns(tmp_path):
+    model = start()
+    expected = copy.deepcopy(model.state_dict())
+    optimizer = torch.optim.SGD(model.parameters(), fused=True)
+    with pytest.warns(dcp.CheckpointWarning, match="within an optimizer's step"):
+        optimizer.step(
+            lambda: dcp.async_save({"model": model}, checkpoint_id=tmp_path, overlap=optimizer)
+        ).result()
+    assert_saved(tmp_path, expected)
+
+
+def test_an_interrupted_call_leaves_the_state_free(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    model = start()
+    expected = copy.deepcopy(model.state_dict())
+    optimizer = torch.optim.SGD(model.parameters(), fused=True)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(dcp._overlap.Overlap, "hold_steps", interrupt)
+        dcp.async_save({"model": model}, checkpoint_id=tmp_path / "a", overlap=optimizer)
+    optimizer.step()
+    dcp.save({}, checkpoint_id=tmp_path / "b")
+    assert_saved(tmp_path / "a", expected)
+
+
+def test_parameters_may_be_given_other_memory(tmp_path):
+    model = start()
+    expected = {name: one.detach().clone() for name, one in model.named_parameters()}
+    state = {"model": dict(model.named_parameters())}
+    optimizer = torch.optim.SGD(model.parameters())
+    pending = dcp.async_save(state, checkpoint_id=tmp_path, overlap=optimizer)
+    for parameter in model.parameters():
+        parameter.data = torch.empty(0)
+    pending.result()
     assert_saved(tmp_path, expected)
 
 
@@ -94,8 +148,8 @@ def test_a_capturable_optimizer_is_copied_before_the_call_returns(tmp_path):
 @pytest.mark.parametrize(
     "option, message",
     [
-        ({"overlap": True}, "takes optimizers, not a bool"),
-        ({"overlap": torch.nn.Linear(1, 1)}, "takes optimizers, not a Linear"),
+        ({"overlap": True}, "takes PyTorch's optimizers, not a bool"),
+        ({"overlap": torch.nn.Linear(1, 1)}, "takes PyTorch's optimizers, not a Linear"),
         ({"gpu_snapshot": "8GB"}, "gpu_snapshot is '8GB'"),
         ({"gpu_snapshot": -1}, "gpu_snapshot is -1"),
     ],

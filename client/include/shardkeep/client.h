@@ -83,9 +83,6 @@ struct SaveOptions {
   // from there. The memory is kept until an AsyncSave allows less. Tensors that are steady or do
   // not fit go to the host, and so do all, with a warning, if the GPU has too little free.
   uint64_t gpu_snapshot_bytes = 0;
-  // AsyncSave only: runs on a background thread just before `staged`, for a program that can tell
-  // whether it has changed its state too early. An error fails the save on all ranks.
-  std::function<absl::Status()> confirm_snapshot = nullptr;
 };
 
 struct SaveResult {

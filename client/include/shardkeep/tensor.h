@@ -47,6 +47,7 @@ struct Tensor {
   std::vector<Shard> shards = {};
   // AsyncSave only: the program will not change it until it has called the PendingSave's `fence`,
   // so it is copied while the program goes on. Parameters and optimizer state are like that.
+  // A change too soon that reaches a shard's first or last bytes fails the save.
   bool steady = false;
 
   // Views dense, row-major host memory as the whole tensor, or as one box of it.

@@ -3,7 +3,6 @@
 #define SHARDKEEP_CLIENT_PYTHON_NATIVE_BINDINGS_H_
 
 #include <nanobind/nanobind.h>
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -21,12 +20,8 @@ namespace nb = nanobind;
 struct Connection {
   Client client;
   std::string hint;
-
-  // The client waits for its background thread, which may need the GIL.
-  ~Connection() {
-    const nb::gil_scoped_release released;
-    const Client ending = std::move(client);
-  }
+  // That of its last asynchronous save.
+  std::shared_future<absl::Status> staged = {};
 };
 
 void BindTree(nb::module_& module);

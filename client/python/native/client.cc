@@ -1,4 +1,5 @@
 // Connecting and saving.
+#include "absl/cleanup/cleanup.h"
 #include "client/python/native/call.h"
 
 namespace shardkeep::python {
@@ -100,31 +101,24 @@ void BindClient(nb::module_& module) {
           })
       .def(
           "async_save",
-          [](Connection& self, const nb::bytes& path, nb::handle tree, SaveOptions options,
-             std::function<std::string()> objection) {
-            if (objection) {
-              options.confirm_snapshot = [objection = std::move(objection)] {
-                const std::string text = objection();
-                return text.empty() ? absl::OkStatus() : absl::FailedPreconditionError(text);
-              };
-            }
+          [](Connection& self, const nb::bytes& path, nb::handle tree, const SaveOptions& options) {
             const State state = ToState(tree);
             const std::string folder = ToString(path);
             Pending pending{&self};
-            try {
-              Call(&self).Run([&] {
-                pending.save = self.client.AsyncSave(folder, state, options);
-                return absl::OkStatus();
-              });
-            } catch (const nb::python_error&) {
-              // It was interrupted, and the caller may now free the tensors.
-              const nb::gil_scoped_release released;
-              if (pending.save.staged.valid()) pending.save.staged.wait();
-              throw;
-            }
-            return pending;
+            const absl::Cleanup remember = [&] { self.staged = pending.save.staged; };
+            Call(&self).Run([&] {
+              pending.save = self.client.AsyncSave(folder, state, options);
+              return absl::OkStatus();
+            });
+            return Pending(pending);
           },
-          "path"_a, "tree"_a, "options"_a, "objection"_a.none(), nb::keep_alive<0, 1>())
+          nb::keep_alive<0, 1>())
+      .def("await_staged",
+           [](const Connection& self) {
+             const std::shared_future<absl::Status> staged = self.staged;
+             const nb::gil_scoped_release released;
+             if (staged.valid()) staged.wait();
+           })
       .def("should_save",
            [](Connection& self, int64_t step) {
              return Call(&self).Run([&] { return self.client.ShouldSave(step); });

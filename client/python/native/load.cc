@@ -1,4 +1,5 @@
 // Loading, and looking at checkpoints.
+#include "absl/cleanup/cleanup.h"
 #include "client/python/native/call.h"
 #include "common/format/names.h"
 
@@ -11,6 +12,10 @@ using namespace nb::literals;  // NOLINT
 constexpr const char* kNotLoaded = "shardkeep.not_loaded";
 
 nb::dict FromMetadata(const Metadata& metadata) {
+  // As in _collector.py.
+  const absl::Cleanup resume = [was_enabled = PyGC_Disable()] {
+    if (was_enabled != 0) PyGC_Enable();
+  };
   nb::list entries;
   for (const Entry& entry : metadata.entries) {
     nb::list path;

@@ -32,15 +32,8 @@ def boxes_of(tensor: DTensor) -> Sequence[LocalBox]:
     coordinate = tensor.device_mesh.get_coordinate()
     if coordinate is None:
         return ()
-    for axis, placement in enumerate(tensor.placements):
-        holds_part = hasattr(placement, "dim") and not placement.is_partial()
-        if not (holds_part or placement.is_replicate() or tensor.device_mesh.size(axis) == 1):
-            raise ValueError(
-                f"a DTensor that is {placement!r} holds no part of its value; "
-                "redistribute it to Shard or Replicate first"
-            )
-    cuts = _cuts(tensor, coordinate)
-    return _boxes(tuple(tensor.shape), cuts, tuple(tensor._local_tensor.shape))
+    cuts = _cuts(tensor, coordinate, must_hold_value=True)
+    return _boxes(tensor.shape, cuts, tensor._local_tensor.shape)
 
 
 def extents_along(like: DTensor, dimension: int, extent: int) -> list[int]:
@@ -56,18 +49,27 @@ def _extents(extent: int, cuts: tuple[_Cut, ...]) -> Dims:
     return tuple(sum(map(len, _select(extent, list(one)))) for one in itertools.product(*each))
 
 
-def _cuts(tensor: DTensor, coordinate: Sequence[int]) -> tuple[_Cut, ...]:
+def _cuts(
+    tensor: DTensor, coordinate: Sequence[int], must_hold_value: bool = False
+) -> tuple[_Cut, ...]:
     mesh = tensor.device_mesh
     cuts: dict[int, _Cut] = {}
     placement: Any
     for axis, placement in enumerate(tensor.placements):
-        if not hasattr(placement, "dim") or placement.is_partial() or mesh.size(axis) == 1:
+        ranks = mesh.size(axis)
+        if ranks == 1:
             continue
-        factor = int(getattr(placement, "split_factor", 1))
-        cuts[axis] = _Cut(placement.dim % tensor.ndim, mesh.size(axis), coordinate[axis], factor)
+        if hasattr(placement, "dim") and not placement.is_partial():
+            factor = int(getattr(placement, "split_factor", 1))
+            cuts[axis] = _Cut(placement.dim % tensor.ndim, ranks, coordinate[axis], factor)
+        elif must_hold_value and not placement.is_replicate():
+            raise ValueError(
+                f"a DTensor that is {placement!r} holds no part of its value; "
+                "redistribute it to Shard or Replicate first"
+            )
     ordered = list(cuts.values())
     order = getattr(tensor._spec, "shard_order", None)
-    if order and all(cut.split_factor == 1 for cut in ordered):
+    if order and len(cuts) > 1 and all(cut.split_factor == 1 for cut in ordered):
         axes = [axis for entry in order for axis in entry.mesh_dims]
         ordered = [cuts[axis] for axis in axes if axis in cuts]
     return tuple(ordered)

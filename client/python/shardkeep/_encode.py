@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from shardkeep import _shards, _values
+from shardkeep._collector import collector_paused
 from shardkeep._containers import (
     Path,
     PerRank,
@@ -49,13 +50,14 @@ class Encoder:
         # How many nodes so far cannot be a part of a value.
         self._structural = 0
 
+    @collector_paused()
     def encode_state(self, state_dict: Mapping[Any, Any]) -> object:
         check_root(state_dict)
         return Marked(self._children(state_dict, ()), mapping_tag(state_dict))
 
     def encode(self, value: Any, path: Path = ()) -> object:
         if _shards.is_plain(value) and not self._tensors_as_values:
-            return self._add(_shards.whole(value), path)
+            return self._add(_shards.whole(value))
         plain = _values.encode_plain(value)
         if plain is not _values.NOT_PLAIN:
             return plain
@@ -120,12 +122,12 @@ class Encoder:
             sharded.shards = [(offsets, _readable(local)) for offsets, local in sharded.shards]
         except ValueError as error:
             raise ValueError(f"cannot save '{name}': {error}") from error
-        return self._add(sharded, path)
+        return self._add(sharded)
 
-    def _add(self, sharded: _shards.Sharded, path: Path) -> object:
+    def _add(self, sharded: _shards.Sharded) -> object:
         self.tensors.append(sharded)
         self._structural += 1
-        steady = self.overlap is not None and self.overlap.claim(dotted(path), sharded.shards)
+        steady = self.overlap is not None and self.overlap.claim(sharded.shards)
         return sharded.to_native(steady)
 
     def _pickled(self, value: object, path: Path) -> object:

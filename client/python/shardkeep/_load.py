@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from shardkeep import _dcp_checkpoint, _native, _pending, _values
+from shardkeep._collector import collector_paused
 from shardkeep._errors import warn
 from shardkeep._report import Cast, LoadReport, listing
 from shardkeep._saved import Saved
@@ -61,12 +62,14 @@ class Load:
         self._result = self._finish()
 
     def _run_native(self, client: _native.Client | None) -> LoadReport:
+        @collector_paused()
         def build(stored: "_Metadata") -> list[Any]:
             self.begin(Saved.native(stored, self.rank), Wants())
             return [
                 (one.path, one.tensor and one.tensor.to_native()) for one in self.target.wants.all
             ]
 
+        @collector_paused()
         def accept(values: dict[int, object]) -> None:
             for index, tree in values.items():
                 decode = functools.partial(_values.decode, tree, self.weights_only)

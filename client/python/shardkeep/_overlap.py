@@ -1,8 +1,9 @@
 """Copying parameters and optimizer state while training goes on, until the optimizer's step."""
 
-import threading
+import sys
+import traceback
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -12,6 +13,10 @@ from shardkeep import _native, _shards
 from shardkeep._errors import warn
 
 Optimizers = Optimizer | Iterable[Optimizer]
+# What an optimizer's next step must call first, for each save that is being staged.
+_Fences = dict["Overlap", Callable[[], None]]
+
+_fences_of: weakref.WeakKeyDictionary[Optimizer, _Fences] = weakref.WeakKeyDictionary()
 
 
 class Overlap:
@@ -19,80 +24,72 @@ class Overlap:
 
     def __init__(self, optimizers: Optimizers) -> None:
         # A container of optimizers may be an Optimizer too, whose own step calls theirs.
-        given = list(optimizers) if isinstance(optimizers, Iterable) else [optimizers]
-        for one in given:
-            if not isinstance(one, Optimizer):
-                raise TypeError(f"overlap takes optimizers, not a {type(one).__qualname__}")
-        self._optimizers = [one for one in given if _runs_hooks(one)]
-        self._owners: dict[tuple[int, int], torch.Tensor] = {}
-        for owner in (tensor for one in self._optimizers for tensor in _stepped(one)):
-            local = _shards.unwrap(getattr(owner, "_local_tensor", owner))
-            if _shards.is_addressable(local):
-                self._owners[_memory(local)] = owner
+        given = optimizers if isinstance(optimizers, Iterable) else [optimizers]
+        usable = [one for one in map(_unwrapped, given) if _can_wait(one)]
+        self._held = [_hooked(one) for one in usable]
+        stepped = (tensor for one in usable for tensor in _stepped(one))
+        held = (_shards.unwrap(getattr(tensor, "_local_tensor", tensor)) for tensor in stepped)
+        self._memory = {_memory(local) for local in held if _shards.is_addressable(local)}
         self._gpus: set[int] = set()
-        self._lock = threading.Lock()
-        # Each with its name and its count of changes so far.
-        self._watched: list[tuple[str, torch.Tensor, int]] = []
-        self._objection = ""
 
-    def claim(self, name: str, shards: list[_shards.Shard]) -> bool:
-        """Whether this tensor is one of them. If so, it is watched from now on."""
-        owners = [self._owners.get(_memory(local)) for _, local in shards]
-        watched = [(name, owner, owner._version) for owner in owners if owner is not None]
-        if len(watched) < len(owners):
+    def claim(self, shards: list[_shards.Shard]) -> bool:
+        """Whether these are among them."""
+        if any(_memory(local) not in self._memory for _, local in shards):
             return False
-        self._watched += watched
         self._gpus.update(local.get_device() for _, local in shards if local.is_cuda)
         return True
 
-    def objection(self) -> str:
-        """Names a tensor that changed before the first call, after which all of them may."""
-        with self._lock:
-            for name, owner, version in self._watched:
-                if owner._version != version:
-                    self._objection = (
-                        f"{name!a} was changed outside its optimizer's step while it was being "
-                        "copied, so that optimizer cannot be given as overlap"
-                    )
-                    break
-            self._watched, self._owners = [], {}
-            return self._objection
-
     def hold_steps(self, pending: _native.PendingSave) -> None:
-        for optimizer in self._optimizers:
-            if optimizer not in _held:
-                _held[optimizer] = {}
-                hook = optimizer.register_step_pre_hook(torch.compiler.disable(_before_step))
-                # The other hooks may change parameters too.
-                hooks: Any = hook.hooks_dict_ref()
-                hooks.move_to_end(hook.id, last=False)
-            _held[optimizer][self] = pending
+        def fence() -> None:
+            pending.fence({gpu: torch.cuda.current_stream(gpu).cuda_stream for gpu in self._gpus})
+
+        for fences in self._held:
+            fences[self] = fence
 
     def release_steps(self) -> None:
         """Call it once the state is staged."""
-        for optimizer in self._optimizers:
-            _held[optimizer].pop(self, None)
-
-    def fence(self, pending: _native.PendingSave) -> None:
-        self.objection()
-        pending.fence({gpu: torch.cuda.current_stream(gpu).cuda_stream for gpu in self._gpus})
+        for fences in self._held:
+            fences.pop(self, None)
 
 
-# The optimizers that have the hook, each with the saves that its next step must wait for.
-_held: weakref.WeakKeyDictionary[Optimizer, dict[Overlap, _native.PendingSave]]
-_held = weakref.WeakKeyDictionary()
+def _unwrapped(optimizer: Any) -> Optimizer:
+    """Training frameworks hand out a stand-in, which has no hooks of its own."""
+    if "_optimizer_step_pre_hooks" in getattr(optimizer, "__dict__", ()):
+        stepping: Optimizer = optimizer
+        return stepping
+    for name in ("optimizer", "_optimizer"):
+        if isinstance(inner := getattr(optimizer, name, None), Optimizer):
+            return _unwrapped(inner)
+    raise TypeError(f"overlap takes PyTorch's optimizers, not a {type(optimizer).__qualname__}")
 
 
-def _before_step(optimizer: Optimizer, *_: object) -> None:
-    for overlap, pending in _held.get(optimizer, {}).copy().items():
-        overlap.fence(pending)
-
-
-def _runs_hooks(optimizer: Optimizer) -> bool:
-    if any(group.get("capturable") for group in optimizer.param_groups):
+def _can_wait(optimizer: Optimizer) -> bool:
+    callers = (
+        frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    if "torch.optim.optimizer" in callers:
+        warn(["overlap has no effect within an optimizer's step, which is past its hook"])
+    elif any(group.get("capturable") for group in optimizer.param_groups):
         warn(["overlap leaves out a capturable optimizer: a replayed step would not wait"])
-        return False
-    return True
+    else:
+        return True
+    return False
+
+
+def _hooked(optimizer: Optimizer) -> _Fences:
+    if optimizer not in _fences_of:
+        fences: _Fences = {}
+
+        def before_step(*_: object) -> None:
+            for fence in list(fences.values()):
+                fence()
+
+        hook = optimizer.register_step_pre_hook(torch.compiler.disable(before_step))
+        # The other hooks may change parameters too.
+        hooks: Any = hook.hooks_dict_ref()
+        hooks.move_to_end(hook.id, last=False)
+        _fences_of[optimizer] = fences
+    return _fences_of[optimizer]
 
 
 def _stepped(optimizer: Optimizer) -> Iterator[torch.Tensor]:

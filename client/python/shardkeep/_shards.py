@@ -16,7 +16,7 @@ from shardkeep._values import dtype_name
 
 Shard = tuple[Dims, torch.Tensor]
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
-_BOX_ATTRIBUTES = ("global_shape", "global_offsets", "local_offsets", "local_sizes")
+_BOX_ATTRIBUTES = ("global_offsets", "local_offsets", "local_sizes")
 
 
 @dataclass(slots=True)
@@ -72,7 +72,7 @@ def is_whole(tensor: Any) -> bool:
 
 
 def _has_boxes(tensor: object) -> bool:
-    return all(hasattr(tensor, name) for name in _BOX_ATTRIBUTES)
+    return hasattr(tensor, "global_shape") and all(hasattr(tensor, one) for one in _BOX_ATTRIBUTES)
 
 
 def unwrap(local: torch.Tensor) -> torch.Tensor:
@@ -88,6 +88,10 @@ def unwrap(local: torch.Tensor) -> torch.Tensor:
 
 def sharded_of(name: str, tensor: Any, loading: bool) -> Sharded:
     """The shards share their memory with `tensor`."""
+    if is_plain(tensor):
+        return whole(tensor)
+    if type(tensor) is DTensor and is_plain(local := tensor._local_tensor):
+        return Sharded(local.dtype, tensor.shape, _views(local, boxes_of(tensor)))
     if is_whole(tensor):
         return whole(unwrap(tensor))
     if isinstance(tensor, ShardedTensor):
@@ -114,9 +118,11 @@ def _views(local: torch.Tensor, boxes: Iterable[tuple[Dims, Dims, Dims]]) -> lis
     shards = []
     for offsets, starts, sizes in boxes:
         view = local
-        for dimension, (start, size) in enumerate(zip(starts, sizes, strict=True)):
-            if size != view.shape[dimension]:
-                view = view.detach().narrow(dimension, start, size)
+        if sizes != local.shape:
+            view = local.detach()
+            for dimension, (start, size) in enumerate(zip(starts, sizes, strict=True)):
+                if size != view.shape[dimension]:
+                    view = view.narrow(dimension, start, size)
         shards.append((tuple(offsets), view))
     return shards
 

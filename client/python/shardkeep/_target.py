@@ -203,11 +203,8 @@ class Target:
         if node is not None and node.kind is Kind.VALUE:
             want = self.wants.add_value(path, node)
             return lambda: _overwrite(target, want)
-        if (
-            node is not None
-            and (is_whole(target) or isinstance(target, DTensor))
-            and target.is_meta
-        ):
+        is_meta = getattr(target, "is_meta", False)
+        if is_meta and node is not None and (is_whole(target) or isinstance(target, DTensor)):
             self._allocated += 1
             memory = _allocate.like(target, target.dtype)
             is_parameter = isinstance(target, torch.nn.Parameter)
@@ -317,11 +314,10 @@ class Target:
         return finish
 
 
-def _claim(node: Node) -> None:
-    for one in node.lineage():
-        if one.claimed:
-            break
-        one.claimed = True
+def _claim(node: Node | None) -> None:
+    while node is not None and not node.claimed:
+        node.claimed = True
+        node = node.parent
 
 
 def _overwrite(tensor: Any, want: Want) -> object:

@@ -78,11 +78,11 @@ class Wants:
     def _writable(self, path: Path, local: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         if local.is_meta:
             raise ValueError("its shard is on the meta device; give it memory first")
-        first = path
-        if is_addressable(local) and local.numel():
+        first, addressable = path, is_addressable(local)
+        if addressable and local.numel():
             memory = local.device, local.data_ptr(), local.dtype, local.shape, local.stride()
             first = self._taken.setdefault(memory, path)
-        if first == path and is_addressable(local) and local.dtype == dtype:
+        if first == path and addressable and local.dtype == dtype:
             return local
         buffer = torch.empty(local.shape, dtype=dtype, device="cpu")
         if first == path:

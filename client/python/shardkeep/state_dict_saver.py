@@ -119,12 +119,6 @@ def async_save(
     )
     encoder = Encoder()
     session = session_of(group)
-    with session.call() as client:
-        tree, settings = _prepare(client, route, encoder, state_dict, options, overlap)
-        steady = encoder.overlap
-        pending = client.async_save(route.path, tree, settings, steady and steady.objection)
-    if steady:
-        steady.hold_steps(pending)
     staged: Future[None] = _pending.SaveFuture()
 
     def finish() -> Metadata:
@@ -133,7 +127,7 @@ def async_save(
             staged.set_result(None)
         except CheckpointError as error:
             staged.set_exception(error)
-        encoder.tensors.clear()
+        memory.clear()
         if steady:
             steady.release_steps()
         with session.call():
@@ -142,11 +136,28 @@ def async_save(
             log.warning("%s", message)
         return SavedMetadata(result, group.rank)
 
-    committed = _pending.in_background(route.path, session, finish)
+    with session.call() as client:
+        tree, settings = _prepare(client, route, encoder, state_dict, options, overlap)
+        steady = encoder.overlap
+        # A tensor can be given other memory, as by Module.to, and would then let go of this.
+        memory = [local.untyped_storage() for one in encoder.tensors for _, local in one.shards]
+        try:
+            pending = client.async_save(route.path, tree, settings)
+            if steady:
+                steady.hold_steps(pending)
+            committed = _pending.in_background(route.path, session, finish)
+        except BaseException:
+            # The save may be running, and the caller will take its state to be free.
+            client.await_staged()
+            raise
     if background:
         return AsyncSaveResponse(staged, committed)  # type: ignore[arg-type]
-    if not steady:
-        staged.exception()
+    try:
+        if not steady:
+            staged.exception()
+    except BaseException:
+        client.await_staged()
+        raise
     return committed
 
 

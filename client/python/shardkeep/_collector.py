@@ -1,0 +1,18 @@
+"""Keeps Python's cycle collector out of the walks over a state."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """A walk makes several objects for each tensor, and so would set off collections of the whole
+    heap, each of which takes longer than the walk."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
