@@ -11,6 +11,8 @@
 #include "common/format/boxes.h"
 #include "common/format/leaf.h"
 #include "common/format/names.h"
+#include "common/geometry/box.h"
+#include "common/geometry/box_index.h"
 #include "common/plan/binding.h"
 #include "common/storage/path.h"
 
@@ -75,14 +77,23 @@ absl::Status AddMember(const Member& member, const v1::Boxes& written, uint32_t 
       member.bound.escaped_name.empty() ? FlatKey(row.leaf()) : member.bound.escaped_name;
   if (IsPerRank(row.leaf())) name = PerRankEntryName(name, rank);
   files.resize(std::max(files.size(), boxes.size()));
+  std::optional<BoxIndex> index_of_held;
   for (size_t index = 0; index < boxes.size(); ++index) {
-    const auto found = std::lower_bound(held.begin(), held.end(), boxes[index]);
-    if (found == held.end() || *found != boxes[index]) return PlanMisfit();
+    const Box& box = boxes[index];
+    size_t whole = std::lower_bound(held.begin(), held.end(), box) - held.begin();
+    if (whole == held.size() || held[whole] != box) {  // It is a piece of one.
+      if (!index_of_held) index_of_held.emplace(held);
+      index_of_held->Search(box, [&](uint32_t found) {
+        whole = found;
+        return false;
+      });
+      if (whole == held.size() || Intersect(held[whole], box) != box) return PlanMisfit();
+    }
     if (slot.kind() == v1::LEAF_KIND_VALUE) {
       files[index].values.emplace_back(data.value);
     } else {
-      files[index].entries.push_back({name, *DTypeFromName(slot.dtype()), boxes[index]});
-      files[index].views.push_back(data.views[found - held.begin()]);
+      files[index].entries.push_back({name, *DTypeFromName(slot.dtype()), box});
+      files[index].views.push_back(data.views[whole].Slice(RelativeTo(box, held[whole])));
     }
   }
   return absl::OkStatus();

@@ -1,7 +1,11 @@
 #include "common/plan/dedup.h"
 
 #include <algorithm>
+#include <cmath>
+#include <optional>
 
+#include "absl/algorithm/container.h"
+#include "common/base/status.h"
 #include "common/format/boxes.h"
 #include "common/format/leaf.h"
 
@@ -11,6 +15,14 @@ namespace {
 // Past this many looks at a holder's load, rotations are dealt out in turn. It is enough for some
 // thousands of tensors on the most ranks.
 constexpr uint64_t kMaxLooks = uint64_t{1} << 30;
+
+// Boxes stay whole if the busiest rank is within this of the mean, or cutting would gain less.
+constexpr double kTolerance = 1.04;
+// A piece is a part of the mean load, but is never so small that it costs more than it spreads: in
+// writes, or in the plan of each rank that later loads all that its holder held.
+constexpr double kPiecesPerWriter = 32;
+constexpr double kMaxPiecesPerHolder = 2048;
+constexpr double kMinPieceBytes = 4 << 20;
 
 // A box with more than one holder.
 struct Contested {
@@ -73,22 +85,16 @@ class Balancer {
   std::vector<double> costs_;
 };
 
-}  // namespace
-
-bool IsSmall(const Holding& holding) {
-  return Volume(ToDims(holding.type->shape())) * LeafElementBytes(holding.type->dtype()) <=
-         kSmallTensorBytes;
-}
-
-Writers ChooseWriters(const MergedTree& tree, const std::vector<Holding>& holdings,
-                      uint32_t world_size, bool to_lowest_rank) {
+Writers ChooseAmongHolders(const MergedTree& tree, const std::vector<Holding>& holdings,
+                           uint32_t world_size, bool to_lowest_rank) {
   Writers writers;
   writers.rotation.resize(tree.leaves.size());
   for (const Holding& holding : holdings) writers.first_choice.emplace_back(holding.boxes.size());
   if (to_lowest_rank) return writers;
 
   // What has no choice is counted first, so that the rest can even it out.
-  std::vector<double> loads(world_size);
+  std::vector<double>& loads = writers.bytes;
+  loads.resize(world_size);
   std::vector<std::pair<uint32_t, std::unique_ptr<Balancer>>> balancers;
   for (uint32_t family = 0; family < holdings.size(); ++family) {
     const Holding& holding = holdings[family];
@@ -125,6 +131,78 @@ Writers ChooseWriters(const MergedTree& tree, const std::vector<Holding>& holdin
     }
   }
   return writers;
+}
+
+// Empty if no box is large enough. Each piece has the holders of its box.
+absl::StatusOr<std::optional<Holding>> CutUp(const Holding& holding, double mean_bytes,
+                                             const Spend& spend) {
+  const int64_t element_bytes = LeafElementBytes(holding.type->dtype());
+  const auto piece_count = [&](size_t box) {
+    const auto holders = static_cast<double>(holding.HoldersOf(box).size());
+    const double piece_bytes =
+        mean_bytes * std::max(1 / kPiecesPerWriter, holders / kMaxPiecesPerHolder);
+    const auto bytes = static_cast<double>(Volume(holding.boxes[box].sizes) * element_bytes);
+    const double count = std::min(std::ceil(bytes / piece_bytes), bytes / kMinPieceBytes);
+    return static_cast<int64_t>(std::clamp(count, 1.0, holders));
+  };
+  size_t first = 0;
+  while (first < holding.boxes.size() && piece_count(first) == 1) ++first;
+  if (first == holding.boxes.size()) return std::nullopt;
+
+  std::vector<std::pair<Box, size_t>> pieces;
+  for (size_t b = 0; b < holding.boxes.size(); ++b) {
+    const Box& box = holding.boxes[b];
+    const int64_t count = std::min(piece_count(b), *absl::c_max_element(box.sizes));
+    SK_RETURN_IF_ERROR(
+        spend(count * (2 * sizeof(Box) + sizeof(uint32_t) * holding.HoldersOf(b).size())));
+    // The outermost dimension that will do, so that a piece has long runs.
+    const size_t d =
+        absl::c_find_if(box.sizes, [&](int64_t size) { return size >= count; }) - box.sizes.begin();
+    Box piece = box;
+    for (int64_t i = 0; i < count; ++i) {
+      piece.sizes[d] = box.sizes[d] / count + (i < box.sizes[d] % count ? 1 : 0);
+      pieces.emplace_back(piece, b);
+      piece.offsets[d] += piece.sizes[d];
+    }
+  }
+  absl::c_sort(pieces);
+  Holding cut{holding.type, holding.per_rank, holding.ranks};
+  for (auto& [piece, b] : pieces) {
+    cut.boxes.push_back(std::move(piece));
+    absl::c_copy(holding.HoldersOf(b), std::back_inserter(cut.holders));
+    cut.starts.push_back(cut.holders.size());
+  }
+  return cut;
+}
+
+}  // namespace
+
+bool IsSmall(const Holding& holding) {
+  return Volume(ToDims(holding.type->shape())) * LeafElementBytes(holding.type->dtype()) <=
+         kSmallTensorBytes;
+}
+
+absl::StatusOr<Writers> ChooseWriters(const MergedTree& tree, std::vector<Holding>& holdings,
+                                      uint32_t world_size, bool to_lowest_rank,
+                                      const Spend& spend) {
+  Writers whole = ChooseAmongHolders(tree, holdings, world_size, to_lowest_rank);
+  if (to_lowest_rank) return whole;
+  const double mean_bytes = absl::c_accumulate(whole.bytes, 0.0) / world_size;
+  const double busiest_bytes = *absl::c_max_element(whole.bytes);
+  if (busiest_bytes <= kTolerance * mean_bytes) return whole;
+
+  std::vector<std::pair<size_t, Holding>> replaced;
+  for (size_t family = 0; family < holdings.size(); ++family) {
+    SK_ASSIGN_OR_RETURN(std::optional<Holding> cut, CutUp(holdings[family], mean_bytes, spend));
+    if (cut) replaced.emplace_back(family, std::exchange(holdings[family], *std::move(cut)));
+  }
+  if (replaced.empty()) return whole;
+  Writers in_pieces = ChooseAmongHolders(tree, holdings, world_size, false);
+  const double now_bytes = *absl::c_max_element(in_pieces.bytes);
+  if (now_bytes <= kTolerance * mean_bytes || kTolerance * now_bytes < busiest_bytes)
+    return in_pieces;
+  for (auto& [family, holding] : replaced) holdings[family] = std::move(holding);
+  return whole;
 }
 
 }  // namespace shardkeep

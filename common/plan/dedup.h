@@ -21,6 +21,8 @@ struct Writers {
   std::vector<std::vector<uint32_t>> first_choice;
   // By leaf.
   std::vector<uint32_t> rotation;
+  // By rank. Empty if nothing was balanced.
+  std::vector<double> bytes;
 
   uint32_t WriterOf(const Holding& holding, uint32_t family, size_t box, uint32_t turn) const {
     const absl::Span<const uint32_t> holders = holding.HoldersOf(box);
@@ -28,9 +30,10 @@ struct Writers {
   }
 };
 
-// Balances bytes, largest first, unless `to_lowest_rank`. Deterministic.
-Writers ChooseWriters(const MergedTree& tree, const std::vector<Holding>& holdings,
-                      uint32_t world_size, bool to_lowest_rank);
+// Balances bytes, largest first, unless `to_lowest_rank`. Where whole boxes cannot be balanced, it
+// cuts the largest in `holdings` into pieces. Deterministic.
+absl::StatusOr<Writers> ChooseWriters(const MergedTree& tree, std::vector<Holding>& holdings,
+                                      uint32_t world_size, bool to_lowest_rank, const Spend& spend);
 
 }  // namespace shardkeep
 

@@ -192,8 +192,9 @@ absl::StatusOr<PlannedSave> PlanSave(const PlanInputs& inputs, bool dedup_to_low
   const auto world_size = static_cast<uint32_t>(inputs.plans.size());
   SK_ASSIGN_OR_RETURN(const TableUsage usage, IndexTables(inputs));
   SK_ASSIGN_OR_RETURN(const MergedTree tree, MergeTables(usage));
-  SK_ASSIGN_OR_RETURN(const std::vector<Holding> holdings, GatherHoldings(usage, tree, spend));
-  const Writers writers = ChooseWriters(tree, holdings, world_size, dedup_to_lowest_rank);
+  SK_ASSIGN_OR_RETURN(std::vector<Holding> holdings, GatherHoldings(usage, tree, spend));
+  SK_ASSIGN_OR_RETURN(const Writers writers,
+                      ChooseWriters(tree, holdings, world_size, dedup_to_lowest_rank, spend));
   PlannedSave planned;
   SK_ASSIGN_OR_RETURN(planned.structure,
                       BuildStructure(tree, holdings, writers, world_size, spend));

@@ -36,6 +36,18 @@ TEST_F(ReplicasTest, StrictReplicasPublishNothing) {
   EXPECT_THAT(ReadMetadata(path_), Fails(Code::kNotFound));
 }
 
+TEST_F(ReplicasTest, LargeBoxesAreWrittenInPiecesByTheirHolders) {
+  Dice dice(2);
+  const Array array = Array::Random(DType::kFloat64, {2, 1601, 1003}, dice);
+  const std::vector<Box> halves = {{{0, 0, 0}, {2, 1601, 500}}, {{0, 0, 500}, {2, 1601, 503}}};
+  std::vector<State> states;
+  states.reserve(3);
+  for (int r = 0; r < 3; ++r) states.emplace_back(Mapping{{"w", array.Hold(halves, &dice)}});
+  for (const auto& saved : job_.Save(path_, states))
+    EXPECT_LT(Must(saved).bytes_written, array.bytes.size() / 3 * 1.05);
+  EXPECT_TRUE(array.IsIn(Must(Read(path_))["w"].as<Tensor>()));
+}
+
 TEST_F(ReplicasTest, StridesAndPerRankPartsAreNoDifference) {
   Dice dice(1);
   const Array array = Array::Random(DType::kInt16, {5, 7, 3}, dice);

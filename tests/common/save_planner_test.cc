@@ -88,6 +88,21 @@ TEST(SavePlanner, DuplicatesAreBalancedLargestFirstOrGoToTheLowestRank) {
   EXPECT_THAT(BytesByRank(Must(PlanStates({state, state}, true))), ElementsAre(8 * kUnit, 0));
 }
 
+TEST(SavePlanner, ABoxTooLargeToBalanceIsCutAmongItsHolders) {
+  const State state = Mapping{{"embedding", Whole({3, 1 << 14, 1 << 10})}, {"bias", Whole({8})}};
+  const PlannedSave planned = Must(PlanStates(std::vector(8, state)));
+  EXPECT_THAT(BytesByRank(planned),
+              Each(AllOf(testing::Ge(24 << 20), testing::Le((24 << 20) + 32))));
+  // No piece is below 4 MiB, and nothing is cut for a rank that stays the busiest anyway.
+  EXPECT_THAT(BytesByRank(Must(PlanW(std::vector<State>(3, Whole({2 << 20}))))),
+              ElementsAre(4 << 20, 4 << 20, 0));
+  const State shared = Mapping{{"w", Whole({4 << 20})}};
+  State busy = shared;
+  busy["own"] = Whole({64 << 20});
+  EXPECT_THAT(BytesByRank(Must(PlanStates({busy, shared, shared}))),
+              ElementsAre(256 << 20, 16 << 20, 0));
+}
+
 TEST(SavePlanner, WhatOnlyOneRankHoldsCountsTowardsItsShare) {
   const State shared = Mapping{{"a", Whole({1 << 20})}, {"b", Whole({1 << 20})}};
   State busy = shared;
