@@ -3,6 +3,7 @@
 #include "server/rpc/rpc_server.h"
 
 #include <grpc/support/log.h>
+#include <grpcpp/alarm.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 
@@ -35,15 +36,63 @@ constexpr absl::Duration kFlushPatience = absl::Seconds(3);
 using RankService = v1::Coordinator::WithRawMethod_Step<v1::Coordinator::WithRawMethod_Heartbeat<
     v1::Coordinator::WithRawMethod_Pace<v1::Coordinator::Service>>>;
 
-struct Endpoint {
+class Tag {
+ public:
+  virtual ~Tag() = default;
+  // Takes its next event. A call deletes itself after its last.
+  virtual void Proceed(bool ok) = 0;
+};
+
+// A completion queue, which one thread serves.
+class Endpoint : public Tag {
+ public:
+  Endpoint(RankService& service, RpcServer::Backends backends,
+           std::unique_ptr<grpc::ServerCompletionQueue> queue)
+      : service(service), backends(backends), queue(std::move(queue)) {}
+
+  // Runs `work` on the queue's thread. An answer that is sent from another has to wake that one for
+  // its last event, which costs as much as the sending.
+  void Post(std::function<void()> work) {
+    if (served != this) {
+      const absl::MutexLock lock(&mu);
+      if (!closed) {
+        if (posted_.empty()) alarm_.Set(queue.get(), gpr_time_0(GPR_CLOCK_MONOTONIC), this);
+        posted_.push_back(std::move(work));
+        return;
+      }
+    }
+    work();
+  }
+
+  // Until the queue is shut down.
+  void Serve() {
+    served = this;
+    void* tag = nullptr;
+    for (bool ok = false; queue->Next(&tag, &ok);) static_cast<Tag*>(tag)->Proceed(ok);
+  }
+
+  void Proceed(bool /*ok*/) override {
+    std::vector<std::function<void()>> posted;
+    {
+      const absl::MutexLock lock(&mu);
+      posted.swap(posted_);
+    }
+    for (const std::function<void()>& work : posted) work();
+  }
+
   RankService& service;
-  RpcServer::Backends backends;
-  std::unique_ptr<grpc::ServerCompletionQueue> queue;
-  // No call may be awaited on a queue that has been shut down.
+  const RpcServer::Backends backends;
+  const std::unique_ptr<grpc::ServerCompletionQueue> queue;
+  // Nothing may be awaited on a queue that has been shut down.
   absl::Mutex mu;
   bool closed ABSL_GUARDED_BY(mu) = false;
   // Calls that have come, and whose answers have not left.
   std::atomic<int> open_calls = 0;
+
+ private:
+  static inline thread_local const Endpoint* served = nullptr;
+  grpc::Alarm alarm_;
+  std::vector<std::function<void()>> posted_ ABSL_GUARDED_BY(mu);
 };
 
 // Frees `bytes`, which a call that waits would otherwise hold.
@@ -59,13 +108,6 @@ absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& request) 
   }
   return Invalid("the request is malformed");
 }
-
-class Call {
- public:
-  virtual ~Call() = default;
-  // Takes the call's next event. A call deletes itself after its last.
-  virtual void Proceed(bool ok) = 0;
-};
 
 struct StepMethod {
   using Request = v1::StepRequest;
@@ -94,7 +136,7 @@ struct PaceMethod {
 };
 
 template <typename Method>
-class UnaryCall : public Call {
+class UnaryCall : public Tag {
  public:
   static void Await(Endpoint& endpoint) {
     const absl::MutexLock lock(&endpoint.mu);
@@ -123,10 +165,10 @@ class UnaryCall : public Call {
   // One of these two ends the call.
   template <typename Reply>
   void Answer(const Reply& reply) {
-    grpc::ByteBuffer bytes;
     bool owned = false;
-    const grpc::Status status = grpc::SerializationTraits<Reply>::Serialize(reply, &bytes, &owned);
-    writer_.Finish(bytes, status, this);
+    const grpc::Status status = grpc::SerializationTraits<Reply>::Serialize(reply, &reply_, &owned);
+    if (!status.ok()) return writer_.FinishWithError(status, this);
+    endpoint_.Post([this] { writer_.Finish(reply_, grpc::Status::OK, this); });
   }
   void Refuse(const absl::Status& status) { writer_.FinishWithError(ToGrpc(status), this); }
 
@@ -136,6 +178,7 @@ class UnaryCall : public Call {
   Endpoint& endpoint_;
   grpc::ServerContext context_;
   grpc::ByteBuffer request_;
+  grpc::ByteBuffer reply_;
   grpc::ServerAsyncResponseWriter<grpc::ByteBuffer> writer_{&context_};
   bool started_ = false;
 };
@@ -180,7 +223,7 @@ class GrpcServer : public RpcServer {
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
     builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
     for (unsigned i = std::clamp(std::thread::hardware_concurrency() / 2, 1U, 8U); i > 0; --i) {
-      endpoints_.emplace_back(new Endpoint{service_, backends, builder.AddCompletionQueue()});
+      endpoints_.emplace_back(new Endpoint(service_, backends, builder.AddCompletionQueue()));
     }
     server_ = builder.BuildAndStart();
     for (const std::unique_ptr<Endpoint>& endpoint : endpoints_) {
@@ -189,10 +232,7 @@ class GrpcServer : public RpcServer {
         UnaryCall<HeartbeatMethod>::Await(*endpoint);
         UnaryCall<PaceMethod>::Await(*endpoint);
       }
-      threads_.emplace_back([queue = endpoint->queue.get()] {
-        void* call = nullptr;
-        for (bool ok = false; queue->Next(&call, &ok);) static_cast<Call*>(call)->Proceed(ok);
-      });
+      threads_.emplace_back(&Endpoint::Serve, endpoint.get());
     }
     return server_ != nullptr;
   }

@@ -13,6 +13,7 @@ FOLDER = "common/run/checkpoint_folder.cc"
 POWER = "simulation_test", "*WhateverAPowerLoss*"
 SCHEDULES = "simulation_test", "Schedules.KeepEveryPromise"
 THAW = "simulation_test", "*AThawedCoordinator*"
+CLEANER = "simulation_test", "*ACleanerRelies*"
 DAMAGE = "shardkeep_test", "RandomDamage.*"
 SCHEDULE_COUNT = 10_000
 OK = "absl::OkStatus()"
@@ -23,7 +24,7 @@ MUTANTS = {
     "sync of the manifest": (FOLDER, "file->Finish()", OK, POWER),
     "sync of the folders above": (FOLDER, "storage_->SyncFolder(folder)", OK, POWER),
     "sync after the rename": (FOLDER, "storage_->SyncFolder(path_); !", f"{OK}; !", POWER),
-    "sync before pruning": ("common/run/upkeep.cc", "storage.SyncFolder(path)", OK, SCHEDULES),
+    "sync before pruning": ("common/run/upkeep.cc", "storage.SyncFolder(path)", OK, CLEANER),
     "sync in the kernel": (
         "common/storage/local_storage.cc",
         "fsync(file_.fd())",
@@ -35,7 +36,7 @@ MUTANTS = {
     "fence of removals": (
         FOLDER,
         "past_removals, FenceRemovals()",
-        "past_removals, absl::StatusOr(std::vector<std::string>())",
+        "past_removals, absl::StatusOr<std::vector<std::string>>(absl::in_place)",
         THAW,
     ),
     "fence of pins": (FOLDER, "FencePins()", OK, SCHEDULES),
@@ -74,7 +75,8 @@ MUTANTS = {
 
 def passes(copy, test):
     program, name = test
-    subprocess.run([copy / "scripts/build", program], check=True, capture_output=True)
+    built = subprocess.run([copy / "scripts/build", program], capture_output=True, text=True)
+    assert built.returncode == 0, built.stderr[-4000:]
     # The tests stop at their first failure.
     variables = os.environ | (
         {"SHARDKEEP_ROUNDS": str(SCHEDULE_COUNT)} if test == SCHEDULES else {}

@@ -152,6 +152,14 @@ TEST_P(EveryStep, AThawedCoordinatorUndoesNothing) {
   });
 }
 
+TEST_P(EveryStep, ACleanerReliesOnNoCommitThatIsNotSafeYet) {
+  ForEachStep(Between([](World& world) { world.Replace(/*ranks_move=*/false); }), [](World& world) {
+    world.Step();
+    world.CheckEveryPowerLoss();
+    world.current().CollectGarbage();
+  });
+}
+
 TEST_P(EveryStep, APinThatSucceedsHolds) {
   int pins = 0;
   ForEachStep(Between([](World& world) { world.Replace(/*ranks_move=*/false); }),
