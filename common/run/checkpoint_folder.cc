@@ -110,7 +110,7 @@ absl::Status CheckpointFolder::Prepare(const v1::Manifest& manifest) const {
   SK_RETURN_IF_ERROR(file->Finish());
   // All the way up: an attempt that failed may have made any of these folders and synced none.
   for (std::string folder = ShardsPath(id);; folder = ParentPath(folder)) {
-    const absl::Status synced = storage_->SyncFolder(folder);
+    const absl::Status synced = folder == path_ ? Sync() : storage_->SyncFolder(folder);
     // No attempt made a name in a folder that the coordinator may not even open, or above it.
     if (absl::IsPermissionDenied(synced) && !IsWithin(folder, path_)) return absl::OkStatus();
     SK_RETURN_IF_ERROR(synced);
@@ -211,7 +211,7 @@ absl::Status CheckpointFolder::Fence(const std::string& id) const {
   // On a full disk the clean-up is needed all the more.
   if (!absl::IsResourceExhausted(marked)) {
     if (!absl::IsAlreadyExists(marked)) SK_RETURN_IF_ERROR(marked);
-    SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
+    SK_RETURN_IF_ERROR(Sync());
   }
   return ClearManifestFolder(PendingPath(id));
 }
@@ -221,10 +221,10 @@ absl::Status CheckpointFolder::Discard(const std::string& id) const {
   SK_RETURN_IF_ERROR(Fence(id));
   SK_ASSIGN_OR_RETURN(const std::optional<v1::Manifest> current, Current());
   if (current && current->commit().id() == id) return Seal(id);
-  SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
+  SK_RETURN_IF_ERROR(Sync());
   SK_RETURN_IF_ERROR(ClearShards(id));
   if (!IsAbandoned(id)) return absl::OkStatus();
-  SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
+  SK_RETURN_IF_ERROR(Sync());
   storage_->RemoveFile(MarkPath(id)).IgnoreError();
   return absl::OkStatus();
 }

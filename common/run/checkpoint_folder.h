@@ -107,6 +107,10 @@ class CheckpointFolder {
   // True if the folder is gone, and false if it is not empty.
   absl::StatusOr<bool> RemoveIfEmpty(const std::string& folder) const;
 
+  // Syncs the folder, and first any that another's removal has moved the manifest into. A power
+  // loss could otherwise leave it in neither, and the shards would be kept as a damaged checkpoint.
+  // That remains possible for a manifest that is moved during this call.
+  absl::Status Sync() const;
   // Returns the paths of the removal folders that stay, since their manifest has been moved.
   absl::StatusOr<std::vector<std::string>> FenceRemovals() const;
   absl::Status FencePins() const;

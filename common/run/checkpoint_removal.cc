@@ -45,6 +45,17 @@ absl::StatusOr<std::vector<std::string>> CheckpointFolder::FenceRemovals() const
   return past;
 }
 
+absl::Status CheckpointFolder::Sync() const {
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(path_));
+  for (const FolderEntry& entry : listing) {
+    const std::string removal = JoinPath(path_, entry.name);
+    if (!IsRemoval(entry) || !storage_->KindOf(JoinPath(removal, kManifestName)).ok()) continue;
+    const absl::Status synced = storage_->SyncFolder(removal);
+    if (!absl::IsNotFound(synced)) SK_RETURN_IF_ERROR(synced);
+  }
+  return storage_->SyncFolder(path_);
+}
+
 absl::Status CheckpointFolder::CheckNoCommit() const {
   SK_ASSIGN_OR_RETURN(const std::vector<std::string> ids, ShardsIds());
   for (const std::string& id : ids) {
@@ -82,13 +93,13 @@ absl::Status CheckpointFolder::Pin() const {
     if (!HasMetadata())
       return absl::NotFoundError(Printable(path_) + " holds no committed checkpoint");
     // The manifest may not be safe from a power loss yet, and the pin must not outlive it.
-    SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
+    SK_RETURN_IF_ERROR(Sync());
     absl::Status placed = storage_->Publish(draft, pin);
     if (!absl::IsNotFound(placed)) return placed;
     return absl::AbortedError(Printable(path_) + " is being replaced or removed; try again");
   };
   absl::Status status = storage_->KindOf(pin).ok() && HasMetadata() ? absl::OkStatus() : place();
-  if (status.ok()) return storage_->SyncFolder(path_);
+  if (status.ok()) return Sync();
   storage_->RemoveFile(draft).IgnoreError();
   return status;
 }
@@ -96,7 +107,7 @@ absl::Status CheckpointFolder::Pin() const {
 absl::Status CheckpointFolder::Unpin() const {
   const absl::Status removed = storage_->RemoveFile(JoinPath(path_, kPinName));
   if (absl::IsNotFound(removed)) return absl::OkStatus();
-  return removed.ok() ? storage_->SyncFolder(path_) : removed;
+  return removed.ok() ? Sync() : removed;
 }
 
 absl::Status CheckpointFolder::CheckReplaceable() const {
@@ -126,7 +137,7 @@ absl::StatusOr<bool> CheckpointFolder::CheckRemovable(const std::string& id) con
 
 absl::Status CheckpointFolder::MoveManifest(const std::string& id,
                                             const std::string& removal) const {
-  SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
+  SK_RETURN_IF_ERROR(Sync());
   SK_ASSIGN_OR_RETURN(const bool has_manifest, CheckRemovable(id));
   if (!has_manifest) return absl::OkStatus();
   SK_RETURN_IF_ERROR(
@@ -203,7 +214,7 @@ absl::Status CheckpointFolder::Tidy() const {
     if (IsPending(id) || IsAbandoned(id)) SK_RETURN_IF_ERROR(Seal(id));
   }
   // Whatever they explained must not come back without them.
-  if (!removals.empty() || !marks.empty()) SK_RETURN_IF_ERROR(storage_->SyncFolder(path_));
+  if (!removals.empty() || !marks.empty()) SK_RETURN_IF_ERROR(Sync());
   for (const std::string& mark : marks) storage_->RemoveFile(mark).IgnoreError();
   for (const std::string& removal : removals) SK_RETURN_IF_ERROR(ClearManifestFolder(removal));
   return absl::OkStatus();

@@ -25,6 +25,12 @@ MUTANTS = {
     "sync of the folders above": (FOLDER, "storage_->SyncFolder(folder)", OK, POWER),
     "sync after the rename": (FOLDER, "storage_->SyncFolder(path_); !", f"{OK}; !", POWER),
     "sync before pruning": ("common/run/upkeep.cc", "storage.SyncFolder(path)", OK, CLEANER),
+    "sync of another's removal": (
+        "common/run/checkpoint_removal.cc",
+        "if (!IsRemoval(entry) ||",
+        "if (true ||",
+        CLEANER,
+    ),
     "sync in the kernel": (
         "common/storage/local_storage.cc",
         "fsync(file_.fd())",

@@ -152,14 +152,6 @@ TEST_P(EveryStep, AThawedCoordinatorUndoesNothing) {
   });
 }
 
-TEST_P(EveryStep, ACleanerReliesOnNoCommitThatIsNotSafeYet) {
-  ForEachStep(Between([](World& world) { world.Replace(/*ranks_move=*/false); }), [](World& world) {
-    world.Step();
-    world.CheckEveryPowerLoss();
-    world.current().CollectGarbage();
-  });
-}
-
 TEST_P(EveryStep, APinThatSucceedsHolds) {
   int pins = 0;
   ForEachStep(Between([](World& world) { world.Replace(/*ranks_move=*/false); }),
@@ -170,6 +162,47 @@ TEST_P(EveryStep, APinThatSucceedsHolds) {
                 pins += world.ledger().pins();
               });
   EXPECT_GT(pins, 0);
+}
+
+// Freezes the coordinator between a rename and its sync, and starts another.
+void FreezeAfterRenameTo(World& world, const std::string& name) {
+  const Process* renamer = nullptr;
+  bool frozen = false;
+  world.SetHook([&](Process& process, Op op, const std::string& path) {
+    if (&process == renamer && !std::exchange(frozen, true))
+      world.Soon([&world] { world.Replace(/*ranks_move=*/false); });
+    if (op == Op::kPublish && absl::StrContains(path, name)) renamer = &process;
+    return absl::OkStatus();
+  });
+  while (!frozen) ASSERT_TRUE(world.Step());
+  world.SetHook(nullptr);
+  world.Step();
+}
+
+TEST(Stories, ACleanerReliesOnNoCommitThatIsNotSafeYet) {
+  World::Play(1, [](World& world) {
+    world.SetRetention(2);
+    world.Settle();
+    SaveStep(world, 1);
+    world.Settle();
+    SaveStep(world, 2);
+    FreezeAfterRenameTo(world, "/step-2/.metadata");
+    world.CheckEveryPowerLoss();
+    SaveStep(world, 3);
+    world.Settle();
+    EXPECT_THAT(ReadVersion(world.disk(), Order{Order::kLoad, 1}.path()), Fails(Code::kNotFound));
+  });
+}
+
+TEST(Stories, ACleanerReliesOnNoRemovalThatIsNotSafeYet) {
+  World::Play(1, [](World& world) {
+    SaveAndPrune(world);
+    FreezeAfterRenameTo(world, "/step-1/.shardkeep-removal-");
+    world.CheckEveryPowerLoss();
+    world.current().CollectGarbage();
+    world.Settle();
+    EXPECT_THAT(ReadVersion(world.disk(), Order{Order::kLoad, 1}.path()), Fails(Code::kNotFound));
+  });
 }
 
 TEST(Stories, ThoseThatShouldPruneDo) {
