@@ -22,6 +22,8 @@ constexpr double kTolerance = 1.04;
 // writes, or in the plan of each rank that later loads all that its holder held.
 constexpr double kPiecesPerWriter = 32;
 constexpr double kMaxPiecesPerHolder = 2048;
+// Times the ranks: a few hundred MB of load plans.
+constexpr double kMaxPiecesLoaded = 1 << 23;
 constexpr double kMinPieceBytes = 4 << 20;
 
 // A box with more than one holder.
@@ -135,12 +137,12 @@ Writers ChooseAmongHolders(const MergedTree& tree, const std::vector<Holding>& h
 
 // Empty if no box is large enough. Each piece has the holders of its box.
 absl::StatusOr<std::optional<Holding>> CutUp(const Holding& holding, double mean_bytes,
-                                             const Spend& spend) {
+                                             uint32_t world_size, const Spend& spend) {
+  const double per_holder = std::min(kMaxPiecesPerHolder, kMaxPiecesLoaded / world_size);
   const int64_t element_bytes = LeafElementBytes(holding.type->dtype());
   const auto piece_count = [&](size_t box) {
     const auto holders = static_cast<double>(holding.HoldersOf(box).size());
-    const double piece_bytes =
-        mean_bytes * std::max(1 / kPiecesPerWriter, holders / kMaxPiecesPerHolder);
+    const double piece_bytes = mean_bytes * std::max(1 / kPiecesPerWriter, holders / per_holder);
     const auto bytes = static_cast<double>(Volume(holding.boxes[box].sizes) * element_bytes);
     const double count = std::min(std::ceil(bytes / piece_bytes), bytes / kMinPieceBytes);
     return static_cast<int64_t>(std::clamp(count, 1.0, holders));
@@ -193,7 +195,8 @@ absl::StatusOr<Writers> ChooseWriters(const MergedTree& tree, std::vector<Holdin
 
   std::vector<std::pair<size_t, Holding>> replaced;
   for (size_t family = 0; family < holdings.size(); ++family) {
-    SK_ASSIGN_OR_RETURN(std::optional<Holding> cut, CutUp(holdings[family], mean_bytes, spend));
+    SK_ASSIGN_OR_RETURN(std::optional<Holding> cut,
+                        CutUp(holdings[family], mean_bytes, world_size, spend));
     if (cut) replaced.emplace_back(family, std::exchange(holdings[family], *std::move(cut)));
   }
   if (replaced.empty()) return whole;

@@ -103,6 +103,11 @@ TEST(SavePlanner, ABoxTooLargeToBalanceIsCutAmongItsHolders) {
               ElementsAre(256 << 20, 16 << 20, 0));
 }
 
+TEST(SavePlanner, PiecesAreFewEnoughForEveryReplicaToLoadThem) {
+  const std::vector<State> states(32'768, Whole({1 << 18, 1 << 13}));
+  EXPECT_THAT(Must(PlanW(states)).structure.layouts(0).ranks(), SizeIs(256));
+}
+
 TEST(SavePlanner, WhatOnlyOneRankHoldsCountsTowardsItsShare) {
   const State shared = Mapping{{"a", Whole({1 << 20})}, {"b", Whole({1 << 20})}};
   State busy = shared;
