@@ -29,6 +29,8 @@ namespace {
 
 // For each method, on each queue.
 constexpr int kCallsAwaited = 128;
+// A request of this size is far from the limit on memory, whatever it holds.
+constexpr size_t kUnweighedBytes = 1 << 10;
 constexpr absl::Duration kFlushPatience = absl::Seconds(3);
 
 // The methods take bytes, so that nothing of a stranger's is parsed: a parsed message can be many
@@ -53,15 +55,17 @@ class Endpoint : public Tag {
   // Runs `work` on the queue's thread. An answer that is sent from another has to wake that one for
   // its last event, which costs as much as the sending.
   void Post(std::function<void()> work) {
-    if (served != this) {
-      const absl::MutexLock lock(&mu);
-      if (!closed) {
-        if (posted_.empty()) alarm_.Set(queue.get(), gpr_time_0(GPR_CLOCK_MONOTONIC), this);
-        posted_.push_back(std::move(work));
-        return;
-      }
-    }
-    work();
+    if (served == this) return work();
+    const absl::MutexLock lock(&mu_);
+    if (posted_.empty()) alarm_.Set(queue.get(), gpr_time_0(GPR_CLOCK_MONOTONIC), this);
+    posted_.push_back(std::move(work));
+  }
+
+  // Nothing may be awaited or answered on a queue that has been shut down, so that is left to its
+  // last user.
+  void Hold() { ++users_; }
+  void Release() {
+    if (--users_ == 0) queue->Shutdown();
   }
 
   // Until the queue is shut down.
@@ -74,7 +78,7 @@ class Endpoint : public Tag {
   void Proceed(bool /*ok*/) override {
     std::vector<std::function<void()>> posted;
     {
-      const absl::MutexLock lock(&mu);
+      const absl::MutexLock lock(&mu_);
       posted.swap(posted_);
     }
     for (const std::function<void()>& work : posted) work();
@@ -83,16 +87,16 @@ class Endpoint : public Tag {
   RankService& service;
   const RpcServer::Backends backends;
   const std::unique_ptr<grpc::ServerCompletionQueue> queue;
-  // Nothing may be awaited on a queue that has been shut down.
-  absl::Mutex mu;
-  bool closed ABSL_GUARDED_BY(mu) = false;
   // Calls that have come, and whose answers have not left.
   std::atomic<int> open_calls = 0;
 
  private:
   static inline thread_local const Endpoint* served = nullptr;
+  // The server, and each call that is awaited or open.
+  std::atomic<int> users_ = 1;
   grpc::Alarm alarm_;
-  std::vector<std::function<void()>> posted_ ABSL_GUARDED_BY(mu);
+  absl::Mutex mu_;
+  std::vector<std::function<void()>> posted_ ABSL_GUARDED_BY(mu_);
 };
 
 // Frees `bytes`, which a call that waits would otherwise hold.
@@ -101,8 +105,10 @@ absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& request) 
   const bool read = bytes.TrySingleSlice(&slice).ok() || bytes.DumpToSingleSlice(&slice).ok();
   bytes.Clear();
   const absl::string_view encoded(reinterpret_cast<const char*>(slice.begin()), slice.size());
-  SK_RETURN_IF_ERROR(CheckLimit(ParsedBytes(encoded, *request.GetDescriptor()),
-                                kMaxParsedRequestBytes, "bytes of memory for the request"));
+  if (encoded.size() > kUnweighedBytes) {
+    SK_RETURN_IF_ERROR(CheckLimit(ParsedBytes(encoded, *request.GetDescriptor()),
+                                  kMaxParsedRequestBytes, "bytes of memory for the request"));
+  }
   if (read && request.ParseFromArray(encoded.data(), static_cast<int>(encoded.size()))) {
     return absl::OkStatus();
   }
@@ -139,8 +145,6 @@ template <typename Method>
 class UnaryCall : public Tag {
  public:
   static void Await(Endpoint& endpoint) {
-    const absl::MutexLock lock(&endpoint.mu);
-    if (endpoint.closed) return;
     auto* call = new UnaryCall(endpoint);
     (endpoint.service.*Method::kAwait)(&call->context_, &call->request_, &call->writer_,
                                        endpoint.queue.get(), endpoint.queue.get(), call);
@@ -173,7 +177,8 @@ class UnaryCall : public Tag {
   void Refuse(const absl::Status& status) { writer_.FinishWithError(ToGrpc(status), this); }
 
  private:
-  explicit UnaryCall(Endpoint& endpoint) : endpoint_(endpoint) {}
+  explicit UnaryCall(Endpoint& endpoint) : endpoint_(endpoint) { endpoint_.Hold(); }
+  ~UnaryCall() override { endpoint_.Release(); }
 
   Endpoint& endpoint_;
   grpc::ServerContext context_;
@@ -247,11 +252,7 @@ class GrpcServer : public RpcServer {
     }
     if (server_)
       server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
-    for (const std::unique_ptr<Endpoint>& endpoint : endpoints_) {
-      const absl::MutexLock lock(&endpoint->mu);
-      endpoint->closed = true;
-      endpoint->queue->Shutdown();
-    }
+    for (const std::unique_ptr<Endpoint>& endpoint : endpoints_) endpoint->Release();
     for (std::thread& thread : threads_) thread.join();
   }
 
