@@ -151,7 +151,9 @@ def background(path: Path, repeats: int) -> None:
 
 def tiny(path: Path, repeats: int) -> None:
     def turn() -> Figures:
-        return {who: library_turn(ask, who, ["save", "load"], path) for who in LIBRARIES}
+        works = {"Shardkeep": ["save", "load"], "DCP": ["save", "load"]}
+        works |= {"DCP, 4 threads": ["save"], "DCP, cached plan": ["save"]}
+        return {who: library_turn(ask, who, actions, path) for who, actions in works.items()}
 
     for state, title in (("tiny whole", "whole on each rank"), ("tiny cut", "as DTensors")):
         with ranks_with(state, path) as ask:

@@ -104,9 +104,15 @@ class SimulatedJob {
     const Swarm::Cost plan = TalkUntil(Next::kCarryOut);
     std::vector<uint64_t> written(plans_.size());
     for (size_t rank = 0; rank < plans_.size(); ++rank) {
-      if (save) written[rank] = BytesToWrite(rank);
-      exchanges_[rank].Report(PretendToWrite(path, rank, written[rank]));
+      std::vector<v1::ShardFile> files;
+      for (const uint64_t bytes : save ? BytesByFile(rank) : std::vector<uint64_t>()) {
+        files.push_back(PretendToWrite(path, rank, files.size(), bytes));
+        written[rank] += bytes;
+      }
+      exchanges_[rank].Report(std::move(files));
     }
+    // Real ranks have synced their files by now.
+    if (save) LocalStorage().SyncFolder(ShardsPath(path)).IgnoreError();
     const Swarm::Cost report = TalkUntil(Next::kDone);
     return {{"seconds", plan.seconds + report.seconds},
             {"plan_seconds", plan.seconds},
@@ -117,6 +123,11 @@ class SimulatedJob {
   }
 
  private:
+  struct Group {
+    Dims shape;
+    uint64_t entries = 0;
+  };
+
   Swarm::Cost TalkUntil(Next wanted) {
     return swarm_.Round(
         static_cast<int>(plans_.size()),
@@ -130,35 +141,46 @@ class SimulatedJob {
         });
   }
 
-  uint64_t BytesToWrite(size_t rank) {
+  std::vector<uint64_t> BytesByFile(size_t rank) {
     v1::SavePlan plan;
     plan.ParseFromString(exchanges_[rank].finished_plan());
     // The workload is one table, whose binding is the same for all ranks.
     if (rank == 0) {
       v1::Table table;
       table.ParseFromString(plans_[0]->tables.at(0)->bytes);
-      entry_counts_.clear();
+      groups_.clear();
       const std::vector<BoundRow> rows = UnpackBinding(plan.bindings(0), table.rows_size()).value();
-      for (const BoundRow& row : rows) ++entry_counts_[row.group.value()];
+      for (int r = 0; r < table.rows_size(); ++r) {
+        Group& group = groups_[rows[r].group.value()];
+        group.shape = ToDims(table.slots(static_cast<int>(table.rows(r).slot())).shape());
+        ++group.entries;
+      }
     }
-    uint64_t bytes = 0;
+    std::vector<uint64_t> bytes;
     for (const v1::SavePlan::Write& write : plan.writes()) {
-      bytes += entry_counts_[write.group()] * Volume(ToDims(write.boxes().sizes())) * sizeof(float);
+      const Group& group = groups_[write.group()];
+      const std::vector<Box> boxes = DecodeBoxes(write.boxes(), group.shape).value();
+      bytes.resize(std::max(bytes.size(), boxes.size()));
+      for (size_t i = 0; i < boxes.size(); ++i)
+        bytes[i] += group.entries * Volume(boxes[i].sizes) * sizeof(float);
     }
     return bytes;
   }
 
+  std::string ShardsPath(const std::string& path) const {
+    return absl::StrCat(path, "/", ShardsFolderName(exchanges_[0].ticket()));
+  }
+
   // The coordinator commits only files that it can see, so an empty one stands in.
-  std::vector<v1::ShardFile> PretendToWrite(const std::string& path, size_t rank, uint64_t bytes) {
-    if (bytes == 0) return {};
-    const std::ofstream empty(absl::StrCat(path, "/", ShardsFolderName(exchanges_[rank].ticket()),
-                                           "/", ShardFileName(rank, 0)));
+  v1::ShardFile PretendToWrite(const std::string& path, size_t rank, size_t index, uint64_t bytes) {
+    const std::ofstream empty(absl::StrCat(ShardsPath(path), "/", ShardFileName(rank, index)));
     v1::ShardFile file;
     file.set_rank(rank);
+    file.set_index(index);
     file.set_header_bytes(128 * kIoAlignment);
     file.set_tensor_bytes(bytes);
     file.set_checksum(RandomNumber());
-    return {file};
+    return file;
   }
 
   Swarm& swarm_;
@@ -167,7 +189,7 @@ class SimulatedJob {
   std::vector<PlanMemory> memories_;
   uint64_t attempts_ = 0;
   std::deque<Exchange> exchanges_;
-  std::map<uint32_t, uint64_t> entry_counts_;
+  std::map<uint32_t, Group> groups_;
 };
 
 double FloorSeconds(const std::string& address, int connections, int ranks) {

@@ -74,8 +74,12 @@ class Rank:
         return torch.ones(sum(local(one).nbytes for one in self.rows.values()), dtype=torch.uint8)
 
     def save(self, who: str, path: str) -> float:
-        writer = dcp.FileSystemWriter(path, thread_count=4) if "4 threads" in who else None
-        return seconds(lambda: library(who).save(self.rows, writer, checkpoint_id=path))
+        options: dict[str, Any] = {"checkpoint_id": path}
+        if "4 threads" in who:
+            options["storage_writer"] = dcp.FileSystemWriter(path, thread_count=4)
+        if "cached plan" in who:
+            options["planner"] = dcp.DefaultSavePlanner(enable_plan_caching=True)
+        return seconds(lambda: library(who).save(self.rows, **options))
 
     def load(self, who: str, path: str) -> float:
         return self._load(who, path, self.rows)

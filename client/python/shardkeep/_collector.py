@@ -9,10 +9,11 @@ from collections.abc import Iterator
 def collector_paused() -> Iterator[None]:
     """A walk makes several objects for each tensor, and so would set off collections of the whole
     heap, each of which takes longer than the walk."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():
+        yield
+        return
     try:
+        gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
