@@ -54,6 +54,7 @@ add_executable(shardkeep_test
 # These test code that has no threads.
 if(NOT SHARDKEEP_SANITIZER STREQUAL thread)
   target_sources(shardkeep_test PRIVATE
+    client/host_copy_test.cc
     client/microbatch_test.cc
     common/format_test.cc
     common/geometry_test.cc

@@ -5,6 +5,10 @@
 #include <cmath>
 #include <cstring>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 namespace shardkeep {
 namespace {
 
@@ -125,6 +129,30 @@ void HostCopy(const View& to, const View& from) {
     default:
       return copy.ForEachRun([bytes](char* out, const char* in) { std::memcpy(out, in, bytes); });
   }
+}
+
+void HostCopyPastCache(const View& to, const View& from) {
+#ifdef __SSE2__
+  constexpr size_t kLineBytes = 64;
+  const StridedCopy copy = PlanCopy(to, from);
+  const size_t bytes = copy.run_bytes();
+  if (bytes < 8 * kLineBytes) return HostCopy(to, from);
+  copy.ForEachRun([bytes](char* out, const char* in) {
+    size_t at = -reinterpret_cast<uintptr_t>(out) % kLineBytes;
+    std::memcpy(out, in, at);
+    for (; at + kLineBytes <= bytes; at += kLineBytes) {
+#pragma GCC unroll 4
+      for (size_t i = 0; i < kLineBytes; i += sizeof(__m128i)) {
+        _mm_stream_si128(reinterpret_cast<__m128i*>(out + at + i),
+                         _mm_loadu_si128(reinterpret_cast<const __m128i*>(in + at + i)));
+      }
+    }
+    std::memcpy(out + at, in + at, bytes - at);
+  });
+  _mm_sfence();
+#else
+  HostCopy(to, from);
+#endif
 }
 
 uint64_t HostCast(const View& to, DType to_dtype, const View& from, DType from_dtype) {

@@ -14,7 +14,7 @@ namespace shardkeep {
 namespace {
 
 constexpr uint64_t kCacheLineBytes = 64;
-// Large enough for memcpy to write past the cache, and small enough to share out among threads.
+// Small enough to share out among threads.
 constexpr int64_t kTaskBytes = 64 << 20;
 
 uint64_t RoomFor(const View& view) {
@@ -203,7 +203,7 @@ absl::Status Snapshot::CopyFromHost(const std::vector<Copy>& copies, Progress& p
     while (next < pieces.size() && bytes < kTaskBytes) bytes += bytes_of(pieces[next++].to);
     if (first == next) return nullptr;
     return [&pieces, &progress, first, end = next, bytes](Lane&) {
-      for (size_t i = first; i < end; ++i) HostCopy(pieces[i].to, pieces[i].from);
+      for (size_t i = first; i < end; ++i) HostCopyPastCache(pieces[i].to, pieces[i].from);
       progress.done_bytes += bytes;
       return absl::OkStatus();
     };
