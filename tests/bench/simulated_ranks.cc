@@ -1,5 +1,7 @@
 // Ranks that speak the real protocol with the client's own code, and move no tensor data.
 // Prints a line of JSON for the saves and one for the load, and after each waits for a line.
+#include <malloc.h>
+
 #include <CLI/CLI.hpp>
 #include <nlohmann/json.hpp>
 
@@ -226,6 +228,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   app.add_option("--uneven", uneven);
   CLI11_PARSE(app, argc, argv);
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  // One process has the calls of all ranks, and would fault their memory in again for each round.
+  mallopt(M_TRIM_THRESHOLD, INT_MAX);
 
   const Json workload = Json::parse(std::ifstream(workload_path));
   const Cutter cut = uneven ? PatchOf : RowsOf;
