@@ -203,8 +203,9 @@ class Target:
         if node is not None and node.kind is Kind.VALUE:
             want = self.wants.add_value(path, node)
             return lambda: _overwrite(target, want)
-        is_meta = getattr(target, "is_meta", False)
-        if is_meta and node is not None and (is_whole(target) or isinstance(target, DTensor)):
+        # Other kinds may raise when they are asked, as a ShardedTensor with several shards does.
+        may_be_meta = isinstance(target, DTensor) or is_whole(target)
+        if node is not None and may_be_meta and target.is_meta:
             self._allocated += 1
             memory = _allocate.like(target, target.dtype)
             is_parameter = isinstance(target, torch.nn.Parameter)
