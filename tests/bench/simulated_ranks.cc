@@ -1,8 +1,7 @@
 // Ranks that speak the real protocol with the client's own code, and move no tensor data.
 // Prints a line of JSON for the saves and one for the load, and after each waits for a line.
-#include <malloc.h>
-
 #include <CLI/CLI.hpp>
+#include <malloc.h>
 #include <nlohmann/json.hpp>
 
 #include <cmath>
