@@ -110,7 +110,7 @@ class SimulatedJob {
         files.push_back(PretendToWrite(path, rank, files.size(), bytes));
         written[rank] += bytes;
       }
-      exchanges_[rank].Report(std::move(files));
+      exchanges_[rank].Report(files);
     }
     // Real ranks have synced their files by now.
     if (save) LocalStorage().SyncFolder(ShardsPath(path)).IgnoreError();

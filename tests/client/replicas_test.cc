@@ -44,7 +44,7 @@ TEST_F(ReplicasTest, LargeBoxesAreWrittenInPiecesByTheirHolders) {
   states.reserve(3);
   for (int r = 0; r < 3; ++r) states.emplace_back(Mapping{{"w", array.Hold(halves, &dice)}});
   for (const auto& saved : job_.Save(path_, states))
-    EXPECT_LT(Must(saved).bytes_written, array.bytes.size() / 3 * 1.05);
+    EXPECT_LT(Must(saved).bytes_written, array.bytes.size() * 105 / 300);
   EXPECT_TRUE(array.IsIn(Must(Read(path_))["w"].as<Tensor>()));
 }
 
