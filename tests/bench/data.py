@@ -137,15 +137,23 @@ def large(path: Path, repeats: int) -> None:
     report(f"{MODEL}, {gigabytes:.1f} GB", seconds, lambda taken: f"{gigabytes / taken:.2f} GB/s")
 
 
-def background(path: Path, repeats: int) -> None:
-    def turn(action: str) -> Figures:
-        libraries = ["Shardkeep", "DCP", "DCP, DefaultStager"]
-        return {who: library_turn(ask, who, [action], path) for who in libraries}
+def background_turn(ask: Ask, action: str, path: Path) -> Figures:
+    libraries = ["Shardkeep", "DCP", "DCP, DefaultStager"]
+    return {who: library_turn(ask, who, [action], path) for who in libraries}
+
+
+def stall(path: Path, repeats: int) -> None:
+    def turn() -> Figures:
+        return background_turn(ask, "stall", path) | {"memcpy": {"stall": ask("", "memcpy")}}
 
     with ranks_with(MODEL, path) as ask:
-        stalls = medians(lambda: turn("stall") | {"memcpy": {"stall": ask("", "memcpy")}}, repeats)
-        shares = medians(lambda: turn("loop"), repeats)
-    report(MODEL, stalls, lambda taken: f"{taken:.3f} s")
+        seconds = medians(turn, repeats)
+    report(MODEL, seconds, lambda taken: f"{taken:.3f} s")
+
+
+def loop(path: Path, repeats: int) -> None:
+    with ranks_with(MODEL, path) as ask:
+        shares = medians(lambda: background_turn(ask, "loop", path), repeats)
     print_table([[MODEL, TITLES["loop"]], *([w, f"{of['loop']:.0%}"] for w, of in shares.items())])
 
 
@@ -161,7 +169,7 @@ def tiny(path: Path, repeats: int) -> None:
         report(f"20,000 tensors of 4 KB, {title}", seconds, lambda taken: f"{taken:.3f} s")
 
 
-PARTS = {"large": large, "background": background, "tiny": tiny}
+PARTS = {"large": large, "stall": stall, "loop": loop, "tiny": tiny}
 
 
 def main() -> None:

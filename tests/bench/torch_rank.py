@@ -114,21 +114,33 @@ class Rank:
         return seconds(lambda: [ctypes.memmove(to, source, half) for to, source in pairs])
 
     def loop(self, who: str, path: str) -> float:
-        """Rank 0's speed during a save, as a share of its speed after it. Other ranks give 0."""
+        """Rank 0's speed in a save, over its mean speed before and after. Other ranks give 0."""
         cores = sorted(os.sched_getaffinity(0))
+
+        def spin(go_on: Callable[[], bool]) -> float:
+            if dist.get_rank() > 0:
+                return 0
+            os.sched_setaffinity(0, cores[:1])
+            speed = spins_per_second(go_on)
+            os.sched_setaffinity(0, cores[1:])
+            return speed
+
+        def idle_speed() -> float:
+            end = time.monotonic() + 0.5
+            return spin(lambda: time.monotonic() < end)
+
         for thread in os.listdir("/proc/self/task"):
             os.sched_setaffinity(int(thread), cores[1:])
+        before = idle_speed()
+        dist.barrier()
         ended = threading.Event()
         pending = self._begin(who, path)
         pending.add_done_callback(lambda _: ended.set())
-        share = 0.0
-        if dist.get_rank() == 0:
-            os.sched_setaffinity(0, cores[:1])
-            during, end = spins_per_second(lambda: not ended.is_set()), time.monotonic() + 1
-            share = during / spins_per_second(lambda: time.monotonic() < end)
+        during = spin(lambda: not ended.is_set())
         pending.result()
+        after = idle_speed()
         os.sched_setaffinity(0, cores)
-        return share
+        return during and 2 * during / (before + after)
 
 
 def library(who: str) -> Any:
