@@ -1,4 +1,5 @@
 #include <filesystem>
+#include <thread>
 
 #include "absl/synchronization/notification.h"
 #include "client/run/local_upkeep.h"
@@ -132,6 +133,35 @@ TEST_F(UpkeepTest, APinThatSucceedsDuringASaveGuardsWhatItSaw) {
   }
   EXPECT_GT(kept, 5);
   EXPECT_LT(kept, 35);
+}
+
+TEST_F(UpkeepTest, APinCannotLandBetweenACommitsLookAndItsRename) {
+  Save(1);
+  absl::Notification pin_ready, commit_ready, pin_ended;
+  FaultyStorage storage;
+  storage.SetHook([&](Op op, const std::string&) {
+    if (op == Op::kPublish) {
+      pin_ready.Notify();
+      commit_ready.WaitForNotification();
+    }
+    return absl::OkStatus();
+  });
+  const std::unique_ptr<RootedStorage> rooted = Must(RootedStorage::Create(storage, {"/"}));
+  std::thread pinner([&] {
+    EXPECT_THAT(Must(CheckpointFolder::At(*rooted, At(1))).Pin(), Fails(Code::kAborted));
+    pin_ended.Notify();
+  });
+  pin_ready.WaitForNotification();
+  cluster_.storage().SetHook([&](Op op, const std::string& path) {
+    if (op == Op::kPublish && absl::EndsWith(path, "/.metadata")) {
+      commit_ready.Notify();
+      pin_ended.WaitForNotification();
+    }
+    return absl::OkStatus();
+  });
+  Save(1);
+  cluster_.storage().SetHook(nullptr);
+  pinner.join();
 }
 
 TEST_F(UpkeepTest, RulesThatCannotBeReadDeleteNothingAndSaySo) {

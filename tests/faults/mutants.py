@@ -14,6 +14,7 @@ POWER = "simulation_test", "*WhateverAPowerLoss*"
 SCHEDULES = "simulation_test", "Schedules.KeepEveryPromise"
 THAW = "simulation_test", "*AThawedCoordinator*"
 CLEANER = "simulation_test", "*ACleanerRelies*"
+RIVALS = "shardkeep_test", "UpkeepTest.APin*"
 DAMAGE = "shardkeep_test", "RandomDamage.*"
 SCHEDULE_COUNT = 10_000
 OK = "absl::OkStatus()"
@@ -43,9 +44,9 @@ MUTANTS = {
         FOLDER,
         "past_removals, FenceRemovals()",
         "past_removals, absl::StatusOr<std::vector<std::string>>(absl::in_place)",
-        THAW,
+        RIVALS,
     ),
-    "fence of pins": (FOLDER, "FencePins()", OK, SCHEDULES),
+    "fence of pins": (FOLDER, "FencePins()", OK, RIVALS),
     "sync of the catalog": (
         "server/catalog/catalog.cc",
         "FromRocksDb(db_->SyncWAL())",
