@@ -75,7 +75,7 @@ MUTANTS = {
         "common/format/manifest_file.cc",
         "if (Hash64(covered)",
         "if (false && Hash64(covered)",
-        DAMAGE,
+        ("shardkeep_test", "ManifestTest.EveryFlippedBit*"),
     ),
 }
 
