@@ -26,6 +26,7 @@ add_library(shardkeep_common STATIC
   plan/holding.cc
   plan/inputs.cc
   plan/load_planner.cc
+  plan/local_plan.cc
   plan/matcher.cc
   plan/merged_tree.cc
   plan/save_planner.cc

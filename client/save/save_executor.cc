@@ -83,10 +83,7 @@ absl::Status AddMember(const Member& member, const v1::Boxes& written, uint32_t 
     size_t whole = std::lower_bound(held.begin(), held.end(), box) - held.begin();
     if (whole == held.size() || held[whole] != box) {  // It is a piece of one.
       if (!index_of_held) index_of_held.emplace(held);
-      index_of_held->Search(box, [&](uint32_t found) {
-        whole = found;
-        return false;
-      });
+      index_of_held->Search(box, [&](uint32_t found) { whole = found; });
       if (whole == held.size() || Intersect(held[whole], box) != box) return PlanMisfit();
     }
     if (slot.kind() == v1::LEAF_KIND_VALUE) {

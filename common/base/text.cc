@@ -2,8 +2,10 @@
 
 #include <google/protobuf/stubs/common.h>
 
+#include <algorithm>
 #include <array>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 
@@ -15,6 +17,7 @@ bool IsUtf8(absl::string_view text) {
 }
 
 std::string Printable(absl::string_view text) {
+  if (std::all_of(text.begin(), text.end(), absl::ascii_isprint)) return std::string(text);
   const bool utf8 = IsUtf8(text);
   std::string out;
   for (size_t i = 0; i < text.size(); ++i) {

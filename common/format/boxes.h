@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "shardkeep/box.h"
 #include "shardkeep/v1/manifest.pb.h"
 
@@ -14,13 +15,26 @@ inline Dims ToDims(const google::protobuf::RepeatedField<int64_t>& numbers) {
   return Dims(numbers.begin(), numbers.end());
 }
 
+// The fields of a v1::Boxes, wherever they are kept.
+struct BoxNumbers {
+  uint32_t count;
+  absl::Span<const int64_t> offsets;
+  absl::Span<const int64_t> sizes;
+};
+inline BoxNumbers NumbersOf(const v1::Boxes& boxes) {
+  return {boxes.count(), boxes.offsets(), boxes.sizes()};
+}
+
 void AppendBox(const Box& box, v1::Boxes& boxes);
 
 // For a layout whose boxes have been checked.
 Box BoxOf(const v1::Layout& layout, int box);
 
 // InvalidArgument unless every box has elements and is in bounds of `shape`.
-absl::StatusOr<std::vector<Box>> DecodeBoxes(const v1::Boxes& boxes, const Dims& shape);
+absl::StatusOr<std::vector<Box>> DecodeBoxes(const BoxNumbers& boxes, const Dims& shape);
+inline absl::StatusOr<std::vector<Box>> DecodeBoxes(const v1::Boxes& boxes, const Dims& shape) {
+  return DecodeBoxes(NumbersOf(boxes), shape);
+}
 
 }  // namespace shardkeep
 

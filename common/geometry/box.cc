@@ -48,16 +48,6 @@ absl::Status CheckInBounds(const Box& box, const Dims& shape) {
   return Invalid("the box ", ToString(box), " is out of bounds of the shape ", ToString(shape));
 }
 
-bool Overlap(const Box& a, const Box& b) {
-  for (size_t d = 0; d < a.sizes.size(); ++d) {
-    if (std::max(a.offsets[d], b.offsets[d]) >=
-        std::min(a.offsets[d] + a.sizes[d], b.offsets[d] + b.sizes[d])) {
-      return false;
-    }
-  }
-  return true;
-}
-
 std::optional<Box> Intersect(const Box& a, const Box& b) {
   Box both = a;
   for (size_t d = 0; d < a.sizes.size(); ++d) {

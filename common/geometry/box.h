@@ -17,7 +17,6 @@ absl::Status CheckShape(const Dims& shape, int64_t element_bytes);
 absl::Status CheckInBounds(const Box& box, const Dims& shape);
 
 // The following take boxes that are in bounds of one shape.
-bool Overlap(const Box& a, const Box& b);
 std::optional<Box> Intersect(const Box& a, const Box& b);
 
 // `box` with its offsets counted from the corner of `frame`.

@@ -1,90 +1,116 @@
 #include "common/geometry/box_index.h"
 
 #include <algorithm>
-#include <numeric>
-#include <tuple>
 
-#include "common/geometry/box.h"
+#include "absl/types/span.h"
 
 namespace shardkeep {
-namespace {
 
-constexpr size_t kBoxesPerLeaf = 4;
-
-}  // namespace
-
-BoxIndex::BoxIndex(std::vector<Box> boxes) : boxes_(std::move(boxes)), order_(boxes_.size()) {
-  std::iota(order_.begin(), order_.end(), 0);
-  size_t nodes = 0;
-  for (size_t count = boxes_.size(); count > kBoxesPerLeaf; count -= count / 2) {
-    nodes = 2 * nodes + 1;
+BoxIndex::BoxIndex(std::vector<Box> boxes)
+    : boxes_(std::move(boxes)), dims_(boxes_.empty() ? 0 : boxes_[0].sizes.size()) {
+  std::vector<Key> keys;
+  keys.reserve(boxes_.size());
+  ranges_.reserve(boxes_.size() * dims_);
+  for (const Box& box : boxes_) {
+    keys.emplace_back(0, keys.size());
+    for (size_t d = 0; d < dims_; ++d) {
+      ranges_.push_back({box.offsets[d], box.offsets[d] + box.sizes[d]});
+    }
   }
-  bounds_.resize(nodes);
-  Build(0, 0, order_.size());
+  Node last = root();
+  while (!last.is_leaf()) last = last.high();
+  bounds_.resize((last.number + 1) * dims_);
+  if (dims_ > 0) Build(root(), keys);
+  order_.reserve(keys.size());
+  std::vector<Range> ordered;
+  ordered.reserve(ranges_.size());
+  for (const auto& [centre, box] : keys) {
+    order_.push_back(box);
+    ordered.insert(ordered.end(), RangesAt(box), RangesAt(box + 1));
+  }
+  ranges_ = std::move(ordered);
 }
 
-void BoxIndex::Build(size_t node, size_t begin, size_t end) {
-  if (end - begin <= kBoxesPerLeaf) return;
-  Box& bounds = bounds_[node] = boxes_[order_[begin]];
+void BoxIndex::Build(Node node, std::vector<Key>& keys) {
+  const absl::Span<Key> own(&keys[node.begin], node.size());
   size_t cut = 0;
   double most_slices = 0;
-  for (size_t d = 0; d < bounds.sizes.size(); ++d) {
-    int64_t low = bounds.offsets[d];
-    int64_t high = low;
+  for (size_t d = 0; d < dims_; ++d) {
+    Range bounds = RangesAt(own[0].second)[d];
     double total_size = 0;
-    for (size_t i = begin; i < end; ++i) {
-      const Box& box = boxes_[order_[i]];
-      low = std::min(low, box.offsets[d]);
-      high = std::max(high, box.offsets[d] + box.sizes[d]);
-      total_size += static_cast<double>(box.sizes[d]);
+    for (const auto& [centre, box] : own) {
+      const Range range = RangesAt(box)[d];
+      bounds = {std::min(bounds.begin, range.begin), std::max(bounds.end, range.end)};
+      total_size += static_cast<double>(range.end - range.begin);
     }
-    bounds.offsets[d] = low;
-    bounds.sizes[d] = high - low;
+    bounds_[node.number * dims_ + d] = bounds;
     // The more boxes of mean size fit end to end, the fewer of them a cut goes through.
-    if (const double slices = static_cast<double>(high - low) / total_size; slices > most_slices) {
+    const double slices = static_cast<double>(bounds.end - bounds.begin) / total_size;
+    if (slices > most_slices) {
       most_slices = slices;
       cut = d;
     }
   }
-  const size_t middle = begin + (end - begin) / 2;
-  if (!bounds.sizes.empty()) {
-    // A total order, so that the halves do not depend on the standard library.
-    const auto key = [&](const uint32_t& i) {
-      const Box& box = boxes_[i];
-      return std::tuple<int64_t, const Dims&, uint32_t>(2 * box.offsets[cut] + box.sizes[cut],
-                                                        box.offsets, i);
-    };
-    uint32_t* order = order_.data();
-    std::nth_element(order + begin, order + middle, order + end,
-                     [&](uint32_t a, uint32_t b) { return key(a) < key(b); });
+  for (auto& [centre, box] : own) centre = RangesAt(box)[cut].begin + RangesAt(box)[cut].end;
+  // No two keys are equal, so the tree does not depend on the standard library.
+  if (node.is_leaf()) return std::sort(own.begin(), own.end());
+  if (!std::is_sorted(own.begin(), own.end())) {
+    std::nth_element(own.begin(), own.begin() + node.low().size(), own.end());
   }
-  Build(2 * node + 1, begin, middle);
-  Build(2 * node + 2, middle, end);
+  Build(node.low(), keys);
+  Build(node.high(), keys);
 }
 
-int64_t BoxIndex::Search(const Box& query, absl::FunctionRef<bool(uint32_t)> visit) const {
-  struct Part {
-    size_t node, begin, end;
-  };
-  absl::InlinedVector<Part, 32> stack = {{0, 0, order_.size()}};
-  int64_t compared = 0;
-  while (!stack.empty()) {
-    const auto [node, begin, end] = stack.back();
-    stack.pop_back();
-    if (end - begin <= kBoxesPerLeaf) {
-      for (size_t i = begin; i < end; ++i) {
-        ++compared;
-        if (Overlap(boxes_[order_[i]], query) && !visit(order_[i])) return compared;
-      }
-      continue;
-    }
-    ++compared;
-    if (!Overlap(bounds_[node], query)) continue;
-    const size_t middle = begin + (end - begin) / 2;
-    stack.push_back({2 * node + 2, middle, end});
-    stack.push_back({2 * node + 1, begin, middle});
+bool BoxIndex::Meet(const Range* a, const Range* b) const {
+  for (size_t d = 0; d < dims_; ++d) {
+    if (a[d].end <= b[d].begin || b[d].end <= a[d].begin) return false;
   }
-  return compared;
+  return true;
+}
+
+void BoxIndex::Search(const Box& query, absl::FunctionRef<void(uint32_t)> visit) const {
+  if (Volume(query.sizes) == 0) return;
+  absl::InlinedVector<Range, 4> ranges;
+  for (size_t d = 0; d < dims_; ++d) {
+    ranges.push_back({query.offsets[d], query.offsets[d] + query.sizes[d]});
+  }
+  Search(root(), ranges.data(), visit);
+}
+
+void BoxIndex::Search(Node node, const Range* query,
+                      absl::FunctionRef<void(uint32_t)> visit) const {
+  if (!Meet(BoundsOf(node), query)) return;
+  if (!node.is_leaf()) {
+    Search(node.low(), query, visit);
+    Search(node.high(), query, visit);
+    return;
+  }
+  for (size_t i = node.begin; i < node.end; ++i) {
+    if (Meet(RangesAt(i), query)) visit(order_[i]);
+  }
+}
+
+std::optional<BoxIndex::Pair> BoxIndex::FindOverlap(int64_t& comparisons) const {
+  return FindOverlap(root(), root(), comparisons);
+}
+
+std::optional<BoxIndex::Pair> BoxIndex::FindOverlap(Node a, Node b, int64_t& comparisons) const {
+  ++comparisons;
+  if (!Meet(BoundsOf(a), BoundsOf(b))) return std::nullopt;
+  const bool same = a.number == b.number;
+  if (a.size() < b.size()) std::swap(a, b);
+  if (!a.is_leaf()) {
+    std::optional<Pair> found = FindOverlap(a.low(), same ? a.low() : b, comparisons);
+    if (!found && same) found = FindOverlap(a.low(), a.high(), comparisons);
+    return found ? found : FindOverlap(a.high(), same ? a.high() : b, comparisons);
+  }
+  for (size_t i = a.begin; i < a.end; ++i) {
+    for (size_t j = same ? i + 1 : b.begin; j < b.end; ++j) {
+      ++comparisons;
+      if (Meet(RangesAt(i), RangesAt(j))) return std::minmax(order_[i], order_[j]);
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace shardkeep

@@ -59,14 +59,7 @@ Box FindGap(Box region, std::vector<Box> boxes) {
 Tiling CheckTiling(const BoxIndex& index, const Dims& shape) {
   Tiling tiling;
   const std::vector<Box>& boxes = index.boxes();
-  for (uint32_t i = 0; i < boxes.size() && !tiling.overlap; ++i) {
-    tiling.comparisons += index.Search(boxes[i], [&](uint32_t other) {
-      if (other != i && (!tiling.overlap || other < tiling.overlap->second)) {
-        tiling.overlap = {i, other};
-      }
-      return true;
-    });
-  }
+  tiling.overlap = index.FindOverlap(tiling.comparisons);
   if (!tiling.overlap && TotalVolume(boxes) < Volume(shape)) {
     tiling.gap = FindGap(Box::Whole(shape), boxes);
   }

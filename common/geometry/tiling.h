@@ -3,7 +3,6 @@
 #define SHARDKEEP_COMMON_GEOMETRY_TILING_H_
 
 #include <optional>
-#include <utility>
 
 #include "common/geometry/box_index.h"
 
@@ -11,7 +10,7 @@ namespace shardkeep {
 
 struct Tiling {
   // The indexes of two boxes that share an element, lower first.
-  std::optional<std::pair<uint32_t, uint32_t>> overlap;
+  std::optional<BoxIndex::Pair> overlap;
   // A region that no box touches. Sought only when there is no overlap.
   std::optional<Box> gap;
   // The work done, in pairs of boxes.

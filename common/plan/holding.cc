@@ -30,11 +30,25 @@ std::string NameBox(const Holding& holding, uint32_t box) {
                       NameRanks({holders.begin(), holders.end()}));
 }
 
-absl::Status AddBoxes(std::vector<HeldBox> held, Holding& holding) {
-  std::sort(held.begin(), held.end(), [](const HeldBox& a, const HeldBox& b) {
-    return a.box == b.box ? a.rank < b.rank : a.box < b.box;
-  });
-  for (HeldBox& next : held) {
+// The order of the boxes, then of the ranks, in one pass over the numbers.
+bool Precedes(const HeldBox* a, const HeldBox* b) {
+  for (const Dims Box::*numbers : {&Box::offsets, &Box::sizes}) {
+    const Dims& ours = a->box.*numbers;
+    const auto [our, their] = std::mismatch(ours.begin(), ours.end(), (b->box.*numbers).begin());
+    if (our != ours.end()) return *our < *their;
+  }
+  return a->rank < b->rank;
+}
+
+absl::Status AddBoxes(std::vector<HeldBox>& held, Holding& holding) {
+  std::vector<HeldBox*> order;
+  order.reserve(held.size());
+  for (HeldBox& one : held) order.push_back(&one);
+  if (!std::is_sorted(order.begin(), order.end(), Precedes)) {
+    std::sort(order.begin(), order.end(), [](auto* a, auto* b) { return Precedes(a, b); });
+  }
+  for (HeldBox* one : order) {
+    HeldBox& next = *one;
     const bool repeats = !holding.boxes.empty() && next.box == holding.boxes.back();
     if (repeats && next.rank == holding.holders.back()) {
       return Invalid("rank ", next.rank, " holds the box ", ToString(next.box), " twice");
@@ -82,8 +96,8 @@ absl::Status CheckBoxCount(const TableUsage& usage, const MergedTree& tree, cons
   for (const TableUsage::Table& table : usage.tables) {
     std::vector<size_t>& of_slot = counts.emplace_back(table.table->slots_size());
     for (const TableUsage::User& user : table.users) {
-      for (int slot = 0; slot < user.part->slots_size(); ++slot) {
-        of_slot[slot] += std::max(user.part->slots(slot).count(), 1U);
+      for (uint32_t slot = 0; slot < user.part->slot_count(); ++slot) {
+        of_slot[slot] += std::max(user.part->boxes(slot).count, 1U);
       }
     }
   }
@@ -106,21 +120,26 @@ absl::StatusOr<std::vector<Holding>> GatherHoldings(const TableUsage& usage, con
                                                     const Spend& spend) {
   SK_RETURN_IF_ERROR(CheckBoxCount(usage, tree, spend));
   std::vector<Holding> holdings;
+  std::vector<HeldBox> held;
   for (const MergedTree::Family& family : tree.families) {
     Holding& holding = holdings.emplace_back();
     holding.per_rank = family.per_rank;
-    std::vector<HeldBox> held;
+    held.clear();
     for (const auto [t, slot] : family.slots) {
       const TableUsage::Table& table = usage.tables[t];
       holding.type = &table.table->slots(static_cast<int>(slot));
+      // A loop of its own, so that the waits for each rank's memory overlap.
       for (const TableUsage::User& user : table.users) {
         holding.ranks.push_back(user.rank);
+        __builtin_prefetch(user.part->boxes(slot).offsets.data());
+      }
+      for (const TableUsage::User& user : table.users) {
         SK_ASSIGN_OR_RETURN(std::vector<Box> boxes, SlotBoxes(*table.table, slot, user));
         for (Box& box : boxes) held.push_back({std::move(box), user.rank});
       }
     }
     std::sort(holding.ranks.begin(), holding.ranks.end());
-    absl::Status status = AddBoxes(std::move(held), holding);
+    absl::Status status = AddBoxes(held, holding);
     if (status.ok()) status = Prove(holding);
     if (!status.ok()) return Annotate(status, NameFamily(tree, family));
   }

@@ -41,29 +41,34 @@ absl::Status Check(const v1::LocalPlan& plan) {
   return absl::OkStatus();
 }
 
-template <typename Message>
-absl::StatusOr<std::shared_ptr<const Parsed<Message>>> Parse(const std::string& bytes,
-                                                             const Spend& spend,
-                                                             absl::string_view context) {
-  auto parsed = std::make_shared<Parsed<Message>>();
-  parsed->encoded_bytes = bytes.size();
-  const uint64_t weight = ParsedBytes(bytes, *Message::descriptor());
+absl::Status Parse(const std::string& bytes, const Spend& spend, absl::string_view context,
+                   auto& message) {
+  const uint64_t weight = ParsedBytes(bytes, *message.descriptor());
   SK_RETURN_IF_ERROR(CheckLimit(weight, kMaxParsedBytes, "bytes of memory for a plan"));
   SK_RETURN_IF_ERROR(spend(weight));
-  if (!parsed->message.ParseFromString(bytes)) return Invalid(context, ": it does not parse");
-  SK_RETURN_IF_ERROR(Annotate(Check(parsed->message), context));
-  parsed->fingerprint = Fingerprint(bytes);
-  return parsed;
+  if (!message.ParseFromString(bytes)) return Invalid(context, ": it does not parse");
+  return Annotate(Check(message), context);
+}
+
+template <typename Message>
+std::shared_ptr<const Parsed<Message>> Share(Message message, const std::string& bytes) {
+  return std::make_shared<Parsed<Message>>(
+      Parsed<Message>{std::move(message), Fingerprint(bytes), bytes.size()});
 }
 
 }  // namespace
 
 absl::StatusOr<TablePtr> ParseTable(const std::string& bytes, const Spend& spend) {
-  return Parse<v1::Table>(bytes, spend, "malformed table");
+  v1::Table table;
+  SK_RETURN_IF_ERROR(Parse(bytes, spend, "malformed table", table));
+  return Share(std::move(table), bytes);
 }
 
 absl::StatusOr<LocalPlanPtr> ParseLocalPlan(const std::string& bytes, const Spend& spend) {
-  return Parse<v1::LocalPlan>(bytes, spend, "malformed plan");
+  google::protobuf::Arena arena;
+  auto& plan = *google::protobuf::Arena::CreateMessage<v1::LocalPlan>(&arena);
+  SK_RETURN_IF_ERROR(Parse(bytes, spend, "malformed plan", plan));
+  return Share(LocalPlan(plan), bytes);
 }
 
 absl::StatusOr<TableUsage> IndexTables(const PlanInputs& inputs) {
@@ -71,12 +76,12 @@ absl::StatusOr<TableUsage> IndexTables(const PlanInputs& inputs) {
   Interner<absl::string_view> ids;
   for (uint32_t rank = 0; rank < inputs.plans.size(); ++rank) {
     std::vector<uint32_t>& own = usage.tables_of_rank.emplace_back();
-    for (const v1::LocalPlan::Part& part : inputs.plans[rank]->message.parts()) {
+    for (const LocalPlan::Part& part : inputs.plans[rank]->message.parts) {
       const auto [id, is_new] = ids.Intern(part.table());
       if (is_new) usage.tables.push_back({&inputs.tables.at(part.table())->message, {}});
       TableUsage::Table& table = usage.tables[id];
-      if (part.slots_size() != table.table->slots_size()) {
-        return Invalid("malformed plan: rank ", rank, " has boxes for ", part.slots_size(),
+      if (part.slot_count() != static_cast<uint32_t>(table.table->slots_size())) {
+        return Invalid("malformed plan: rank ", rank, " has boxes for ", part.slot_count(),
                        " slots of a table that has ", table.table->slots_size());
       }
       table.users.push_back({rank, &part});
@@ -89,10 +94,10 @@ absl::StatusOr<TableUsage> IndexTables(const PlanInputs& inputs) {
 absl::StatusOr<std::vector<Box>> SlotBoxes(const v1::Table& table, uint32_t slot,
                                            const TableUsage::User& user) {
   const v1::Table::Slot& type = table.slots(static_cast<int>(slot));
-  const v1::Boxes& encoded = user.part->slots(static_cast<int>(slot));
+  const BoxNumbers encoded = user.part->boxes(slot);
   absl::StatusOr<std::vector<Box>> boxes = DecodeBoxes(encoded, ToDims(type.shape()));
   if (type.kind() != v1::LEAF_KIND_TENSOR &&
-      encoded.count() != (type.kind() == v1::LEAF_KIND_VALUE ? 1 : 0)) {
+      encoded.count != (type.kind() == v1::LEAF_KIND_VALUE ? 1 : 0)) {
     boxes = Invalid("a value has one box, and an empty mapping none");
   }
   if (boxes.ok()) return boxes;

@@ -9,6 +9,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "common/plan/local_plan.h"
 #include "shardkeep/box.h"
 #include "shardkeep/v1/plan.pb.h"
 
@@ -22,7 +23,7 @@ struct Parsed {
   size_t encoded_bytes = 0;
 };
 using TablePtr = std::shared_ptr<const Parsed<v1::Table>>;
-using LocalPlanPtr = std::shared_ptr<const Parsed<v1::LocalPlan>>;
+using LocalPlanPtr = std::shared_ptr<const Parsed<LocalPlan>>;
 
 struct PlanInputs {
   // By rank.
@@ -45,7 +46,7 @@ absl::StatusOr<LocalPlanPtr> ParseLocalPlan(const std::string& bytes,
 struct TableUsage {
   struct User {
     uint32_t rank;
-    const v1::LocalPlan::Part* part;
+    const LocalPlan::Part* part;
   };
   struct Table {
     const v1::Table* table;

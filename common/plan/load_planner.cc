@@ -1,7 +1,6 @@
 #include "common/plan/load_planner.h"
 
 #include <algorithm>
-#include <tuple>
 
 #include "common/base/interner.h"
 #include "common/base/limits.h"
@@ -13,34 +12,23 @@
 namespace shardkeep {
 namespace {
 
-// Counts the ranks that want the same boxes of the same slot.
-class Demand {
- public:
-  explicit Demand(const TableUsage& usage) {
-    for (uint32_t table = 0; table < usage.tables.size(); ++table) {
-      for (const TableUsage::User& user : usage.tables[table].users) {
-        for (int slot = 0; slot < user.part->slots_size(); ++slot) {
-          ++ranks_[KeyOf(table, slot, *user.part)];
-        }
+// By user, then by slot: whether another user of the table wants the same boxes. The first box's
+// corner is enough for a hint.
+std::vector<std::vector<bool>> FindShared(const TableUsage::Table& table) {
+  const auto slots = static_cast<uint32_t>(table.table->slots_size());
+  std::vector<std::vector<bool>> shared(table.users.size(), std::vector<bool>(slots));
+  for (uint32_t slot = 0; slot < slots && table.users.size() > 1; ++slot) {
+    absl::flat_hash_map<absl::Span<const int64_t>, size_t> first_users(table.users.size());
+    for (size_t user = 0; user < table.users.size(); ++user) {
+      const BoxNumbers boxes = table.users[user].part->boxes(slot);
+      const auto corner = boxes.offsets.first(boxes.offsets.size() / std::max(boxes.count, 1U));
+      if (const auto [first, is_new] = first_users.try_emplace(corner, user); !is_new) {
+        shared[first->second][slot] = shared[user][slot] = true;
       }
     }
   }
-
-  bool IsShared(uint32_t table, uint32_t slot, const v1::LocalPlan::Part& part) const {
-    return ranks_.at(KeyOf(table, slot, part)) > 1;
-  }
-
- private:
-  // The first box's corner is enough for a hint.
-  using Key = std::tuple<uint32_t, uint32_t, Dims>;
-  static Key KeyOf(uint32_t table, uint32_t slot, const v1::LocalPlan::Part& part) {
-    const v1::Boxes& boxes = part.slots(static_cast<int>(slot));
-    const int64_t* corner = boxes.offsets().data();
-    return {table, slot, Dims(corner, corner + boxes.offsets_size() / std::max(boxes.count(), 1U))};
-  }
-
-  absl::flat_hash_map<Key, uint32_t> ranks_;
-};
+  return shared;
+}
 
 // Builds one rank's plan.
 class PlanBuilder {
@@ -92,10 +80,7 @@ class PlanBuilder {
         found.push_back(own - layout.ranks().begin());
       return found;
     }
-    checkpoint_.boxes_of(group).Search(wanted, [&](uint32_t box) {
-      found.push_back(box);
-      return true;
-    });
+    checkpoint_.boxes_of(group).Search(wanted, [&](uint32_t box) { found.push_back(box); });
     std::sort(found.begin(), found.end());
     return found;
   }
@@ -135,7 +120,10 @@ absl::StatusOr<std::vector<std::string>> PlanLoad(const Checkpoint& checkpoint,
   }
   SK_RETURN_IF_ERROR(matcher.Verdict());
 
-  const Demand demand(usage);
+  std::vector<std::vector<std::vector<bool>>> shared_by_table;
+  shared_by_table.reserve(usage.tables.size());
+  for (const TableUsage::Table& table : usage.tables) shared_by_table.push_back(FindShared(table));
+  std::vector<size_t> users_done(usage.tables.size());
   const std::string summary = PackSummary(checkpoint, matcher);
   std::vector<std::string> plans;
   size_t total_bytes = 0;
@@ -145,17 +133,17 @@ absl::StatusOr<std::vector<std::string>> PlanLoad(const Checkpoint& checkpoint,
     plan.Clear();
     plan.set_summary(summary);
     PlanBuilder builder(checkpoint, rank, plan, spend);
-    for (int p = 0; p < inputs.plans[r]->message.parts_size(); ++p) {
-      const v1::LocalPlan::Part& part = inputs.plans[r]->message.parts(p);
+    for (uint32_t p = 0; p < inputs.plans[r]->message.parts.size(); ++p) {
+      const LocalPlan::Part& part = inputs.plans[r]->message.parts[p];
       const uint32_t table = usage.tables_of_rank[r][p];
+      const std::vector<bool>& shared = shared_by_table[table][users_done[table]++];
       const Matcher::Match& match = matcher.MatchTable(table, rank);
       plan.add_bindings(match.packed_binding);
       plan.set_new_rank_rows(plan.new_rank_rows() + match.new_rank_rows);
       for (const auto& [slot, group] : match.sources) {
         SK_ASSIGN_OR_RETURN(const std::vector<Box> wanted,
                             SlotBoxes(*usage.tables[table].table, slot, {rank, &part}));
-        SK_RETURN_IF_ERROR(
-            builder.AddSource(p, slot, group, wanted, demand.IsShared(table, slot, part)));
+        SK_RETURN_IF_ERROR(builder.AddSource(p, slot, group, wanted, shared[slot]));
       }
     }
     total_bytes += plans.emplace_back(plan.SerializeAsString()).size();

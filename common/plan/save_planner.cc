@@ -78,7 +78,7 @@ absl::StatusOr<v1::Structure> BuildStructure(const MergedTree& tree,
     if (is_new) {
       const Holding& holding = holdings[leaf.family];
       // The layout, its encoding, and the duty and the place of each box.
-      SK_RETURN_IF_ERROR(spend(holding.boxes.size() * (32 + 24 * holding.type->shape_size())));
+      SK_RETURN_IF_ERROR(spend(holding.boxes.size() * (48 + 24 * holding.type->shape_size())));
       v1::Group group;
       group.set_kind(holding.type->kind());
       group.set_dtype(holding.type->dtype());
@@ -144,13 +144,19 @@ absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
                                                      const Spend& spend) {
   struct Duty {
     uint32_t group;
-    int box;
+    uint32_t dims;
+    const int64_t* offsets;
+    const int64_t* sizes;
   };
   std::vector<std::vector<Duty>> duties(structure.world_size());
   for (int g = 0; g < structure.groups_size(); ++g) {
     const v1::Layout& layout = structure.layouts(static_cast<int>(structure.groups(g).layout()));
-    for (int box = 0; box < layout.ranks_size(); ++box) {
-      duties[layout.ranks(box)].push_back({static_cast<uint32_t>(g), box});
+    Duty duty{static_cast<uint32_t>(g), static_cast<uint32_t>(layout.shape_size()),
+              layout.boxes().offsets().data(), layout.boxes().sizes().data()};
+    for (uint32_t rank : layout.ranks()) {
+      duties[rank].push_back(duty);
+      duty.offsets += duty.dims;
+      duty.sizes += duty.dims;
     }
   }
   const std::vector<std::string> bindings = PackBindings(tree, holdings, structure);
@@ -161,14 +167,19 @@ absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
   for (uint32_t rank = 0; rank < structure.world_size(); ++rank) {
     plan.Clear();
     for (uint32_t table : usage.tables_of_rank[rank]) plan.add_bindings(bindings[table]);
+    // Each is in another layout, far from the last.
+    for (const Duty& duty : duties[rank]) {
+      __builtin_prefetch(duty.offsets);
+      __builtin_prefetch(duty.sizes);
+    }
     v1::SavePlan::Write* write = nullptr;
-    for (const auto [group, box] : duties[rank]) {
+    for (const auto& [group, dims, offsets, sizes] : duties[rank]) {
       if (write == nullptr || write->group() != group) {
         write = plan.add_writes();
         write->set_group(group);
       }
-      const uint32_t layout = structure.groups(static_cast<int>(group)).layout();
-      AppendBox(BoxOf(structure.layouts(static_cast<int>(layout)), box), *write->mutable_boxes());
+      AppendBox({Dims(offsets, offsets + dims), Dims(sizes, sizes + dims)},
+                *write->mutable_boxes());
     }
     v1::SavePlan::Comparison* comparison = nullptr;
     for (const auto& [family, weight] : weights[rank]) {

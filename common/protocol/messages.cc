@@ -8,7 +8,9 @@ namespace shardkeep {
 
 absl::Status CheckName(absl::string_view name, absl::string_view what) {
   if (name.empty()) return Invalid("the ", what, " is empty");
-  SK_RETURN_IF_ERROR(CheckLimit(name.size(), kMaxNameBytes, absl::StrCat("bytes of ", what)));
+  if (name.size() > kMaxNameBytes) {
+    return CheckLimit(name.size(), kMaxNameBytes, absl::StrCat("bytes of ", what));
+  }
   if (Printable(name) != name) {
     return Invalid("the ", what, " ", Quoted(name), " is not printable UTF-8");
   }

@@ -24,7 +24,7 @@ class CollectiveWork : public Work {
     // The values of all ranks that have any to give, in order.
     v1::Contribution all;
     for (uint32_t rank = 0; rank < task_.world_size(); ++rank) {
-      const v1::Contribution& given = inputs.plans[rank]->message.contribution();
+      const v1::Contribution& given = inputs.plans[rank]->message.contribution;
       if (given.failure_code() != 0) {
         failures.emplace_back(
             rank,

@@ -27,7 +27,7 @@ absl::StatusOr<std::optional<v1::StepReply::Need>> PlanIntake::Offer(const Arriv
   }
 
   v1::StepReply::Need need;
-  for (const v1::LocalPlan::Part& part : plan->message.parts()) {
+  for (const LocalPlan::Part& part : plan->message.parts) {
     if (tables_.contains(part.table())) continue;
     TablePtr table;
     for (const TablePtr& sent : arrival.tables) {

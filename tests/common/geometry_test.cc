@@ -39,7 +39,7 @@ TEST(Tiling, AgreesWithCountingEveryElement) {
     ASSERT_EQ(tiling.overlap.has_value(), overlaps);
     ASSERT_EQ(tiling.exact(), !overlaps && std::ssize(cover) == Volume(shape));
     if (tiling.overlap) {
-      EXPECT_TRUE(Overlap(boxes[tiling.overlap->first], boxes[tiling.overlap->second]));
+      EXPECT_TRUE(Intersect(boxes[tiling.overlap->first], boxes[tiling.overlap->second]));
     }
     if (tiling.gap) {
       EXPECT_GT(Volume(tiling.gap->sizes), 0);
@@ -51,7 +51,47 @@ TEST(Tiling, AgreesWithCountingEveryElement) {
   EXPECT_THAT(verdicts, AllOf(SizeIs(3), Each(testing::Pair(testing::_, testing::Gt(100)))));
 }
 
-TEST(Tiling, WorkIsNearLinearWhicheverDimensionsAreCut) {
+TEST(BoxIndex, FindsWhatComparingWithEveryBoxFinds) {
+  size_t most_found = 0;
+  for (uint64_t seed = 0; seed < 200; ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    Dice dice(seed);
+    Dims shape(dice.Roll(0, 6));
+    for (int64_t& size : shape) size = dice.Roll(1, 40);
+    const BoxIndex index(RandomTiling(shape, dice.Roll(1, 200), dice));
+    for (const Box& query : RandomTiling(shape, 12, dice)) {
+      std::vector<uint32_t> expected, found;
+      for (uint32_t box = 0; box < index.boxes().size(); ++box) {
+        if (Intersect(index.boxes()[box], query)) expected.push_back(box);
+      }
+      index.Search(query, [&](uint32_t box) { found.push_back(box); });
+      std::sort(found.begin(), found.end());
+      ASSERT_EQ(found, expected);
+      most_found = std::max(most_found, found.size());
+    }
+  }
+  EXPECT_GT(most_found, 20);
+}
+
+TEST(Tiling, FindsOneBoxThatHasGrownAmongHundreds) {
+  const Dims shape = {60, 50, 40};
+  Dice dice(1);
+  const std::vector<Box> exact = RandomTiling(shape, 300, dice);
+  ASSERT_GT(exact.size(), 100);
+  for (uint32_t grown = 0; grown < exact.size(); ++grown) {
+    std::vector<Box> boxes = exact;
+    const size_t d = grown % shape.size();
+    if (boxes[grown].offsets[d] + ++boxes[grown].sizes[d] > shape[d]) continue;
+    const Tiling tiling = CheckTiling(BoxIndex(boxes), shape);
+    ASSERT_TRUE(tiling.overlap) << grown;
+    const auto [first, second] = *tiling.overlap;
+    EXPECT_LT(first, second);
+    EXPECT_TRUE(first == grown || second == grown);
+    EXPECT_TRUE(Intersect(boxes[first], boxes[second]));
+  }
+}
+
+TEST(Tiling, WorkIsLinearWhicheverDimensionsAreCut) {
   const Dims shape = {4096, 65536};
   const auto comparisons = [&](int64_t rows, int64_t columns) {
     std::vector<Box> boxes;
@@ -65,10 +105,10 @@ TEST(Tiling, WorkIsNearLinearWhicheverDimensionsAreCut) {
   };
   // Comparing all pairs would take 32,640 checks for 256 boxes, and 8,386,560 for 4,096.
   for (int64_t count : {comparisons(256, 1), comparisons(1, 256), comparisons(16, 16)}) {
-    EXPECT_LE(count, 256 * 20);
+    EXPECT_LE(count, 256 * 5);
   }
   for (int64_t count : {comparisons(4096, 1), comparisons(1, 4096), comparisons(64, 64)}) {
-    EXPECT_LE(count, 4096 * 28);
+    EXPECT_LE(count, 4096 * 5);
   }
 }
 

@@ -1,0 +1,52 @@
+// A rank's local plan, as the planners read it.
+#ifndef SHARDKEEP_COMMON_PLAN_LOCAL_PLAN_H_
+#define SHARDKEEP_COMMON_PLAN_LOCAL_PLAN_H_
+
+#include <string>
+#include <vector>
+
+#include "common/format/boxes.h"
+#include "shardkeep/v1/plan.pb.h"
+
+namespace shardkeep {
+
+// The planners visit one slot of every rank, then the next slot. In a v1::LocalPlan each visit
+// would follow three pointers to memory of its own. Here a part's slots lie end to end.
+struct LocalPlan {
+  class Part {
+   public:
+    explicit Part(const v1::LocalPlan::Part& part);
+
+    // The fingerprint of its table.
+    const std::string& table() const { return table_; }
+    uint32_t slot_count() const { return slots_.size(); }
+    // Not yet checked against the table.
+    BoxNumbers boxes(uint32_t slot) const {
+      const uint32_t begin = slot == 0 ? 0 : slots_[slot - 1].sizes_end;
+      const auto [count, offsets_end, sizes_end] = slots_[slot];
+      return {count,
+              {numbers_.data() + begin, offsets_end - begin},
+              {numbers_.data() + offsets_end, sizes_end - offsets_end}};
+    }
+
+   private:
+    // Its offsets follow the previous slot's sizes in `numbers_`.
+    struct Slot {
+      uint32_t count, offsets_end, sizes_end;
+    };
+
+    std::string table_;
+    std::vector<Slot> slots_;
+    std::vector<int64_t> numbers_;
+  };
+
+  explicit LocalPlan(const v1::LocalPlan& plan)
+      : parts(plan.parts().begin(), plan.parts().end()), contribution(plan.contribution()) {}
+
+  std::vector<Part> parts;
+  v1::Contribution contribution;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_COMMON_PLAN_LOCAL_PLAN_H_
