@@ -60,7 +60,7 @@ if(NOT SHARDKEEP_SANITIZER STREQUAL thread)
     common/geometry_test.cc
     common/path_test.cc
     common/retention_test.cc
-    common/save_planner_test.cc
+    common/planner_test.cc
     server/rendezvous_test.cc
     server/schedule_test.cc)
 endif()

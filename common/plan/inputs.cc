@@ -68,7 +68,7 @@ absl::StatusOr<LocalPlanPtr> ParseLocalPlan(const std::string& bytes, const Spen
   google::protobuf::Arena arena;
   auto& plan = *google::protobuf::Arena::CreateMessage<v1::LocalPlan>(&arena);
   SK_RETURN_IF_ERROR(Parse(bytes, spend, "malformed plan", plan));
-  return Share(LocalPlan(plan), bytes);
+  return Share(LocalPlan(std::move(plan)), bytes);
 }
 
 absl::StatusOr<TableUsage> IndexTables(const PlanInputs& inputs) {

@@ -40,8 +40,7 @@ struct LocalPlan {
     std::vector<int64_t> numbers_;
   };
 
-  explicit LocalPlan(const v1::LocalPlan& plan)
-      : parts(plan.parts().begin(), plan.parts().end()), contribution(plan.contribution()) {}
+  explicit LocalPlan(v1::LocalPlan&& plan);
 
   std::vector<Part> parts;
   v1::Contribution contribution;

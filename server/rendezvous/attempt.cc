@@ -13,9 +13,9 @@ namespace {
 constexpr size_t kMaxDiscards = 16;
 
 void Answer(Member& member, std::shared_ptr<const v1::StepReply> reply, Effects& effects) {
-  if (member.waiter)
-    effects.replies.push_back({std::exchange(member.waiter, nullptr), std::move(reply)});
-  member.arrival.reset();
+  if (!member.waiter) return;
+  effects.replies.push_back(
+      {std::exchange(member.waiter, nullptr), std::move(reply), std::move(member.arrival)});
 }
 
 v1::Phase PhaseOf(const v1::StepRequest& request) {
@@ -119,10 +119,11 @@ void Attempt::ServePlan(Member& member, Effects& effects) {
   } else if (stage_ == Stage::kWorking) {
     const uint32_t rank = member.arrival->request.caller().rank();
     const FinishedPlans& finished = *planned_.plans;
-    auto reply = std::make_shared<v1::StepReply>();
-    reply->mutable_planned()->set_ticket(planned_.ticket);
+    std::shared_ptr<const v1::StepReply> reply = ticket_alone_;
     if (finished.fingerprints.empty() || finished.fingerprints[rank] != step.kept_plan()) {
-      reply->mutable_planned()->set_finished_plan(finished.plans[rank]);
+      auto with_plan = std::make_shared<v1::StepReply>(*reply);
+      with_plan->mutable_planned()->set_finished_plan(finished.plans[rank]);
+      reply = std::move(with_plan);
     }
     member.status.phase = task_.has_save() ? v1::PHASE_WRITING : v1::PHASE_READING;
     Answer(member, std::move(reply), effects);
@@ -228,6 +229,9 @@ void Attempt::OnPlanned(absl::StatusOr<Planned> planned, absl::Time now, Effects
     stage_ = Stage::kWorking;
     progress_at_ = now;
     planned_ = *std::move(planned);
+    auto reply = std::make_shared<v1::StepReply>();
+    reply->mutable_planned()->set_ticket(planned_.ticket);
+    ticket_alone_ = std::move(reply);
     roster_.ClearReady();
     ServeAll(effects);
   }
@@ -320,7 +324,11 @@ void Attempt::End(v1::Outcome outcome, Effects& effects) {
   for (auto& [rank, member] : roster_.members()) {
     if (member.waiter) Answer(member, OutcomeFor(member.arrival->request), effects);
   }
-  roster_.members().clear();
+  if (outcome_->outcome().code() != 0) {
+    // They may hold plans, whose memory a rank needs back as soon as it tries again.
+    for (Effects::Reply& reply : effects.replies) reply.arrival.reset();
+  }
+  effects.former_members.swap(roster_.members());
   intake_.reset();
   previous_.reset();
   tree_.reset();

@@ -7,6 +7,7 @@
 #ifndef SHARDKEEP_SERVER_RENDEZVOUS_ATTEMPT_H_
 #define SHARDKEEP_SERVER_RENDEZVOUS_ATTEMPT_H_
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -26,8 +27,13 @@ struct Effects {
   struct Reply {
     Responder responder;
     std::shared_ptr<const v1::StepReply> reply;
+    // What it answers, if that had waited. Freeing those of all ranks would hold up the first
+    // reply.
+    std::unique_ptr<Arrival> arrival = nullptr;
   };
   std::vector<Reply> replies;
+  // To be freed after the replies, for the same reason.
+  std::map<uint32_t, Member> former_members;
   // Call Work::Plan, then OnPlanned.
   std::shared_ptr<const PlanInputs> plan;
   // Call Work::Finish, then OnFinished.
@@ -107,6 +113,8 @@ class Attempt {
   bool all_ranks_met_ = false;
   // While Working, `plans` is null if the attempt was resumed.
   Planned planned_;
+  // For every rank that has kept its finished plan.
+  std::shared_ptr<const v1::StepReply> ticket_alone_;
   v1::Task task_of_rank_0_;
   // Not 0 once the first reports have shown that replicas differ.
   uint32_t differing_buckets_ = 0;

@@ -225,6 +225,9 @@ void Coordinator::ApplyLocked(const SessionPtr& session, Event event, Outbox& ou
   Effects effects;
   event(session->attempt, effects);
   std::move(effects.replies.begin(), effects.replies.end(), std::back_inserter(outbox.replies));
+  if (!effects.former_members.empty()) {
+    outbox.former_members.push_back(std::move(effects.former_members));
+  }
   if (effects.plan) {
     if (session->attempt.task().has_save()) {
       launches_.at({session->id.job(), session->id.launch()}).last_inputs = effects.plan;
@@ -293,6 +296,8 @@ void Coordinator::ApplyToOpen(absl::FunctionRef<bool(const v1::AttemptId&)> filt
 void Coordinator::Send(Outbox outbox) {
   for (std::function<void()>& task : outbox.tasks) executor_.Post(std::move(task));
   for (Effects::Reply& reply : outbox.replies) {
+    // First, since the rank's next call may need the memory that this one is charged.
+    reply.arrival.reset();
     reply.responder(*std::exchange(reply.reply, nullptr));
   }
 }

@@ -76,6 +76,7 @@ class Coordinator {
   // What is left to do after unlocking.
   struct Outbox {
     std::vector<Effects::Reply> replies;
+    std::vector<std::map<uint32_t, Member>> former_members;
     std::vector<std::function<void()>> tasks;
   };
   using Event = absl::FunctionRef<void(Attempt&, Effects&)>;

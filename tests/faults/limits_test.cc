@@ -227,6 +227,31 @@ TEST(MemoryLimits, WhatAnEarlierLaunchKeptMakesWayForTheNext) {
   EXPECT_THAT(save(), Fails(Code::kResourceExhausted, "--job-memory"));
 }
 
+TEST(MemoryLimits, AllRanksGiveTheirsBackBeforeTheFirstHearsOfAFailure) {
+  Rig rig(/*job_memory_bytes=*/1 << 20);
+  // With a table that takes more than half of that.
+  const auto large_request = [&](int rank, int world_size, const std::string& launch) {
+    State state;
+    for (int i = 0; i < 600; ++i) state[absl::StrCat(i, std::string(700, 'n'))] = i;
+    Puppet puppet(rig, rank, world_size, launch);
+    puppet.Begin(launch, state);
+    v1::StepRequest request = puppet.exchange().request();
+    request.mutable_plan()->add_tables(EncodePlan(Must(FlattenForSave(state)))->tables[0]->bytes);
+    return request;
+  };
+  Puppet first(rig, 0, 3, "a");
+  first.Begin("a", Mapping());
+  v1::StepReply second_try;
+  rig.coordinator().Step(first.exchange().request(), [&](const v1::StepReply& reply) {
+    EXPECT_THAT(reply.outcome().message(), HasSubstr("--job-memory"));
+    rig.coordinator().Step(large_request(0, 1, "b"),
+                           [&](const v1::StepReply& again) { second_try = again; });
+  });
+  rig.Send(large_request(1, 3, "a"));
+  rig.Send(large_request(2, 3, "a"));
+  EXPECT_TRUE(second_try.has_planned()) << second_try.outcome().message();
+}
+
 TEST(ManifestLimits, AGroupCannotBeRepeatedToMultiplyItsBoxes) {
   v1::Manifest manifest = Must(ReadManifest(LocalStorage(), FixturePath("run-1/step-7")));
   *manifest.mutable_structure()->add_groups() = v1::Group(manifest.structure().groups(0));

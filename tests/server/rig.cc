@@ -37,7 +37,7 @@ void Rig::Restart(bool keep_catalog) {
   runs_ = std::make_unique<RunKeeper>(*rooted_, *catalog_, executor);
   history_ = Must(History::Open(*catalog_, nullptr));
   const Services services{clock_, *rooted_, *catalog_, *runs_, *history_};
-  coordinator_ = std::make_unique<Coordinator>(services, executor);
+  coordinator_ = std::make_unique<Coordinator>(services, executor, job_memory_bytes_);
   schedule_ = std::make_unique<Schedule>(clock_);
   operations_ = std::make_unique<Operations>(services, *coordinator_, *schedule_);
 }

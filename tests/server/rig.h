@@ -17,7 +17,10 @@ class Rig : private Executor {
   // Null until the coordinator answers.
   using Reply = std::shared_ptr<std::optional<v1::StepReply>>;
 
-  Rig() { Restart(/*keep_catalog=*/false); }
+  explicit Rig(uint64_t job_memory_bytes = kDefaultJobMemoryBytes)
+      : job_memory_bytes_(job_memory_bytes) {
+    Restart(/*keep_catalog=*/false);
+  }
 
   std::string Path(const std::string& name) const { return root_ / name; }
   FaultyStorage& storage() { return storage_; }
@@ -42,6 +45,7 @@ class Rig : private Executor {
   }
   void RunTasks();
 
+  const uint64_t job_memory_bytes_;
   TempFolder root_;
   std::unique_ptr<TempFolder> catalog_folder_;
   TickClock clock_;

@@ -1,9 +1,9 @@
-#include "common/plan/save_planner.h"
-
 #include "client/state/flat_state.h"
 #include "common/format/boxes.h"
 #include "common/format/file_map.h"
 #include "common/format/leaf.h"
+#include "common/plan/load_planner.h"
+#include "common/plan/save_planner.h"
 #include "shardkeep/mesh.h"
 #include "tests/support/arrays.h"
 #include "tests/support/matchers.h"
@@ -23,8 +23,7 @@ Tensor Whole(const Dims& shape, DType dtype = DType::kFloat32) {
   return Described(shape, {Box::Whole(shape)}, dtype);
 }
 
-absl::StatusOr<PlannedSave> PlanStates(const std::vector<State>& states,
-                                       bool to_lowest_rank = false) {
+PlanInputs InputsOf(const std::vector<State>& states) {
   PlanInputs inputs;
   for (const State& state : states) {
     const auto plan = EncodePlan(Must(FlattenForSave(state)));
@@ -32,7 +31,12 @@ absl::StatusOr<PlannedSave> PlanStates(const std::vector<State>& states,
     for (const auto& table : plan->tables)
       inputs.tables[table->fingerprint] = Must(ParseTable(table->bytes));
   }
-  return PlanSave(inputs, to_lowest_rank);
+  return inputs;
+}
+
+absl::StatusOr<PlannedSave> PlanStates(const std::vector<State>& states,
+                                       bool to_lowest_rank = false) {
+  return PlanSave(InputsOf(states), to_lowest_rank);
 }
 
 // Each rank has one node, under the key "w".
@@ -153,6 +157,31 @@ TEST(SavePlanner, PathsThatFlattenAlikeGetDifferentNames) {
   const PlannedSave planned = Must(PlanStates({state}));
   for (const v1::Entry& entry : planned.structure.entries()) names.push_back(EntryName(entry));
   EXPECT_THAT(names, ElementsAre("a.b", "a.b~3", "a.b~2", "3", "3~2", "~__metadata__"));
+}
+
+TEST(LoadPlanner, MarksTheBoxesThatAnotherRankWantsToo) {
+  v1::Manifest manifest;
+  *manifest.mutable_structure() =
+      Must(PlanStates({Mapping{{"a", Whole({8})}, {"b", Whole({6})}}})).structure;
+  v1::ShardFile& file = *manifest.add_files();
+  file.set_header_bytes(kIoAlignment);
+  file.set_tensor_bytes((8 + 6) * sizeof(float));
+  const Checkpoint checkpoint = Must(Checkpoint::Create(manifest, "shards"));
+
+  const auto wants = [](int64_t of_a, int64_t of_b) -> State {
+    return Mapping{{"a", Described({8}, {{{of_a}, {2}}})}, {"b", Described({6}, {{{of_b}, {2}}})}};
+  };
+  const PlanInputs inputs = InputsOf({wants(0, 0), wants(2, 2), wants(0, 4), wants(4, 2)});
+  std::vector<std::string> marks;
+  for (const std::string& encoded : Must(PlanLoad(checkpoint, inputs, {}))) {
+    v1::LoadPlan plan;
+    ASSERT_TRUE(plan.ParseFromString(encoded));
+    std::string& mark = marks.emplace_back("--");
+    for (const v1::LoadPlan::Source& source : plan.sources()) {
+      if (source.pieces(0).shared()) mark.at(source.slot()) = 's';
+    }
+  }
+  EXPECT_THAT(marks, ElementsAre("s-", "-s", "s-", "-s"));
 }
 
 }  // namespace
