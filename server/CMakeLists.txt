@@ -44,3 +44,8 @@ target_link_libraries(shardkeep_server
 
 add_executable(shardkeepd main.cc)
 target_link_libraries(shardkeepd PRIVATE shardkeep_server CLI11::CLI11)
+# Each waiting call is many small allocations: with glibc's allocator, a large job's coordination
+# takes a tenth longer. A sanitizer brings its own.
+if(NOT SHARDKEEP_SANITIZER)
+  target_link_libraries(shardkeepd PRIVATE PkgConfig::tcmalloc)
+endif()
