@@ -227,6 +227,8 @@ class GrpcServer : public RpcServer {
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 600'000);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
     builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
+    // Sizing the windows costs a ping and a timer on each connection for nearly every call.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     for (unsigned i = std::clamp(std::thread::hardware_concurrency() / 2, 1U, 8U); i > 0; --i) {
       endpoints_.emplace_back(new Endpoint(service_, backends, builder.AddCompletionQueue()));
     }

@@ -37,6 +37,16 @@ TEST_F(CollectivesTest, ValuesReachTheRightRanks) {
               ElementsAre(7, 8, 9));
 }
 
+TEST_F(CollectivesTest, ValuesOfManyFlowControlWindowsArriveWhole) {
+  const auto value_of = [](int r) { return std::string(5 << 20, static_cast<char>('a' + r)); };
+  const auto gathered =
+      OnAll([&](Collectives all, int r) { return Must(all.AllGather(Bytes{value_of(r)})); });
+  for (const Values& values : gathered) {
+    ASSERT_EQ(values.size(), 3);
+    for (int r = 0; r < 3; ++r) EXPECT_TRUE(values[r].as<Bytes>().data == value_of(r));
+  }
+}
+
 TEST_F(CollectivesTest, OnlyTheRootReduces) {
   std::atomic<int> reductions = 0;
   const auto reversed = [&](Values values) {
