@@ -5,6 +5,15 @@
 #include "absl/types/span.h"
 
 namespace shardkeep {
+namespace {
+
+template <typename Item>
+void Prefetch(const Item* items, size_t count) {
+  constexpr size_t kLineBytes = 64;
+  for (size_t i = 0; i < count; i += kLineBytes / sizeof(Item)) __builtin_prefetch(items + i);
+}
+
+}  // namespace
 
 BoxIndex::BoxIndex(std::vector<Box> boxes)
     : boxes_(std::move(boxes)), dims_(boxes_.empty() ? 0 : boxes_[0].sizes.size()) {
@@ -81,6 +90,14 @@ void BoxIndex::Search(Node node, const Range* query,
                       absl::FunctionRef<void(uint32_t)> visit) const {
   if (!Meet(BoundsOf(node), query)) return;
   if (!node.is_leaf()) {
+    // With many layouts the tree is not in cache, so the levels below are fetched side by side.
+    if (node.size() > 16) {
+      const Node first = node.low().low();
+      Prefetch(BoundsOf(first), 4 * dims_);
+    } else {
+      Prefetch(RangesAt(node.begin), node.size() * dims_);
+      Prefetch(&order_[node.begin], node.size());
+    }
     Search(node.low(), query, visit);
     Search(node.high(), query, visit);
     return;

@@ -80,7 +80,14 @@ class PlanBuilder {
         found.push_back(own - layout.ranks().begin());
       return found;
     }
-    checkpoint_.boxes_of(group).Search(wanted, [&](uint32_t box) { found.push_back(box); });
+    const BoxIndex& index = checkpoint_.boxes_of(group);
+    index.Search(wanted, [&](uint32_t box) {
+      found.push_back(box);
+      // They are read next, and with many layouts they are not in cache.
+      __builtin_prefetch(&index.boxes()[box].offsets);
+      __builtin_prefetch(&index.boxes()[box].sizes);
+      __builtin_prefetch(&checkpoint_.file_map().places[group][box]);
+    });
     std::sort(found.begin(), found.end());
     return found;
   }
