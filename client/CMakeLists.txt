@@ -3,6 +3,8 @@ add_library(shardkeep_client STATIC
   collectives.cc
   device/cuda_device.cc
   device/cuda_driver.cc
+  device/cuda_queue.cc
+  device/cuda_self_test.cc
   device/host_buffer.cc
   device/host_copy.cc
   device/queue_set.cc

@@ -151,6 +151,7 @@ absl::StatusOr<SaveResult> Rank::FinishSave(Call call) {
   result.plan_cached = exchange.result()->plan_cached();
   result.warnings.assign(exchange.result()->warnings().begin(),
                          exchange.result()->warnings().end());
+  absl::c_move(TakeDeviceWarnings(), std::back_inserter(result.warnings));
   return result;
 }
 
@@ -263,10 +264,10 @@ absl::StatusOr<v1::Contribution> Rank::Collect(const v1::CollectiveTask& task,
 }
 
 absl::StatusOr<LoadReport> Rank::Load(absl::string_view path, State& target,
-                                      const LoadOptions& options) {
+                                      const LoadOptions& options, const LoadExtras& extras) {
   SK_RETURN_IF_ERROR(CheckProcess());
   const std::lock_guard lock(mu_);
-  SK_ASSIGN_OR_RETURN(LoadReport report, ReadTogether(path, target, options));
+  SK_ASSIGN_OR_RETURN(LoadReport report, ReadTogether(path, target, options, extras));
   SK_RETURN_IF_ERROR(Accept(target, options));
   return report;
 }
@@ -286,7 +287,8 @@ absl::Status Rank::Accept(State& target, const LoadOptions& options) {
 }
 
 absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& target,
-                                              const LoadOptions& options) {
+                                              const LoadOptions& options,
+                                              const LoadExtras& extras) {
   Call call = Begin(path, MakeTask(options_, options));
   Session& session = *call.session;
   Exchange& exchange = session.exchange();
@@ -304,7 +306,7 @@ absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& tar
     session.SetPhase(v1::PHASE_READING);
     SK_ASSIGN_OR_RETURN(
         report, ExecuteLoad(*pipeline_, storage_, call.path, call.state, exchange.finished_plan(),
-                            options_.world_size, session.progress()));
+                            options_.world_size, session.progress(), extras.on_damage));
     exchange.Report({}, {}, report.bytes_read);
     return absl::OkStatus();
   };

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "client/io/snapshot.h"
+#include "client/load/load_extras.h"
 #include "client/pace/pacer.h"
 #include "client/protocol/session.h"
 #include "common/storage/storage.h"
@@ -24,11 +25,13 @@ class Rank {
                                                       std::unique_ptr<Link> link = nullptr);
   ~Rank();
 
+  static Rank& Of(Client& client) { return *client.rank_; }
+
   absl::StatusOr<SaveResult> Save(absl::string_view path, const State& state,
                                   const SaveOptions& options);
   PendingSave AsyncSave(absl::string_view path, const State& state, const SaveOptions& options);
-  absl::StatusOr<LoadReport> Load(absl::string_view path, State& target,
-                                  const LoadOptions& options);
+  absl::StatusOr<LoadReport> Load(absl::string_view path, State& target, const LoadOptions& options,
+                                  const LoadExtras& extras = {});
   absl::StatusOr<std::optional<LoadReport>> LoadLatest(absl::string_view run, State& target,
                                                        const LoadOptions& options);
 
@@ -65,7 +68,7 @@ class Rank {
   // False if it was interrupted while the previous save is still running.
   bool AwaitBackground(Interruption& interruption);
   absl::StatusOr<LoadReport> ReadTogether(absl::string_view path, State& target,
-                                          const LoadOptions& options);
+                                          const LoadOptions& options, const LoadExtras& extras);
   absl::Status Accept(State& target, const LoadOptions& options);
 
   // Waits for the previous save.

@@ -43,9 +43,12 @@ add_library(shardkeep_common STATIC
   run/retention.cc
   run/upkeep.cc
   run/usage.cc
+  storage/local_file.cc
   storage/local_storage.cc
   storage/path.cc
-  storage/rooted_storage.cc)
+  storage/rooted_storage.cc
+  storage/second_try.cc
+  storage/system_call.cc)
 target_include_directories(shardkeep_common PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_compile_definitions(shardkeep_common INTERFACE SHARDKEEP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shardkeep_common

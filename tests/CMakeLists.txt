@@ -88,7 +88,7 @@ target_include_directories(fake_cuda PRIVATE ${PROJECT_SOURCE_DIR})
 set_target_properties(fake_cuda PROPERTIES
   OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fake-cuda)
 
-add_executable(cuda_test gpu/cuda_test.cc gpu/trainer.cc)
+add_executable(cuda_test gpu/cuda_test.cc gpu/defects_test.cc gpu/trainer.cc)
 target_link_libraries(cuda_test PRIVATE test_support ${CMAKE_DL_LIBS})
 # All in one process, as tests/gpu/run has them.
 add_test(NAME cuda_test COMMAND cuda_test)

@@ -85,7 +85,9 @@ ExitCode RunVerify(const Arguments& arguments) {
   const auto is_damage = [](const auto& problem) { return absl::IsDataLoss(problem.status); };
   const bool damaged = std::any_of(report->problems.begin(), report->problems.end(), is_damage);
   if (!damaged && !report->problems.empty()) return kError;
-  if (const CheckpointInfo& info = report->checkpoint; !info.plain) {
+  const auto deserves_note = [](const auto& problem) { return DeservesNote(problem.status); };
+  const bool note = std::any_of(report->problems.begin(), report->problems.end(), deserves_note);
+  if (const CheckpointInfo& info = report->checkpoint; !info.plain && (note || !damaged)) {
     NoteDamage(LocalStorage(), info.path, info.id, damaged);
   }
   return damaged ? kDamaged : kSuccess;

@@ -52,6 +52,7 @@ struct Copy2D {
 // X(the name in cuda.h, the driver's symbol, the parameters)
 #define SHARDKEEP_CUDA_FUNCTIONS(X)                                                \
   X(cuInit, cuInit, unsigned)                                                      \
+  X(cuDriverGetVersion, cuDriverGetVersion, int*)                                  \
   X(cuGetErrorString, cuGetErrorString, Result, const char**)                      \
   X(cuPointerGetAttribute, cuPointerGetAttribute, void*, int, Address)             \
   X(cuDeviceGet, cuDeviceGet, int*, int)                                           \
@@ -70,6 +71,10 @@ struct Copy2D {
   X(cuEventDestroy, cuEventDestroy_v2, Event)                                      \
   X(cuEventRecord, cuEventRecord, Event, Stream)                                   \
   X(cuEventSynchronize, cuEventSynchronize, Event)                                 \
+  X(cuMemcpyDtoH, cuMemcpyDtoH_v2, void*, Address, size_t)                         \
+  X(cuMemcpyHtoD, cuMemcpyHtoD_v2, Address, const void*, size_t)                   \
+  X(cuMemAlloc, cuMemAlloc_v2, Address*, size_t)                                   \
+  X(cuMemFree, cuMemFree_v2, Address)                                              \
   X(cuMemcpyDtoHAsync, cuMemcpyDtoHAsync_v2, void*, Address, size_t, Stream)       \
   X(cuMemcpyHtoDAsync, cuMemcpyHtoDAsync_v2, Address, const void*, size_t, Stream) \
   X(cuMemcpyDtoDAsync, cuMemcpyDtoDAsync_v2, Address, Address, size_t, Stream)     \

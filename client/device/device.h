@@ -3,6 +3,8 @@
 #define SHARDKEEP_CLIENT_DEVICE_DEVICE_H_
 
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "client/device/view.h"
@@ -41,18 +43,23 @@ class CopyQueue {
   virtual absl::Status Wait() = 0;
 };
 
-// Thread-safe, and never destroyed.
+// Thread-safe, and never destroyed. Its first use tests each way of copying with a small pattern,
+// and a way that fails is replaced by a plainer one.
 class Device {
  public:
   virtual int ordinal() const = 0;
 
   virtual absl::StatusOr<std::unique_ptr<CopyQueue>> NewQueue() = 0;
 
+  // False if a copy between two places on the device has to go through the host.
+  virtual bool CopiesWithin() = 0;
+
   // Zeroed memory that is made, and later freed, in the order of the caller's `stream`.
   virtual absl::StatusOr<std::shared_ptr<void>> Allocate(size_t size_bytes, void* stream) = 0;
 
-  // Pins host memory, for every device of this kind, until the result is dropped.
-  virtual absl::StatusOr<std::shared_ptr<void>> Pin(char* data, size_t size_bytes) = 0;
+  // Pins host memory, for every device of this kind, until the result is dropped. If the driver
+  // refuses, copies still work, but hold up their thread.
+  virtual std::shared_ptr<void> Pin(char* data, size_t size_bytes) = 0;
 
  protected:
   ~Device() = default;
@@ -63,6 +70,9 @@ absl::StatusOr<Device*> FindDevice(Memory memory, const void* data);
 
 // FailedPrecondition unless the program already uses that GPU.
 absl::StatusOr<Device*> FindGpu(int ordinal);
+
+// Tells of each fall back to a plainer way of copying, once in the life of the process.
+std::vector<std::string> TakeDeviceWarnings();
 
 }  // namespace shardkeep
 

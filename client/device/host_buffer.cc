@@ -29,9 +29,7 @@ absl::Status HostBuffer::Reserve(size_t size_bytes, Device* device) {
     madvise(data_, size_, MADV_HUGEPAGE);
     madvise(data_, size_, MADV_DONTFORK);
   }
-  if (device != nullptr && !pin_ && size_ > 0) {
-    SK_ASSIGN_OR_RETURN(pin_, device->Pin(data_, size_));
-  }
+  if (device != nullptr && !pin_ && size_ > 0) pin_ = device->Pin(data_, size_);
   return absl::OkStatus();
 }
 

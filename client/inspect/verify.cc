@@ -9,6 +9,7 @@
 #include "common/base/status.h"
 #include "common/format/checkpoint.h"
 #include "common/format/leaf.h"
+#include "common/format/manifest_file.h"
 #include "common/format/shard_file.h"
 #include "common/storage/path.h"
 
@@ -83,10 +84,14 @@ class Verifier {
     return ShardFilePath(path_, checkpoint_.folder(), *file.record);
   }
 
-  absl::Status Check(File& file, uint64_t offset, uint64_t size, Lane& lane) const {
+  absl::Status Check(File& file, uint64_t offset, uint64_t size, Lane& lane) {
     std::call_once(file.open_once, [&] {
-      file.opened = CheckedFile::Open(LocalStorage(), PathOf(file),
-                                      checkpoint_.manifest().commit().id(), *file.record);
+      const v1::Commit& commit = checkpoint_.manifest().commit();
+      // Waiting for each of thousands of lost files would take minutes.
+      const absl::Duration patience = open_failed_ ? absl::ZeroDuration() : ReadPatience(commit);
+      file.opened =
+          CheckedFile::Open(LocalStorage(), PathOf(file), commit.id(), *file.record, patience);
+      if (!file.opened.ok()) open_failed_ = true;
     });
     SK_RETURN_IF_ERROR(file.opened.status());
     const CheckedFile& checked = **file.opened;
@@ -116,6 +121,7 @@ class Verifier {
   int next_file_ = 0;
   std::shared_ptr<File> file_;
   uint64_t next_offset_ = 0;
+  std::atomic<bool> open_failed_ = false;
   absl::Mutex mu_;
   uint64_t done_bytes_ ABSL_GUARDED_BY(mu_) = 0;
   // By file: the offset of its first problem, and that problem.

@@ -120,7 +120,7 @@ class FileReader {
     for (const Move& move : moves) blocks.Add(move.from.data - lane.buffer(), move.from);
 
     std::call_once(open_once_, [&] {
-      file_ = CheckedFile::Open(storage_, stored_.path, id_, *stored_.record);
+      file_ = CheckedFile::Open(storage_, stored_.path, id_, *stored_.record, stored_.patience);
     });
     SK_RETURN_IF_ERROR(file_.status());
     uint64_t bytes_read = 0;

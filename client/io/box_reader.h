@@ -33,6 +33,8 @@ struct BoxRead {
 struct StoredFile {
   std::string path;
   const v1::ShardFile* record;
+  // How long to wait for it to appear.
+  absl::Duration patience;
 };
 
 // `reads_of(n)` gives the reads of the n-th file. It is called when that file's turn comes, so

@@ -4,16 +4,19 @@
 #include "common/base/text.h"
 #include "common/format/checksum.h"
 #include "common/format/little_endian.h"
+#include "common/format/manifest_file.h"
 #include "common/format/shard_file.h"
+#include "common/run/damage.h"
 
 namespace shardkeep {
 
 absl::StatusOr<std::unique_ptr<CheckedFile>> CheckedFile::Open(Storage& storage,
                                                                const std::string& path,
                                                                const std::string& id,
-                                                               const v1::ShardFile& record) {
-  absl::StatusOr<std::unique_ptr<ReadableFile>> file = storage.OpenFile(path);
-  if (absl::IsNotFound(file.status())) return Damaged(Printable(path), " is missing");
+                                                               const v1::ShardFile& record,
+                                                               absl::Duration patience) {
+  absl::StatusOr<std::unique_ptr<ReadableFile>> file = OpenShardFile(storage, path, patience);
+  if (absl::IsNotFound(file.status())) return FileMissing(Printable(path) + " is missing");
   SK_RETURN_IF_ERROR(file.status());
   if (const uint64_t size = (*file)->size(); size != FileBytes(record)) {
     return Damaged(Printable(path), size < FileBytes(record) ? " is truncated" : " is too long",

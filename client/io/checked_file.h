@@ -21,11 +21,12 @@ class CheckedFile {
   using Namer = absl::FunctionRef<std::string(uint64_t begin, uint64_t end)>;
 
   // Checks the size, and the block table against the manifest's checksum.
-  // DataLoss if the file is missing or is not the one that `record` describes.
+  // DataLoss if the file stays missing for `patience`, or is not the one that `record` describes.
   static absl::StatusOr<std::unique_ptr<CheckedFile>> Open(Storage& storage,
                                                            const std::string& path,
                                                            const std::string& id,
-                                                           const v1::ShardFile& record);
+                                                           const v1::ShardFile& record,
+                                                           absl::Duration patience);
 
   // The position of the first byte of data.
   static uint64_t DataPosition(const v1::ShardFile& record);

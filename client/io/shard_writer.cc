@@ -59,8 +59,8 @@ class FileWriter {
     std::call_once(create_once_,
                    [&] { file_ = storage_.CreateFile(path_, FileBytes(record_), Readers::kAll); });
     SK_RETURN_IF_ERROR(file_.status());
-    // What does not fill a page is written later, with the block table.
-    const uint64_t aligned = size / kIoAlignment * kIoAlignment;
+    // What does not fill a sector is written later, with the block table.
+    const uint64_t aligned = size / kMaxIoAlignment * kMaxIoAlignment;
     if (aligned < size) tail_.assign(lane.buffer() + aligned, size - aligned);
     SK_RETURN_IF_ERROR((*file_)->WriteAt(header_.size() + begin, {lane.buffer(), aligned}));
     progress.done_bytes += size;

@@ -135,7 +135,7 @@ absl::Status Snapshot::PlaceOnDevices(std::vector<View*>& views, uint64_t budget
   };
   std::map<Device*, Share> shares;
   std::erase_if(views, [&](View* view) {
-    if (view->device == nullptr || budget_bytes == 0) return false;
+    if (view->device == nullptr || budget_bytes == 0 || !view->device->CopiesWithin()) return false;
     Share& share = shares[view->device];
     const uint64_t room = RoomFor(*view);
     if (room > std::min<uint64_t>(budget_bytes, kMaxTensorBytes) - share.size_bytes) return false;

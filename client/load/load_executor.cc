@@ -3,6 +3,7 @@
 #include <deque>
 #include <tuple>
 
+#include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
 #include "client/inspect/describe.h"
 #include "client/io/box_reader.h"
@@ -16,6 +17,7 @@
 #include "common/format/shard_file.h"
 #include "common/geometry/box.h"
 #include "common/plan/binding.h"
+#include "common/run/damage.h"
 
 namespace shardkeep {
 namespace {
@@ -27,9 +29,10 @@ class LoadExecutor {
   absl::Status Prepare(const std::string& finished_plan) {
     if (!plan_.ParseFromString(finished_plan)) return PlanMisfit();
     SK_RETURN_IF_ERROR(Unpack(plan_.summary(), summary_));
+    const absl::Duration patience = ReadPatience(summary_.commit());
     for (const v1::ShardFile& file : plan_.files()) {
       if (!HasValidSizes(file)) return PlanMisfit();
-      files_.push_back({ShardFilePath(path_, summary_.folder(), file), &file});
+      files_.push_back({ShardFilePath(path_, summary_.folder(), file), &file, patience});
     }
     pieces_of_file_.resize(files_.size());
     absl::flat_hash_map<std::tuple<uint32_t, uint32_t, uint32_t>, Source*> by_key;
@@ -66,7 +69,7 @@ class LoadExecutor {
   }
 
   // A file that is gone is damage only if the manifest that names it is still there.
-  absl::Status Explain(Storage& storage, const absl::Status& error) const {
+  absl::Status Explain(Storage& storage, const absl::Status& error, OnDamage on_damage) const {
     if (!absl::IsDataLoss(error) || IsPlain(summary_.commit())) return error;
     const absl::StatusOr<v1::Manifest> now = ReadManifest(storage, path_);
     if (absl::IsNotFound(now.status())) {
@@ -76,6 +79,9 @@ class LoadExecutor {
     if (!now.ok() && !absl::IsDataLoss(now.status())) return now.status();
     if (now.ok() && now->commit().id() != summary_.commit().id()) {
       return absl::UnavailableError("the checkpoint was replaced during the load");
+    }
+    if (on_damage == OnDamage::kLeaveNote && DeservesNote(error)) {
+      NoteDamage(storage, path_, summary_.commit().id(), /*damaged=*/true);
     }
     return error;
   }
@@ -212,14 +218,15 @@ class LoadExecutor {
 absl::StatusOr<LoadReport> ExecuteLoad(Pipeline& pipeline, Storage& storage,
                                        const std::string& path, const FlatState& target,
                                        const std::string& finished_plan, int world_size,
-                                       Progress& progress) {
+                                       Progress& progress, OnDamage on_damage) {
   LoadExecutor executor(path, target);
   SK_RETURN_IF_ERROR(executor.Prepare(finished_plan));
   SK_RETURN_IF_ERROR(pipeline.Follow(target.streams));
   const absl::StatusOr<uint64_t> bytes_read = executor.Read(pipeline, storage, progress);
-  if (!bytes_read.ok()) return executor.Explain(storage, bytes_read.status());
+  if (!bytes_read.ok()) return executor.Explain(storage, bytes_read.status(), on_damage);
   LoadReport report = executor.Report(world_size);
   report.bytes_read = *bytes_read;
+  absl::c_move(TakeDeviceWarnings(), std::back_inserter(report.warnings));
   return report;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "client/io/pipeline.h"
+#include "client/load/load_extras.h"
 #include "client/state/flat_state.h"
 #include "common/storage/storage.h"
 #include "shardkeep/load.h"
@@ -16,7 +17,8 @@ namespace shardkeep {
 absl::StatusOr<LoadReport> ExecuteLoad(Pipeline& pipeline, Storage& storage,
                                        const std::string& path, const FlatState& target,
                                        const std::string& finished_plan, int world_size,
-                                       Progress& progress);
+                                       Progress& progress,
+                                       OnDamage on_damage = OnDamage::kOnlyFail);
 
 }  // namespace shardkeep
 

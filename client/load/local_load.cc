@@ -32,7 +32,8 @@ absl::StatusOr<LocalLoader> LocalLoader::Open(Storage& storage, absl::string_vie
 
 Metadata LocalLoader::Tree() const { return Describe(path_, checkpoint_.Tree()); }
 
-absl::StatusOr<LoadReport> LocalLoader::Fill(State& target, const LoadOptions& options, int rank) {
+absl::StatusOr<LoadReport> LocalLoader::Fill(State& target, const LoadOptions& options, int rank,
+                                             const LoadExtras& extras) {
   if (rank < 0) return Invalid("the rank ", rank, " is negative");
   Progress progress{pipeline_->NewInterruption()};
   if (options.build_target)
@@ -42,14 +43,15 @@ absl::StatusOr<LoadReport> LocalLoader::Fill(State& target, const LoadOptions& o
   SK_ASSIGN_OR_RETURN(
       const std::vector<std::string> plans,
       PlanLoad(checkpoint_, inputs, {options.allow_partial, options.strict_dtypes}, rank));
-  SK_ASSIGN_OR_RETURN(LoadReport report,
-                      ExecuteLoad(*pipeline_, *storage_, path_, flat, plans[0], 0, progress));
+  SK_ASSIGN_OR_RETURN(LoadReport report, ExecuteLoad(*pipeline_, *storage_, path_, flat, plans[0],
+                                                     0, progress, extras.on_damage));
   if (options.accept) SK_RETURN_IF_ERROR(Guarded([&] { return options.accept(target); }));
   return report;
 }
 
-absl::StatusOr<LoadReport> LocalLoader::Load(State& target, const LoadOptions& options, int rank) {
-  absl::StatusOr<LoadReport> report = Fill(target, options, rank);
+absl::StatusOr<LoadReport> LocalLoader::Load(State& target, const LoadOptions& options, int rank,
+                                             const LoadExtras& extras) {
+  absl::StatusOr<LoadReport> report = Fill(target, options, rank, extras);
   if (report.ok()) return report;
   return Annotate(report.status(), absl::StrCat("load of ", Printable(path_), " failed"));
 }

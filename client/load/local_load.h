@@ -3,6 +3,7 @@
 #define SHARDKEEP_CLIENT_LOAD_LOCAL_LOAD_H_
 
 #include "client/io/pipeline.h"
+#include "client/load/load_extras.h"
 #include "common/format/checkpoint.h"
 #include "shardkeep/load.h"
 
@@ -18,7 +19,8 @@ class LocalLoader {
   Metadata Tree() const;
 
   // `rank` is whose per-rank parts.
-  absl::StatusOr<LoadReport> Load(State& target, const LoadOptions& options, int rank);
+  absl::StatusOr<LoadReport> Load(State& target, const LoadOptions& options, int rank,
+                                  const LoadExtras& extras = {});
 
  private:
   LocalLoader(Storage& storage, std::string path, Checkpoint checkpoint,
@@ -28,7 +30,8 @@ class LocalLoader {
         checkpoint_(std::move(checkpoint)),
         pipeline_(std::move(pipeline)) {}
 
-  absl::StatusOr<LoadReport> Fill(State& target, const LoadOptions& options, int rank);
+  absl::StatusOr<LoadReport> Fill(State& target, const LoadOptions& options, int rank,
+                                  const LoadExtras& extras);
 
   Storage* storage_;
   std::string path_;

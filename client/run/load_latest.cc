@@ -25,7 +25,8 @@ absl::StatusOr<std::optional<LoadReport>> Rank::LoadLatest(absl::string_view run
                         AgreeOnCandidates(collectives(), storage_, run, settle));
     absl::Status status;
     for (const std::string& path : candidates) {
-      absl::StatusOr<LoadReport> report = ReadTogether(path, target, options);
+      absl::StatusOr<LoadReport> report =
+          ReadTogether(path, target, options, {OnDamage::kLeaveNote});
       if (report.ok()) {
         SK_RETURN_IF_ERROR(CheckNoneOverwritten(collectives(), storage_, damaged, report->missing));
         SK_RETURN_IF_ERROR(Accept(target, options));
@@ -37,9 +38,7 @@ absl::StatusOr<std::optional<LoadReport>> Rank::LoadLatest(absl::string_view run
       target = untouched;
       damaged.push_back(path);
       warnings.push_back(absl::StrCat("passed over a damaged checkpoint: ", status.message()));
-      if (options_.rank != 0) continue;
-      std::cerr << "shardkeep: " + warnings.back() + "\n";
-      NotePassedOver(storage_, path);
+      if (options_.rank == 0) std::cerr << "shardkeep: " + warnings.back() + "\n";
     }
     if (candidates.empty() && damaged.empty()) return std::nullopt;
     if (status.ok() || absl::IsDataLoss(status)) {

@@ -7,7 +7,6 @@
 #include "common/base/text.h"
 #include "common/format/leaf.h"
 #include "common/format/manifest_file.h"
-#include "common/run/damage.h"
 #include "common/run/listing.h"
 #include "common/storage/path.h"
 
@@ -43,11 +42,6 @@ absl::StatusOr<std::vector<std::string>> AgreeOnCandidates(
   return paths;
 }
 
-void NotePassedOver(Storage& storage, const std::string& path) {
-  const absl::StatusOr<v1::Manifest> manifest = ReadManifest(storage, path);
-  if (manifest.ok()) NoteDamage(storage, path, manifest->commit().id(), /*damaged=*/true);
-}
-
 absl::Status CheckNoneOverwritten(Collectives ranks, Storage& storage,
                                   const std::vector<std::string>& damaged,
                                   const std::vector<std::string>& missing) {
@@ -55,11 +49,9 @@ absl::Status CheckNoneOverwritten(Collectives ranks, Storage& storage,
   const auto check = [&]() -> absl::StatusOr<State> {
     const std::set<std::string> left(missing.begin(), missing.end());
     for (size_t i = 0; !left.empty() && i < damaged.size(); ++i) {
-      const absl::StatusOr<v1::Manifest> manifest = ReadManifest(storage, damaged[i]);
+      const absl::StatusOr<v1::Manifest> manifest = FindManifest(storage, damaged[i]);
       // Nothing was read from one whose manifest is damaged or lost.
       if (absl::IsDataLoss(manifest.status())) continue;
-      if (absl::IsNotFound(manifest.status()) && !CheckManifestNotLost(storage, damaged[i]).ok())
-        continue;
       SK_RETURN_IF_ERROR(manifest.status());
       for (const v1::Entry& entry : manifest->structure().entries()) {
         if (!left.contains(FlatKey(entry.leaf()))) continue;

@@ -19,9 +19,6 @@ absl::StatusOr<std::vector<std::string>> AgreeOnCandidates(
     Collectives ranks, Storage& storage, absl::string_view run,
     const std::function<absl::Status()>& settle);
 
-// For rank 0, once the load of `path` has failed with DataLoss: the retention must not count on it.
-void NotePassedOver(Storage& storage, const std::string& path);
-
 // After a fall back from the `damaged` checkpoints: DataLoss if one of them has a leaf that the
 // last load left as it was on any rank, since a part of it may have been read.
 absl::Status CheckNoneOverwritten(Collectives ranks, Storage& storage,

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/time/clock.h"
 #include "client/io/shard_writer.h"
 #include "client/save/replica_hasher.h"
 #include "common/base/status.h"
@@ -15,27 +14,18 @@
 #include "common/geometry/box_index.h"
 #include "common/plan/binding.h"
 #include "common/storage/path.h"
+#include "common/storage/second_try.h"
 
 namespace shardkeep {
 namespace {
 
-// A network file system can take a moment to show another host's new folder. The pauses double.
-constexpr int kFolderTries = 9;
-constexpr absl::Duration kFirstFolderPause = absl::Milliseconds(15);
-
 absl::Status AwaitFolder(Storage& storage, const std::string& folder, const Progress& progress) {
-  absl::Duration pause = kFirstFolderPause;
-  for (int tries = 1;; ++tries, pause *= 2) {
-    absl::Status status = storage.KindOf(folder).status();
-    if (!absl::IsNotFound(status)) return status;
-    if (tries == kFolderTries || progress.cancelled) break;
-    absl::SleepFor(pause);
-    // Listing a folder makes an NFS client forget which names it found missing there.
-    for (std::string above = folder; above != "/";) {
-      above = ParentPath(above);
-      if (storage.List(above).ok()) break;
-    }
-  }
+  absl::Status status = LookPastCaches(storage, folder, kSavePatience, [&] {
+    const absl::Status found = storage.KindOf(folder).status();
+    return !found.ok() && progress.cancelled ? absl::CancelledError("the attempt has failed")
+                                             : found;
+  });
+  if (!absl::IsNotFound(status)) return status;
   return absl::FailedPreconditionError(
       absl::StrCat("this host cannot see ", Printable(folder),
                    ", which the coordinator has made: the folder is not shared between them"));
@@ -124,14 +114,24 @@ absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, Storage& storage, const 
     SK_ASSIGN_OR_RETURN(bound.emplace_back(),
                         UnpackBinding(plan.bindings(p), state.parts[p].rows.size()));
   }
-  SK_ASSIGN_OR_RETURN(std::vector<FileContents> files, ArrangeFiles(state, plan, bound, rank));
   const std::string folder = JoinPath(path, ShardsFolderName(id));
   // Even a rank with nothing to write looks, since it could not load what it cannot see.
   SK_RETURN_IF_ERROR(AwaitFolder(storage, folder, progress));
   Written written;
   SK_ASSIGN_OR_RETURN(written.replicas, HashReplicas(pipeline, state, plan, bound, progress));
-  SK_ASSIGN_OR_RETURN(written.files, WriteShardFiles(pipeline, storage, folder, id, rank,
-                                                     std::move(files), progress));
+  // Those of an earlier try.
+  uint32_t begun_files = 0;
+  SK_RETURN_IF_ERROR(RepeatWrite([&] {
+    for (uint32_t index = 0; index < begun_files; ++index) {
+      const absl::Status removed = storage.RemoveFile(JoinPath(folder, ShardFileName(rank, index)));
+      if (!absl::IsNotFound(removed)) SK_RETURN_IF_ERROR(removed);
+    }
+    SK_ASSIGN_OR_RETURN(std::vector<FileContents> files, ArrangeFiles(state, plan, bound, rank));
+    begun_files = files.size();
+    SK_ASSIGN_OR_RETURN(written.files, WriteShardFiles(pipeline, storage, folder, id, rank,
+                                                       std::move(files), progress));
+    return absl::OkStatus();
+  }));
   return written;
 }
 

@@ -138,11 +138,10 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(Storage& storage, const std::string&
   absl::StatusOr<v1::Manifest> manifest;
   std::string folder;
   if (kind == FileKind::kFolder) {
-    manifest = ReadManifest(storage, path);
+    manifest = FindManifest(storage, path);
     if (manifest.ok()) {
       folder = ShardsFolderName(manifest->commit().id());
     } else if (absl::IsNotFound(manifest.status())) {
-      SK_RETURN_IF_ERROR(CheckManifestNotLost(storage, path));
       manifest = DescribeHuggingFaceFolder(storage, path);
       folder = ".";
     }

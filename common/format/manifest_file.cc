@@ -13,6 +13,7 @@
 #include "common/format/names.h"
 #include "common/format/parsed_size.h"
 #include "common/storage/path.h"
+#include "common/storage/second_try.h"
 
 namespace shardkeep {
 namespace {
@@ -31,6 +32,40 @@ bool IsPickle(absl::string_view bytes) {
 absl::Status CheckNotPickle(absl::string_view first_bytes) {
   if (!IsPickle(first_bytes)) return absl::OkStatus();
   return absl::FailedPreconditionError(kDcpWroteIt);
+}
+
+absl::Status CheckManifestNotLost(Storage& storage, const std::string& folder) {
+  // Both are false if they cannot look.
+  const auto looks_committed = [&](const std::string& shards) {
+    bool has_files = false;
+    for (const FolderEntry& entry : storage.List(shards).value_or(std::vector<FolderEntry>())) {
+      if (entry.name == kPendingName) return false;
+      has_files |= IsShardFileName(entry.name);
+    }
+    return has_files;
+  };
+  const auto lacks_explanation = [&](const std::string& id) {
+    const auto explains = [&](const FolderEntry& entry) {
+      return entry.name == kManifestName || entry.name == AbandonedMarkName(id) ||
+             (IsRemovalFolderName(entry.name) &&
+              !absl::IsNotFound(
+                  storage.KindOf(JoinPath(JoinPath(folder, entry.name), kManifestName)).status()));
+    };
+    const absl::StatusOr<std::vector<FolderEntry>> listing = storage.List(folder);
+    return listing.ok() && std::none_of(listing->begin(), listing->end(), explains);
+  };
+  for (const FolderEntry& entry : storage.List(folder).value_or(std::vector<FolderEntry>())) {
+    const std::string shards = JoinPath(folder, entry.name);
+    const std::optional<std::string> id = ShardsFolderId(entry.name);
+    // In this order, and twice, so that a commit or a removal that is under way is not mistaken.
+    if (id && looks_committed(shards) && lacks_explanation(*id) && looks_committed(shards) &&
+        lacks_explanation(*id)) {
+      return Damaged(Printable(folder),
+                     " has the files of a committed checkpoint, but has lost its ", kManifestName,
+                     "; was it copied without hidden files?");
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -101,46 +136,28 @@ absl::StatusOr<v1::Manifest> ReadManifestFile(Storage& storage, const std::strin
   return manifest;
 }
 
-absl::Status CheckManifestNotLost(Storage& storage, const std::string& folder) {
-  // Both are false if they cannot look.
-  const auto looks_committed = [&](const std::string& shards) {
-    bool has_files = false;
-    for (const FolderEntry& entry : storage.List(shards).value_or(std::vector<FolderEntry>())) {
-      if (entry.name == kPendingName) return false;
-      has_files |= IsShardFileName(entry.name);
-    }
-    return has_files;
-  };
-  const auto lacks_explanation = [&](const std::string& id) {
-    const auto explains = [&](const FolderEntry& entry) {
-      return entry.name == kManifestName || entry.name == AbandonedMarkName(id) ||
-             (IsRemovalFolderName(entry.name) &&
-              !absl::IsNotFound(
-                  storage.KindOf(JoinPath(JoinPath(folder, entry.name), kManifestName)).status()));
-    };
-    const absl::StatusOr<std::vector<FolderEntry>> listing = storage.List(folder);
-    return listing.ok() && std::none_of(listing->begin(), listing->end(), explains);
-  };
-  for (const FolderEntry& entry : storage.List(folder).value_or(std::vector<FolderEntry>())) {
-    const std::string shards = JoinPath(folder, entry.name);
-    const std::optional<std::string> id = ShardsFolderId(entry.name);
-    // In this order, and twice, so that a commit or a removal that is under way is not mistaken.
-    if (id && looks_committed(shards) && lacks_explanation(*id) && looks_committed(shards) &&
-        lacks_explanation(*id)) {
-      return Damaged(Printable(folder),
-                     " has the files of a committed checkpoint, but has lost its ", kManifestName,
-                     "; was it copied without hidden files?");
-    }
+absl::StatusOr<v1::Manifest> FindManifest(Storage& storage, const std::string& folder) {
+  absl::StatusOr<v1::Manifest> manifest = ReadManifest(storage, folder);
+  if (!absl::IsNotFound(manifest.status())) return manifest;
+  // The check lists the folder, after which this host may see a manifest that its cache had hidden.
+  absl::Duration patience;
+  if (!CheckManifestNotLost(storage, folder).ok()) {
+    const absl::StatusOr<FileInfo> info = storage.Examine(folder);
+    if (info.ok()) patience = ReadPatience(info->changed_at);
   }
-  return absl::OkStatus();
+  const auto look = [&] { return (manifest = ReadManifest(storage, folder)).status(); };
+  if (absl::IsNotFound(LookPastCaches(storage, JoinPath(folder, kManifestName), patience, look))) {
+    SK_RETURN_IF_ERROR(CheckManifestNotLost(storage, folder));
+  }
+  return manifest;
 }
 
 bool IsDcpManifest(const absl::Status& error) {
   return absl::IsFailedPrecondition(error) && absl::EndsWith(error.message(), kDcpWroteIt);
 }
 
-std::vector<const v1::ShardFile*> AbsentFiles(const v1::Manifest& manifest,
-                                              const std::vector<FolderEntry>& listing) {
+std::vector<const v1::ShardFile*> UnlistedFiles(const v1::Manifest& manifest,
+                                                const std::vector<FolderEntry>& listing) {
   absl::flat_hash_set<absl::string_view> present;
   for (const FolderEntry& entry : listing) present.insert(entry.name);
   std::vector<const v1::ShardFile*> absent;
@@ -148,6 +165,20 @@ std::vector<const v1::ShardFile*> AbsentFiles(const v1::Manifest& manifest,
     if (!present.contains(ShardFileName(file.rank(), file.index()))) absent.push_back(&file);
   }
   return absent;
+}
+
+absl::StatusOr<std::unique_ptr<ReadableFile>> OpenShardFile(Storage& storage,
+                                                            const std::string& path,
+                                                            absl::Duration patience) {
+  // Opening a file, unlike asking for its size, makes an NFS client ask the server.
+  absl::StatusOr<std::unique_ptr<ReadableFile>> file;
+  SK_RETURN_IF_ERROR(LookPastCaches(storage, path, patience,
+                                    [&] { return (file = storage.OpenFile(path)).status(); }));
+  return file;
+}
+
+absl::Duration ReadPatience(const v1::Commit& commit) {
+  return ReadPatience(absl::FromUnixMicros(commit.time_us()));
 }
 
 }  // namespace shardkeep

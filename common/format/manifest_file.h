@@ -26,16 +26,25 @@ absl::StatusOr<v1::Manifest> DecodeManifest(absl::string_view bytes);
 absl::StatusOr<v1::Manifest> ReadManifest(Storage& storage, const std::string& folder);
 absl::StatusOr<v1::Manifest> ReadManifestFile(Storage& storage, const std::string& path);
 
-// For a folder in which no manifest was found: DataLoss if it has shard files with no sign of an
-// unfinished save or removal, as a copy that skipped hidden files leaves.
-absl::Status CheckManifestNotLost(Storage& storage, const std::string& folder);
+// As ReadManifest, but DataLoss if the manifest is lost: the folder has shard files and no sign of
+// an unfinished save or removal, as a copy that skipped hidden files leaves.
+absl::StatusOr<v1::Manifest> FindManifest(Storage& storage, const std::string& folder);
 
 // True for the error that these give for torch.distributed.checkpoint's bytes.
 bool IsDcpManifest(const absl::Status& error);
 
-// Those of the manifest's files that a listing of its shards folder lacks.
-std::vector<const v1::ShardFile*> AbsentFiles(const v1::Manifest& manifest,
-                                              const std::vector<FolderEntry>& listing);
+// Those of the manifest's files that a listing of its shards folder lacks. The listing may be out
+// of date, so only OpenShardFile can tell that one is gone.
+std::vector<const v1::ShardFile*> UnlistedFiles(const v1::Manifest& manifest,
+                                                const std::vector<FolderEntry>& listing);
+
+// Opens a file that a rank has written. NotFound only once it has stayed absent for `patience`.
+absl::StatusOr<std::unique_ptr<ReadableFile>> OpenShardFile(Storage& storage,
+                                                            const std::string& path,
+                                                            absl::Duration patience);
+
+// The patience that a reader owes to the files of this commit.
+absl::Duration ReadPatience(const v1::Commit& commit);
 
 }  // namespace shardkeep
 

@@ -18,6 +18,8 @@ namespace {
 
 using nlohmann::json;
 
+// From this size on, padding for the largest sectors adds under half a percent.
+constexpr int64_t kLargeFileBytes = 16 << 20;
 constexpr uint64_t kLengthBytes = sizeof(uint64_t);
 
 int64_t BytesOf(const SafetensorsEntry& entry) {
@@ -125,7 +127,8 @@ absl::StatusOr<std::string> EncodeSafetensorsHeader(const std::vector<Safetensor
   if (use == SafetensorsUse::kShards)
     metadata.update({{"DCP_VERSION", "1.0"}, {"DCP_SHARDING_INFO", sharding.dump()}});
   std::string text = header.dump();
-  text.resize(RoundUp(kLengthBytes + text.size(), kIoAlignment) - kLengthBytes, ' ');
+  const uint64_t alignment = end >= kLargeFileBytes ? kMaxIoAlignment : kIoAlignment;
+  text.resize(RoundUp(kLengthBytes + text.size(), alignment) - kLengthBytes, ' ');
   SK_RETURN_IF_ERROR(CheckLimit(text.size(), kMaxHeaderBytes, "bytes of safetensors header"));
   std::string bytes;
   AppendLittle<uint64_t>(bytes, text.size());

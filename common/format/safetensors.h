@@ -35,7 +35,8 @@ enum class SafetensorsUse {
   kWholeTensors,
 };
 
-// Pads to a multiple of kIoAlignment. ResourceExhausted if it gets too long.
+// Pads to a multiple of kIoAlignment, and for a large file to one of kMaxIoAlignment.
+// ResourceExhausted if it gets too long.
 absl::StatusOr<std::string> EncodeSafetensorsHeader(const std::vector<SafetensorsEntry>& entries,
                                                     SafetensorsUse use);
 

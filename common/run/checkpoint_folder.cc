@@ -5,6 +5,7 @@
 #include "common/format/manifest_file.h"
 #include "common/format/names.h"
 #include "common/storage/path.h"
+#include "common/storage/second_try.h"
 
 namespace shardkeep {
 namespace {
@@ -88,26 +89,36 @@ bool CheckpointFolder::IsAbandoned(const std::string& id) const {
   return storage_->KindOf(MarkPath(id)).ok();
 }
 
-absl::Status CheckpointFolder::Prepare(const v1::Manifest& manifest) const {
+absl::Status CheckpointFolder::CheckFilesArrived(const v1::Manifest& manifest) const {
   const std::string& id = manifest.commit().id();
   SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(ShardsPath(id)));
-  if (const auto absent = AbsentFiles(manifest, listing); !absent.empty()) {
-    const v1::ShardFile& file = *absent.front();
+  const std::vector<const v1::ShardFile*> unlisted = UnlistedFiles(manifest, listing);
+  // The files of a save that has been fenced are not worth waiting for.
+  const absl::Duration patience =
+      !unlisted.empty() && IsPending(id) ? kSavePatience : absl::ZeroDuration();
+  for (const v1::ShardFile* file : unlisted) {
+    const std::string name = ShardFileName(file->rank(), file->index());
+    const absl::Status found =
+        OpenShardFile(*storage_, JoinPath(ShardsPath(id), name), patience).status();
+    if (!absl::IsNotFound(found)) {
+      SK_RETURN_IF_ERROR(found);
+      continue;
+    }
     return absl::FailedPreconditionError(
-        absl::StrCat("rank ", file.rank(), " wrote ", ShardFileName(file.rank(), file.index()),
-                     ", but it is not in ", Printable(ShardsPath(id)),
-                     ": it was removed, or the folder is not shared"));
+        absl::StrCat("rank ", file->rank(), " wrote ", name, ", but it is not in ",
+                     Printable(ShardsPath(id)), ": it was removed, or the folder is not shared"));
   }
+  return absl::OkStatus();
+}
 
+absl::Status CheckpointFolder::Prepare(const v1::Manifest& manifest) const {
+  const std::string& id = manifest.commit().id();
+  SK_RETURN_IF_ERROR(CheckFilesArrived(manifest));
   const std::string bytes = EncodeManifest(manifest);
   SK_RETURN_IF_ERROR(CheckManifestSize(bytes));
-  const std::string draft = JoinPath(PendingPath(id), kManifestName);
-  // A coordinator that died during this step may have left one.
-  storage_->RemoveFile(draft).IgnoreError();
-  SK_ASSIGN_OR_RETURN(std::unique_ptr<WritableFile> file,
-                      storage_->CreateFile(draft, bytes.size(), Readers::kAll));
-  SK_RETURN_IF_ERROR(file->WriteAt(0, bytes));
-  SK_RETURN_IF_ERROR(file->Finish());
+  // A coordinator that died during this step may have left a draft.
+  SK_RETURN_IF_ERROR(
+      WriteFileAfresh(*storage_, JoinPath(PendingPath(id), kManifestName), bytes, Readers::kAll));
   // All the way up: an attempt that failed may have made any of these folders and synced none.
   for (std::string folder = ShardsPath(id);; folder = ParentPath(folder)) {
     const absl::Status synced = folder == path_ ? Sync() : storage_->SyncFolder(folder);
@@ -127,7 +138,8 @@ absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest,
         Printable(PendingPath(id)), " has been removed: by an abort, by a later save to the same ",
         "path, by `shardkeep gc` or by hand"));
   };
-  if (const absl::Status prepared = Prepare(manifest); !prepared.ok()) return explained(prepared);
+  absl::Status status = RepeatWrite([&] { return Prepare(manifest); });
+  if (!status.ok()) return explained(status);
   SK_ASSIGN_OR_RETURN(const std::vector<std::string> past_removals, FenceRemovals());
   for (const std::string& other : earlier) {
     const absl::Status fenced = other == id ? absl::OkStatus() : Fence(other);
@@ -138,8 +150,11 @@ absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest,
   }
   SK_RETURN_IF_ERROR(FencePins());
   SK_RETURN_IF_ERROR(CheckReplaceable());
-  absl::Status status =
-      storage_->Publish(JoinPath(PendingPath(id), kManifestName), JoinPath(path_, kManifestName));
+  // Safe to repeat: once the rename has taken effect or has been fenced, the draft is gone.
+  status = RepeatWrite([&] {
+    return storage_->Publish(JoinPath(PendingPath(id), kManifestName),
+                             JoinPath(path_, kManifestName));
+  });
   if (absl::IsNotFound(status)) status = explained(status);
   if (!status.ok()) {
     // A network file system can report a rename as failed that took effect, or still will.
@@ -207,7 +222,8 @@ absl::Status CheckpointFolder::Fence(const std::string& id) const {
   const absl::Status pending = storage_->KindOf(PendingPath(id)).status();
   if (gone || absl::IsNotFound(pending)) return absl::OkStatus();
   SK_RETURN_IF_ERROR(pending);
-  const absl::Status marked = storage_->CreateFile(MarkPath(id), 0, Readers::kAll).status();
+  const absl::Status marked =
+      RepeatWrite([&] { return storage_->CreateFile(MarkPath(id), 0, Readers::kAll).status(); });
   // On a full disk the clean-up is needed all the more.
   if (!absl::IsResourceExhausted(marked)) {
     if (!absl::IsAlreadyExists(marked)) SK_RETURN_IF_ERROR(marked);

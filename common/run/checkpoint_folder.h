@@ -98,6 +98,7 @@ class CheckpointFolder {
   std::string PendingPath(const std::string& id) const;
   std::string MarkPath(const std::string& id) const;
   absl::Status MakeFolders(const std::string& path) const;
+  absl::Status CheckFilesArrived(const v1::Manifest& manifest) const;
   absl::Status Prepare(const v1::Manifest& manifest) const;
   // Removes the files that `is_ours` accepts, then the folder. OK if it does not exist.
   absl::Status Clear(const std::string& folder, bool (*is_ours)(absl::string_view)) const;

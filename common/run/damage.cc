@@ -10,6 +10,11 @@
 #include "common/storage/path.h"
 
 namespace shardkeep {
+namespace {
+
+constexpr absl::string_view kFileMissingPayload = "shardkeep.file_missing";
+
+}  // namespace
 
 absl::Status CheckShardFiles(Storage& storage, const std::string& folder,
                              const v1::Manifest& manifest, size_t most_sizes) {
@@ -17,28 +22,43 @@ absl::Status CheckShardFiles(Storage& storage, const std::string& folder,
   absl::StatusOr<std::vector<FolderEntry>> listing = storage.List(shards);
   if (absl::IsNotFound(listing.status())) listing = std::vector<FolderEntry>();
   SK_RETURN_IF_ERROR(listing.status());
-  if (const auto absent = AbsentFiles(manifest, *listing); !absent.empty()) {
-    return Damaged(Printable(shards), " lacks ", absent.size(), " of its ",
-                   Counted(manifest.files_size(), "file"), ", such as ",
-                   ShardFileName(absent[0]->rank(), absent[0]->index()));
-  }
+  std::vector<const v1::ShardFile*> files = UnlistedFiles(manifest, *listing);
+  const size_t lacking = std::max<size_t>(files.size(), 1);
   const size_t count = manifest.files_size();
-  const size_t checked = std::min(count, most_sizes);
-  for (size_t i = 0; i < checked; ++i) {
-    const v1::ShardFile& file = manifest.files(static_cast<int>(i * count / checked));
-    const std::string path = JoinPath(shards, ShardFileName(file.rank(), file.index()));
-    // Opening it, unlike asking for its size, gets past an NFS client's cache.
-    const absl::StatusOr<std::unique_ptr<ReadableFile>> opened = storage.OpenFile(path);
-    if (absl::IsNotFound(opened.status())) return Damaged(opened.status().message());
+  const size_t sampled = std::min(count, most_sizes);
+  for (size_t i = 0; i < sampled; ++i) {
+    files.push_back(&manifest.files(static_cast<int>(i * count / sampled)));
+  }
+  for (const v1::ShardFile* file : files) {
+    const std::string name = ShardFileName(file->rank(), file->index());
+    const std::string path = JoinPath(shards, name);
+    const auto opened = OpenShardFile(storage, path, ReadPatience(manifest.commit()));
+    if (absl::IsNotFound(opened.status())) {
+      return FileMissing(absl::StrCat(Printable(shards), " lacks ", lacking, " of its ",
+                                      Counted(count, "file"), ", such as ", name));
+    }
     SK_RETURN_IF_ERROR(opened.status());
-    if (!HasValidSizes(file) || (*opened)->size() != FileBytes(file)) {
+    if (!HasValidSizes(*file) || (*opened)->size() != FileBytes(*file)) {
       return Damaged(Printable(path), " has the wrong size, ", Counted((*opened)->size(), "byte"));
     }
   }
   const auto is_note = [](const FolderEntry& entry) { return entry.name == kDamagedName; };
-  if (std::none_of(listing->begin(), listing->end(), is_note)) return absl::OkStatus();
+  if (std::none_of(listing->begin(), listing->end(), is_note) ||
+      absl::IsNotFound(storage.OpenFile(JoinPath(shards, kDamagedName)).status())) {
+    return absl::OkStatus();
+  }
   return Damaged(Printable(folder),
                  " was found damaged when it was read; `shardkeep verify` checks it again");
+}
+
+absl::Status FileMissing(absl::string_view message) {
+  absl::Status status = Damaged(message);
+  status.SetPayload(kFileMissingPayload, absl::Cord());
+  return status;
+}
+
+bool DeservesNote(const absl::Status& error) {
+  return absl::IsDataLoss(error) && !error.GetPayload(kFileMissingPayload);
 }
 
 void NoteDamage(Storage& storage, const std::string& folder, const std::string& id, bool damaged) {

@@ -14,8 +14,15 @@ namespace shardkeep {
 absl::Status CheckShardFiles(Storage& storage, const std::string& folder,
                              const v1::Manifest& manifest, size_t most_sizes);
 
+// DataLoss, for a file that this host cannot find.
+absl::Status FileMissing(absl::string_view message);
+
+// True for DataLoss, unless it is FileMissing. Every listing finds a missing file anew, so that
+// needs no note, and a note would outlast an absence that only one host's cache had claimed.
+bool DeservesNote(const absl::Status& error);
+
 // Leaves or removes that note, if the folder can be written. It keeps the checkpoint from being
-// counted on, and never from being loaded.
+// counted on, and never from being loaded. `id` must be that of the version that was read.
 void NoteDamage(Storage& storage, const std::string& folder, const std::string& id, bool damaged);
 
 }  // namespace shardkeep

@@ -97,10 +97,7 @@ absl::Status ReadSummary(Storage& storage, const std::string& manifest_stamp,
       return absl::OkStatus();
     }
   }
-  absl::StatusOr<v1::Manifest> read = ReadManifest(storage, listed.path);
-  if (absl::IsNotFound(read.status()))
-    SK_RETURN_IF_ERROR(CheckManifestNotLost(storage, listed.path));
-  SK_ASSIGN_OR_RETURN(const v1::Manifest manifest, std::move(read));
+  SK_ASSIGN_OR_RETURN(const v1::Manifest manifest, FindManifest(storage, listed.path));
   SK_RETURN_IF_ERROR(Annotate(CheckTree(manifest.structure()), Printable(listed.path)));
   Summarize(manifest, listed.summary);
   const std::string stamp = manifest_stamp + StampOf(storage, shards_of(manifest.commit().id()));

@@ -8,6 +8,7 @@
 #include "common/format/names.h"
 #include "common/protocol/messages.h"
 #include "common/storage/path.h"
+#include "common/storage/second_try.h"
 
 namespace shardkeep {
 namespace {
@@ -49,10 +50,10 @@ absl::Status WriteNote(Storage& storage, const std::string& path,
 
   SK_RETURN_IF_ERROR(MakeRunFolder(storage, ParentPath(path)));
   const std::string draft = NoteDraftName(path, RandomId());
-  SK_ASSIGN_OR_RETURN(const auto file, storage.CreateFile(draft, text.size(), readers));
-  absl::Status status = file->WriteAt(0, text);
-  if (status.ok()) status = file->Finish();
-  if (status.ok()) status = storage.Publish(draft, path);
+  const absl::Status status = RepeatWrite([&] {
+    SK_RETURN_IF_ERROR(WriteFileAfresh(storage, draft, text, readers));
+    return storage.Publish(draft, path);
+  });
   if (status.ok()) return storage.SyncFolder(ParentPath(path));
   storage.RemoveFile(draft).IgnoreError();
   return status;

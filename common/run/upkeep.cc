@@ -50,8 +50,7 @@ absl::Status CheckReliedOn(Storage& storage, const std::vector<Ruling>& rulings,
             manifest->commit().id()) {
       return absl::AbortedError("");
     }
-    if (absl::IsDataLoss(status) && !dry_run)
-      NoteDamage(storage, path, manifest->commit().id(), true);
+    if (DeservesNote(status) && !dry_run) NoteDamage(storage, path, manifest->commit().id(), true);
     // Its commit may be under way, and not yet safe from a power loss.
     if (status.ok() && !dry_run) status = storage.SyncFolder(path);
     if (absl::IsNotFound(status)) return absl::AbortedError("");

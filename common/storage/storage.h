@@ -13,8 +13,10 @@
 
 namespace shardkeep {
 
-// Offsets, sizes and addresses that are multiples of this can bypass the page cache.
+// Offsets, sizes and addresses that are multiples of the first can bypass the page cache on most
+// file systems. Multiples of the second can on all where Shardkeep does so.
 inline constexpr uint64_t kIoAlignment = 4096;
+inline constexpr uint64_t kMaxIoAlignment = 64 << 10;
 
 class WritableFile {
  public:
@@ -23,6 +25,9 @@ class WritableFile {
   // `offset` is a multiple of kIoAlignment, and so is the size unless the write ends the file.
   // Thread-safe for ranges that do not overlap.
   virtual absl::Status WriteAt(uint64_t offset, absl::string_view bytes) = 0;
+
+  // What the writes so far were aligned to, if they all bypassed the page cache. Otherwise 0.
+  virtual uint64_t direct_alignment() const { return 0; }
 
   // Makes the contents durable. The file's name is durable once its folder is synced.
   virtual absl::Status Finish() = 0;
@@ -66,7 +71,7 @@ struct FolderEntry {
 };
 
 // Thread-safe. Paths are absolute. Each error names its path; a path that does not exist gives
-// NotFound, and a full disk ResourceExhausted.
+// NotFound, a full disk ResourceExhausted, and a failing disk or server Unavailable.
 class Storage {
  public:
   virtual ~Storage() = default;

@@ -22,7 +22,7 @@ OK = "absl::OkStatus()"
 # The file, the text in it, what takes its place, and the test.
 MUTANTS = {
     "sync of a shard file": ("client/io/shard_writer.cc", "file->Finish()", OK, POWER),
-    "sync of the manifest": (FOLDER, "file->Finish()", OK, POWER),
+    "sync of the manifest": ("common/storage/second_try.cc", "file->Finish()", OK, POWER),
     "sync of the folders above": (FOLDER, "storage_->SyncFolder(folder)", OK, POWER),
     "sync after the rename": (FOLDER, "storage_->SyncFolder(path_); !", f"{OK}; !", POWER),
     "sync before pruning": ("common/run/upkeep.cc", "storage.SyncFolder(path)", OK, CLEANER),
@@ -33,7 +33,7 @@ MUTANTS = {
         CLEANER,
     ),
     "sync in the kernel": (
-        "common/storage/local_storage.cc",
+        "common/storage/local_file.cc",
         "fsync(file_.fd())",
         "0",
         ("shardkeep_test", "Syncs.*"),

@@ -1,4 +1,5 @@
-// A test double of libcuda.so.1 with two GPUs, as hostile as the driver's contract allows.
+// A test double of libcuda.so.1 that is as hostile as the driver's contract allows. It has two
+// sound GPUs, and one for each of the defects in defects.h.
 //
 // Queued work runs only once something waits for it, and only as far as the wait requires, so a
 // missing wait or a missing event gives wrong bytes on every run. Device addresses fault when the
@@ -20,6 +21,7 @@
 #include <vector>
 
 #include "client/device/cuda_driver.h"
+#include "tests/gpu/defects.h"
 
 using shardkeep::cuda::Address;
 using shardkeep::cuda::Context;
@@ -34,6 +36,7 @@ constexpr Result kInvalidValue = 1;
 constexpr Result kInvalidContext = 201;
 constexpr Result kInvalidHandle = 400;
 constexpr Result kIllegalAddress = 700;
+constexpr Result kNotSupported = 801;
 constexpr Result kCaptureUnsupported = 900;
 constexpr Result kCaptureInvalidated = 901;
 constexpr int kCaptureGlobal = 0;
@@ -104,7 +107,7 @@ struct Range {
 };
 
 struct Machine {
-  std::array<shardkeep::cuda::OpaqueContext, 2> gpus;
+  std::array<shardkeep::cuda::OpaqueContext, shardkeep::kFakeGpuCount> gpus;
   std::map<Address, Range> device_memory;
   std::map<Address, Range> pinned_memory;
   bool fail_next_copy = false;
@@ -129,16 +132,21 @@ std::pair<const Address, Range>* Find(std::map<Address, Range>& ranges, Address 
   return address + size <= range->first + range->second.size ? &*range : nullptr;
 }
 
+// The current context's GPU has it.
+bool Has(shardkeep::Defect defect) {
+  return !contexts.empty() && contexts.back() == &machine.gpus[defect];
+}
+
 // Null unless all of it is in one allocation.
 char* Contents(Address address, size_t size) {
   auto* range = Find(machine.device_memory, address, size);
   return range != nullptr ? range->second.contents.data() + (address - range->first) : nullptr;
 }
 
-char* Resolve(const Copy2D::Side& side, const Copy2D& copy) {
+char* Resolve(const Copy2D::Side& side, const Copy2D& copy, bool pageable) {
   const size_t size = (copy.height - 1) * side.pitch + copy.width_bytes;
   if (side.memory_type == shardkeep::cuda::kMemoryDevice) return Contents(side.device, size);
-  return Find(machine.pinned_memory, AddressOf(side.host), size) != nullptr
+  return pageable || Find(machine.pinned_memory, AddressOf(side.host), size) != nullptr
              ? static_cast<char*>(side.host)
              : nullptr;
 }
@@ -161,14 +169,24 @@ Result Enqueue(Stream stream, std::function<Result()> work) {
 }
 
 Result EnqueueCopy(const Copy2D& copy, Stream stream) {
-  return Enqueue(stream, [copy] {
-    char* to = Resolve(copy.to, copy);
-    const char* from = Resolve(copy.from, copy);
+  using namespace shardkeep;  // NOLINT(google-build-using-namespace)
+  const bool within = copy.from.memory_type == copy.to.memory_type;
+  const bool pitched = copy.height > 1;
+  if (Has(within ? kRefusesCopiesWithin : kRefusesAsynchronousCopies) ||
+      (pitched && (Has(kRefusesPitchedCopies) || Has(kFullAtFirst)))) {
+    return kNotSupported;
+  }
+  const bool spoils = Has(within ? kSpoilsCopiesWithin : kSpoilsAsynchronousCopies) ||
+                      (pitched && Has(kSpoilsPitchedCopies)) || Has(kSpoilsAllCopies);
+  return Enqueue(stream, [copy, spoils, pageable = Has(kRefusesPinning)] {
+    char* to = Resolve(copy.to, copy, pageable);
+    const char* from = Resolve(copy.from, copy, pageable);
     if (to == nullptr || from == nullptr || std::exchange(machine.fail_next_copy, false))
       return kIllegalAddress;
     awaited_bytes += copy.height * copy.width_bytes;
     for (size_t row = 0; row < copy.height; ++row) {
-      std::memcpy(to + row * copy.to.pitch, from + row * copy.from.pitch, copy.width_bytes);
+      std::memcpy(to + row * copy.to.pitch, from + row * copy.from.pitch,
+                  copy.width_bytes - (spoils ? 1 : 0));
     }
     return 0;
   });
@@ -190,6 +208,11 @@ extern "C" {
 SHARDKEEP_CUDA_FUNCTIONS(SHARDKEEP_DECLARE)
 
 Result cuInit(unsigned) { return 0; }
+
+Result cuDriverGetVersion(int* version) {
+  *version = 12000;
+  return 0;
+}
 
 Result cuGetErrorString(Result, const char** text) {
   *text = "from the test double";
@@ -250,6 +273,7 @@ Result cuThreadExchangeStreamCaptureMode(int* mode) {
 
 Result cuMemHostRegister_v2(void* data, size_t size, unsigned flags) {
   if (flags != shardkeep::cuda::kHostRegisterPortable) return kInvalidValue;
+  if (Has(shardkeep::kRefusesPinning)) return kNotSupported;
   return InContext([&] {
     return machine.pinned_memory.emplace(AddressOf(data), Range{size}).second ? 0 : kInvalidValue;
   });
@@ -339,26 +363,16 @@ Result cuMemsetD8Async(Address to, unsigned char byte, size_t size, Stream strea
   });
 }
 
-Result cuMemAlloc_v2(Address* address, size_t size);
-Result cuMemFree_v2(Address address);
-
 Result cuMemAllocAsync(Address* address, size_t size, Stream) {
-  if (size > machine.free_bytes) return shardkeep::cuda::kOutOfMemory;
-  return cuMemAlloc_v2(address, size);
+  return Has(shardkeep::kRefusesOrderedMemory) ? kNotSupported : cuMemAlloc_v2(address, size);
 }
 
 Result cuMemFreeAsync(Address address, Stream stream) {
   return Enqueue(stream, [=] { return cuMemFree_v2(address); });
 }
 
-// The rest is for the tests, which play the training program.
-
-Result cuDeviceGetName(char* name, int size, int) {
-  std::snprintf(name, size, "the test double");
-  return 0;
-}
-
 Result cuMemAlloc_v2(Address* address, size_t size) {
+  if (size > machine.free_bytes) return shardkeep::cuda::kOutOfMemory;
   return InContext([&] {
     *address = AddressOf(mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     machine.device_memory[*address] = {size, std::vector<char>(size, '?'),
@@ -383,9 +397,16 @@ Result cuMemcpyHtoD_v2(Address to, const void* from, size_t size) {
 
 Result cuMemcpyDtoH_v2(void* to, Address from, size_t size) {
   return InContext([&] {
-    std::memcpy(to, Contents(from, size), size);
+    std::memcpy(to, Contents(from, size), size - (Has(shardkeep::kSpoilsAllCopies) ? 1 : 0));
     return 0;
   });
+}
+
+// The rest is for the tests, which play the training program.
+
+Result cuDeviceGetName(char* name, int size, int) {
+  std::snprintf(name, size, "the test double");
+  return 0;
 }
 
 Result cuLaunchHostFunc(Stream stream, void (*function)(void*), void* argument) {

@@ -93,7 +93,7 @@ struct SaveResult {
   // No rank's layout had changed since the last save, so nothing was planned.
   bool plan_cached = false;
   // What a person should hear about: replicas that differ, or a retention that cannot be applied.
-  // The same on all ranks, but for one about this rank's GPU memory.
+  // The same on all ranks, but for those about this rank's GPU.
   std::vector<std::string> warnings;
 };
 
@@ -181,6 +181,8 @@ class Client {
   int rank() const;
 
  private:
+  friend class Rank;
+
   explicit Client(std::unique_ptr<Rank> rank);
 
   std::unique_ptr<Rank> rank_;

@@ -1,6 +1,9 @@
 // Loading, and looking at checkpoints.
 #include "absl/cleanup/cleanup.h"
+#include "client/load/local_load.h"
 #include "client/python/native/call.h"
+#include "client/rank.h"
+#include "common/base/status.h"
 #include "common/format/names.h"
 
 namespace shardkeep::python {
@@ -63,12 +66,13 @@ nb::dict FromReport(const LoadReport& report) {
 }
 
 nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::callable& build,
-                    const nb::callable& accept, int rank, bool allow_partial, bool strict_dtypes) {
+                    const nb::callable& accept, int rank, bool allow_partial, bool strict_dtypes,
+                    bool note_damage) {
   Call call(connection);
   std::vector<const State*> places;
-  LocalLoadOptions options{
-      {allow_partial, strict_dtypes}, rank, {.interrupted = Call::Interrupted}};
-  options.load.build_target = [&](const Metadata& metadata, State& target) {
+  LoadOptions options{allow_partial, strict_dtypes};
+  LoadExtras extras{note_damage ? OnDamage::kLeaveNote : OnDamage::kOnlyFail};
+  options.build_target = [&](const Metadata& metadata, State& target) {
     return call.Back([&] {
       target = Mapping();
       places.clear();
@@ -81,7 +85,7 @@ nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::cal
       }
     });
   };
-  options.load.accept = [&](const State&) {
+  options.accept = [&](const State&) {
     return call.Back([&] {
       nb::dict values;
       for (size_t i = 0; i < places.size(); ++i) {
@@ -93,9 +97,13 @@ nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::cal
   };
   const std::string folder = ToString(path);
   State target;
-  return FromReport(call.Run([&] {
-    return connection != nullptr ? connection->client.Load(folder, target, options.load)
-                                 : Load(folder, target, options);
+  return FromReport(call.Run([&]() -> absl::StatusOr<LoadReport> {
+    if (connection != nullptr) {
+      return Rank::Of(connection->client).Load(folder, target, options, extras);
+    }
+    SK_ASSIGN_OR_RETURN(LocalLoader loader, LocalLoader::Open(LocalStorage(), folder,
+                                                              {.interrupted = Call::Interrupted}));
+    return loader.Load(target, options, rank, extras);
   }));
 }
 
@@ -103,7 +111,7 @@ nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::cal
 
 void BindLoad(nb::module_& module) {
   module.def("load", &LoadWanted, "client"_a.none(), "path"_a, "build"_a, "accept"_a, "rank"_a,
-             "allow_partial"_a, "strict_dtypes"_a);
+             "allow_partial"_a, "strict_dtypes"_a, "note_damage"_a);
   module.def("read_metadata", [](const nb::bytes& path) {
     const std::string folder = ToString(path);
     return FromMetadata(Call().Run([&] { return ReadMetadata(folder); }));

@@ -55,8 +55,6 @@ void BindRuns(nb::module_& module) {
   module.attr("RESUME_LISTINGS") = kResumeListings;
   module.def("list_resumable", &ListResumable);
   module.def("agree_on_candidates", &Candidates, "client"_a.none(), "run"_a);
-  module.def("note_passed_over",
-             [](const nb::bytes& path) { NotePassedOver(LocalStorage(), ToString(path)); });
   module.def("check_none_overwritten", &CheckFallback, "client"_a.none(), "damaged"_a, "missing"_a);
   module.def("set_retention", [](const nb::bytes& path, uint32_t last, uint32_t every,
                                  uint32_t best, const std::string& metric, bool maximize) {

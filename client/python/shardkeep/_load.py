@@ -31,6 +31,8 @@ class Load:
     allow_partial: bool = False
     strict_dtypes: bool = False
     weights_only: bool = True
+    # Mark the checkpoint if its bytes are wrong, so that the retention does not count on it.
+    note_damage: bool = False
 
     def run(self) -> tuple[Any, LoadReport]:
         """Returns what the plan's Finish gave."""
@@ -84,6 +86,7 @@ class Load:
             self.rank,
             bool(self.allow_partial),
             bool(self.strict_dtypes),
+            self.note_damage,
         )
         return LoadReport(
             os.fsdecode(report["path"]),

@@ -65,6 +65,7 @@ def load_latest(
             allow_partial=allow_partial,
             strict_dtypes=strict_dtypes,
             weights_only=weights_only,
+            note_damage=True,
         ).run()[1]
 
     run = _routing.only_local(run_dir)
@@ -94,7 +95,6 @@ def _load_first_sound(
             damage[path] = _PASSED_OVER + error.message
             if group.rank == 0:
                 log.error("%s", damage[path])  # Frameworks often filter warnings out.
-                _native.note_passed_over(path)
             continue
         with client_of(group) as client:
             _native.check_none_overwritten(client, list(damage), report.missing)
