@@ -24,6 +24,7 @@ add_library(shardkeep_client STATIC
   load/load_executor.cc
   load/local_load.cc
   load/optimizer.cc
+  load/saved_tree.cc
   load/value_reader.cc
   microbatch/chunk_plan.cc
   microbatch/chunks.cc

@@ -26,9 +26,6 @@ namespace {
 
 using Next = Exchange::Next;
 
-// The ranks of a large job spread their connections over this much time each.
-constexpr absl::Duration kConnectSpread = absl::Microseconds(250);
-
 std::string HostName() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
@@ -45,6 +42,29 @@ absl::StatusOr<std::string> BuildTarget(const std::string& path, const std::stri
   return tree.commit().id();
 }
 
+// The same, from a tree that fetches its parts through the session. That can end the exchange.
+absl::StatusOr<std::string> BuildTargetByLookup(Session& session, int rank,
+                                                const LoadExtras& extras, State& target) {
+  const auto open_session = std::make_shared<Session*>(&session);
+  const auto fetch = [weak = std::weak_ptr(open_session)](
+                         const std::string& name) -> absl::StatusOr<v1::StepReply::Opened> {
+    const std::shared_ptr<Session*> still_open = weak.lock();
+    if (!still_open) return absl::FailedPreconditionError("the target has already been built");
+    Exchange& exchange = (*still_open)->exchange();
+    if (exchange.ended()) return exchange.result().status();
+    v1::StepRequest::Open wanted;
+    wanted.set_in_parts(true);
+    wanted.set_name(name);
+    exchange.Open(std::move(wanted));
+    if ((*still_open)->Talk() != Next::kBuildTarget) return exchange.result().status();
+    return exchange.opened();
+  };
+  SK_ASSIGN_OR_RETURN(SavedTree opened, SavedTree::Open(session.exchange().opened(), rank, fetch));
+  const auto tree = std::make_shared<SavedTree>(std::move(opened));
+  SK_RETURN_IF_ERROR(extras.build_target(tree, target));
+  return tree->info().id;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Rank>> Rank::Create(ClientOptions options, Storage& storage,
@@ -53,7 +73,7 @@ absl::StatusOr<std::unique_ptr<Rank>> Rank::Create(ClientOptions options, Storag
   SK_ASSIGN_OR_RETURN(std::unique_ptr<Pipeline> pipeline, Pipeline::Create(options.io));
   if (!link) {
     SK_ASSIGN_OR_RETURN(const Address address, ParseAddress(options.address));
-    absl::SleepFor(kConnectSpread * static_cast<int64_t>(RandomNumber() % options.world_size));
+    absl::SleepFor(ConnectDelay(options.world_size));
     SK_ASSIGN_OR_RETURN(link,
                         ConnectLink(address.ToString(), options, pipeline->NewInterruption()));
   }
@@ -276,14 +296,11 @@ absl::Status Rank::Accept(State& target, const LoadOptions& options) {
   if (!options.accept) return absl::OkStatus();
   // In an attempt of its own: a program that accepts with collectives of its own must not start
   // them unless every rank will.
-  v1::CollectiveTask acceptance;
-  acceptance.set_name("the acceptance of the loaded state");
-  acceptance.set_continues_call(true);
   const auto accept = [&]() -> absl::StatusOr<v1::Contribution> {
     SK_RETURN_IF_ERROR(Guarded([&] { return options.accept(target); }));
     return v1::Contribution();
   };
-  return Collect(acceptance, accept).status();
+  return Collect(AcceptanceTask(), accept).status();
 }
 
 absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& target,
@@ -295,8 +312,11 @@ absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& tar
   LoadReport report;
   const auto offer = [&] {
     std::string opened_id;
-    if (options.build_target) {
-      SK_ASSIGN_OR_RETURN(opened_id, BuildTarget(call.path, exchange.tree(), options, target));
+    if (extras.build_target) {
+      SK_ASSIGN_OR_RETURN(opened_id, BuildTargetByLookup(session, options_.rank, extras, target));
+    } else if (options.build_target) {
+      SK_ASSIGN_OR_RETURN(opened_id,
+                          BuildTarget(call.path, exchange.opened().tree(), options, target));
     }
     SK_ASSIGN_OR_RETURN(call.state, FlattenForLoad(target));
     exchange.Offer(EncodePlan(call.state), opened_id);
@@ -312,12 +332,14 @@ absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& tar
   };
 
   absl::Status status = call.status;
-  if (options.build_target) {
-    exchange.Open();
+  if (options.build_target || extras.build_target) {
+    v1::StepRequest::Open wanted;
+    wanted.set_in_parts(extras.build_target != nullptr);
+    exchange.Open(wanted);
   } else if (status.ok()) {
     status = Guarded(offer);
   }
-  while (true) {
+  while (!exchange.ended()) {
     if (!status.ok()) session.Fail(status);
     const Next next = session.Talk();
     if (next == Next::kDone) break;

@@ -30,6 +30,7 @@ add_library(shardkeep_common STATIC
   plan/matcher.cc
   plan/merged_tree.cc
   plan/save_planner.cc
+  plan/tree_parts.cc
   protocol/json.cc
   protocol/messages.cc
   protocol/operator_text.cc

@@ -38,6 +38,10 @@ absl::StatusOr<LoadReport> LocalLoader::Fill(State& target, const LoadOptions& o
   Progress progress{pipeline_->NewInterruption()};
   if (options.build_target)
     SK_RETURN_IF_ERROR(Guarded([&] { return options.build_target(Tree(), target); }));
+  if (extras.build_target) {
+    SK_RETURN_IF_ERROR(Guarded(
+        [&] { return extras.build_target(std::make_shared<SavedTree>(Tree(), rank), target); }));
+  }
   SK_ASSIGN_OR_RETURN(const FlatState flat, FlattenForLoad(target));
   SK_ASSIGN_OR_RETURN(const PlanInputs inputs, AsInputs(*EncodePlan(flat)));
   SK_ASSIGN_OR_RETURN(

@@ -1,11 +1,15 @@
 #include "client/pace/preemption.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cerrno>
+#include <charconv>
 #include <csignal>
+#include <cstdio>
 #include <cstring>
 #include <mutex>
 
@@ -19,8 +23,20 @@
 namespace shardkeep {
 namespace {
 
-constexpr std::array kCatchable = {SIGHUP,  SIGINT,  SIGQUIT, SIGUSR1, SIGUSR2,
-                                   SIGALRM, SIGTERM, SIGURG,  SIGXCPU, SIGPWR};
+struct NamedSignal {
+  absl::string_view name;
+  int number;
+};
+constexpr std::array<NamedSignal, 10> kCatchable = {{{"HUP", SIGHUP},
+                                                     {"INT", SIGINT},
+                                                     {"QUIT", SIGQUIT},
+                                                     {"USR1", SIGUSR1},
+                                                     {"USR2", SIGUSR2},
+                                                     {"ALRM", SIGALRM},
+                                                     {"TERM", SIGTERM},
+                                                     {"URG", SIGURG},
+                                                     {"XCPU", SIGXCPU},
+                                                     {"PWR", SIGPWR}}};
 
 std::atomic<uint64_t> preemptions = 0;
 std::atomic<uint64_t> preemptions_answered = 0;
@@ -40,21 +56,70 @@ bool IsFunction(const struct sigaction& action) {
   return action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
 }
 
-void OnSignal(int signal, siginfo_t* info, void* context) {
-  const struct sigaction& before = trapped[signal].before;
-  const bool is_ours = getpid() == trapped[signal].owner;
-  if (is_ours) Preempt();
-  if (IsFunction(before)) {
-    (before.sa_flags & SA_SIGINFO) != 0 ? before.sa_sigaction(signal, info, context)
-                                        : before.sa_handler(signal);
-  } else if (!is_ours) {
-    // A pool of workers is ended with SIGTERM, and its owner waits for that.
-    sigaction(signal, &before, nullptr);
+// Does what `action` would have done with the signal.
+void PassOn(const struct sigaction& action, int signal, siginfo_t* info, void* context) {
+  if (IsFunction(action)) {
+    (action.sa_flags & SA_SIGINFO) != 0 ? action.sa_sigaction(signal, info, context)
+                                        : action.sa_handler(signal);
+  } else {
+    sigaction(signal, &action, nullptr);
     raise(signal);
   }
 }
 
+void OnSignal(int signal, siginfo_t* info, void* context) {
+  const struct sigaction& before = trapped[signal].before;
+  const bool is_ours = getpid() == trapped[signal].owner;
+  if (is_ours) Preempt();
+  // A pool of workers is ended with SIGTERM, and its owner waits for that.
+  if (IsFunction(before) || !is_ours) PassOn(before, signal, info, context);
+}
+
+// What LeavePreemptionsTo has set.
+struct {
+  pid_t rank = 0;
+  std::array<char, 32> status_path{};
+  std::array<struct sigaction, NSIG> before{};
+} helper;
+
+// The rank may set its handler long after its helpers have started, so the kernel is asked each
+// time. Safe in a signal handler.
+bool RankCatches(int signal) {
+  std::array<char, 8192> status{};
+  const int file = open(helper.status_path.data(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return false;
+  std::ignore = read(file, status.data(), status.size() - 1);
+  close(file);
+  constexpr std::string_view kField = "SigCgt:\t";
+  const char* const field = std::strstr(status.data(), kField.data());
+  uint64_t caught = 0;
+  if (field != nullptr) std::from_chars(field + kField.size(), &status.back(), caught, 16);
+  return (caught >> (signal - 1) & 1) != 0;
+}
+
+void OnSignalInHelper(int signal, siginfo_t* info, void* context) {
+  const int error = errno;
+  const bool is_meant = info->si_pid == helper.rank || info->si_pid == getpid();
+  if (is_meant || !RankCatches(signal)) PassOn(helper.before[signal], signal, info, context);
+  errno = error;
+}
+
 }  // namespace
+
+void LeavePreemptionsTo(pid_t rank) {
+  helper.rank = rank;
+  std::snprintf(helper.status_path.data(), helper.status_path.size(), "/proc/%d/status", rank);
+  struct sigaction ours {};
+  ours.sa_sigaction = OnSignalInHelper;
+  ours.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;
+  // A wrong setting is the rank's to report.
+  const ClientOptions options = ClientOptions::FromEnvironment().value_or(ClientOptions());
+  for (const int signal : options.preemption_signals) {
+    struct sigaction before {};
+    sigaction(signal, &ours, &before);
+    if (before.sa_sigaction != OnSignalInHelper) helper.before[signal] = before;
+  }
+}
 
 void Preempt() { ++preemptions; }
 
@@ -66,7 +131,8 @@ void AnswerPreemptions(uint64_t count) { preemptions_answered = count; }
 
 absl::Status CheckSignals(const std::vector<int>& signals) {
   for (const int signal : signals) {
-    if (std::count(kCatchable.begin(), kCatchable.end(), signal) > 0) continue;
+    const auto is_it = [&](const NamedSignal& known) { return known.number == signal; };
+    if (std::any_of(kCatchable.begin(), kCatchable.end(), is_it)) continue;
     return Invalid("the signal ", signal, " cannot stand for a preemption");
   }
   return absl::OkStatus();
@@ -77,13 +143,13 @@ absl::StatusOr<std::vector<int>> ParseSignals(absl::string_view names) {
   std::vector<int> signals;
   if (upper == "NONE") return signals;
   for (absl::string_view name : absl::StrSplit(upper, absl::ByAnyChar(", "), absl::SkipEmpty())) {
-    const auto* found = std::find_if(kCatchable.begin(), kCatchable.end(), [&](int signal) {
-      return absl::StripPrefix(name, "SIG") == sigabbrev_np(signal);
-    });
+    const auto* found = std::find_if(
+        kCatchable.begin(), kCatchable.end(),
+        [&](const NamedSignal& known) { return absl::StripPrefix(name, "SIG") == known.name; });
     if (found == kCatchable.end()) {
       return Invalid(Quoted(name), " is not a signal such as TERM or USR1, or 'none'");
     }
-    signals.push_back(*found);
+    signals.push_back(found->number);
   }
   return signals;
 }

@@ -2,6 +2,8 @@
 #ifndef SHARDKEEP_CLIENT_PACE_PREEMPTION_H_
 #define SHARDKEEP_CLIENT_PACE_PREEMPTION_H_
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -33,6 +35,11 @@ class SignalTrap {
  private:
   const std::vector<int> signals_;
 };
+
+// For a process that `rank` needs until its last save, such as a data loader's worker. From now on
+// it ignores a preemption signal if the rank has a handler for that signal, unless the rank itself
+// sent it.
+void LeavePreemptionsTo(pid_t rank);
 
 }  // namespace shardkeep
 

@@ -28,7 +28,7 @@ Exchange::Exchange(v1::Caller caller, v1::Task task, std::string host, PlanMemor
   request_.set_host(std::move(host));
 }
 
-void Exchange::Open() { request_.mutable_open(); }
+void Exchange::Open(v1::StepRequest::Open wanted) { *request_.mutable_open() = std::move(wanted); }
 
 void Exchange::Offer(std::shared_ptr<const EncodedPlan> plan, std::string opened_id) {
   plan_ = std::move(plan);
@@ -79,7 +79,7 @@ Exchange::Next Exchange::OnReply(v1::StepReply reply) {
   if (reply.has_outcome()) return OnOutcome(std::move(*reply.mutable_outcome()));
   if (reply.has_retry()) return Next::kPauseAndSend;
   if (reply.has_opened() && request_.has_open()) {
-    tree_ = std::move(*reply.mutable_opened()->mutable_tree());
+    opened_ = std::move(*reply.mutable_opened());
     return Next::kBuildTarget;
   }
   if (reply.has_planned() && request_.has_plan()) return OnPlanned(*reply.mutable_planned());

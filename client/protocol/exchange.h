@@ -3,6 +3,7 @@
 #define SHARDKEEP_CLIENT_PROTOCOL_EXCHANGE_H_
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,7 +29,7 @@ class Exchange {
   enum class Next {
     kSend,
     kPauseAndSend,
-    // Use tree(), then Offer or Fail.
+    // Use opened(), then Open, Offer or Fail.
     kBuildTarget,
     // Use ticket() and finished_plan(), then Report or Fail.
     kCarryOut,
@@ -39,7 +40,7 @@ class Exchange {
   // `memory` is null unless it is a save. Otherwise it must outlive the exchange.
   Exchange(v1::Caller caller, v1::Task task, std::string host, PlanMemory* memory);
 
-  void Open();
+  void Open(v1::StepRequest::Open wanted = {});
   // `opened_id` is the id in the tree, if the rank was given one.
   void Offer(std::shared_ptr<const EncodedPlan> plan, std::string opened_id = "");
   void Report(const std::vector<v1::ShardFile>& files, ReplicaHashes replicas = {},
@@ -51,11 +52,12 @@ class Exchange {
   // Ends it without an answer from the coordinator.
   void GiveUp(const absl::Status& cause);
 
-  const std::string& tree() const { return tree_; }
+  const v1::StepReply::Opened& opened() const { return opened_; }
   const std::string& ticket() const { return ticket_; }
   const std::string& finished_plan() const { return *finished_plan_; }
-  // An error is ready to be returned to the caller.
-  const absl::StatusOr<v1::Outcome>& result() const { return result_; }
+  bool ended() const { return result_.has_value(); }
+  // Once it has ended. An error is ready to be returned to the caller.
+  const absl::StatusOr<v1::Outcome>& result() const { return *result_; }
 
  private:
   void RequestPlan(bool with_plan, const v1::StepReply::Need& need);
@@ -68,7 +70,7 @@ class Exchange {
   PlanMemory* memory_;
   std::shared_ptr<const EncodedPlan> plan_;
   std::string opened_id_;
-  std::string tree_;
+  v1::StepReply::Opened opened_;
   // Empty unless the rank holds a finished plan.
   std::string ticket_;
   // Set while a report of this rank's may have led to a success that it has not heard of.
@@ -76,7 +78,7 @@ class Exchange {
   std::shared_ptr<const std::string> finished_plan_;
   ReplicaHashes replicas_;
   absl::Status own_failure_;
-  absl::StatusOr<v1::Outcome> result_;
+  std::optional<absl::StatusOr<v1::Outcome>> result_;
 };
 
 // The error that FailuresOf expects, for a job of one rank that needs no coordinator.

@@ -3,6 +3,7 @@
 #include <grpcpp/grpcpp.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <iostream>
 
 #include "absl/time/clock.h"
@@ -17,6 +18,11 @@ namespace {
 
 constexpr auto kPollInterval = std::chrono::milliseconds(50);
 constexpr int kPollsBeforeNotice = 100;
+
+// gRPC's own resolver reads /etc/hosts and asks DNS, and so misses the names that other programs
+// get through NSS, from Slurm, LDAP or NIS. Only this variable changes that. It is set as the
+// library is loaded, because setenv is not safe beside threads that read the environment.
+[[maybe_unused]] const int kUsesSystemResolver = setenv("GRPC_DNS_RESOLVER", "native", 0);
 
 absl::Status ToStatus(const grpc::Status& status) {
   const std::string message =

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "common/base/random_id.h"
+#include "client/protocol/task.h"
 
 namespace shardkeep {
 namespace {
@@ -14,11 +14,6 @@ constexpr absl::Duration kFirstPause = absl::Milliseconds(20);
 constexpr absl::Duration kLongestPause = absl::Seconds(1);
 constexpr absl::Duration kFarewellPatience = absl::Seconds(2);
 constexpr absl::Duration kHeartbeatPatience = absl::Seconds(10);
-
-// Half of `duration` to all of it, so that the ranks do not call in step.
-absl::Duration Jittered(absl::Duration duration) {
-  return duration * (500 + static_cast<int64_t>(RandomNumber() % 500)) / 1000;
-}
 
 absl::Duration SteadyNow() {
   return absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());

@@ -12,6 +12,9 @@
 namespace shardkeep {
 namespace {
 
+// For each rank of the job.
+constexpr absl::Duration kConnectSpread = absl::Microseconds(250);
+
 v1::Task MakeCommonTask(const ClientOptions& options) {
   const absl::Duration least = kHeartbeatsPerLimit * HeartbeatInterval(options);
   v1::Task task;
@@ -49,6 +52,14 @@ absl::Duration HeartbeatInterval(const ClientOptions& options) {
   return HeartbeatInterval(shortest, options.world_size);
 }
 
+absl::Duration ConnectDelay(int world_size) {
+  return kConnectSpread * static_cast<int64_t>(RandomNumber() % world_size);
+}
+
+absl::Duration Jittered(absl::Duration duration) {
+  return duration * (500 + static_cast<int64_t>(RandomNumber() % 500)) / 1000;
+}
+
 v1::Caller MakeCaller(const ClientOptions& options, uint64_t attempt, uint64_t process) {
   v1::Caller caller;
   caller.mutable_attempt()->set_job(options.job);
@@ -57,6 +68,13 @@ v1::Caller MakeCaller(const ClientOptions& options, uint64_t attempt, uint64_t p
   caller.set_rank(options.rank);
   caller.set_process(process);
   return caller;
+}
+
+v1::CollectiveTask AcceptanceTask() {
+  v1::CollectiveTask acceptance;
+  acceptance.set_name("the acceptance of the loaded state");
+  acceptance.set_continues_call(true);
+  return acceptance;
 }
 
 v1::Task MakeTask(const ClientOptions& client, const SaveOptions& options) {

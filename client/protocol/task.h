@@ -15,7 +15,17 @@ absl::Status CheckOptions(const SaveOptions& options);
 
 absl::Duration HeartbeatInterval(const ClientOptions& options);
 
+// How long a rank waits before it connects: a random time, so that a large job's connections do not
+// overflow the coordinator's backlog.
+absl::Duration ConnectDelay(int world_size);
+
+// Half of `duration` to all of it, so that the ranks do not call in step.
+absl::Duration Jittered(absl::Duration duration);
+
 v1::Caller MakeCaller(const ClientOptions& options, uint64_t attempt, uint64_t process);
+
+// The collective that follows a load, in which each rank accepts what it has loaded.
+v1::CollectiveTask AcceptanceTask();
 
 // The path is left unset.
 v1::Task MakeTask(const ClientOptions& client, const SaveOptions& options);

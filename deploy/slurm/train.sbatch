@@ -23,6 +23,9 @@ shift
 first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 export SHARDKEEP_ADDRESS=$first_node:7420
 export SHARDKEEP_JOB=${SHARDKEEP_JOB:-$SLURM_JOB_NAME}
+# After SIGTERM, torchrun would kill the ranks in 30 s. Their last save needs longer, and so
+# does the cluster's KillWait or GraceTime.
+export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-300}
 
 scratch=$(mktemp -d)
 supervisor=
@@ -35,9 +38,12 @@ clean_up() {
 }
 trap clean_up EXIT
 
-# On the shared file system, where every node can read it but no other user.
+# On the shared file system, where every node can read it but no other user. A folder's default ACL
+# overrides the umask, so the file takes its mode from mktemp.
 export SHARDKEEP_TOKEN_FILE=$run_dir/.token-$SLURM_JOB_ID
-(umask 077 && od -An -N32 -tx1 /dev/urandom | tr -d ' \n' >"$SHARDKEEP_TOKEN_FILE")
+draft=$(mktemp -- "$SHARDKEEP_TOKEN_FILE.XXXXXX")
+od -An -N32 -tx1 /dev/urandom | tr -d ' \n' >"$draft"
+mv -fT -- "$draft" "$SHARDKEEP_TOKEN_FILE"
 
 # Returns a child's exit status. A plain `wait` would also return for each trapped signal.
 await() {

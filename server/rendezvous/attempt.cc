@@ -102,7 +102,7 @@ void Attempt::Serve(Member& member, Effects& effects) {
         Invalid("it has ", differs->second, ", but rank ", first_rank_, " has ", differs->first);
     FailRank(member, ToFailure(cause, v1::PHASE_PLANNING), effects);
   } else if (request.has_open()) {
-    Answer(member, tree_, effects);
+    Answer(member, tree_->Answer(request.open(), request.caller().rank()), effects);
   } else if (request.has_plan()) {
     ServePlan(member, effects);
   } else {
@@ -211,9 +211,7 @@ void Attempt::OnOpened(absl::StatusOr<Opened> opened, absl::Time now, Effects& e
     ServeAll(effects);
   } else {
     version_ = opened->version;
-    auto tree = std::make_shared<v1::StepReply>();
-    tree->mutable_opened()->set_tree(std::move(opened->tree));
-    tree_ = std::move(tree);
+    tree_ = std::move(opened->tree);
     Gather(effects);
   }
 }

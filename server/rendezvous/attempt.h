@@ -108,7 +108,7 @@ class Attempt {
   Roster roster_;
 
   std::string version_;
-  std::shared_ptr<const v1::StepReply> tree_;
+  std::shared_ptr<const TreeParts> tree_;
   std::optional<PlanIntake> intake_;
   bool all_ranks_met_ = false;
   // While Working, `plans` is null if the attempt was resumed.

@@ -2,7 +2,6 @@
 
 #include "common/base/random_id.h"
 #include "common/base/status.h"
-#include "common/format/packed.h"
 #include "common/plan/load_planner.h"
 #include "server/base/log.h"
 
@@ -24,7 +23,7 @@ class LoadWork : public Work {
       services_.runs.BeforeLoad(services_.storage.Resolve(task_.path()).value_or(task_.path()));
     }
     return Opened{.version = checkpoint_->manifest().commit().id(),
-                  .tree = Pack(checkpoint_->Tree())};
+                  .tree = std::make_shared<TreeParts>(checkpoint_->Tree())};
   }
 
   absl::StatusOr<Planned> Plan(const PlanInputs& inputs, const Spend& spend) override {

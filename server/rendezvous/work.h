@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/plan/inputs.h"
+#include "common/plan/tree_parts.h"
 #include "server/base/clock.h"
 #include "server/catalog/catalog.h"
 #include "server/runs/run_keeper.h"
@@ -30,9 +31,9 @@ struct Opened {
   std::optional<v1::Outcome> outcome;
   // Set if the ranks hold finished plans that an earlier coordinator gave out, and that still hold.
   std::string resumed_ticket;
-  // Loads: the version being loaded, and its packed tree.
+  // Loads: the version being loaded, and its tree.
   std::string version;
-  std::string tree;
+  std::shared_ptr<const TreeParts> tree;
 };
 
 struct FinishedPlans {

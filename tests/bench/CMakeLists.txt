@@ -1,4 +1,4 @@
-add_executable(simulated_ranks simulated_ranks.cc swarm.cc)
+add_executable(simulated_ranks simulated_ranks.cc simulated_state.cc swarm.cc)
 target_link_libraries(simulated_ranks
   PRIVATE shardkeep_client shardkeep_service CLI11::CLI11 nlohmann_json::nlohmann_json)
 

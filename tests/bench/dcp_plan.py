@@ -21,24 +21,27 @@ from torch.distributed.checkpoint import (
 )
 from torch.distributed.checkpoint.metadata import MetadataIndex, TensorProperties
 from torch.distributed.checkpoint.planner import TensorWriteData, WriteItemType
-from workloads import Workload, training_state
+from workloads import Workload, training_state, with_counters
 
 
 def pickled_plan(state: Workload, shard: int, shards: int) -> bytes:
     items = []
-    for name, (rows, *rest) in state.items():
-        step = -(-rows // shards)
-        first = min(shard * step, rows)
-        offsets = torch.Size([first] + [0] * len(rest))
-        chunk = ChunkStorageMetadata(offsets, torch.Size([min(step, rows - first), *rest]))
-        data = TensorWriteData(chunk, TensorProperties(torch.float32), torch.Size([rows, *rest]))
-        items.append(WriteItem(MetadataIndex(name, offsets), WriteItemType.SHARD, tensor_data=data))
+    for name, shape in state.items():
+        offsets, sizes = [0] * len(shape), list(shape)
+        if shape:
+            step = -(-shape[0] // shards)
+            offsets[0] = min(shard * step, shape[0])
+            sizes[0] = min(step, shape[0] - offsets[0])
+        chunk = ChunkStorageMetadata(torch.Size(offsets), torch.Size(sizes))
+        data = TensorWriteData(chunk, TensorProperties(torch.float32), torch.Size(shape))
+        kind = WriteItemType.SHARD if shape else WriteItemType.TENSOR
+        items.append(WriteItem(MetadataIndex(name, chunk.offsets), kind, tensor_data=data))
     return pickle.dumps(SavePlan(items, planner_data={name: (name,) for name in state}))
 
 
 def main(model: str, shards: int, replicas: int) -> None:
     gc.disable()
-    state = training_state(model)
+    state = with_counters(training_state(model))
     received = [pickled_plan(state, shard, shards) for shard in range(shards)] * replicas
     planner = DefaultSavePlanner(enable_plan_caching=True)
     planner.set_up_planner({}, is_coordinator=True)

@@ -19,29 +19,31 @@ def report(case: Case, figures: dict[str, float], with_dcp: bool = False) -> Non
         f"{case.model}: {case.ranks} ranks ({case.shards} shards x {case.replicas} replicas) "
         f"on {figures['connections']:.0f} connections"
     )
-    rows = [["", "seconds", "floor", "x floor", "bytes a rank"]]
+    rows = [["", "seconds", "floor", "x floor", "bytes a rank", "steps", "heartbeats"]]
 
-    def add(title: str, seconds: float, floor: str, wire: str) -> None:
+    def add(title: str, seconds: float, floor: str, *traffic: str) -> None:
         least = figures[f"{floor}_seconds"]
-        rows.append([title, f"{seconds:.3f}", f"{least:.3f}", f"{seconds / least:.2f}", wire])
+        rows.append([title, f"{seconds:.3f}", f"{least:.3f}", f"{seconds / least:.2f}", *traffic])
 
-    for work, title, floor, count in (
-        ("first", "First save", "floor", case.ranks),
-        ("unchanged", "Unchanged layout", "floor", case.ranks),
-        ("load", f"Load on {case.loaders} ranks", "load_floor", case.loaders),
+    for work, title, floor in (
+        ("first", "First save", "floor"),
+        ("unchanged", "Unchanged layout", "floor_connected"),
+        ("load", f"Load on {case.loaders} ranks", "load_floor"),
     ):
-        wire = figures[f"{work}_wire_bytes"] / count
-        add(title, figures[f"{work}_seconds"], floor, f"{wire:.0f}")
+        calls = (f"{figures[f'{work}_{kind}']:.1f}" for kind in ("steps", "heartbeats"))
+        add(
+            title, figures[f"{work}_seconds"], floor, f"{figures[f'{work}_wire_bytes']:.0f}", *calls
+        )
     busiest = figures["first_busiest_bytes"] / figures["first_mean_bytes"]
     facts = [
         ["Manifest", f"{figures['manifest_bytes'] / 1e6:.2f} MB"],
         ["Coordinator's peak memory", f"{figures['save_memory_bytes'] / 1e6:.0f} MB"],
-        ["The same, after the load", f"{figures['load_memory_bytes'] / 1e6:.0f} MB"],
+        ["The same, for the load", f"{figures['load_memory_bytes'] / 1e6:.0f} MB"],
         ["Busiest writer", f"{busiest:.3f} x the mean"],
     ]
     if with_dcp:
         for work, seconds in zip(("first", "unchanged"), measure_dcp(case), strict=True):
-            add(f"DCP: {work} plan alone, one run", seconds, "floor", "")
+            add(f"DCP: {work} plan alone, one run", seconds, "floor", "", "", "")
             ratio = seconds / figures[f"{work}_seconds"]
             facts.append([f"Against DCP, {work}", f"{ratio:.0f} times faster"])
     print_table(rows)

@@ -2,31 +2,51 @@
 #ifndef SHARDKEEP_TESTS_BENCH_SWARM_H_
 #define SHARDKEEP_TESTS_BENCH_SWARM_H_
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
+#include "absl/time/time.h"
 #include "shardkeep/v1/coordinator.grpc.pb.h"
 
 namespace shardkeep {
 
 class Swarm {
  public:
-  // Returns once all connections are open. The ranks take them in turn.
-  Swarm(const std::string& address, int connections);
+  // The ranks take the connections in turn. Each is opened by its first call.
+  Swarm(std::string address, int connections);
+
+  struct Script {
+    // The ranks that take part.
+    int first_rank = 0;
+    int end_rank = 0;
+    std::function<const v1::StepRequest&(int rank)> request_of;
+    // Returns true if that rank has another request to send.
+    std::function<bool(int rank, v1::StepReply)> on_reply;
+    // Optional: how long a rank waits before its first request.
+    std::function<absl::Duration()> delay = nullptr;
+    // A rank sends heartbeats from its first request to its last reply, as a Session does.
+    absl::Duration heartbeat_interval = absl::InfiniteDuration();
+  };
 
   struct Cost {
     double seconds = 0;
     // Of the messages, both ways.
     uint64_t bytes = 0;
+    uint64_t steps = 0;
+    uint64_t heartbeats = 0;
   };
 
-  // Sends each rank's request. `on_reply` returns true if that rank has another to send.
-  Cost Round(int ranks, absl::FunctionRef<const v1::StepRequest&(int)> request_of,
-             absl::FunctionRef<bool(int, v1::StepReply)> on_reply);
+  // Returns once each rank has had its last reply.
+  Cost Run(const Script& script);
 
  private:
+  class Round;
+
+  v1::Coordinator::Stub& StubOf(int rank);
+
+  const std::string address_;
   std::vector<std::unique_ptr<v1::Coordinator::Stub>> stubs_;
   grpc::CompletionQueue queue_;
 };

@@ -39,6 +39,12 @@ def training_state(model: str) -> Workload:
     return {key.format(name): shape for name, shape in modules.items() for key in keys}
 
 
+def with_counters(state: Workload) -> Workload:
+    """Adds Adam's `step` for each parameter: a scalar that every rank holds."""
+    moments = (name for name in state if name.endswith(".exp_avg"))
+    return state | {name.removesuffix("exp_avg") + "step": () for name in moments}
+
+
 def tiny_tensors() -> Workload:
     """20,000 of 4 KB."""
     return {f"experts.{number}.weight": (32, 32) for number in range(20_000)}
@@ -56,5 +62,6 @@ def size_bytes(model: str) -> int:
 def write_json(model: str, folder: Path) -> Path:
     """For the C++ programs."""
     path = folder / f"{model}.json"
-    path.write_text(json.dumps(uneven_tensors() if model == "uneven" else training_state(model)))
+    state = uneven_tensors() if model == "uneven" else with_counters(training_state(model))
+    path.write_text(json.dumps(state))
     return path

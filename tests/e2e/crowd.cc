@@ -35,11 +35,10 @@ void Run(const std::string& path, int ranks, int silent, int slow) {
         .Offer(EncodePlan(Must(FlattenForSave(state))));
   }
   Swarm(options.address, 8)
-      .Round(
-          ranks, [&](int r) -> const v1::StepRequest& { return exchanges[r].request(); },
-          [&](int r, v1::StepReply reply) {
-            return exchanges[r].OnReply(std::move(reply)) == Exchange::Next::kSend;
-          });
+      .Run({0, ranks, [&](int r) -> const v1::StepRequest& { return exchanges[r].request(); },
+            [&](int r, v1::StepReply reply) {
+              return exchanges[r].OnReply(std::move(reply)) == Exchange::Next::kSend;
+            }});
   std::cout << "planned" << std::endl;
 
   const std::unique_ptr<Link> link = Must(ConnectLink(options.address, options, Interruption()));

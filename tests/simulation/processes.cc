@@ -146,7 +146,7 @@ void SimulatedRank::Follow(Exchange::Next next) {
   } else {
     if (next == Exchange::Next::kBuildTarget) {
       v1::Manifest tree;
-      Must(Unpack(exchange_->tree(), tree));
+      Must(Unpack(exchange_->opened().tree(), tree));
       exchange_->Offer(EncodePlan(flat_), tree.commit().id());
     }
     Send();

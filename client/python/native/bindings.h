@@ -27,6 +27,7 @@ struct Connection {
 void BindTree(nb::module_& module);
 void BindClient(nb::module_& module);
 void BindLoad(nb::module_& module);
+void BindSavedTree(nb::module_& module);
 void BindRuns(nb::module_& module);
 void BindParts(nb::module_& module);
 

@@ -61,8 +61,13 @@ absl::Status Call::Back(absl::FunctionRef<void()> work) {
 }
 
 absl::Status Call::Keep(nb::handle exception) {
-  raised_ = nb::borrow(exception);
+  if (!interrupted_) raised_ = nb::borrow(exception);
   return absl::InternalError(nb::cast<std::string>(ErrorsFunction("describe")(exception)));
+}
+
+void Call::Forget() {
+  const nb::gil_scoped_acquire acquired;
+  if (!interrupted_) raised_ = nb::none();
 }
 
 void Call::Check(const absl::Status& status) const {

@@ -36,6 +36,9 @@ class Call {
   // The same for an exception that Python has caught already.
   absl::Status Keep(nb::handle exception);
 
+  // Drops the exception that was kept, as one that only passed on an error of the library's.
+  void Forget();
+
   // For IoOptions::interrupted: runs Python's signal handlers, and is true if one raises.
   static bool Interrupted();
   static void FindMainThread();

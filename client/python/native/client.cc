@@ -1,5 +1,6 @@
 // Connecting and saving.
 #include "absl/cleanup/cleanup.h"
+#include "client/pace/preemption.h"
 #include "client/python/native/call.h"
 
 namespace shardkeep::python {
@@ -43,6 +44,7 @@ void BindOptions(nb::module_& module) {
   for (const auto& [name, field] :
        {std::pair("timeout_s", &ClientOptions::timeout),
         std::pair("lease_s", &ClientOptions::lease),
+        std::pair("connect_timeout_s", &ClientOptions::connect_timeout),
         std::pair("coordinator_timeout_s", &ClientOptions::coordinator_timeout)}) {
     options.def_prop_rw(
         name,
@@ -73,6 +75,7 @@ nb::dict FromInfo(const CheckpointInfo& info) {
 void BindClient(nb::module_& module) {
   BindOptions(module);
   module.def("preempt", &Preempt);
+  module.def("leave_preemptions_to", &LeavePreemptionsTo);
   nb::class_<Pending>(module, "PendingSave")
       .def("staged", [](const Pending& self) { self.Await(self.save.staged); })
       .def("fence",

@@ -1,5 +1,6 @@
 // Loading, and looking at checkpoints.
-#include "absl/cleanup/cleanup.h"
+#include <nanobind/stl/shared_ptr.h>
+
 #include "client/load/local_load.h"
 #include "client/python/native/call.h"
 #include "client/rank.h"
@@ -14,22 +15,7 @@ using namespace nb::literals;  // NOLINT
 // Stays on a value's place unless the value is loaded.
 constexpr const char* kNotLoaded = "shardkeep.not_loaded";
 
-nb::dict FromMetadata(const Metadata& metadata) {
-  // As in _collector.py.
-  const absl::Cleanup resume = [was_enabled = PyGC_Disable()] {
-    if (was_enabled != 0) PyGC_Enable();
-  };
-  nb::list entries;
-  for (const Entry& entry : metadata.entries) {
-    nb::list path;
-    for (const PathStep& step : entry.path) {
-      path.append(nb::make_tuple(FromKey(step.key), static_cast<int>(step.container),
-                                 step.container_tag, step.per_rank));
-    }
-    entries.append(nb::make_tuple(entry.name, path, static_cast<int>(entry.kind),
-                                  std::string(DTypeName(entry.dtype)), FromDims(entry.shape),
-                                  entry.tag, entry.holders, entry.layout));
-  }
+nb::list FromLayouts(const Metadata& metadata) {
   nb::list layouts;
   for (const std::vector<StoredBox>& layout : metadata.layouts) {
     nb::list boxes;
@@ -37,17 +23,7 @@ nb::dict FromMetadata(const Metadata& metadata) {
       boxes.append(nb::make_tuple(FromDims(stored.box.offsets), FromDims(stored.box.sizes)));
     layouts.append(boxes);
   }
-  nb::list holders;
-  for (const std::vector<RankRange>& ranges : metadata.holders) {
-    nb::list pairs;
-    for (const RankRange& range : ranges) pairs.append(nb::make_tuple(range.first, range.last));
-    holders.append(pairs);
-  }
-  nb::dict fields = FromInfo(metadata.info);
-  fields["holders"] = holders;
-  fields["entries"] = entries;
-  fields["layouts"] = layouts;
-  return fields;
+  return layouts;
 }
 
 nb::dict FromReport(const LoadReport& report) {
@@ -72,11 +48,15 @@ nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::cal
   std::vector<const State*> places;
   LoadOptions options{allow_partial, strict_dtypes};
   LoadExtras extras{note_damage ? OnDamage::kLeaveNote : OnDamage::kOnlyFail};
-  options.build_target = [&](const Metadata& metadata, State& target) {
-    return call.Back([&] {
+  extras.build_target = [&](const std::shared_ptr<SavedTree>& tree, State& target) {
+    tree->fetch() = [fetch = tree->fetch()](const std::string& name) {
+      const nb::gil_scoped_release released;
+      return fetch(name);
+    };
+    absl::Status built = call.Back([&] {
       target = Mapping();
       places.clear();
-      for (const nb::handle want : build(FromMetadata(metadata))) {
+      for (const nb::handle want : build(tree)) {
         State* place = &target;
         for (const nb::handle key : want[0]) place = &(*place)[ToKey(key)];
         *place = ToState(want[1]);
@@ -84,6 +64,9 @@ nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::cal
         places.push_back(place);
       }
     });
+    if (tree->fetch_error().ok()) return built;
+    call.Forget();
+    return tree->fetch_error();
   };
   options.accept = [&](const State&) {
     return call.Back([&] {
@@ -112,9 +95,11 @@ nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::cal
 void BindLoad(nb::module_& module) {
   module.def("load", &LoadWanted, "client"_a.none(), "path"_a, "build"_a, "accept"_a, "rank"_a,
              "allow_partial"_a, "strict_dtypes"_a, "note_damage"_a);
-  module.def("read_metadata", [](const nb::bytes& path) {
+  module.def("read_metadata", [](const nb::bytes& path, int rank) {
     const std::string folder = ToString(path);
-    return FromMetadata(Call().Run([&] { return ReadMetadata(folder); }));
+    Metadata metadata = Call().Run([&] { return ReadMetadata(folder); });
+    const nb::list layouts = FromLayouts(metadata);
+    return nb::make_tuple(SavedTree(std::move(metadata), rank), layouts);
   });
   module.def("step_in_name", [](const nb::bytes& path) { return StepInName(ToString(path)); });
 }

@@ -5,9 +5,12 @@ import shardkeep as dcp
 
 from typing import Any
 
+from shardkeep import _torch_version  # noqa: F401
+
+# isort: split
 import torch.distributed.checkpoint as _dcp
 
-from shardkeep import _dcp_names, collectives, format_utils
+from shardkeep import _data_workers, _dcp_names, collectives, format_utils
 from shardkeep._containers import PerRank
 from shardkeep._errors import CheckpointError, CheckpointWarning
 from shardkeep._metadata import SavedMetadata
@@ -58,6 +61,7 @@ __all__ = [
 __all__ += [name for name in vars(_dcp) if name[0].isupper() and name not in __all__]
 
 _dcp_names.install()
+_data_workers.install()
 
 
 def __getattr__(name: str) -> Any:

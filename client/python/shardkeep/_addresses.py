@@ -8,17 +8,17 @@ import torch.distributed as dist
 
 from shardkeep._daemon import join_address
 from shardkeep._errors import failure
+from shardkeep._torch_compat import root_of, store_of
 
 LOOPBACK = "127.0.0.1"
 _CONNECT_TIMEOUT_S = 10
 
 
-def choose(store: dist.Store) -> tuple[str, list[str]]:
+def choose(group: dist.ProcessGroup) -> tuple[str, list[str]]:
     """The host to listen on, and the names that other ranks should try, best first."""
     if named := os.environ.get("SHARDKEEP_HOST", "").strip().strip("[]"):
         return named, [named]
-    while isinstance(store, dist.PrefixStore):
-        store = store.underlying_store
+    store = root_of(store_of(group))
     store_host = store.host if isinstance(store, dist.TCPStore) else ""
     local_ranks = os.environ.get("LOCAL_WORLD_SIZE")
     if local_ranks == str(dist.get_world_size()) or not local_ranks and _is_loopback(store_host):

@@ -44,10 +44,12 @@ def is_utf8(text: str) -> bool:
     return text.isascii() or not any("\ud800" <= letter <= "\udfff" for letter in text)
 
 
+def is_storable(key: object) -> bool:
+    return is_utf8(key) if type(key) is str else type(key) is int and -(2**63) <= key < 2**63
+
+
 def is_plain_key(key: object) -> bool:
-    if type(key) is str:
-        return is_utf8(key) and not key.startswith(_ODD_KEY)
-    return type(key) is int and -(2**63) <= key < 2**63
+    return is_storable(key) and not (type(key) is str and key.startswith(_ODD_KEY))
 
 
 def encode_key(key: Any) -> Key:

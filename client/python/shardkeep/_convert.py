@@ -1,5 +1,6 @@
 """Converts among Shardkeep's checkpoints, DCP's and torch.save files."""
 
+import errno
 import math
 import mmap
 import os
@@ -17,6 +18,7 @@ from shardkeep import _dcp_checkpoint, _native, _selection
 from shardkeep._load import Load
 from shardkeep._saved import Kind, Node
 from shardkeep._target import Finish, Target
+from shardkeep._torch_compat import call_dcp
 from shardkeep._values import dtype_named
 from shardkeep.state_dict_saver import save
 
@@ -49,8 +51,9 @@ def convert(
             named = _native.step_in_name(bytes(destination))
             save(state, checkpoint_id=written, no_dist=True, step=step if named is None else named)
         elif to == "dcp":
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                dcp.save(state, checkpoint_id=written, no_dist=True)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", UserWarning)
+                call_dcp(dcp.save, state, checkpoint_id=written, no_dist=True)
         else:
             torch.save(state, written)
             _sync(written)
@@ -69,6 +72,16 @@ def _sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _reserve(descriptor: int, size_bytes: int) -> None:
+    """A mapping that meets a full disk kills the process, so room is taken first if it can be."""
+    os.ftruncate(descriptor, size_bytes)
+    try:
+        os.posix_fallocate(descriptor, 0, size_bytes)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
 
 
 def _read_torch(source: Path, weights_only: bool) -> Any:
@@ -102,7 +115,7 @@ def _read(
             offsets[leaf] = end
             end += -(-_size_bytes(leaf) // _ALIGNMENT) * _ALIGNMENT
         with tempfile.TemporaryFile(dir=scratch) as file:
-            os.posix_fallocate(file.fileno(), 0, end + 1)
+            _reserve(file.fileno(), end + 1)
             memory = mmap.mmap(file.fileno(), 0)
 
         def allocate(target: Target, node: Node) -> torch.Tensor:

@@ -5,7 +5,6 @@ import io
 import math
 import os
 import pickle
-import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,9 +30,9 @@ from shardkeep._wants import Want, Wants
 
 if TYPE_CHECKING:
     from shardkeep._load import Load
-    from shardkeep._native import _Entry, _Ranks
+    from shardkeep._native import _DcpEntry, _Ranks
 
-_EVERYONE = [(0, sys.maxsize)]
+_EVERYONE = [(0, 2**31 - 1)]
 
 
 def _metadata_files(folder: Path) -> list[Path]:
@@ -72,16 +71,14 @@ def _read_metadata(folder: Path, rank: int) -> "tuple[Metadata, dict[str, _Ranks
     return merged, savers
 
 
-def _entries(metadata: Metadata) -> "Iterator[_Entry]":
-    """Entry n has the n-th set of holders."""
+def _entries(metadata: Metadata, savers: "dict[str, _Ranks]") -> "Iterator[_DcpEntry]":
     paths = metadata.planner_data if isinstance(metadata.planner_data, dict) else {}
-    for n, (name, stored) in enumerate(metadata.state_dict_metadata.items()):
-        # Only a list's keys are integers.
-        steps = [(key, int(isinstance(key, int)), "", False) for key in paths.get(name, [name])]
+    for name, stored in metadata.state_dict_metadata.items():
+        path, holders = paths.get(name, [name]), savers.get(name, _EVERYONE)
         if isinstance(stored, TensorStorageMetadata):
-            yield name, steps, 0, dtype_name(stored.properties.dtype), (*stored.size,), "", n, 0
+            yield name, path, dtype_name(stored.properties.dtype), (*stored.size,), sorted(holders)
         else:
-            yield name, steps, 1, "", (), "", n, 0
+            yield name, path, None, (), sorted(holders)
 
 
 class _Planner(DefaultLoadPlanner):
@@ -136,8 +133,8 @@ def load(client: _native.Client | None, job: "Load") -> LoadReport:
 
     def plan() -> None:
         metadata, savers = _read_metadata(folder, job.rank)
-        holders = [savers.get(name, _EVERYONE) for name in metadata.state_dict_metadata]
-        saved, wants = Saved(_entries(metadata), holders, job.rank), Wants(reader_casts=())
+        tree = _native.SavedTree.of_dcp(_entries(metadata, savers), job.rank)
+        saved, wants = Saved(tree, job.rank), Wants(reader_casts=())
         job.begin(saved, wants)
         report.loaded = [want.node.name for want in wants.all if want.node is not None]
         report.missing = [dotted(want.path) for want in wants.all if want.node is None]

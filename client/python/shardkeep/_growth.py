@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardkeep._containers import Key
-from shardkeep._saved import Kind, Node
+from shardkeep._saved import Child, Kind, Node
 
 
 def is_modules(target: Mapping[Any, Any]) -> bool:
@@ -20,19 +20,19 @@ def may_shrink(target: Mapping[Any, Any], saved: Mapping[Key, Node]) -> bool:
 
 
 def divide(
-    target: Mapping[Any, Any], saved: Mapping[Key, Node], extra: list[Key], in_object: bool
+    target: Mapping[Any, Any], saved: Mapping[Key, Node], extra: dict[Key, Child], in_object: bool
 ) -> tuple[list[Key], list[Key]]:
     """Of the saved keys that the target lacks: those that it gains, and those to warn of."""
-    if not target or isinstance(target, defaultdict):
-        return extra, []
+    if not (target and extra) or isinstance(target, defaultdict):
+        return list(extra), []
     if any(_is_dotted(key) and key in saved and saved[key].large for key in target):
         # It is a model, or a part of one.
-        return [key for key in extra if saved[key].kind is Kind.VALUE and not _is_dotted(key)], []
+        return [k for k, one in extra.items() if one.kind is Kind.VALUE and not _is_dotted(k)], []
     gained: list[Key] = []
     left: list[Key] = []
-    for key in extra:
+    for key, child in extra.items():
         # A mapping with tensors may be a whole optimizer, which must not land on one rank.
-        fits = not saved[key].large or in_object and saved[key].kind is not Kind.MAPPING
+        fits = not child.large or in_object and child.kind is not Kind.MAPPING
         (gained if fits else left).append(key)
     return gained, left if in_object or gained else []
 

@@ -13,6 +13,7 @@ from dataclasses import asdict, dataclass, field
 import torch.distributed as dist
 
 from shardkeep._errors import failure, log
+from shardkeep._torch_compat import connect_again
 
 
 @dataclass
@@ -29,9 +30,8 @@ class Answer:
     tickets_seen: int = 0
 
 
-def _own_keys(store: dist.Store) -> dist.Store:
-    # A connection of its own: the shared one is locked while any thread waits on it.
-    return dist.PrefixStore("shardkeep", store.clone())
+def _own_keys(group: dist.ProcessGroup) -> dist.Store:
+    return dist.PrefixStore("shardkeep", connect_again(group))
 
 
 def _pauses() -> Iterator[float]:
@@ -43,8 +43,8 @@ def _pauses() -> Iterator[float]:
 class Announcer:
     """Answers in the background until all ranks have heard, or a newer rank 0 takes over."""
 
-    def __init__(self, store: dist.Store, answer: Answer, world_size: int) -> None:
-        self._store = _own_keys(store)
+    def __init__(self, group: dist.ProcessGroup, answer: Answer, world_size: int) -> None:
+        self._store = _own_keys(group)
         self._generation = self._store.add("leaders", 1)
         self._stop = threading.Event()
         self._thread = threading.Thread(
@@ -73,8 +73,8 @@ class Announcer:
         self._thread.join()
 
 
-def ask(store: dist.Store, timeout_s: float) -> Answer:
-    store = _own_keys(store)
+def ask(group: dist.ProcessGroup, timeout_s: float) -> Answer:
+    store = _own_keys(group)
     ticket = store.add("tickets", 1)
     deadline = time.monotonic() + timeout_s
     pauses = _pauses()

@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from shardkeep import _dcp_checkpoint, _native, _pending, _values
 from shardkeep._collector import collector_paused
@@ -14,9 +14,6 @@ from shardkeep._saved import Saved
 from shardkeep._session import Group, client_of
 from shardkeep._target import Finish, Target
 from shardkeep._wants import Wants
-
-if TYPE_CHECKING:
-    from shardkeep._native import _Metadata
 
 
 @dataclass
@@ -65,8 +62,8 @@ class Load:
 
     def _run_native(self, client: _native.Client | None) -> LoadReport:
         @collector_paused()
-        def build(stored: "_Metadata") -> list[Any]:
-            self.begin(Saved.native(stored, self.rank), Wants())
+        def build(tree: _native.SavedTree) -> list[Any]:
+            self.begin(Saved(tree, self.rank), Wants())
             return [
                 (one.path, one.tensor and one.tensor.to_native()) for one in self.target.wants.all
             ]

@@ -56,11 +56,11 @@ class SavedMetadata(Metadata):
 
     @cached_property
     def _tables(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        stored = _native.read_metadata(os.fsencode(self.path))
-        if stored["id"] != self._id:
+        tree, layouts = _native.read_metadata(os.fsencode(self.path), self._rank)
+        if tree.id != self._id:
             raise failure("ABORTED", f"{self.path} has been saved to again since this save")
-        leaves = list(Saved.native(stored, self._rank).root.leaves())
-        describer = Describer(stored["layouts"])
+        leaves = list(Saved(tree, self._rank).root.leaves())
+        describer = Describer(layouts)
         return {n.name: describer.describe(n) for n in leaves}, {n.name: n.path for n in leaves}
 
     @cached_property

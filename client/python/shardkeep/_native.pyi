@@ -9,12 +9,12 @@ _Key: TypeAlias = str | int
 _Dims: TypeAlias = tuple[int, ...]
 # Offsets and sizes.
 _Box: TypeAlias = tuple[_Dims, _Dims]
-# Key, container (mapping, list, tuple), the container's tag, whether the child is per-rank.
-_Step: TypeAlias = tuple[_Key, int, str, bool]
-# Name, path, kind (tensor, value, empty mapping), dtype, shape, tag, holders, layout.
-_Entry: TypeAlias = tuple[str, list[_Step], int, str, _Dims, str, int, int]
+# Parent, key, kind, tag, per-rank, own; then for a leaf its name, dtype, shape and layout.
+_Facts: TypeAlias = tuple[int, _Key, int, str, bool, bool, str, str, _Dims, int]
 # A set of ranks: the first and the last of each run.
 _Ranks: TypeAlias = list[tuple[int, int]]
+# Name, path, dtype (None for a value), shape, holders.
+_DcpEntry: TypeAlias = tuple[str, Sequence[_Key], str | None, _Dims, _Ranks]
 # Count, then for each leaf: name, tags, dimension, reducer.
 _ChunkPlan: TypeAlias = tuple[int, list[tuple[str, list[str], int | None, int | None]]]
 
@@ -24,11 +24,6 @@ class _Info(TypedDict):
     step: int | None
     world_size: int
     committed_at: float
-
-class _Metadata(_Info):
-    entries: list[_Entry]
-    holders: list[_Ranks]
-    layouts: list[list[_Box]]
 
 class _SaveResult(_Info):
     total_bytes: int
@@ -63,6 +58,25 @@ class Marked:
     @property
     def tag(self) -> str: ...
 
+# client/load/saved_tree.h explains it. Nodes are numbered, and the root is 0.
+class SavedTree:
+    @staticmethod
+    def of_dcp(entries: Iterable[_DcpEntry], rank: int, /) -> SavedTree: ...
+    @property
+    def id(self) -> str: ...
+    @property
+    def world_size(self) -> int: ...
+    def facts(self, node: int, /) -> _Facts: ...
+    def child(self, node: int, key: _Key, /) -> int | None: ...
+    def children(self, node: int, /) -> list[int]: ...
+    def has_children(self, node: int, /) -> bool: ...
+    # Each one's key, number and kind.
+    def own_children(self, node: int, /) -> list[tuple[_Key, int, int]]: ...
+    def under(self, name: bytes, /) -> list[int]: ...
+    def in_order(self, nodes: list[int], /) -> list[int]: ...
+    def is_large(self, node: int, /) -> bool: ...
+    def is_shared(self, node: int, /) -> bool: ...
+
 class ClientOptions:
     address: str
     rank: int
@@ -72,6 +86,7 @@ class ClientOptions:
     token: str
     timeout_s: float
     lease_s: float
+    connect_timeout_s: float
     coordinator_timeout_s: float
     @staticmethod
     def from_environment() -> ClientOptions: ...
@@ -109,7 +124,7 @@ class Client:
 def load(
     client: Client | None,
     path: bytes,
-    build: Callable[[_Metadata], list[tuple[tuple[_Key, ...], Tensor | None]]],
+    build: Callable[[SavedTree], list[tuple[tuple[_Key, ...], Tensor | None]]],
     accept: Callable[[dict[int, object]], None],
     rank: int,
     allow_partial: bool,
@@ -117,7 +132,9 @@ def load(
     note_damage: bool,
 ) -> _Report: ...
 def step_in_name(path: bytes, /) -> int | None: ...
-def read_metadata(path: bytes, /) -> _Metadata: ...
+
+# The tree as that rank sees it, and the boxes of each layout.
+def read_metadata(path: bytes, rank: int, /) -> tuple[SavedTree, list[list[_Box]]]: ...
 
 # The latest first, each with its damage or with "".
 def list_resumable(run: bytes, /) -> list[tuple[bytes, str]]: ...
@@ -130,6 +147,7 @@ def set_retention(
 ) -> None: ...
 def set_pin(path: bytes, pinned: bool, /) -> None: ...
 def preempt() -> None: ...
+def leave_preemptions_to(rank_pid: int, /) -> None: ...
 def collect(
     client: Client | None,
     operation: str,

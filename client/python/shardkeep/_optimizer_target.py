@@ -66,11 +66,12 @@ class OptimizerPlanner:
         if isinstance(owner, torch.optim.Optimizer):
             owned = [one for group in owner.param_groups for one in group["params"]]
         parameters = dict(zip(ids, owned, strict=True)) if len(ids) == len(owned) else {}
+        saved: Mapping[Key, Node]
         saved = node.children["state"].children_like(ids) if "state" in node.children else {}
         current = state_dict["state"]
         # Beside positions, any other key is state of the optimizer as a whole.
         by_position = all(isinstance(one, int) for one in ids)
-        shared = [decode_key(key) for key in saved if by_position and isinstance(key, str)]
+        shared = [decode_key(key) for key in saved if isinstance(key, str)] if by_position else []
         states: _Plans = {}
         for one in dict.fromkeys([*ids, *shared, *current]):
             if (child := saved.get(encode_key(one))) is not None:
@@ -105,19 +106,17 @@ class OptimizerPlanner:
         return plans | {"param_groups": finish_groups, "state": finish_state}
 
     def _flat(self, state_dict: Mapping[Any, Any], node: Node, path: Path) -> _Plans:
-        groups, saved_groups = (
-            _by_name(state_dict, "param_groups"),
-            _by_name(node.children, "param_groups"),
-        )
-        states, saved_states = _by_name(state_dict, "state"), _by_name(node.children, "state")
+        groups, states = _by_name(state_dict, "param_groups"), _by_name(state_dict, "state")
         plans: _Plans = {}
         handled = set()
-        for name in (name for name in groups if name in saved_groups):
-            fields = self._fields(states.get(name, {}), saved_states.get(name, {}), None)
+        for name in groups:
+            if not (saved_group := _saved_fields(node, f"param_groups.{name}")):
+                continue
+            fields = self._fields(states.get(name, {}), _saved_fields(node, f"state.{name}"), None)
             plans |= {f"state.{name}.{field}": plan for field, plan in fields.items()}
             replaced = fields if self._target.allow_partial else states.get(name, {})
             handled |= {f"state.{name}.{field}" for field in replaced}
-            for field, child in saved_groups[name].items():
+            for field, child in saved_group.items():
                 if field not in groups[name]:
                     plans[f"param_groups.{name}.{field}"] = self._target.rebuild(child)
         others = [key for key in state_dict if key not in handled]
@@ -208,6 +207,10 @@ def _by_name(flat: Mapping[Any, Any], prefix: str) -> dict[str, dict[Key, Any]]:
             name, _, field = key.removeprefix(prefix + ".").rpartition(".")
             grouped.setdefault(name, {})[field] = value
     return grouped
+
+
+def _saved_fields(flat: Node, name: str) -> dict[Key, Node]:
+    return {field: one for field, one in flat.children.under(name).items() if "." not in field}
 
 
 def _finished(plans: _Plans) -> dict[Any, Any]:

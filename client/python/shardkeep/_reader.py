@@ -57,8 +57,8 @@ class ShardkeepReader(StorageReader):
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
         self._rank = dist.get_rank() if dist.is_initialized() else 0
-        stored = _native.read_metadata(_routing.only_local(self.path))
-        self._id = stored["id"]
+        tree, layouts = _native.read_metadata(_routing.only_local(self.path), self._rank)
+        self._id = tree.id
         nodes: dict[int, Node] = {}
 
         def stand_in(target: Target, node: Node) -> torch.Tensor:
@@ -82,7 +82,7 @@ class ShardkeepReader(StorageReader):
         # DCP names the parts of some values, such as param_groups, so all values are read here.
         self._leaves, paths = flatten_state_dict(self._load(plan))
         self._nodes = {name: nodes[id(v)] for name, v in self._leaves.items() if id(v) in nodes}
-        describer = Describer(stored["layouts"])
+        describer = Describer(layouts)
         tables = {
             name: describer.describe(self._nodes[name])
             if name in self._nodes

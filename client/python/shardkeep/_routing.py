@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch.distributed.checkpoint as dcp
-from torch.distributed.checkpoint.staging import DefaultStager
 
 from shardkeep._errors import warn
+from shardkeep._torch_compat import is_default_stager
 
 PathLike = str | os.PathLike[str]
 
@@ -69,11 +69,11 @@ def for_save(checkpoint_id: PathLike | None, writer: Any, planner: Any, stager: 
     route = _route(checkpoint_id, writer, _WRITERS)
     if route.foreign:
         return route
-    if writer is not None and writer.transforms.extensions:
+    if getattr(getattr(writer, "transforms", None), "extensions", None):
         route.foreign = "a writer with extensions"
     elif planner is not None and type(planner) is not dcp.DefaultSavePlanner:
         route.foreign = _custom(planner)
-    elif stager is not None and stager is not writer and type(stager) is not DefaultStager:
+    elif stager is not None and stager is not writer and not is_default_stager(stager):
         route.foreign = _custom(stager)
     return route
 

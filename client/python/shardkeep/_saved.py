@@ -1,17 +1,13 @@
-"""The tree of what a checkpoint holds."""
+"""The tree of what a checkpoint holds. A node is made only when something looks at it."""
 
-import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from enum import Enum
-from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any, NamedTuple
 
-from shardkeep._containers import Key, Path, dotted
+from shardkeep import _native
+from shardkeep._containers import Key, Path, dotted, is_storable
 from shardkeep._dtensor import Dims
-
-if TYPE_CHECKING:
-    from shardkeep._native import _Entry, _Metadata, _Ranks
 
 
 class Kind(Enum):
@@ -22,31 +18,38 @@ class Kind(Enum):
     VALUE = 4
 
 
-_CONTAINERS = (Kind.MAPPING, Kind.LIST, Kind.TUPLE)
-_LEAVES = (Kind.TENSOR, Kind.VALUE, Kind.MAPPING)
+_KINDS = tuple(Kind)
+_ROOT = 0
 
 
 @dataclass(eq=False, slots=True)
 class Node:
-    path: Path
+    _saved: "Saved"
+    id: int
     parent: "Node | None"
-    kind: Kind = Kind.MAPPING
-    tag: str = ""
-    children: dict[Key, "Node"] = field(default_factory=dict)
+    path: Path
+    kind: Kind
+    tag: str
+    per_rank: bool
+    # The loading rank saved a leaf below.
+    own: bool
     # Leaves only: the name in the checkpoint.
-    name: str = ""
+    name: str
     # Tensors only.
-    dtype: str = ""
-    shape: Dims = ()
-    layout: int = 0
-    per_rank: bool = False
-    # The sets of ranks that saved the leaves below, by number.
-    holders: set[int] = field(default_factory=set)
-    # These three hold if they hold for any leaf below: the loading rank saved it, it is a tensor of
-    # several elements, and the target has a place for it.
-    own: bool = False
-    large: bool = False
+    dtype: str
+    shape: Dims
+    layout: int
+    # The target has a place for a leaf below.
     claimed: bool = False
+
+    @property
+    def children(self) -> "Children":
+        return Children(self._saved, self.id)
+
+    @property
+    def large(self) -> bool:
+        """A leaf below is a tensor of several elements."""
+        return self._saved.tree.is_large(self.id)
 
     def lineage(self) -> Iterator["Node"]:
         """This node, then each one above it."""
@@ -58,97 +61,147 @@ class Node:
     def leaves(self) -> Iterator["Node"]:
         if self.kind in (Kind.TENSOR, Kind.VALUE):
             yield self
-        for child in self.children.values():
-            yield from child.leaves()
+        else:
+            for child in self.children.values():
+                yield from child.leaves()
 
-    def children_like(self, keys: Iterable[object]) -> dict[Key, "Node"]:
+    def children_like(self, keys: Iterable[object]) -> "Children":
         """The children, with digits read as integers if `keys` has integers and they have none.
 
         DCP turns all keys into text.
         """
-        if any(type(key) is int for key in keys) and int not in map(type, self.children):
-            return {_as_integer(str(key)): child for key, child in self.children.items()}
-        return self.children
+        children = self.children
+        number = next((key for key in keys if type(key) is int), None)
+        if number is None or number in children or int in map(type, children):
+            return children
+        return _NumberedChildren(self._saved, self.id)
 
 
-def _as_integer(key: str) -> Key:
-    return int(key) if key.removeprefix("-").isdecimal() and str(int(key)) == key else key
+class Children(Mapping[Key, Node]):
+    """Looking a key up is cheap. Going through all of them may fetch other ranks' entries."""
+
+    __slots__ = ("_saved", "_id")
+
+    def __init__(self, saved: "Saved", id: int) -> None:
+        self._saved = saved
+        self._id = id
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        id = self._saved.tree.child(self._id, key) if is_storable(key) else None
+        return default if id is None else self._saved.node(id)
+
+    def __getitem__(self, key: Key) -> Node:
+        child: Node | None = self.get(key)
+        if child is None:
+            raise KeyError(key)
+        return child
+
+    def __iter__(self) -> Iterator[Key]:
+        children = map(self._saved.node, self._saved.tree.children(self._id))
+        return (self.key_for(child.path[-1]) for child in children)
+
+    def __len__(self) -> int:
+        return len(self._saved.tree.children(self._id))
+
+    def __bool__(self) -> bool:
+        return self._saved.tree.has_children(self._id)
+
+    def key_for(self, stored: Key) -> Key:
+        return stored
+
+    def own(self) -> "dict[Key, Child]":
+        """Those that the loading rank saved.
+
+        If it saved no part of the parent, as when a pipeline stage has moved, they are those that
+        every rank with a part of the parent saved.
+        """
+        return {
+            self.key_for(key): Child(self._saved, id, _KINDS[kind])
+            for key, id, kind in self._saved.tree.own_children(self._id)
+        }
+
+    def under(self, name: str) -> dict[str, Node]:
+        """Those whose keys are `name`, a dot and more, by that remainder."""
+        parent = self._saved.node(self._id)
+        found: dict[str, Node] = {}
+        for end in self._saved.under((*parent.path, name)):
+            child = next((one for one in end.lineage() if one.parent is parent), None)
+            if child and isinstance(key := child.path[-1], str) and key.startswith(name + "."):
+                found[key[len(name) + 1 :]] = child
+        return found
+
+
+class _NumberedChildren(Children):
+    def get(self, key: Any, default: Any = None) -> Any:
+        return super().get(str(key), default) if self.key_for(str(key)) == key else default
+
+    def key_for(self, stored: Key) -> Key:
+        text = str(stored)
+        return int(text) if text.removeprefix("-").isdecimal() and str(int(text)) == text else text
+
+
+class Child(NamedTuple):
+    """Cheaper than a Node, for the many children that a target may leave alone."""
+
+    saved: "Saved"
+    id: int
+    kind: Kind
+
+    @property
+    def node(self) -> Node:
+        return self.saved.node(self.id)
+
+    @property
+    def large(self) -> bool:
+        return self.saved.tree.is_large(self.id)
+
+    @property
+    def claimed(self) -> bool:
+        return self.saved.has_made(self.id) and self.node.claimed
 
 
 class Saved:
     """`world_size` is 0 and `id` is empty for a checkpoint that does not record them."""
 
-    def __init__(
-        self,
-        entries: "Iterable[_Entry]",
-        holders: "list[_Ranks]",
-        rank: int,
-        world_size: int = 0,
-        id: str = "",
-    ) -> None:
-        self.id = id
-        self.has_per_rank = False
-        self.root = Node((), None)
-        self.world_size = world_size
+    def __init__(self, tree: _native.SavedTree, rank: int) -> None:
+        self.tree = tree
+        self.id = tree.id
+        self.world_size = tree.world_size
         # The saving job did not have the loading rank.
-        self.new_rank = 0 < world_size <= rank
-        self._rank = rank
-        self._holders = holders
-        self._own = [any(first <= rank <= last for first, last in ranks) for ranks in holders]
-        for entry in entries:
-            self._add(entry)
+        self.new_rank = 0 < self.world_size <= rank
+        self._nodes: dict[int, Node] = {}
+        self.root: Node = self.node(_ROOT)
 
-    @classmethod
-    def native(cls, stored: "_Metadata", rank: int) -> "Saved":
-        return cls(stored["entries"], stored["holders"], rank, stored["world_size"], stored["id"])
+    def node(self, id: int) -> Node:
+        node = self._nodes.get(id)
+        if node is None:
+            above, key, kind, *facts = self.tree.facts(id)
+            parent = None if id == _ROOT else self.node(above)
+            path = () if parent is None else (*parent.path, key)
+            node = self._nodes[id] = Node(self, id, parent, path, _KINDS[kind], *facts)  # type: ignore[arg-type]
+        return node
 
-    def _add(self, entry: "_Entry") -> None:
-        name, steps, kind, dtype, shape, tag, holders, layout = entry
-        own = self._own[holders]
-        large = _LEAVES[kind] is Kind.TENSOR and math.prod(shape) > 1
-        node = self.root
-        for key, container, container_tag, per_rank in steps:
-            node.kind, node.tag = _CONTAINERS[container], container_tag
-            if key not in node.children:
-                node.children[key] = Node((*node.path, key), node)
-            node = node.children[key]
-            node.per_rank |= per_rank
-            node.holders.add(holders)
-            self.has_per_rank |= per_rank
-            if per_rank and not own:
-                return
-            node.own |= own
-            node.large |= large
-        if not node.children:
-            node.kind, node.tag, node.name = _LEAVES[kind], tag, name
-            node.dtype, node.shape, node.layout = dtype, shape, layout
+    def has_made(self, id: int) -> bool:
+        return id in self._nodes
 
-    def own_children(self, node: Node) -> set[Node]:
-        """Those that the loading rank saved.
+    def in_order(self, nodes: Iterable[Node]) -> list[Node]:
+        """As they stood in the saved state."""
+        return list(map(self.node, self.tree.in_order([node.id for node in nodes])))
 
-        If it saved no part of `node`, as when a pipeline stage has moved, they are those that every
-        rank with a part of `node` saved.
-        """
-        if node.own:
-            return {child for child in node.children.values() if child.own}
-        everyone = self._ranks(node)
-        children = node.children.values()
-        return {one for one in children if not one.per_rank and self._ranks(one) == everyone}
+    def under(self, path: Path) -> list[Node]:
+        """The leaves whose dotted names begin with that of `path`, and others' per-rank marks."""
+        name = "".join(f"{key}." for key in path).encode(errors="backslashreplace")
+        return list(map(self.node, self.tree.under(name)))
 
-    def _ranks(self, node: Node) -> int:
-        """One bit for each rank."""
-        bits = 0
-        for index in node.holders:
-            for first, last in self._holders[index]:
-                bits |= (2 << last) - (1 << first)
-        return bits
+    def named(self, path: Path) -> Node | None:
+        """The tensor or the value that has the same dotted name."""
+        leaves = (one for one in self.under(path)[::-1] if one.kind in (Kind.TENSOR, Kind.VALUE))
+        return next((one for one in leaves if dotted(one.path) == dotted(path)), None)
 
     def is_shared(self, node: Node) -> bool:
         """Other ranks saved it too, or instead, and the checkpoint has one copy."""
-        if any(one.per_rank for one in (*node.lineage(), *node.children.values())):
-            return False
-        return any(self._holders[index] != [(self._rank, self._rank)] for index in node.holders)
+        return self.tree.is_shared(node.id)
 
-    @cached_property
-    def by_name(self) -> dict[str, Node]:
-        return {dotted(leaf.path): leaf for leaf in self.root.leaves()}
+    @property
+    def has_per_rank(self) -> bool:
+        return any(one.per_rank for end in self.under(()) for one in end.lineage())

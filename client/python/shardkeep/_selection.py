@@ -5,7 +5,7 @@ from typing import Any
 
 from shardkeep._containers import Key, dotted
 from shardkeep._report import listing
-from shardkeep._saved import Kind, Node
+from shardkeep._saved import Kind, Node, Saved
 from shardkeep._target import Finish, Target, assemble
 
 # Makes a saved tensor's place, and adds the want for it if it is to be read.
@@ -21,6 +21,9 @@ def plan(
 
     def select(target: Target) -> Finish:
         matched: set[str] = set()
+        # A rank that did not exist is told so, whatever it selects.
+        is_whole = names is None or target.saved.new_rank and must_match
+        routes = None if is_whole else _routes_to(target.saved, names or ())
 
         def walk(node: Node) -> Finish | None:
             if node.per_rank and not node.own:
@@ -37,7 +40,8 @@ def plan(
             return (lambda: assemble(node, plans)) if plans else None
 
         def children(node: Node) -> dict[Key, Finish]:
-            return {key: one for key, child in node.children.items() if (one := walk(child))}
+            nodes = list(node.children.values()) if routes is None else routes.get(node, [])
+            return {child.path[-1]: one for child in nodes if (one := walk(child))}
 
         root = target.saved.root
         plans = children(root)
@@ -49,6 +53,16 @@ def plan(
         return lambda: assemble(root, plans)
 
     return select
+
+
+def _routes_to(saved: Saved, names: Iterable[str]) -> dict[Node, list[Node]]:
+    """For each node above a leaf that the names select, its children that lead to one."""
+    ends = (end for name in names for end in saved.under((name,)))
+    routes: dict[Node, list[Node]] = {}
+    for node in saved.in_order({one for end in ends for one in end.lineage()}):
+        if node.parent is not None:
+            routes.setdefault(node.parent, []).append(node)
+    return routes
 
 
 def _all(node: Node) -> Iterable[Node]:

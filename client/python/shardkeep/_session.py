@@ -21,6 +21,8 @@ from shardkeep._errors import CheckpointError, failure, warn
 _HINT = ". That coordinator is a child of rank 0: has rank 0 ended?"
 # How long rank 0 stays after a failure, so that the other ranks can still hear its cause.
 _FAILURE_LINGER_S = 2.0
+# How long a rank of a small job tries the first name of rank 0's host, before it tries them all.
+_FIRST_NAME_PATIENCE_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -75,41 +77,54 @@ class Session:
         if group.rank == 0:
             answer = self._lead(group, missed_calls)
         else:
-            answer = _handshake.ask(group.process_group.get_group_store(), options.timeout_s)
+            answer = _handshake.ask(group.process_group, options.timeout_s)
         if answer.error:
             raise failure("UNAVAILABLE", answer.error)
         if answer.missed_calls > missed_calls:
             raise failure("ABORTED", "rank 0 has already given up on this call")
         options.launch = answer.launch
         if answer.hosts:
-            options.token, options.coordinator_timeout_s = answer.token, options.lease_s
-            options.drop_tls()
-            options.address = self._address(answer, group.rank)
-        client = _native.Client(options, _HINT if answer.hosts and group.rank else "")
+            client = self._connect_to_private(options, answer)
+        else:
+            client = _native.Client(options, "")
         # Each call takes an attempt's number, or this rank's next one would join rank 0's last.
         for _ in range(missed_calls - answer.missed_calls):
             with contextlib.suppress(CheckpointError):
                 client.fail_save(b"/", TimeoutError("it gave up on this call before connecting"))
         return client
 
-    def _address(self, answer: _handshake.Answer, rank: int) -> str:
+    def _connect_to_private(
+        self, options: _native.ClientOptions, answer: _handshake.Answer
+    ) -> _native.Client:
+        options.token, options.coordinator_timeout_s = answer.token, options.lease_s
+        options.drop_tls()
+        hint = _HINT if options.rank else ""
+        hosts = answer.hosts
         if self._coordinator is not None and self._coordinator.host == "::":
-            return join_address(_addresses.LOOPBACK, answer.port)
-        return _addresses.reachable(answer.hosts, answer.port, rank)
+            hosts = [_addresses.LOOPBACK]
+        # The first name nearly always works, and a trial connection from every rank would double
+        # the coordinator's work at the start of a large job.
+        patience_s = options.connect_timeout_s
+        options.connect_timeout_s = _FIRST_NAME_PATIENCE_S + options.world_size / 1024
+        options.address = join_address(hosts[0], answer.port)
+        with contextlib.suppress(CheckpointError):
+            return _native.Client(options, hint)
+        options.connect_timeout_s = patience_s
+        options.address = _addresses.reachable(hosts, answer.port, options.rank)
+        return _native.Client(options, hint)
 
     def _lead(self, group: Group, missed_calls: int) -> _handshake.Answer:
         answer = _handshake.Answer(secrets.token_hex(16), missed_calls=missed_calls)
-        store = group.process_group.get_group_store() if group.ranks else None
         if not os.environ.get("SHARDKEEP_ADDRESS", "").strip():
             alone = (_addresses.LOOPBACK, [_addresses.LOOPBACK])
-            host, answer.hosts = alone if store is None else _addresses.choose(store)
+            host, answer.hosts = _addresses.choose(group.process_group) if group.ranks else alone
             try:
                 self._coordinator = PrivateCoordinator(host, answer.hosts)
                 answer.port, answer.token = self._coordinator.port, self._coordinator.token
             except (CheckpointError, OSError) as error:
                 answer.error = f"rank 0 has no coordinator: {error}"
-        if store is not None:
-            self._announcer = _handshake.Announcer(store, answer, group.size)
+        if group.ranks:
+            self._announcer = _handshake.Announcer(group.process_group, answer, group.size)
         return answer
 
     @contextlib.contextmanager

@@ -119,12 +119,13 @@ class Target:
         if node.kind is Kind.TENSOR:
             tensor = (allocate or self.allocate_whole)(node)
             return lambda: tensor
-        own = self.saved.own_children(node) if own_only else set()
-        plans = {
-            key: self.rebuild(child, allocate, own_only)
-            for key, child in node.children.items()
-            if child in own or not own_only and (child.own or not child.per_rank)
-        }
+        if own_only:
+            children = {key: child.node for key, child in node.children.own().items()}
+        else:
+            children = {
+                key: one for key, one in node.children.items() if one.own or not one.per_rank
+            }
+        plans = {key: self.rebuild(child, allocate, own_only) for key, child in children.items()}
         self._check_keys(node, plans)
         return lambda: assemble(node, plans)
 
@@ -147,7 +148,7 @@ class Target:
     def plan_children(
         self, target: Mapping[Any, Any], keys: list[Any], node: Node | None, path: Path
     ) -> dict[Any, Finish]:
-        saved = node.children_like(target) if node is not None else {}
+        saved: Mapping[Key, Node] = node.children_like(target) if node is not None else {}
         stored = {key: encode_key(key) for key in keys}
         return {
             key: self.plan(target[key], saved.get(stored[key]), (*path, stored[key]))
@@ -156,7 +157,7 @@ class Target:
 
     def _named(self, path: Path) -> Node | None:
         """The leaf that has the same dotted name, under other keys."""
-        node = self.saved.by_name.get(dotted(path))
+        node = self.saved.named(path)
         if node is None or not node.own and any(one.per_rank for one in node.lineage()):
             return None
         _claim(node)
@@ -248,11 +249,11 @@ class Target:
         shrinks = is_data and not self.allow_partial and _growth.may_shrink(target, saved)
         keys = [key for stored, key in known.items() if stored in saved or not shrinks]
         plans = self.plan_children(target, keys, node, path)
-        own = self.saved.own_children(node)
-        extra = [k for k, one in saved.items() if one in own and not (one.claimed or k in known)]
+        own = saved.own()
+        extra = {key: one for key, one in own.items() if not (key in known or one.claimed)}
         gained, left = _growth.divide(target, saved, extra, bool(self._owners))
         if not (target or node.own):
-            left = [key for key, child in saved.items() if child not in own]
+            left = [key for key in saved if key not in own]
         if left:
             names = listing([f"'{key}'" for key in left])
             self.warnings.append(
@@ -263,8 +264,10 @@ class Target:
             grown = self._grown(target, saved[stored])
             plans[decode_key(stored)] = self._optional(grown) if target else grown
         if is_data:
-            order = {stored: place for place, stored in enumerate(saved)}
-            return dict(sorted(plans.items(), key=lambda p: order.get(encode_key(p[0]), -1)))
+            nodes = {key: saved.get(encode_key(key)) for key in plans}
+            in_order = self.saved.in_order(filter(None, nodes.values()))
+            order = {child: place for place, child in enumerate(in_order)}
+            return dict(sorted(plans.items(), key=lambda plan: order.get(nodes[plan[0]], -1)))
         return plans
 
     def _grown(self, parent: Mapping[Any, Any], node: Node) -> Finish:
@@ -286,15 +289,15 @@ class Target:
         return attempt
 
     def _sequence(self, target: Any, node: Node | None, path: Path) -> Finish:
-        saved = node.children if node is not None else {}
-        own = self.saved.own_children(node) if node is not None else set()
+        saved: Mapping[Key, Node] = node.children if node is not None else {}
+        own = node.children.own() if node is not None else {}
         plans: dict[Key, Finish] = {}
         for index, item in enumerate(target):
             if node is None or index in saved or holds_tensor(item, path):
                 plans[index] = self.plan(item, saved.get(index), (*path, index))
-        for key, child in saved.items():
-            if int(key) >= len(target) and child in own:
-                plans[key] = self.rebuild(child)
+        for key, child in own.items():
+            if int(key) >= len(target):
+                plans[key] = self.rebuild(child.node)
         private = bool(self._owners)
 
         def finish() -> object:

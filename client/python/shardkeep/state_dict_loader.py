@@ -14,6 +14,7 @@ from shardkeep._reader import reader_for
 from shardkeep._report import LoadReport
 from shardkeep._routing import PathLike
 from shardkeep._session import group_of
+from shardkeep._torch_compat import call_dcp
 
 __all__ = ["load", "load_state_dict", "read"]
 
@@ -43,7 +44,8 @@ def load(
         storage_reader, is_ours = reader_for(route, checkpoint_id, storage_reader, weights_only)
         stand_in, close = _handover.opened(state_dict, route.foreign, nested=is_ours)
         _routing.announce("load", route)
-        _dcp.load(
+        call_dcp(
+            _dcp.load,
             stand_in,
             checkpoint_id=checkpoint_id,
             storage_reader=storage_reader,

@@ -11,7 +11,6 @@ from torch.distributed.checkpoint import state_dict_saver as _dcp
 from torch.distributed.checkpoint.metadata import Metadata
 from torch.distributed.checkpoint.planner import SavePlanner
 from torch.distributed.checkpoint.staging import AsyncStager
-from torch.distributed.checkpoint.state_dict_saver import AsyncCheckpointerType, AsyncSaveResponse
 from torch.distributed.checkpoint.storage import StorageWriter
 
 from shardkeep import _handover, _native, _pending, _routing
@@ -21,6 +20,7 @@ from shardkeep._metadata import SavedMetadata
 from shardkeep._overlap import Optimizers, Overlap
 from shardkeep._routing import PathLike
 from shardkeep._session import group_of, session_of
+from shardkeep._torch_compat import AsyncCheckpointerType, AsyncSaveResponse, call_dcp
 
 __all__ = ["AsyncCheckpointerType", "AsyncSaveResponse", "async_save", "save", "save_state_dict"]
 
@@ -52,7 +52,8 @@ def save(
     if not use_collectives:
         _routing.without_collectives(route, group_of(process_group, no_dist).size)
     if route.foreign:
-        metadata: Metadata = _dcp.save(
+        metadata: Metadata = call_dcp(
+            _dcp.save,
             _for_dcp(state_dict, route),
             checkpoint_id=checkpoint_id,
             storage_writer=storage_writer,
@@ -101,7 +102,8 @@ def async_save(
     if not use_collectives:
         _routing.without_collectives(route, group_of(process_group, no_dist).size)
     if route.foreign:
-        return _dcp.async_save(
+        return call_dcp(
+            _dcp.async_save,
             _for_dcp(state_dict, route),
             checkpoint_id=checkpoint_id,
             storage_writer=storage_writer,

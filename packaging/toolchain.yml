@@ -1,0 +1,23 @@
+# What scripts/portable-wheels builds with: a compiler that targets glibc 2.28, and libraries that
+# need no newer one. gRPC and protobuf have the versions of the Debian build, which CI tests.
+channels:
+  - conda-forge
+dependencies:
+  - sysroot_linux-64=2.28
+  - gxx_linux-64=12
+  - pkg-config
+  - libgrpc=1.51
+  - libprotobuf=3.21
+  # From version 9 on, it writes tables that the Debian build's RocksDB cannot read.
+  - rocksdb=8
+  - cli11=2.4
+  - cpp-httplib=0.18
+  - gperftools
+  - isa-l
+  - nlohmann_json=3
+  - openssl=3
+  - prometheus-cpp=1
+  - spdlog=1
+  - xxhash
+  - zlib
+  - zstd
