@@ -1,6 +1,7 @@
 add_library(shardkeep_client STATIC
   client.cc
   collectives.cc
+  device/copy_rates.cc
   device/cuda_device.cc
   device/cuda_driver.cc
   device/cuda_queue.cc

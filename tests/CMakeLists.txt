@@ -56,6 +56,7 @@ if(NOT SHARDKEEP_SANITIZER STREQUAL thread)
   target_sources(shardkeep_test PRIVATE
     client/host_copy_test.cc
     client/microbatch_test.cc
+    client/saved_tree_test.cc
     common/format_test.cc
     common/geometry_test.cc
     common/path_test.cc
@@ -82,6 +83,11 @@ add_executable(scripted_rank e2e/scripted_rank.cc)
 target_link_libraries(scripted_rank PRIVATE test_support)
 add_executable(crowd e2e/crowd.cc bench/swarm.cc)
 target_link_libraries(crowd PRIVATE test_support shardkeep_service)
+
+add_library(odd_file_system SHARED support/odd_file_system.cc)
+target_link_libraries(odd_file_system PRIVATE ${CMAKE_DL_LIBS})
+add_library(nss_shardkeep SHARED support/nss_module.cc)
+set_target_properties(nss_shardkeep PROPERTIES SOVERSION 2)
 
 add_library(fake_cuda SHARED gpu/fake_cuda.cc)
 target_include_directories(fake_cuda PRIVATE ${PROJECT_SOURCE_DIR})

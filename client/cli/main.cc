@@ -54,6 +54,13 @@ CLI::Option* AddNumber(CLI::App& command, const char* name, Value& number, const
       ->type_name("N");
 }
 
+// The Python package's `shardkeep` command runs the doctor itself, and never gets here for it.
+ExitCode ReferToPython(const Arguments& /*arguments*/) {
+  std::cerr << "shardkeep: the doctor needs PyTorch, and comes with the Python package. Install "
+               "that, and run `python -m shardkeep doctor [LOCATION]`\n";
+  return kError;
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -68,6 +75,9 @@ class CommandLine {
     AddCheckpointCommands();
     AddRunCommands();
     AddCoordinatorCommands();
+    group_ = "On a new cluster";
+    Add("doctor", ReferToPython, "Check PyTorch, the GPUs, host names and a file system")
+        .add_option("LOCATION", arguments_.path, "The folder that is to hold the checkpoints");
   }
 
   int Run(int argc, char** argv) {

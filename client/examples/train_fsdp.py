@@ -4,6 +4,7 @@ torchrun --nproc-per-node 4 train_fsdp.py RUN_DIR TEXT_FILE
 """
 
 import argparse
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.utils.data import DataLoader
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import shardkeep as dcp  # was: import torch.distributed.checkpoint as dcp
@@ -45,10 +47,15 @@ def main() -> None:
         step = loaded["step"]
         torch.set_rng_state(loaded["rng"].value)
 
+    # Each step and rank has its own stretch of the text, so the step is the loader's position.
+    windows: Any = tokens.unfold(0, SEQUENCE_LENGTH, SEQUENCE_LENGTH)
+    order = (n % len(windows) for n in itertools.count(step * world_size + rank, world_size))
+    # Without a generator of its own, the loader would draw from the one that dropout uses.
+    loader = DataLoader(windows, sampler=order, num_workers=2, generator=torch.Generator())
+    batches = iter(loader)
     while step < flags.steps:
         step += 1
-        start = int(torch.randint(len(tokens) - SEQUENCE_LENGTH, ()))
-        batch = tokens[None, start : start + SEQUENCE_LENGTH]
+        batch = next(batches)
         loss = model(batch, labels=batch).loss
         loss.backward()
         optimizer.step()

@@ -13,7 +13,7 @@ namespace shardkeep {
 namespace {
 
 // For each rank of the job.
-constexpr absl::Duration kConnectSpread = absl::Microseconds(250);
+constexpr absl::Duration kConnectSpread = absl::Microseconds(50);
 
 v1::Task MakeCommonTask(const ClientOptions& options) {
   const absl::Duration least = kHeartbeatsPerLimit * HeartbeatInterval(options);

@@ -99,7 +99,7 @@ bool TreeParts::Cut(const v1::Structure& structure) {
     const v1::Layout& layout = structure.layouts(static_cast<int>(group.layout()));
     positions[entry.holders()].push_back(e);
     all.push_back({NameOf(entry), entry.holders()});
-    if (!layout.per_rank() && Volume(ToDims(layout.shape())) > 1) large.push_back(all.back());
+    if (Volume(ToDims(layout.shape())) > 1) large.push_back(all.back());
   }
   names_.emplace(std::move(all));
   const NameIndex large_names(std::move(large));

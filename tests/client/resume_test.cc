@@ -105,6 +105,32 @@ TEST_F(LoadLatestTest, OnlyProvenDamageIsPassedOver) {
   EXPECT_THAT(Resume(), Each(Fails(Code::kInvalidArgument, "extra", "step-2")));
 }
 
+TEST_F(LoadLatestTest, OnlyTheVersionThatWasReadIsMarked) {
+  for (int step : {1, 2}) Save(step);
+  DamageShard(2);
+  // Rank 1 has found the damage, and a good save replaces the checkpoint before it is marked.
+  Job other(cluster_, 2);
+  std::atomic<bool> replaced = false;
+  job_.storage(1).SetHook([&](Op op, const std::string&) {
+    if (op == Op::kCreate && !replaced.exchange(true)) Must(other.Save(At(2), Halves(5))[0]);
+    return absl::OkStatus();
+  });
+  for (const auto& resumed : Resume()) EXPECT_EQ(Must(resumed).value().checkpoint.step, 1);
+  EXPECT_TRUE(replaced);
+  EXPECT_THAT(Must(ListCheckpoints(run_)).back().status, Ok());
+  EXPECT_THAT(StoredW(At(2)), Each(5));
+}
+
+TEST_F(LoadLatestTest, AFileThatOneHostCannotSeeLeavesNoMark) {
+  for (int step : {1, 2}) Save(step);
+  job_.storage(1).SetHook([&](Op op, const std::string& path) {
+    const bool hidden = op == Op::kOpen && absl::StartsWith(path, At(2) + "/shards-");
+    return hidden ? absl::NotFoundError("a stale cache") : absl::OkStatus();
+  });
+  for (const auto& resumed : Resume()) EXPECT_EQ(Must(resumed).value().checkpoint.step, 1);
+  EXPECT_THAT(Must(ListCheckpoints(run_)).back().status, Ok());
+}
+
 TEST_F(LoadLatestTest, ARunThatIsAllDamagedIsNoFreshStart) {
   Save(1);
   DamageShard(1);

@@ -69,7 +69,9 @@ TEST_F(UpkeepTest, AJobThatRolledBackLosesNothingAboveIt) {
 TEST_F(UpkeepTest, AFailedSavePrunesNothing) {
   for (int step : {1, 2}) Save(step);
   Must(SetRetention(run_, {.keep_last = 1}));
-  job_.storage(1).FailNext(Op::kWrite, absl::UnavailableError("disk"));
+  job_.storage(1).SetHook([](Op op, const std::string&) {
+    return op == Op::kWrite ? absl::UnavailableError("disk") : absl::OkStatus();
+  });
   EXPECT_THAT(job_.Save(At(3), Halves(3)), Each(Fails(Code::kUnavailable)));
   ExpectSteps({1, 2});
 }

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import struct
 
 import pytest
 from deployment import DEPLOY, SBATCH, family, named, send, shellcheck, started
@@ -10,13 +11,14 @@ from programs import BIN, in_own_network, run
 from service import eventually
 
 TRAINER = """
-import pathlib, sys, time
+import os, pathlib, sys, time
 import torch, torch.distributed as dist
 import shardkeep
 
 run = pathlib.Path(sys.argv[1])
 dist.init_process_group("gloo")
-for step in range(1, 2000):
+assert os.environ["TORCH_ELASTIC_SHUTDOWN_TIMEOUT"] == "300"
+for step, _ in enumerate(torch.utils.data.DataLoader(range(2000), num_workers=1), 1):
     if shardkeep.should_save(step):
         reason = "preempted" if shardkeep.preempted() else "requested"
         shardkeep.save({"w": torch.ones(4)}, checkpoint_id=run / f"{reason}-{step}")
@@ -28,6 +30,9 @@ for step in range(1, 2000):
     time.sleep(0.05)
 dist.destroy_process_group()
 """
+
+# A default ACL, which overrides the umask: its version, then the owner's, group's and others' rights.
+READABLE_BY_ALL = struct.pack("<I" + "HHi" * 3, 2, 0x01, 7, -1, 0x04, 5, -1, 0x20, 5, -1)
 
 # Like the real one, it stays until its tasks have ended.
 SRUN = """
@@ -79,6 +84,8 @@ def test_shellcheck_accepts_the_scripts(path):
 def test_a_slurm_job_saves_at_the_warning_and_again_when_terminated(slurm, tmp_path):
     (tmp_path / "train.py").write_text(TRAINER)
     run_dir = tmp_path / "my run"
+    run_dir.mkdir()
+    os.setxattr(run_dir, "system.posix_acl_default", READABLE_BY_ALL)
 
     def both_ranks(event):
         assert job.poll() is None or event == "preempted"

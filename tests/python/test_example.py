@@ -3,12 +3,14 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import torch
 from programs import REPO, in_own_network, run
+from states import bits
 from torch.utils._pytree import tree_flatten
 
 import shardkeep as dcp
@@ -38,31 +40,29 @@ def assert_equal(one, other):
     (leaves, shape), (expected, expected_shape) = tree_flatten(one), tree_flatten(other)
     assert shape == expected_shape
     for a, b in zip(leaves, expected, strict=True):
-        assert torch.equal(a, b) if isinstance(a, torch.Tensor) else a == b
+        assert torch.equal(bits(a), bits(b)) if isinstance(a, torch.Tensor) else a == b
 
 
-def test_a_killed_run_resumes_exactly_and_exports(tmp_path):
+def torchrun(tmp_path, model, ranks, steps):
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    example = [REPO / "client/examples/train_fsdp.py", tmp_path / "run", REPO / "docs/protocol.md"]
+    # Its own process ids too, so that one signal kills every process of the job.
+    alone = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    command = ["env", "GLOO_SOCKET_IFNAME=lo", *launcher, *example]
+    return in_own_network(*alone, *command, f"--model={model}", f"--steps={steps}")
+
+
+def test_a_run_resumes_exactly_after_a_kill_and_after_a_preemption(tmp_path):
     from transformers import AutoModelForCausalLM
 
     model, folder = model_folder(tmp_path), tmp_path / "run"
 
-    def torchrun(ranks, steps):
-        launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-        example = [REPO / "client/examples/train_fsdp.py", folder, REPO / "docs/protocol.md"]
-        # Its own process ids too, so that one signal kills every process of the job.
-        alone = [
-            "unshare",
-            "--pid",
-            "--fork",
-            "--kill-child",
-            "--mount-proc",
-            "env",
-            "GLOO_SOCKET_IFNAME=lo",
-        ]
-        return in_own_network(*alone, *launcher, *example, f"--model={model}", f"--steps={steps}")
+    def started(ranks, steps):
+        command = torchrun(tmp_path, model, ranks, steps)
+        return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
     before = {}
-    with subprocess.Popen(torchrun(4, 10**6), stdout=subprocess.PIPE, text=True) as job:
+    with started(4, 10**6) as job:
         for line in job.stdout:
             before |= losses(line)
             if 11 in before and dcp.latest(folder):
@@ -72,18 +72,28 @@ def test_a_killed_run_resumes_exactly_and_exports(tmp_path):
     for later in folder.glob("step-*"):
         if later.name not in ("step-4", "step-8"):
             shutil.rmtree(later)
-    latest = Path(dcp.latest(folder))
-    step = int(latest.name.removeprefix("step-"))
+    resumed_at = int(dcp.latest(folder).rpartition("-")[2])
+
+    after = {}
+    with started(4, 10**6) as job:
+        for line in job.stdout:
+            if losses(line).keys() == {11}:
+                (launcher,) = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()
+                os.kill(int(launcher), signal.SIGTERM)
+            after |= losses(line)
+    again = range(resumed_at + 1, 12)
+    assert min(after) == again[0] and [after[one] for one in again] == [
+        before[one] for one in again
+    ]
+    step = max(after)
+    latest = folder / f"step-{step}"
+    assert dcp.latest(folder) == str(latest) and len(list(latest.glob("shards-*/*"))) == 4
+
+    # With no step left to take, three ranks load the state and save it again.
     keys = ["model", "optimizer", "step"]
     saved = dcp.read(latest, keys)
-
-    after = losses(run(*torchrun(4, 11)).stdout)
-    assert after == {one: before[one] for one in range(step + 1, 12)}
-
-    for later in {"step-8", "step-11"} - {latest.name}:
-        shutil.rmtree(folder / later)
-    run(*torchrun(2, step))
-    assert len(list(latest.glob("shards-*/*"))) == 2
+    run(*torchrun(tmp_path, model, 3, step))
+    assert len(list(latest.glob("shards-*/*"))) == 3
     assert_equal(dcp.read(latest, keys), saved)
 
     run(

@@ -210,6 +210,37 @@ def test_a_store_with_an_earlier_launchs_keys(tmp_path):
     save_with_rank_0_last(tmp_path, 1)
     dist.barrier()
     # As after a restart: the coordinator is gone, and its address is still in the store.
-    dcp._session._close_all()
+    dcp._session.close_all()
     save_with_rank_0_last(tmp_path, 2)
     assert dcp.read(tmp_path) == {"a": 2}
+
+
+def stage(number, fill):
+    """One pipeline stage of many, with its flat optimizer state and its loader's position."""
+    names = [f"layers.{number}.{i}.weight" for i in range(20)]
+    optimizer = {f"state.{name}.exp_avg": torch.full((2,), fill) for name in names}
+    optimizer |= {f"param_groups.{name}.lr": fill for name in names}
+    return {
+        "model": {name: torch.full((2,), fill) for name in names},
+        "optimizer": Holder(optimizer),
+        "loader": {f"rank_{dist.get_rank()}": {"position": fill}},
+    }
+
+
+@on_ranks(3)
+def test_a_load_looks_only_at_what_its_rank_asks_for(tmp_path):
+    rank, made = dist.get_rank(), []
+    others = {f"expert.{rank}.{i}": torch.ones(2) for i in range(1000)}
+    saved = stage(rank, rank + 1.0)
+    dcp.save(saved | {"model": saved["model"] | others}, checkpoint_id=tmp_path)
+    begin = dcp._load.Load.begin
+    dcp._load.Load.begin = lambda load, tree, wants: made.append(tree) or begin(load, tree, wants)
+    # The second time, each stage has moved to another rank.
+    for number in (rank, (rank + 1) % 3):
+        dcp.load(target := stage(number, 0.0), checkpoint_id=tmp_path)
+        expected = stage(number, number + 1.0)
+        assert_same(target["model"], expected["model"])
+        assert_same(target["optimizer"].state, expected["optimizer"].state)
+        assert target["loader"] == saved["loader"]
+    assert list(dcp.read(tmp_path, "model.layers.1")["model"]) == list(stage(1, 0.0)["model"])
+    assert [len(tree._nodes) for tree in made] == [66, 66, 22]

@@ -15,6 +15,12 @@ def _become(name: str) -> None:
 
 
 def shardkeep() -> None:
+    arguments = sys.argv[1:]
+    if next((word for word in arguments if word != "--json"), None) == "doctor":
+        from _shardkeep_programs import doctor
+
+        arguments.remove("doctor")
+        sys.exit(doctor.main(arguments))
     _become("shardkeep")
 
 

@@ -30,6 +30,7 @@ void BindLoad(nb::module_& module);
 void BindSavedTree(nb::module_& module);
 void BindRuns(nb::module_& module);
 void BindParts(nb::module_& module);
+void BindDoctor(nb::module_& module);
 
 // A tree is made of None, bool, int, float, str, bytes, dict, list and tuple, with no subclasses,
 // and of the module's Tensor, Blob and Marked. Both need the GIL.

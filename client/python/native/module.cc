@@ -11,4 +11,5 @@ NB_MODULE(_native, module) {  // NOLINT
   shardkeep::python::BindLoad(module);
   shardkeep::python::BindRuns(module);
   shardkeep::python::BindParts(module);
+  shardkeep::python::BindDoctor(module);
 }

@@ -1,4 +1,4 @@
-"""python -m shardkeep convert SOURCE DESTINATION"""
+"""python -m shardkeep convert SOURCE DESTINATION, and python -m shardkeep doctor [LOCATION]"""
 
 import argparse
 import sys
@@ -6,12 +6,15 @@ from pathlib import Path
 
 from torch.distributed.checkpoint import CheckpointException
 
+from shardkeep import _doctor
 from shardkeep._convert import FORMATS, convert
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m shardkeep")
-    command = parser.add_subparsers(dest="command", required=True).add_parser(
+    commands = parser.add_subparsers(dest="command", required=True)
+    _doctor.add_arguments(commands.add_parser("doctor", help=_doctor.HELP))
+    command = commands.add_parser(
         "convert", help="convert among Shardkeep's checkpoints, DCP's and torch.save files"
     )
     command.add_argument("source", type=Path)
@@ -28,6 +31,8 @@ def main() -> int:
         help="admit any pickled object, which can run code",
     )
     flags = parser.parse_args()
+    if flags.command == "doctor":
+        return _doctor.run(flags.location, flags.json)
     try:
         written = convert(
             flags.source, flags.destination, flags.to, flags.rank, not flags.no_weights_only

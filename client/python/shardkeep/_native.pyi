@@ -37,6 +37,14 @@ class _Report(_Info):
     cast: list[tuple[str, str, str, int]]
     warnings: list[str]
 
+# The rates are in bytes a second.
+class _Gpu(TypedDict):
+    cuda_version: str
+    to_host: float
+    to_gpu: float
+    within: float
+    warnings: list[str]
+
 class Tensor:
     def __init__(
         self,
@@ -164,3 +172,11 @@ def cut_optimizer_tensor(
 def plan_split(batch: object, chunks: int, spec: object, masked: bool) -> _ChunkPlan: ...
 def plan_merge(chunks: list[object], spec: object, masked: bool) -> _ChunkPlan: ...
 def chunk_range(extent: int, index: int, count: int, /) -> tuple[int, int]: ...
+def name_ranks(ranks: list[int], /) -> str: ...
+def examine_gpu(ordinal: int, size_bytes: int, /) -> _Gpu: ...
+
+# Whether this host sees the file within the time that a save would wait for it.
+def appears(path: bytes, /) -> bool: ...
+
+# Writes a new file. Returns the alignment of its direct I/O, or 0 if it went through the cache.
+def try_direct_write(path: bytes, /) -> int: ...

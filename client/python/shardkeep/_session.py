@@ -209,7 +209,7 @@ def _retire(session: Session) -> None:
 
 
 @atexit.register
-def _close_all() -> None:
+def close_all() -> None:
     while _sessions and not _forked:
         _retire(_sessions.popitem()[1])
 

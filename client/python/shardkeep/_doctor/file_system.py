@@ -1,0 +1,164 @@
+"""Tries what saves need of a file system, in a scratch folder that it then removes."""
+
+import contextlib
+import errno
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+
+from shardkeep import _native, _routing, _session
+from shardkeep._doctor import mount
+from shardkeep._doctor.finding import Finding, attempt, have_failure, rate_text
+from shardkeep._doctor.job import Job
+from shardkeep.state_dict_loader import load
+from shardkeep.state_dict_saver import save
+
+_CHECK = "file system"
+_RANK_BYTES = 256 << 20
+_JOB_BYTES = 64 << 30
+_RENAMES = 200
+_SLOW_BYTES_PER_S = 200e6
+_WRITE_ADVICE = "Give a folder on a mounted file system that this user can write on every host."
+_SHARE_ADVICE = "Give a folder that every host mounts at the same path."
+_RENAME_ADVICE = "A crash could leave a broken checkpoint here. Save to a POSIX file system."
+_SLOW_ADVICE = (
+    "Try a higher SHARDKEEP_IO_THREADS. On Lustre, stripe the folder with `lfs setstripe -c 4`, "
+    "and on NFS, mount with nconnect."
+)
+
+
+def check(job: Job, location: str, has_coordinator: bool) -> list[Finding]:
+    name = job.broadcast(f".shardkeep-doctor-{secrets.token_hex(8)}")
+    places: list[Path] = []
+    findings = attempt(_CHECK, _WRITE_ADVICE, lambda: _locate(location, places))
+    if not job.holds_for_all(not have_failure(findings)):
+        return findings
+    scratch = places[0] / name
+
+    def step(advice: str, work: Callable[[], Iterator[Finding]], on_all: bool = True) -> bool:
+        if on_all or job.rank == 0:
+            findings.extend(attempt(_CHECK, advice, work))
+        return job.holds_for_all(not have_failure(findings))
+
+    try:
+        is_sound = (
+            step(_WRITE_ADVICE, lambda: _try_direct_io(scratch), on_all=False)
+            and step(_SHARE_ADVICE, lambda: _sign(scratch, job))
+            and step(_SHARE_ADVICE, lambda: _find_signatures(scratch, job), on_all=False)
+            and step(_RENAME_ADVICE, lambda: _try_renames(scratch), on_all=False)
+        )
+        if is_sound and has_coordinator:
+            step("Correct that, and run the doctor again.", lambda: _save_and_load(scratch, job))
+    finally:
+        if job.rank == 0:
+            # A private coordinator writes into the folder as it ends.
+            _session.close_all()
+            shutil.rmtree(scratch, ignore_errors=True)
+    return findings
+
+
+def _locate(location: str, places: list[Path]) -> Iterator[Finding]:
+    wanted = Path(os.fsdecode(_routing.only_local(location))).resolve()
+    places.append(next(one for one in (wanted, *wanted.parents) if one.exists()))
+    if places[0] != wanted:
+        text = f"{wanted} does not exist, so {places[0]} is checked in its place."
+        yield Finding(_CHECK, "warning", text, "If a volume belongs there, mount it.")
+    yield from mount.check(places[0])
+
+
+def _try_direct_io(scratch: Path) -> Iterator[Finding]:
+    scratch.mkdir()
+    if alignment := _native.try_direct_write(bytes(scratch / "direct")):
+        yield Finding(_CHECK, "ok", f"Direct I/O works, aligned to {alignment:,} bytes.")
+    else:
+        text = "Direct I/O is not available, so files go through the page cache."
+        advice = "Saves are as safe, but push other data out of memory. No setting is needed."
+        yield Finding(_CHECK, "warning", text, advice)
+
+
+def _sign(scratch: Path, job: Job) -> Iterator[Finding]:
+    if _native.appears(bytes(scratch / "direct")):
+        (scratch / f"rank-{job.rank}").touch()
+    else:
+        text = f"This host cannot see the file that rank 0 wrote in {scratch.parent}."
+        yield Finding(_CHECK, "failure", text, _SHARE_ADVICE)
+
+
+def _find_signatures(scratch: Path, job: Job) -> Iterator[Finding]:
+    for rank in range(job.size):
+        if not _native.appears(bytes(scratch / f"rank-{rank}")):
+            raise OSError(f"Rank 0 cannot see the file that rank {rank} wrote in {scratch.parent}.")
+    text = f"All {job.size} ranks see each other's files."
+    if job.size == 1:
+        text = "Run the doctor under torchrun on several hosts to check that they share it."
+    yield Finding(_CHECK, "ok", text)
+
+
+def _try_renames(scratch: Path) -> Iterator[Finding]:
+    """A commit renames a file out of a folder, and a rival stops it by removing that folder."""
+    pending, target = scratch / "pending", scratch / "target"
+    draft, versions = pending / "draft", (b"a" * 5000, b"b" * 9000)
+    pending.mkdir()
+    target.write_bytes(versions[0])
+
+    def replace_often() -> None:
+        for count in range(_RENAMES):
+            draft.write_bytes(versions[count % 2])
+            draft.rename(target)
+
+    with ThreadPoolExecutor(1) as pool:
+        replacing = pool.submit(replace_often)
+        while not replacing.done():
+            if _read_or_stale(target) not in (*versions, None):
+                raise OSError("A file was absent or incomplete while a rename replaced it.")
+        replacing.result()
+    draft.touch()
+    for refused, what in (
+        (pending.rmdir, "A folder was removed although it held a file."),
+        (lambda: draft.touch(exist_ok=False), "A file was created although its name was taken."),
+    ):
+        with contextlib.suppress(OSError):
+            refused()
+            raise RuntimeError(what)
+    yield Finding(_CHECK, "ok", "A rename replaces a file atomically.")
+
+
+def _read_or_stale(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        # NFS says so of a file that was replaced after it was opened.
+        if error.errno != errno.ESTALE:
+            raise
+        return None
+
+
+def _save_and_load(scratch: Path, job: Job) -> Iterator[Finding]:
+    count = min(_RANK_BYTES, _JOB_BYTES // job.size) // 4
+    key = f"rank_{job.rank}"
+    saved = torch.empty(count, dtype=torch.int32).random_()
+    loaded = torch.ones_like(saved)
+    rates = []
+    for call, tensor in ((save, saved), (load, loaded)):
+        start = time.monotonic()
+        call({key: tensor}, checkpoint_id=scratch / "checkpoint")
+        rates.append(saved.nbytes * job.size / (time.monotonic() - start))
+    if not torch.equal(saved, loaded):
+        raise RuntimeError("A checkpoint loaded with other values than it was saved with.")
+    if job.rank == 0:
+        text = "A checkpoint of {:.3g} GB was saved at {}, and loaded exactly at {}."
+        text = text.format(saved.nbytes * job.size / 1e9, *map(rate_text, rates))
+        is_slow = min(rates) < _SLOW_BYTES_PER_S
+        yield (
+            Finding(_CHECK, "warning", text, _SLOW_ADVICE)
+            if is_slow
+            else Finding(_CHECK, "ok", text)
+        )
