@@ -93,7 +93,9 @@ void SavedTree::AddEntry(const Metadata& metadata, const Entry& entry, uint32_t 
       nodes_.push_back({{id, step.key}});
     }
     FullNode& node = nodes_[id = known->second];
-    node.position = std::min(node.position, position);
+    // Another rank's entry may stand earlier, and the order must not depend on having fetched it.
+    if (own && !node.own) node.position = position;
+    if (own || !node.own) node.position = std::min(node.position, position);
     node.per_rank |= step.per_rank;
     node.under_mark = parent.under_mark || node.per_rank;
     if (step.per_rank && !own) break;

@@ -73,7 +73,7 @@ class SavedTree {
   using Ranks = std::vector<std::pair<int, int>>;
   struct FullNode : Node {
     std::vector<Id> children;
-    // The index in the whole tree of the first known entry under it.
+    // The index in the whole tree of the first entry under it, of this rank's if it has any.
     uint32_t position = UINT32_MAX;
     bool large = false;
     bool under_mark = false;

@@ -31,7 +31,7 @@ for step, _ in enumerate(torch.utils.data.DataLoader(range(2000), num_workers=1)
 dist.destroy_process_group()
 """
 
-# A default ACL, which overrides the umask: its version, then the owner's, group's and others' rights.
+# A default ACL, which overrides the umask: its version, and the owner's, group's and others' bits.
 READABLE_BY_ALL = struct.pack("<I" + "HHi" * 3, 2, 0x01, 7, -1, 0x04, 5, -1, 0x20, 5, -1)
 
 # Like the real one, it stays until its tasks have ended.

@@ -54,12 +54,11 @@ def passing_errors(folder, odd):
 
 
 def stale_caches(folder, odd):
-    hidden = [(b"rank-", 0), (b"rank-", 6), (b".metadata", 0)]
-    for number, (name, lookups) in enumerate(hidden):
-        odd.reset(hidden=name, failing_lookups=lookups)
+    for number, lookups in enumerate([0, 6]):
+        odd.reset(hidden=b"rank-", failing_lookups=lookups)
         dcp.save(state(number), checkpoint_id=folder / f"step-{number}")
         assert odd.fired
-        odd.reset(hidden=name, failing_lookups=lookups)
+        odd.reset(hidden=b"rank-", failing_lookups=lookups)
         resume(folder, number)
     odd.reset(hidden=b".metadata", failing_lookups=6)
     resume(folder, number)

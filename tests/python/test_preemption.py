@@ -41,7 +41,7 @@ if __name__ == "__main__":
 
 
 def signalled(folder, number, *arguments):
-    """Returns the job's exit status and its standard error, once all of its processes have ended."""
+    """Returns the job's exit status and its standard error, once all its processes have ended."""
     (folder / "job.py").write_text(JOB)
     command = [sys.executable, "job.py", *arguments]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from ranks import launch, on_ranks
-from states import assert_same, numbered
+from states import Holder, assert_same, numbered
 from torch.distributed.checkpoint.api import CheckpointException
 
 import shardkeep as dcp
@@ -215,7 +215,7 @@ def test_a_store_with_an_earlier_launchs_keys(tmp_path):
     assert dcp.read(tmp_path) == {"a": 2}
 
 
-def stage(number, fill):
+def flat_stage(number, fill):
     """One pipeline stage of many, with its flat optimizer state and its loader's position."""
     names = [f"layers.{number}.{i}.weight" for i in range(20)]
     optimizer = {f"state.{name}.exp_avg": torch.full((2,), fill) for name in names}
@@ -231,16 +231,16 @@ def stage(number, fill):
 def test_a_load_looks_only_at_what_its_rank_asks_for(tmp_path):
     rank, made = dist.get_rank(), []
     others = {f"expert.{rank}.{i}": torch.ones(2) for i in range(1000)}
-    saved = stage(rank, rank + 1.0)
+    saved = flat_stage(rank, rank + 1.0)
     dcp.save(saved | {"model": saved["model"] | others}, checkpoint_id=tmp_path)
     begin = dcp._load.Load.begin
     dcp._load.Load.begin = lambda load, tree, wants: made.append(tree) or begin(load, tree, wants)
     # The second time, each stage has moved to another rank.
     for number in (rank, (rank + 1) % 3):
-        dcp.load(target := stage(number, 0.0), checkpoint_id=tmp_path)
-        expected = stage(number, number + 1.0)
+        dcp.load(target := flat_stage(number, 0.0), checkpoint_id=tmp_path)
+        expected = flat_stage(number, number + 1.0)
         assert_same(target["model"], expected["model"])
         assert_same(target["optimizer"].state, expected["optimizer"].state)
         assert target["loader"] == saved["loader"]
-    assert list(dcp.read(tmp_path, "model.layers.1")["model"]) == list(stage(1, 0.0)["model"])
+    assert list(dcp.read(tmp_path, "model.layers.1")["model"]) == list(flat_stage(1, 0.0)["model"])
     assert [len(tree._nodes) for tree in made] == [66, 66, 22]
