@@ -120,7 +120,7 @@ const NameIndex& SavedTree::Names() {
   std::vector<NameIndex::Item> items;
   items.reserve(entries_.size());
   for (const auto& [position, added] : entries_) {
-    std::string& name = items.emplace_back(NameIndex::Item{"", added.second}).name;
+    std::string& name = items.emplace_back(NameIndex::Item{"", position}).name;
     for (const PathStep& step : added.first->path) AppendKey(step.key, name);
   }
   return names_.emplace(std::move(items));
@@ -198,10 +198,14 @@ absl::StatusOr<std::vector<SavedTree::Id>> SavedTree::OwnChildren(Id id) {
 absl::StatusOr<std::vector<SavedTree::Id>> SavedTree::Under(const std::string& name) {
   if (!name.empty() && name.back() != '.') return Invalid("a name must end with a dot");
   SK_RETURN_IF_ERROR(Complete(name));
+  std::vector<uint32_t> positions;
+  for (const NameIndex::Item& item : Names().Under(name)) positions.push_back(item.value);
+  std::sort(positions.begin(), positions.end());
   std::vector<Id> ends;
-  for (const NameIndex::Item& item : Names().Under(name)) ends.push_back(item.value);
-  Sort(ends);
-  ends.erase(std::unique(ends.begin(), ends.end()), ends.end());
+  absl::flat_hash_set<Id> seen;
+  for (const uint32_t position : positions) {
+    if (const Id end = entries_.at(position).second; seen.insert(end).second) ends.push_back(end);
+  }
   return ends;
 }
 

@@ -106,7 +106,7 @@ class SavedTree {
   std::deque<Metadata> parts_;
   // Each entry that has been added, with the node at which it ends, by its index in the whole tree.
   absl::flat_hash_map<uint32_t, std::pair<const Entry*, Id>> entries_;
-  // Made when first needed. Its values are nodes.
+  // Made when first needed. Its values are the keys of `entries_`.
   std::optional<NameIndex> names_;
 
   bool whole_ = true;
