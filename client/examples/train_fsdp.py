@@ -29,6 +29,9 @@ def main() -> None:
     parser.add_argument("--save-every", type=int, default=4)
     flags = parser.parse_args()
 
+    # FSDP2 calls these on the CPU's stand-in for a stream, which lacks them in PyTorch 2.6.
+    for method in {"record_event", "wait_event"} - vars(torch.cpu.Stream).keys():
+        setattr(torch.cpu.Stream, method, lambda *_: None)
     dist.init_process_group("gloo")
     rank, world_size = dist.get_rank(), dist.get_world_size()
     text = flags.text.read_text()

@@ -11,16 +11,16 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as stock
 from ranks import launch, on_ranks
+from releases import asynchronous_stager, distribute_own_copy, needs_stager, needs_torch
 from safetensors.torch import save_file
 from states import Holder, assert_same, network, numbered, train, whole
-from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
-from torch.distributed.checkpoint.state_dict_saver import AsyncSaveResponse
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import Shard, distribute_tensor
+from torch.distributed.tensor import Shard
 
 import shardkeep as dcp
 from shardkeep.__main__ import main
+from shardkeep._torch_version import RELEASE
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:torch.distributed is", "error::shardkeep.CheckpointWarning"
@@ -47,7 +47,8 @@ def test_dcps_names_are_importable():
 
 
 def test_stock_writers_readers_and_planners_take_the_native_path(tmp_path):
-    planner = dcp.DefaultSavePlanner(dedup_save_to_lowest_rank=True, enable_plan_caching=True)
+    caching = {"enable_plan_caching": True} if RELEASE >= (2, 7) else {}
+    planner = dcp.DefaultSavePlanner(dedup_save_to_lowest_rank=True, **caching)
     writer = dcp.FileSystemWriter(tmp_path, thread_count=2, overwrite=False)
     metadata = dcp.save(
         {"a": {"w": numbered(2, 3), "n": 1}}, storage_writer=writer, planner=planner
@@ -65,6 +66,7 @@ def test_stock_writers_readers_and_planners_take_the_native_path(tmp_path):
     assert_same(target["a.w"], numbered(2, 3))
 
 
+@needs_torch((2, 8), "HuggingFaceStorageReader")
 def test_the_hugging_face_reader_takes_the_native_path(tmp_path):
     save_file(network().state_dict(), tmp_path / "model.safetensors")
     target = network(1).state_dict()
@@ -84,15 +86,20 @@ def test_any_spelling_of_a_path(tmp_path, monkeypatch, spell):
     assert dcp.read(dcp.latest("link/")) == dcp.read(spell.format(tmp_path)) == {"a": 1}
 
 
-def test_the_two_results_of_async_save(tmp_path):
+def test_async_save_gives_a_future(tmp_path):
     future = dcp.async_save({"a": 1}, checkpoint_id=tmp_path)
     assert isinstance(future, concurrent.futures.Future) and isinstance(
         future.result(), stock.Metadata
     )
+
+
+@needs_stager
+def test_with_a_stager_it_gives_two(tmp_path):
     weight = numbered(1 << 20)
-    stager = DefaultStager(StagingOptions(False, False, True, False))
+    stager = asynchronous_stager()
     response = dcp.async_save({"w": weight}, checkpoint_id=tmp_path, async_stager=stager)
-    assert isinstance(response, AsyncSaveResponse) and response.staging_completion.result() is None
+    assert isinstance(response, stock.state_dict_saver.AsyncSaveResponse)
+    assert response.staging_completion.result() is None
     weight.zero_()
     response.upload_completion.result()
     assert torch.equal(dcp.read(tmp_path)["w"], numbered(1 << 20))
@@ -112,11 +119,11 @@ def test_a_custom_save_planner_goes_to_dcp_with_one_warning(tmp_path):
             dcp.save({"a": part}, checkpoint_id=tmp_path / "c", planner=Custom())
 
 
-def test_a_url_goes_to_dcp():
-    with pytest.warns(dcp.CheckpointWarning, match="memory://"):
-        dcp.save({"a": 1}, checkpoint_id="memory://run/a")
-        dcp.load(target := {"a": 0}, checkpoint_id="memory://run/a")
-    assert target == {"a": 1}
+def test_a_url_goes_to_dcp(tmp_path):
+    with pytest.warns(dcp.CheckpointWarning, match="local://"):
+        dcp.save({"a": 1}, checkpoint_id=f"local://{tmp_path}")
+        dcp.load(target := {"a": 0}, checkpoint_id=f"local://{tmp_path}")
+    assert target == {"a": 1} and not is_ours(tmp_path)
 
 
 def test_a_custom_load_planner_reads_a_shardkeep_folder(tmp_path):
@@ -159,7 +166,8 @@ def test_the_file_system_reader_and_format_utils_take_either_format(tmp_path, sa
     folder = tmp_path / "ckpt"
     saver.save({"w": numbered(2, 3)}, checkpoint_id=folder)
     assert dcp.FileSystemReader(folder).read_metadata().state_dict_metadata["w"].size == (2, 3)
-    with warnings.catch_warnings(action="ignore", category=dcp.CheckpointWarning):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", dcp.CheckpointWarning)
         dcp.load(target := {"w": torch.zeros(2, 3)}, storage_reader=Derived(folder))
     dcp.format_utils.dcp_to_torch_save(folder, tmp_path / "a.pt")
     assert_same([target, torch.load(tmp_path / "a.pt")], [{"w": numbered(2, 3)}] * 2)
@@ -174,6 +182,14 @@ def test_a_subclass_of_dcps_own_reader_is_told_what_to_do(tmp_path):
         dcp.load({"a": 0}, storage_reader=Derived(tmp_path))
 
 
+@pytest.mark.skipif(RELEASE >= (2, 9), reason="this PyTorch has the argument")
+@pytest.mark.filterwarnings("ignore:a memory")
+def test_an_argument_that_this_dcp_lacks_is_refused():
+    with pytest.raises(TypeError, match="takes no use_collectives in PyTorch"):
+        dcp.save({}, checkpoint_id="memory://run/b", use_collectives=False)
+
+
+@needs_torch((2, 9), "use_collectives")
 @on_ranks(2)
 def test_without_collectives_each_rank_gets_its_own_copies(tmp_path):
     rank = dist.get_rank()
@@ -194,7 +210,7 @@ def test_without_collectives_each_rank_gets_its_own_copies(tmp_path):
 
 def cut(tensor, dimension):
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
-    return distribute_tensor(tensor, mesh, [Shard(dimension)], src_data_rank=None)
+    return distribute_own_copy(tensor, mesh, [Shard(dimension)])
 
 
 def save_rows(path):
@@ -205,7 +221,8 @@ def save_rows(path):
 
 def stock_loads_columns(path):
     (shards,) = path.glob("shards-*")
-    for reader in (stock.HuggingFaceStorageReader(str(shards)), dcp.ShardkeepReader(path)):
+    readers = [stock.HuggingFaceStorageReader(str(shards))] if RELEASE >= (2, 9) else []
+    for reader in (*readers, dcp.ShardkeepReader(path)):
         target = {"a": {"w": cut(torch.zeros(5, 7), 1)}, "whole": torch.zeros(2)}
         stock.load(target, storage_reader=reader)
         assert_same([whole(target["a"]["w"]), target["whole"]], [numbered(5, 7), numbered(2)])
@@ -288,7 +305,8 @@ def test_convert_goes_round_all_formats(tmp_path, convert):
         True,
     ]
     assert_same(torch.load(tmp_path / "b.pt"), state)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         stock.load(target := {"model": network(1).state_dict()}, checkpoint_id=tmp_path / "theirs")
     assert_same(dict(target["model"]), state["model"])
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from ranks import on_ranks
+from releases import distribute_own_copy as spread
 from states import assert_same, network, numbered, whole
 from torch.distributed._shard.sharded_tensor import Shard as LocalShard
 from torch.distributed._shard.sharded_tensor import ShardedTensor
@@ -13,15 +14,12 @@ from torch.distributed.checkpoint.metadata import TensorProperties
 from torch.distributed.checkpoint.planner import TensorWriteData, WriteItem, WriteItemType
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.distributed.tensor.placement_types import _StridedShard
 
 import shardkeep as dcp
-
-
-def spread(tensor, mesh, placements):
-    return distribute_tensor(tensor, mesh, placements, src_data_rank=None)
+from shardkeep._torch_version import RELEASE
 
 
 @on_ranks(4)
@@ -73,7 +71,8 @@ def test_fsdp_with_tensor_parallelism_and_hsdp(tmp_path):
         parallelize_module(model, mesh["tp"], {"0": ColwiseParallel(), "1": RowwiseParallel()})
         return fully_shard(model, mesh=mesh["dp"])
 
-    for width in (2, 5, 6, 7, 8, 10):
+    # Older releases refuse to cut unevenly in two dimensions.
+    for width in (2, 5, 6, 7, 8, 10) if RELEASE >= (2, 8) else (8,):
         expected = plain(0, width).state_dict()
         dcp.save({"model": two_d(plain(0, width))}, checkpoint_id=tmp_path)
         assert_same(dict(dcp.read(tmp_path)["model"]), dict(expected))

@@ -7,6 +7,7 @@ from collections import OrderedDict, namedtuple
 import pytest
 import torch
 from ranks import on_ranks
+from releases import needs_torch
 from states import assert_same, numbered
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.pipelining import microbatch as theirs
@@ -36,6 +37,7 @@ def random_tree(rng, depth=2):
     return numbered(*shape), theirs.TensorChunkSpec(rng.randrange(-len(shape), len(shape)))
 
 
+@needs_torch((2, 10), "the rule for short batches that Shardkeep follows")
 @pytest.mark.parametrize("masked", [False, True])
 def test_random_batches_agree_with_pytorch(monkeypatch, masked):
     for module in (ours, theirs):
@@ -85,15 +87,13 @@ def test_a_reducer_that_works_in_place_starts_afresh():
 def test_a_block_mask_sees_the_original_batch_index(batch):
     mask = create_block_mask(lambda b, h, q, k: q + b >= k, batch, 1, 8, 8, "cpu", BLOCK_SIZE=2)
     call = ((numbered(5), mask), None, 3)
-    mine, expected = (
-        split_args_kwargs_into_chunks(*call)[0],
-        theirs.split_args_kwargs_into_chunks(*call)[0],
-    )
+    mine = split_args_kwargs_into_chunks(*call)[0]
     q, k, zero = torch.arange(8)[:, None], torch.arange(8), torch.tensor(0)
-    for start, (_, piece), (_, other) in zip((0, 2, 4), mine, expected, strict=True):
+    for start, (rows, piece) in zip((0, 2, 4), mine, strict=True):
+        own = slice(start, start + len(rows)) if batch > 1 else slice(None)
         assert_same(
             [piece.to_dense(), piece.full_kv_indices, piece.q_indices],
-            [other.to_dense(), other.full_kv_indices, other.q_indices],
+            [mask.to_dense()[own], mask.full_kv_indices[own], mask.q_indices[own]],
         )
         assert_same(piece.mask_mod(zero, zero, q, k), q + start * (batch > 1) >= k)
 

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 import torch
-from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
+from releases import asynchronous_stager, needs_stager
 
 import shardkeep as dcp
 
@@ -119,6 +119,7 @@ def test_parameters_may_be_given_other_memory(tmp_path):
     assert_saved(tmp_path, expected)
 
 
+@needs_stager
 def test_anything_may_change_once_it_is_staged(tmp_path):
     model = start()
     expected = copy.deepcopy(model.state_dict())
@@ -126,7 +127,7 @@ def test_anything_may_change_once_it_is_staged(tmp_path):
         {"model": model},
         checkpoint_id=tmp_path,
         overlap=torch.optim.SGD(model.parameters()),
-        async_stager=DefaultStager(StagingOptions(False, False, True, False)),
+        async_stager=asynchronous_stager(),
     )
     response.staging_completion.result()
     model.large.weight.detach().zero_()

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from releases import let_fsdp_run_on_cpus
 
 import shardkeep
 
@@ -24,6 +25,7 @@ def _main(module, name, rank, size, scratch, environment, arguments):
     os.environ.clear()
     os.environ.update(environment, GLOO_SOCKET_IFNAME="lo", LOCAL_WORLD_SIZE=str(size))
     torch.set_num_threads(1)
+    let_fsdp_run_on_cpus()
     warnings.simplefilter("error", shardkeep.CheckpointWarning)
     function = getattr(importlib.import_module(module), name)
     store = dist.FileStore(f"{scratch}/store", -1)

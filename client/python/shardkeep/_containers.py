@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import copy
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Iterable, Mapping
@@ -110,6 +111,14 @@ def new_mapping(tag: str, items: Mapping[Any, Any]) -> dict[Any, Any]:
     types: dict[str, Any] = {"Counter": Counter, "OrderedDict": OrderedDict}
     mapping: dict[Any, Any] = types.get(kind, dict)(items)
     return mapping
+
+
+def shallow_copy(mapping: Any) -> Any:
+    try:
+        return copy.copy(mapping)
+    except KeyError:
+        # Python 3.10 asks for __getstate__, which a mapping with attributes takes for a key.
+        return type(mapping)(mapping)
 
 
 def keep_factories(old: Any, new: Any) -> Any:

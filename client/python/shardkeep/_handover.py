@@ -1,10 +1,9 @@
 """Prepares a state for a call that only DCP can make."""
 
-import copy
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
-from shardkeep._containers import PerRank, is_stateful
+from shardkeep._containers import PerRank, is_stateful, shallow_copy
 
 # Takes what DCP has loaded, and gives the object that stood there before, filled.
 Close = Callable[[Any], Any]
@@ -42,7 +41,7 @@ def _open(value: Any, reason: str, here: bool, below: bool) -> tuple[Any, Close]
 
 
 def _with_parts(container: Any, parts: dict[Any, tuple[Any, Close]]) -> tuple[Any, Close]:
-    stand_in = copy.copy(container) if isinstance(container, dict | list) else dict(container)
+    stand_in = shallow_copy(container) if isinstance(container, dict | list) else dict(container)
     for key, (part, _) in parts.items():
         stand_in[key] = part
 

@@ -120,6 +120,8 @@ def _part_of_mask(mask: BlockMask, index: int, count: int) -> BlockMask:
             mask.full_kv_indices,
         )
     ]
+    # Older releases of PyTorch lack the option, and their masks always have those tables.
+    options = {"compute_q_blocks": False} if mask.q_indices is None else {}
     return BlockMask.from_kv_blocks(
         tables[0],
         tables[1],
@@ -128,7 +130,7 @@ def _part_of_mask(mask: BlockMask, index: int, count: int) -> BlockMask:
         BLOCK_SIZE=mask.BLOCK_SIZE,
         mask_mod=_shifted(mask.mask_mod, offset),
         seq_lengths=mask.seq_lengths,
-        compute_q_blocks=mask.q_indices is not None,
+        **options,
     )
 
 

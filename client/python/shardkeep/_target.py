@@ -25,6 +25,7 @@ from shardkeep._containers import (
     new_mapping,
     new_sequence,
     sequence_tag,
+    shallow_copy,
 )
 from shardkeep._encode import check_depth, check_root
 from shardkeep._optimizer_target import OptimizerPlanner
@@ -232,7 +233,7 @@ class Target:
         def finish() -> object:
             if not isinstance(target, MutableMapping):
                 return _refill(dict(target), plans)
-            filled = _refill(copy.copy(target) if private else target, plans, reorder=is_data)
+            filled = _refill(shallow_copy(target) if private else target, plans, reorder=is_data)
             if tag and tag.split()[0] != mapping_tag(filled).partition(" ")[0]:
                 return new_mapping(tag, filled)
             return filled
