@@ -2,7 +2,6 @@
 // synchronisation, and no context that the caller has not already made.
 #include <atomic>
 #include <map>
-#include <optional>
 
 #include "absl/synchronization/mutex.h"
 #include "client/device/cuda_queue.h"
@@ -34,19 +33,31 @@ class CudaDevice final : public Device {
  public:
   explicit CudaDevice(Gpu gpu) : gpu_(gpu) {}
 
+  absl::Status SelfTest() override {
+    const absl::MutexLock lock(&mu_);
+    if (tested_) return absl::OkStatus();
+    SK_ASSIGN_OR_RETURN(cuda::SelfTestResult result, cuda::SelfTest(gpu_, *this));
+    paths_ = result.paths;
+    // A job that has filled its GPU must still be able to save. The next call tests again.
+    tested_ = result.complete;
+    if (!tested_) return absl::OkStatus();
+    for (std::string& warning : result.warnings) WarnOfFallback(std::move(warning));
+    return absl::OkStatus();
+  }
+
   absl::StatusOr<std::unique_ptr<CopyQueue>> NewQueue() override {
-    SK_ASSIGN_OR_RETURN(const cuda::Paths paths, TestedPaths());
-    return cuda::NewQueue(gpu_, paths);
+    SK_RETURN_IF_ERROR(SelfTest());
+    return cuda::NewQueue(gpu_, paths_);
   }
 
   int ordinal() const override { return gpu_.ordinal; }
 
-  bool CopiesWithin() override { return TestedPaths().value_or(cuda::Paths()).within; }
+  bool CopiesWithin() const override { return paths_.load().within; }
 
   absl::StatusOr<std::shared_ptr<void>> Allocate(size_t size_bytes, void* stream) override {
     auto* const order = static_cast<cuda::Stream>(stream);
-    SK_ASSIGN_OR_RETURN(const cuda::Paths paths, TestedPaths());
-    SK_ASSIGN_OR_RETURN(std::shared_ptr<void> memory, AllocateOn(gpu_, paths, size_bytes, order));
+    SK_RETURN_IF_ERROR(SelfTest());
+    SK_ASSIGN_OR_RETURN(std::shared_ptr<void> memory, AllocateOn(gpu_, paths_, size_bytes, order));
     SK_RETURN_IF_ERROR(gpu_.Run("zero GPU memory", [&] {
       return gpu_.api.cuMemsetD8Async(AddressOf(memory.get()), 0, size_bytes, order);
     }));
@@ -69,21 +80,11 @@ class CudaDevice final : public Device {
   }
 
  private:
-  absl::StatusOr<cuda::Paths> TestedPaths() {
-    const absl::MutexLock lock(&mu_);
-    if (paths_) return *paths_;
-    absl::StatusOr<cuda::SelfTestResult> result = SelfTest(gpu_, *this);
-    // A job that has filled its GPU must still be able to save. The next queue tests again.
-    if (absl::IsResourceExhausted(result.status())) return cuda::Paths();
-    SK_RETURN_IF_ERROR(result.status());
-    for (std::string& warning : result->warnings) WarnOfFallback(std::move(warning));
-    return paths_.emplace(result->paths);
-  }
-
   const Gpu gpu_;
   std::atomic<bool> pin_refused_ = false;
+  std::atomic<cuda::Paths> paths_{cuda::Paths()};
   absl::Mutex mu_;
-  std::optional<cuda::Paths> paths_ ABSL_GUARDED_BY(mu_);
+  bool tested_ ABSL_GUARDED_BY(mu_) = false;
 };
 
 absl::StatusOr<Gpu> OpenGpu(const cuda::Driver& api, int ordinal) {

@@ -10,7 +10,7 @@ namespace shardkeep::cuda {
 inline Address AddressOf(const void* data) { return reinterpret_cast<uintptr_t>(data); }
 
 // The fast paths. Each has a plain one that takes its place where it is false.
-struct Paths {
+struct alignas(4) Paths {
   // Memory is allocated and freed in a stream's order. The plain calls may wait for the whole GPU.
   bool ordered_memory = true;
   // Copies to and from the host are queued on a stream. The plain ones hold up their thread.

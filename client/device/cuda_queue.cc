@@ -50,7 +50,8 @@ class CudaEvent final : public CopyMark {
 
 class CudaQueue : public CopyQueue {
  public:
-  CudaQueue(const Gpu& gpu, Paths paths) : gpu_(gpu), api_(gpu.api), paths_(paths), event_(gpu) {}
+  CudaQueue(const Gpu& gpu, const std::atomic<Paths>& paths)
+      : gpu_(gpu), api_(gpu.api), paths_(paths), event_(gpu) {}
 
   ~CudaQueue() override {
     if (stream_ == nullptr) return;
@@ -80,17 +81,27 @@ class CudaQueue : public CopyQueue {
     const bool to_host = to.device == nullptr;
     const bool from_host = from.device == nullptr;
     StridedCopy copy = PlanCopy(to, from);
-    if (!(to_host || from_host ? paths_.asynchronous : paths_.within)) {
+    const Paths paths = paths_;
+    const bool within = !to_host && !from_host;
+    if (!(within ? paths.within : paths.asynchronous)) {
       return CopyNow(copy, to_host, from_host);
     }
-    const std::optional<StridedCopy::Axis> rows = paths_.pitched ? TakeRows(copy) : std::nullopt;
+    const std::optional<StridedCopy::Axis> rows = paths.pitched ? TakeRows(copy) : std::nullopt;
     const size_t bytes = copy.run_bytes();
     return ForEachRun(copy, to_host, [&](char* out, const char* in) {
       if (rows) {
         const Copy2D both{Side(in, rows->from_stride, from_host),
                           Side(out, rows->to_stride, to_host), bytes,
                           static_cast<size_t>(rows->count)};
-        return api_.cuMemcpy2DAsync(&both, stream_);
+        Result result = api_.cuMemcpy2DAsync(&both, stream_);
+        if (!within || result != kInvalidValue) return result;
+        // Within a GPU, the driver may refuse any pitch that cuMemAllocPitch did not choose.
+        result = kSuccess;
+        for (int64_t row = 0; row < rows->count && result == kSuccess; ++row) {
+          result = api_.cuMemcpyDtoDAsync(AddressOf(out + row * rows->to_stride),
+                                          AddressOf(in + row * rows->from_stride), bytes, stream_);
+        }
+        return result;
       }
       if (to_host) return api_.cuMemcpyDtoHAsync(out, AddressOf(in), bytes, stream_);
       if (from_host) return api_.cuMemcpyHtoDAsync(AddressOf(out), in, bytes, stream_);
@@ -156,14 +167,15 @@ class CudaQueue : public CopyQueue {
 
   const Gpu& gpu_;
   const Driver& api_;
-  const Paths paths_;
+  const std::atomic<Paths>& paths_;
   Stream stream_ = nullptr;
   CudaEvent event_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<CopyQueue>> NewQueue(const Gpu& gpu, Paths paths) {
+absl::StatusOr<std::unique_ptr<CopyQueue>> NewQueue(const Gpu& gpu,
+                                                    const std::atomic<Paths>& paths) {
   auto queue = std::make_unique<CudaQueue>(gpu, paths);
   SK_RETURN_IF_ERROR(queue->Create());
   return queue;

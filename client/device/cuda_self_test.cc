@@ -23,10 +23,12 @@ class SelfTester {
   SelfTester(const Gpu& gpu, Device& device) : gpu_(gpu), device_(device) {}
 
   absl::StatusOr<SelfTestResult> Run() {
-    SK_RETURN_IF_ERROR(host_.Reserve(4 * kPatternBytes, &device_));
     SK_RETURN_IF_ERROR(Choose(&Paths::ordered_memory, "allocation in stream order",
                               "uses cuMemAlloc, which can wait for the GPU",
                               [&] { return Allocate(); }));
+    result_.complete = memory_ != nullptr;
+    if (!result_.complete) return std::move(result_);
+    SK_RETURN_IF_ERROR(host_.Reserve(4 * kPatternBytes, &device_));
     SK_RETURN_IF_ERROR(Choose(&Paths::asynchronous, "an asynchronous copy",
                               "copies synchronously, while training waits",
                               [&] { return BothWays(Rows::kContiguous); }));
@@ -48,19 +50,22 @@ class SelfTester {
     const absl::Status fast = test();
     if (fast.ok()) return absl::OkStatus();
     result_.paths.*path = false;
+    paths_ = result_.paths;
     SK_RETURN_IF_ERROR(
         Annotate(test(), absl::StrCat("GPU ", gpu_.ordinal, " failed its self-test")));
-    // A memory pool takes many megabytes at once, which a GPU that is nearly full lacks.
-    if (absl::IsResourceExhausted(fast)) return absl::OkStatus();
     result_.warnings.push_back(absl::StrCat("on GPU ", gpu_.ordinal, ", ", what,
                                             " failed a self-test (", fast.message(),
                                             "), so Shardkeep ", instead));
     return absl::OkStatus();
   }
 
+  // A lack of memory is no fault of the path, and leaves `memory_` null.
   absl::Status Allocate() {
-    SK_ASSIGN_OR_RETURN(owner_, NewQueue(gpu_, result_.paths));
-    SK_ASSIGN_OR_RETURN(memory_, owner_->Allocate(2 * kPatternBytes));
+    memory_.reset();
+    SK_ASSIGN_OR_RETURN(owner_, NewQueue(gpu_, paths_));
+    absl::StatusOr<std::shared_ptr<void>> memory = owner_->Allocate(2 * kPatternBytes);
+    if (absl::IsResourceExhausted(memory.status())) return absl::OkStatus();
+    SK_ASSIGN_OR_RETURN(memory_, std::move(memory));
     return owner_->Wait();
   }
 
@@ -97,7 +102,7 @@ class SelfTester {
     HostCopy(expected, target);
     HostCopy(expected.Slice(written), source.Slice(read));
 
-    SK_ASSIGN_OR_RETURN(const std::unique_ptr<CopyQueue> queue, NewQueue(gpu_, result_.paths));
+    SK_ASSIGN_OR_RETURN(const std::unique_ptr<CopyQueue> queue, NewQueue(gpu_, paths_));
     absl::Status status;
     if (from == Side::kGpu) status.Update(queue->Copy(Matrix(from, 0), source));
     if (to == Side::kGpu) status.Update(queue->Copy(Matrix(to, 1), target));
@@ -111,6 +116,8 @@ class SelfTester {
   const Gpu& gpu_;
   Device& device_;
   SelfTestResult result_;
+  // The result's, as the queues take them.
+  std::atomic<Paths> paths_{Paths()};
   uint32_t noise_ = 0;
   HostBuffer host_;
   // The memory is freed in its queue's order, and so before it.

@@ -14,11 +14,12 @@ struct SelfTestResult {
   Paths paths;
   // One for each path that was refused or gave wrong bytes.
   std::vector<std::string> warnings;
+  // False if the GPU was too full for the pattern, so that no copy was tested.
+  bool complete = true;
 };
 
 // Sends a small pattern through each path, on a stream of its own. `device` is that of `gpu`.
-//   ResourceExhausted: the GPU is too full for the pattern.
-//   Any other error:   not even the plain path works.
+// An error means that not even the plain path works.
 absl::StatusOr<SelfTestResult> SelfTest(const Gpu& gpu, Device& device);
 
 }  // namespace shardkeep::cuda

@@ -43,16 +43,19 @@ class CopyQueue {
   virtual absl::Status Wait() = 0;
 };
 
-// Thread-safe, and never destroyed. Its first use tests each way of copying with a small pattern,
-// and a way that fails is replaced by a plainer one.
+// Thread-safe, and never destroyed.
 class Device {
  public:
   virtual int ordinal() const = 0;
 
+  // Tests each way of copying with a small pattern, unless that has been done, and replaces a way
+  // that fails with a plainer one. NewQueue and Allocate begin with it.
+  virtual absl::Status SelfTest() = 0;
+
   virtual absl::StatusOr<std::unique_ptr<CopyQueue>> NewQueue() = 0;
 
   // False if a copy between two places on the device has to go through the host.
-  virtual bool CopiesWithin() = 0;
+  virtual bool CopiesWithin() const = 0;
 
   // Zeroed memory that is made, and later freed, in the order of the caller's `stream`.
   virtual absl::StatusOr<std::shared_ptr<void>> Allocate(size_t size_bytes, void* stream) = 0;

@@ -14,7 +14,7 @@ namespace shardkeep {
 namespace {
 
 // A rank that has asked this often asks for the rest, so that its calls stay few.
-constexpr size_t kMaxFetchesByName = 8;
+constexpr size_t kMaxFetchesByName = 16;
 
 void AppendKey(const Key& key, std::string& name) {
   std::visit([&](const auto& text_or_number) { absl::StrAppend(&name, text_or_number, "."); }, key);
@@ -126,24 +126,25 @@ const NameIndex& SavedTree::Names() {
   return names_.emplace(std::move(items));
 }
 
-bool SavedTree::IsComplete(absl::string_view name) {
-  if (whole_) return true;
+std::optional<absl::string_view> SavedTree::NameToFetch(absl::string_view name) {
+  if (whole_) return std::nullopt;
   // From the root down, for as long as other parts may have entries under the name.
   for (size_t length = 0;; length = name.find('.', length) + 1) {
     const absl::string_view above = name.substr(0, length);
-    if (fetched_names_.contains(above)) return true;
+    if (fetched_names_.contains(above)) return std::nullopt;
     const size_t known = Names().Under(above).size();
+    // One answer then serves all keys of, say, a layer that this rank saved nothing of.
+    if (known == 0) return above;
     const auto shared = shared_names_.find(above);
-    if (known > 0 && (shared == shared_names_.end() || shared->second.entry_count == known)) {
-      return true;
-    }
-    if (length == name.size()) return false;
+    if (shared == shared_names_.end() || shared->second.entry_count == known) return std::nullopt;
+    if (length == name.size()) return name;
   }
 }
 
 absl::Status SavedTree::Complete(const std::string& name) {
-  if (IsComplete(name)) return absl::OkStatus();
-  const std::string wanted = fetched_names_.size() < kMaxFetchesByName ? name : "";
+  const std::optional<absl::string_view> lacking = NameToFetch(name);
+  if (!lacking) return absl::OkStatus();
+  const std::string wanted(fetched_names_.size() < kMaxFetchesByName ? *lacking : "");
   SK_RETURN_IF_ERROR(fetch_error_);
   const absl::StatusOr<v1::StepReply::Opened> opened = fetch_(wanted);
   fetch_error_ = opened.ok() ? Add(*opened) : opened.status();

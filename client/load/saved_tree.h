@@ -92,8 +92,8 @@ class SavedTree {
 
   std::string NameOf(Id id) const;
   const NameIndex& Names();
-  // True if all entries under the name are here.
-  bool IsComplete(absl::string_view name);
+  // The name, or one above it. Empty if all entries under the name are here.
+  std::optional<absl::string_view> NameToFetch(absl::string_view name);
   absl::Status Complete(const std::string& name);
   absl::Status Complete(Id id);
   Ranks RanksOf(Id id) const;

@@ -23,7 +23,7 @@ absl::StatusOr<std::vector<std::string>> AgreeOnCandidates(
   const auto list = [&]() -> absl::StatusOr<State> {
     SK_RETURN_IF_ERROR(settle());
     SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(run));
-    const absl::StatusOr<std::vector<Listed>> listing = ListRun(storage, clean);
+    const absl::StatusOr<std::vector<Listed>> listing = ListRunToResume(storage, clean);
     if (absl::IsNotFound(listing.status())) return List();
     SK_RETURN_IF_ERROR(listing.status());
     // Starting afresh would be the worst answer to this mistake.

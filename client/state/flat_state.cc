@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/device/device.h"
 #include "client/state/shard_view.h"
 #include "client/state/value_codec.h"
 #include "common/base/interner.h"
@@ -135,6 +136,7 @@ class Flattener {
     const DeviceStream stream{view.device, shard.stream};
     if (view.device != nullptr &&
         std::find(flat_.streams.begin(), flat_.streams.end(), stream) == flat_.streams.end()) {
+      SK_RETURN_IF_ERROR(view.device->SelfTest());
       flat_.streams.push_back(stream);
     }
     if (shard.owner) flat_.owners.push_back(shard.owner);

@@ -200,7 +200,14 @@ absl::Status CheckpointFolder::Clear(const std::string& folder,
 }
 
 absl::Status CheckpointFolder::ClearManifestFolder(const std::string& folder) const {
-  return Clear(folder, [](absl::string_view name) { return name == kManifestName; });
+  const auto is_manifest = [](absl::string_view name) { return name == kManifestName; };
+  absl::Status status = Clear(folder, is_manifest);
+  // A fence must hold even if the listing was out of date, and lacked the manifest.
+  if (!absl::IsFailedPrecondition(status) || storage_->Resolve(folder).value_or("") != folder ||
+      !storage_->RemoveFile(JoinPath(folder, kManifestName)).ok()) {
+    return status;
+  }
+  return Clear(folder, is_manifest);
 }
 
 absl::Status CheckpointFolder::ClearShards(const std::string& id) const {

@@ -14,6 +14,7 @@
 #include "common/run/damage.h"
 #include "common/run/notes.h"
 #include "common/storage/path.h"
+#include "common/storage/second_try.h"
 
 namespace shardkeep {
 namespace {
@@ -176,6 +177,21 @@ absl::StatusOr<std::vector<Listed>> ListRun(Storage& storage, const std::string&
   };
   std::stable_sort(listing.begin(), listing.end(),
                    [&](const Listed& a, const Listed& b) { return order(a) < order(b); });
+  return listing;
+}
+
+absl::StatusOr<std::vector<Listed>> ListRunToResume(Storage& storage, const std::string& run) {
+  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, ListRun(storage, run));
+  for (auto it = listing.rbegin(); it != listing.rend() && !it->committed(); ++it) {
+    if (it->summary.state() != Summary::STATE_INCOMPLETE) continue;
+    const absl::StatusOr<FileInfo> folder = storage.Examine(it->path);
+    if (!folder.ok()) continue;
+    const std::string manifest = JoinPath(it->path, kManifestName);
+    const auto look = [&] { return storage.OpenFile(manifest).status(); };
+    if (LookPastCaches(storage, manifest, ReadPatience(folder->changed_at), look).ok()) {
+      return ListRun(storage, run);
+    }
+  }
   return listing;
 }
 

@@ -43,6 +43,10 @@ std::optional<Listed> Examine(Storage& storage, const std::string& folder,
 absl::StatusOr<std::vector<Listed>> ListRun(Storage& storage, const std::string& run,
                                             const ListingMemory& memory = {});
 
+// As ListRun, but looks again for a moment at the latest folders if they seem incomplete. This host
+// may have cached them while their save was under way.
+absl::StatusOr<std::vector<Listed>> ListRunToResume(Storage& storage, const std::string& run);
+
 // What a job tries to resume from, the latest first: all of `listing` that is committed, damaged or
 // DCP's. An error if one cannot be read for another cause, since that may well be the latest.
 absl::StatusOr<std::vector<Listed>> ResumeOrder(const std::vector<Listed>& listing);

@@ -44,6 +44,7 @@ TEST(CudaAbi, FunctionsHaveTheToolkitsSymbolsAndParameters) {
 
 TEST(CudaAbi, ConstantsMatch) {
   EXPECT_EQ(cuda::kSuccess, CUDA_SUCCESS);
+  EXPECT_EQ(cuda::kInvalidValue, CUDA_ERROR_INVALID_VALUE);
   EXPECT_EQ(cuda::kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY);
   EXPECT_EQ(cuda::kStreamNonBlocking, CU_STREAM_NON_BLOCKING);
   EXPECT_EQ(cuda::kEventBlockingSync, CU_EVENT_BLOCKING_SYNC);

@@ -157,11 +157,12 @@ TEST(SavedTreeTest, ARankGetsNoMoreAsTheJobGrows) {
     const Id loader = Must(tree.Child(SavedTree::kRoot, "loader")).value();
     for (int i = 0; i < 20; ++i) EXPECT_TRUE(Must(tree.Child(model, absl::StrCat(stage, ".w", i))));
     EXPECT_FALSE(Must(tree.Child(model, stage + ".absent")));
+    for (int i = 0; i < 20; ++i) EXPECT_FALSE(Must(tree.Child(model, absl::StrCat("frozen.w", i))));
     EXPECT_FALSE(Must(tree.IsLarge(loader)));
     EXPECT_THAT(Must(tree.OwnChildren(loader)), SizeIs(1));
     return std::pair(server.calls, server.bytes);
   };
-  for (const auto& [stage, calls] : {std::pair("stage0", 1), {"stage1", 2}}) {
+  for (const auto& [stage, calls] : {std::pair("stage0", 2), {"stage1", 3}}) {
     EXPECT_EQ(cost(512, stage).first, calls);
     EXPECT_LT(cost(512, stage).second, cost(16, stage).second + 64);
   }

@@ -16,7 +16,7 @@ enum Defect {
   kSpoilsPitchedCopies,
   kSpoilsCopiesWithin,
   kSpoilsAllCopies,
-  // It is like kRefusesPitchedCopies, for the test that first fills it.
+  // It refuses ordered memory and pitched copies, for the test that first fills it.
   kFullAtFirst,
   kFakeGpuCount,
 };

@@ -81,10 +81,20 @@ TEST_F(DefectiveGpu, OneThatIsFullSavesAndIsTestedLater) {
   const State state = Mapping{{"w", gpu.Upload(Floats({1, 2}), nullptr)}};
   SetFreeBytes(0);
   EXPECT_THAT(Must(client_.Save(path_, state)).warnings, IsEmpty());
+  EXPECT_THAT(
+      Must(client_.AsyncSave(path_, state, {.gpu_snapshot_bytes = 99}).committed.get()).warnings,
+      ElementsAre(HasSubstr("does not have")));
   SetFreeBytes(SIZE_MAX);
   EXPECT_THAT(StoredW(path_), ElementsAre(1, 2));
-  EXPECT_THAT(Must(client_.AsyncSave(path_, state).committed.get()).warnings,
-              ElementsAre(HasSubstr("row by row")));
+
+  // Through the queues that the first save made.
+  Tensor columns = gpu.Upload(Floats({1, 2, 3, 4}), nullptr);
+  columns.shape = {2};
+  columns.shards[0].box = Box::Whole({2});
+  columns.shards[0].strides = {2};
+  EXPECT_THAT(Must(client_.Save(path_, Mapping{{"w", columns}})).warnings,
+              ElementsAre(HasSubstr("uses cuMemAlloc"), HasSubstr("row by row")));
+  EXPECT_THAT(StoredW(path_), ElementsAre(1, 3));
 }
 
 }  // namespace

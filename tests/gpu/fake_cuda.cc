@@ -27,12 +27,12 @@ using shardkeep::cuda::Address;
 using shardkeep::cuda::Context;
 using shardkeep::cuda::Copy2D;
 using shardkeep::cuda::Event;
+using shardkeep::cuda::kInvalidValue;
 using shardkeep::cuda::Result;
 using shardkeep::cuda::Stream;
 
 namespace {
 
-constexpr Result kInvalidValue = 1;
 constexpr Result kInvalidContext = 201;
 constexpr Result kInvalidHandle = 400;
 constexpr Result kIllegalAddress = 700;
@@ -176,6 +176,8 @@ Result EnqueueCopy(const Copy2D& copy, Stream stream) {
       (pitched && (Has(kRefusesPitchedCopies) || Has(kFullAtFirst)))) {
     return kNotSupported;
   }
+  // The driver's manual allows that for a pitch that cuMemAllocPitch did not choose.
+  if (within && pitched && copy.from.pitch % 3 == 1) return kInvalidValue;
   const bool spoils = Has(within ? kSpoilsCopiesWithin : kSpoilsAsynchronousCopies) ||
                       (pitched && Has(kSpoilsPitchedCopies)) || Has(kSpoilsAllCopies);
   return Enqueue(stream, [copy, spoils, pageable = Has(kRefusesPinning)] {
@@ -364,7 +366,8 @@ Result cuMemsetD8Async(Address to, unsigned char byte, size_t size, Stream strea
 }
 
 Result cuMemAllocAsync(Address* address, size_t size, Stream) {
-  return Has(shardkeep::kRefusesOrderedMemory) ? kNotSupported : cuMemAlloc_v2(address, size);
+  if (Has(shardkeep::kRefusesOrderedMemory) || Has(shardkeep::kFullAtFirst)) return kNotSupported;
+  return cuMemAlloc_v2(address, size);
 }
 
 Result cuMemFreeAsync(Address address, Stream stream) {

@@ -60,12 +60,21 @@ def stale_caches(folder, odd):
         assert odd.fired
         odd.reset(hidden=b"rank-", failing_lookups=lookups)
         resume(folder, number)
-    odd.reset(hidden=b".metadata", failing_lookups=6)
-    resume(folder, number)
-    assert odd.failing_lookups < 0
+    # The second hides the manifest and the shard files alike, as a listing from mid-save would.
+    for name in (b".metadata", b"et"):
+        odd.reset(hidden=name, failing_lookups=6)
+        resume(folder, number)
+        assert odd.failing_lookups < 0
     odd.reset(hidden=b"rank-", failing_lookups=6)
     run(SHARDKEEP, "verify", folder / f"step-{number}")
     assert odd.failing_lookups < 0
+
+    # An earlier save to the same path is fenced, although its draft is not listed.
+    (pending := folder / "step-7" / f"shards-{'0' * 32}" / "pending").mkdir(parents=True)
+    (pending / ".metadata").touch()
+    odd.reset(hidden=b".metadata")
+    dcp.save(state(7), checkpoint_id=folder / "step-7")
+    assert odd.fired and not pending.exists()
 
     # A removal that cannot list its files is finished after a later commit.
     dcp.set_retention(folder, keep_last=1)

@@ -10,11 +10,15 @@ import pytest
 import shardkeep as dcp
 
 JOB = """
-import multiprocessing, sys, time
+import multiprocessing, os, signal, sys, time
 import torch
-import shardkeep as dcp
 
 def main(method, asks):
+    # A worker that is spawned does not run this line.
+    import shardkeep as dcp
+
+    if asks == "has its own handler":
+        signal.signal(signal.SIGTERM, lambda *_: (time.sleep(0.5), os._exit(7)))
     loader = torch.utils.data.DataLoader(
         range(10**6), num_workers=1, multiprocessing_context=method, persistent_workers=True
     )
@@ -66,5 +70,9 @@ def test_data_loader_workers_outlive_the_signal(tmp_path, method, number):
     assert dcp.read(tmp_path / "preempted")["step"] >= 5
 
 
-def test_a_job_that_never_asks_ends_with_its_workers(tmp_path):
-    assert signalled(tmp_path, signal.SIGTERM, "forkserver", "never")[0] == -signal.SIGTERM
+@pytest.mark.parametrize(
+    ("method", "asks", "status"),
+    [("fork", "never", -signal.SIGTERM), ("forkserver", "has its own handler", 7)],
+)
+def test_a_job_that_never_asks_ends_with_its_workers(tmp_path, method, asks, status):
+    assert signalled(tmp_path, signal.SIGTERM, method, asks)[0] == status

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.distributed import tensor
+from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 
 from shardkeep._torch_version import RELEASE
 
@@ -33,9 +34,9 @@ def distribute_own_copy(whole, mesh, placements):
             length = -(-extent // mesh.size(axis))
             start = min(place * length, extent)
             local = local.narrow(placement.dim, start, min(length, extent - start))
-    return tensor.DTensor.from_local(
-        local.contiguous().clone(), mesh, placements, shape=whole.shape, stride=whole.stride()
-    )
+    meta = TensorMeta(whole.shape, whole.stride(), whole.dtype)
+    spec = DTensorSpec(mesh, tuple(placements), meta)
+    return tensor.DTensor(local.contiguous().clone(), spec, requires_grad=False)
 
 
 def let_fsdp_run_on_cpus():

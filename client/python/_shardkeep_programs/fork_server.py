@@ -7,7 +7,8 @@ end: it does so once the program and all of its children have.
 import os
 import signal
 
-_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+# Those that schedulers send to all of a job's processes.
+_SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 _before = {number: signal.signal(number, signal.SIG_IGN) for number in _SIGNALS}
 
 

@@ -38,7 +38,7 @@ nb::list ListResumable(const nb::bytes& path) {
   const std::string run = ToString(path);
   const auto list = [&]() -> absl::StatusOr<std::vector<Listed>> {
     SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(run));
-    SK_ASSIGN_OR_RETURN(const std::vector<Listed> listing, ListRun(LocalStorage(), clean));
+    SK_ASSIGN_OR_RETURN(const std::vector<Listed> listing, ListRunToResume(LocalStorage(), clean));
     return ResumeOrder(listing);
   };
   nb::list order;

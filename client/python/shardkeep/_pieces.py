@@ -121,7 +121,7 @@ def _part_of_mask(mask: BlockMask, index: int, count: int) -> BlockMask:
         )
     ]
     # Older releases of PyTorch lack the option, and their masks always have those tables.
-    options = {"compute_q_blocks": False} if mask.q_indices is None else {}
+    options: Any = {"compute_q_blocks": False} if mask.q_indices is None else {}
     return BlockMask.from_kv_blocks(
         tables[0],
         tables[1],

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import torch
+from torch.distributed.launcher.api import LaunchConfig
 
 from shardkeep import _native
 from shardkeep._doctor.finding import Finding
@@ -22,3 +23,10 @@ def check(job: Job) -> Iterator[Finding]:
         yield Finding("PyTorch", "warning", text.format(versions, *NEWEST_TESTED), advice)
     else:
         yield Finding("PyTorch", "ok", f"{versions} work together.")
+    if not hasattr(LaunchConfig, "shutdown_timeout"):
+        text = "This torchrun kills its ranks 30 s after SIGTERM, whatever they are saving."
+        advice = (
+            "If a step and a save take longer, upgrade PyTorch, or have the scheduler warn the job "
+            "earlier, as the Slurm recipe does before the time limit."
+        )
+        yield Finding("PyTorch", "warning", text, advice)
