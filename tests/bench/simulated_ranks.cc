@@ -41,6 +41,8 @@ class SimulatedJob {
         memories_(states.ranks()),
         exchanges_(states.ranks()),
         reports_(states.ranks()) {
+    // No heartbeat is sent while the clock is stopped. Their interval stays as it is.
+    options_.lease = options_.timeout;
     SK_CHECK(CompleteOptions(options_).ok());
   }
 

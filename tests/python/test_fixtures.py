@@ -2,11 +2,13 @@
 
 import collections
 import io
+import shutil
 import sys
 from pathlib import Path, PurePath
 
 import numpy as np
 import torch
+from service import Service, ask
 from states import assert_same, numbered
 
 import shardkeep
@@ -37,6 +39,15 @@ def test_each_versions_values_come_back_with_their_types():
     assert versions
     for version in versions:
         assert_same(shardkeep.read(FIXTURES / f"python-{version}"), sample())
+
+
+def test_what_the_first_release_itself_wrote_still_opens(tmp_path):
+    """The programs of commit 0d49302 wrote this checkpoint and this catalog."""
+    shutil.copytree(FIXTURES / "release-0d49302", tmp_path, dirs_exist_ok=True)
+    assert_same(shardkeep.read(tmp_path / "root/step-1"), sample())
+    with Service(tmp_path) as service:
+        (attempt,) = ask("history", "--address", service.address)["attempts"]
+        assert (attempt["kind"], attempt["state"], attempt["step"]) == ("save", "succeeded", 1)
 
 
 if __name__ == "__main__":

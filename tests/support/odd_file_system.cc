@@ -45,7 +45,8 @@ struct Settings {
 
 Settings& Shared() {
   static auto* const settings = [] {
-    const auto file = static_cast<int>(syscall(SYS_open, std::getenv("ODD_SETTINGS"), O_RDWR));
+    const auto file =
+        static_cast<int>(syscall(SYS_openat, AT_FDCWD, std::getenv("ODD_SETTINGS"), O_RDWR));
     void* memory = mmap(nullptr, sizeof(Settings), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (memory == MAP_FAILED) std::abort();
     return static_cast<Settings*>(memory);
@@ -107,18 +108,18 @@ int open(const char* path, int flags, ...) {
 }
 
 int stat(const char* path, struct stat* info) {
-  return Lookup(path, [&] { return static_cast<int>(syscall(SYS_stat, path, info)); });
+  return Lookup(path, [&] { return REAL(stat)(path, info); });
 }
 
 // What a program that is built for glibc 2.28 calls in its place.
 int __xstat(int /*version*/, const char* path, struct stat* info) { return stat(path, info); }
 
 char* realpath(const char* path, char* resolved) {
-  // dlsym would give the oldest version, which needs a buffer.
-  static const auto real =
-      reinterpret_cast<decltype(&realpath)>(dlvsym(RTLD_NEXT, "realpath", "GLIBC_2.3"));
+  // dlsym may give the oldest version, which needs a buffer.
+  if (resolved == nullptr) return canonicalize_file_name(path);
   char* result = nullptr;
-  return MayFail(path, [&] { return (result = real(path, resolved)) != nullptr ? 0 : -1; }) == 0
+  return MayFail(path,
+                 [&] { return (result = REAL(realpath)(path, resolved)) != nullptr ? 0 : -1; }) == 0
              ? result
              : nullptr;
 }
