@@ -82,6 +82,7 @@ extern "C" const char* __tsan_default_suppressions() {
   return R"(
 called_from_lib:libabsl_cord.so
 called_from_lib:libabsl_graphcycles_internal.so
+called_from_lib:libabsl_random_internal_pool_urbg.so
 called_from_lib:libabsl_status.so
 called_from_lib:libabsl_strings.so
 called_from_lib:libabsl_time.so
