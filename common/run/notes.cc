@@ -50,7 +50,7 @@ absl::Status WriteNote(Storage& storage, const std::string& path,
 
   SK_RETURN_IF_ERROR(MakeRunFolder(storage, ParentPath(path)));
   const std::string draft = NoteDraftName(path, RandomId());
-  const absl::Status status = RepeatWrite([&] {
+  absl::Status status = RepeatWrite([&] {
     SK_RETURN_IF_ERROR(WriteFileAfresh(storage, draft, text, readers));
     return storage.Publish(draft, path);
   });
