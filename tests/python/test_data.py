@@ -209,7 +209,9 @@ def test_a_bad_state_is_refused_and_the_old_checkpoint_stays(tmp_path):
     ]:
         with pytest.raises(dcp.CheckpointError, match=cause) as caught:
             dcp.save(state, checkpoint_id=tmp_path)
-    assert isinstance(pickle.loads(pickle.dumps(caught.value)).failures[0][0], TypeError)
+    raised, stack = pickle.loads(pickle.dumps(caught.value)).failures[0]
+    assert isinstance(raised, TypeError)
+    assert "raise TypeError" in stack.format()[-1]
     assert dcp.read(tmp_path) == {"a": 1}
 
 

@@ -65,6 +65,14 @@ def describe(exception: BaseException) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def _stack_of(exception: BaseException) -> traceback.StackSummary:
+    """Text alone: since Python 3.13 an extracted frame holds its code, which cannot be pickled."""
+    frames = traceback.extract_tb(exception.__traceback__)
+    return traceback.StackSummary.from_list(
+        [(frame.filename, frame.lineno or 0, frame.name, frame.line) for frame in frames]
+    )
+
+
 def from_native(
     code: str,
     message: bytes,
@@ -80,7 +88,7 @@ def from_native(
     for ranks, cause_code, cause in causes:
         failures |= dict.fromkeys(ranks, (_cause(cause_code, os.fsdecode(cause)), None))
     if raised is not None:
-        failures[rank] = (raised, traceback.extract_tb(raised.__traceback__))
+        failures[rank] = (raised, _stack_of(raised))
     error = CheckpointError(text, failures or {0: (_cause(code, text), None)}, code)
     error.__cause__ = raised
     return error
