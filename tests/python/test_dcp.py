@@ -183,9 +183,11 @@ def test_a_subclass_of_dcps_own_reader_is_told_what_to_do(tmp_path):
 
 
 @pytest.mark.skipif(RELEASE >= (2, 9), reason="this PyTorch has the argument")
-@pytest.mark.filterwarnings("ignore:a memory")
 def test_an_argument_that_this_dcp_lacks_is_refused():
-    with pytest.raises(TypeError, match="takes no use_collectives in PyTorch"):
+    with (
+        pytest.warns(dcp.CheckpointWarning, match="memory://"),
+        pytest.raises(TypeError, match="takes no use_collectives in PyTorch"),
+    ):
         dcp.save({}, checkpoint_id="memory://run/b", use_collectives=False)
 
 
