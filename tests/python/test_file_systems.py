@@ -99,7 +99,8 @@ def a_long_absence(folder, odd):
 
 
 def direct_io(folder, odd):
-    count = 5_000_001
+    # The file's last write is then one page, which a larger sector refuses at any address.
+    count = (20 << 20) // 4 + 1
     for alignment in (512, 16 << 10, 64 << 10):
         odd.reset(stated_alignment=alignment, real_alignment=alignment)
         save_and_resume(folder, 0, count)
