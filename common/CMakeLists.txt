@@ -4,6 +4,7 @@ add_library(shardkeep_common STATIC
   base/random_id.cc
   base/text.cc
   base/token.cc
+  base/units.cc
   format/boxes.cc
   format/checkpoint.cc
   format/checksum.cc
@@ -44,6 +45,7 @@ add_library(shardkeep_common STATIC
   run/retention.cc
   run/upkeep.cc
   run/usage.cc
+  storage/file_url.cc
   storage/local_file.cc
   storage/local_storage.cc
   storage/path.cc

@@ -4,9 +4,12 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
+#include <cstdlib>
 #include <iostream>
 
+#include "common/base/flag_values.h"
 #include "common/base/status.h"
 #include "common/base/token.h"
 #include "common/storage/storage.h"
@@ -17,6 +20,9 @@ namespace {
 
 // After this long, a coordinator that is stopping ends even if its storage hangs.
 constexpr unsigned kStopSeconds = 5;
+
+constexpr std::array kFileFlags = {"--token-file", "--read-token-file", "--tls-cert", "--tls-key",
+                                   "--tls-client-ca"};
 
 struct Flags {
   shardkeep::DaemonOptions options;
@@ -115,14 +121,13 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   add("--tls-client-ca", options.access.tls_client_ca_file, "FILE", "",
       "Serve only clients with a certificate from this authority");
   app.add_flag("--insecure", options.access.insecure, "Allow listening beyond loopback, to anyone");
-  add("--drain-seconds", flags.drain_seconds, "N", "SHARDKEEP_DRAIN_SECONDS",
+  add("--drain-seconds", flags.drain_seconds, "TIME", "SHARDKEEP_DRAIN_SECONDS",
       "After SIGTERM, the longest wait for attempts in flight")
-      ->check(CLI::Range(0.0, 1e6).description(""))
+      ->transform(shardkeep::TimeFlag(absl::Seconds(1e6)))
       ->capture_default_str();
   add("--job-memory", options.job_memory_bytes, "SIZE", "SHARDKEEP_JOB_MEMORY",
       "The most that one job's requests and plans may hold")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
-      ->check(CLI::Range(uint64_t{1} << 20, uint64_t{1} << 50).description(""))
+      ->transform(shardkeep::SizeFlag(uint64_t{1} << 20, uint64_t{1} << 50))
       ->default_str("8GiB");
   add("--log-format", flags.log_format, "FORMAT", "SHARDKEEP_LOG_FORMAT",
       "Of the log on standard error")
@@ -136,6 +141,20 @@ void DefineFlags(CLI::App& app, Flags& flags) {
       "Leave these hosts and a read-only token in each run that it works on")
       ->needs(is_private)
       ->needs("--token-file");
+  for (const char* name : kFileFlags) app.get_option(name)->transform(shardkeep::FileFlag());
+}
+
+// CLI11 names only the flag, although the value may have come from the environment. A private
+// coordinator's user has never seen its flags.
+void PointToVariable(const CLI::App& app, const CLI::ParseError& error) {
+  for (const CLI::Option* option : app.get_options()) {
+    const std::string variable = option->get_envname();
+    if (!variable.empty() && std::getenv(variable.c_str()) != nullptr &&
+        std::string_view(error.what()).starts_with(option->get_name() + ":")) {
+      std::cerr << "shardkeepd: " << variable << " is set, and gives " << option->get_name()
+                << " unless the command line does\n";
+    }
+  }
 }
 
 absl::Status ReadTokens(Flags& flags) {
@@ -162,13 +181,13 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
     app.parse(argc, argv);
     if (flags.parent == 0 && !flags.options.catalog) throw CLI::RequiredError("--catalog");
     // An unset variable in a script must not turn a protection off.
-    for (const char* name :
-         {"--token-file", "--read-token-file", "--tls-cert", "--tls-key", "--tls-client-ca"}) {
+    for (const char* name : kFileFlags) {
       if (app.count(name) > 0 && app[name]->as<std::string>().empty()) {
         throw CLI::ValidationError(name, "the file's name is empty");
       }
     }
   } catch (const CLI::ParseError& error) {
+    PointToVariable(app, error);
     return app.exit(error) == 0 ? 0 : 2;
   }
   if (flags.quiet) shardkeep::QuietLog();

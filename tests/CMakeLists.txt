@@ -62,6 +62,7 @@ if(NOT SHARDKEEP_SANITIZER STREQUAL thread)
     common/path_test.cc
     common/retention_test.cc
     common/planner_test.cc
+    common/units_test.cc
     server/rendezvous_test.cc
     server/schedule_test.cc)
 endif()

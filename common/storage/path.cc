@@ -7,6 +7,7 @@
 #include "common/base/limits.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/storage/file_url.h"
 
 namespace shardkeep {
 
@@ -14,6 +15,11 @@ absl::StatusOr<std::string> CleanPath(absl::string_view path) {
   namespace fs = std::filesystem;
   if (path.empty()) return Invalid("the path is empty");
   SK_RETURN_IF_ERROR(CheckLimit(path.size(), kMaxPathBytes, "bytes of path"));
+  std::string in_url;
+  if (IsFileUrl(path)) {
+    SK_ASSIGN_OR_RETURN(in_url, PathInFileUrl(path));
+    path = in_url;
+  }
   if (absl::StrContains(path, '\0')) return Invalid("the path ", Quoted(path), " has a NUL byte");
   // Path libraries turn "s3://bucket" into "s3:/bucket".
   if (const size_t slash = path.find('/');

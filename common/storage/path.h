@@ -10,7 +10,7 @@ namespace shardkeep {
 
 // Makes `path` absolute, with no ".", "..", doubled or trailing slash. Symbolic links stay, since
 // other hosts may resolve them differently, unless a ".." depends on them.
-// InvalidArgument for an empty path, a URL, or a "~" that no shell expanded.
+// A file: URL gives its path. InvalidArgument for an empty path, another URL, or an unexpanded "~".
 absl::StatusOr<std::string> CleanPath(absl::string_view path);
 
 // True if CleanPath would return `path` unchanged.

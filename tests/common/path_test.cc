@@ -25,8 +25,33 @@ TEST(Paths, DotDotAfterALinkGoesWhereTheKernelGoes) {
   EXPECT_EQ(Must(CleanPath(folder / "link/../x")), folder / "real/x");
 }
 
+TEST(Paths, AFileUrlIsItsPath) {
+  for (const char* url :
+       {"file:///a b/x", "file://localhost/a b/x", "file:/a b/x/", "FILE://LocalHost//a b/x"}) {
+    EXPECT_EQ(Must(CleanPath(url)), "/a b/x");
+  }
+  EXPECT_EQ(Must(CleanPath("file:///x?y#z")), "/x?y#z");
+  EXPECT_EQ(Must(CleanPath("file://./x")), std::filesystem::current_path() / "x");
+  EXPECT_EQ(Must(CleanPath("file:x")), std::filesystem::current_path() / "file:x");
+  EXPECT_THAT(CleanPath("file://ckpt/x"), Fails(Code::kInvalidArgument, "the host 'ckpt'"));
+  EXPECT_THAT(CleanPath("file://localhost"), Fails(Code::kInvalidArgument, "no path"));
+}
+
+TEST(Paths, AUrlsEscapesAreDecodedWhereOnlyTheDecodedNameExists) {
+  const TempFolder folder;
+  const std::string written = folder / "my%20run/%C3%A9-100%";
+  EXPECT_EQ(Must(CleanPath("file://" + written)), written);
+  std::filesystem::create_directory(folder / "my run");
+  EXPECT_EQ(Must(CleanPath("file://" + written)), folder / "my run/é-100%");
+  EXPECT_EQ(Must(CleanPath(written)), written);
+  EXPECT_THAT(CleanPath("file://" + folder / "my%20run/%00"), Fails(Code::kInvalidArgument, "NUL"));
+  std::filesystem::create_directory(folder / "my%20run");
+  EXPECT_EQ(Must(CleanPath("file://" + written)), written);
+}
+
 TEST(Paths, WhatIsNoPathGetsAMessage) {
-  for (const char* url : {"s3://bucket/step-1", "s3:/bucket/step-1", "file:///step-1"}) {
+  for (const char* url :
+       {"s3://bucket/step-1", "s3:/bucket/step-1", "file://node-1/step-1", "file://"}) {
     EXPECT_THAT(CleanPath(url), Fails(Code::kInvalidArgument, url, "URL"));
   }
   EXPECT_THAT(CleanPath(""), Fails(Code::kInvalidArgument, "empty"));
