@@ -19,6 +19,7 @@ add_library(shardkeep_common STATIC
   format/rank_ranges.cc
   format/safetensors.cc
   format/shard_file.cc
+  format/weight_files.cc
   geometry/box.cc
   geometry/box_index.cc
   geometry/tiling.cc

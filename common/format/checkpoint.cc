@@ -66,6 +66,11 @@ bool Matches(const v1::ShardFile& file, const FileMap::File& planned) {
          file.tensor_bytes() == planned.tensor_bytes && room_for_values;
 }
 
+absl::Status AsMalformed(const absl::Status& status) {
+  return absl::IsInvalidArgument(status) ? Damaged("malformed manifest: ", status.message())
+                                         : status;
+}
+
 }  // namespace
 
 absl::Status CheckTree(const v1::Structure& structure) {
@@ -119,38 +124,39 @@ absl::Status Checkpoint::Index() {
       proven[group(g).layout()] = true;
     }
   }
-  SK_ASSIGN_OR_RETURN(file_map_, MapFiles(structure()));
-  return CheckFiles(manifest_.files(), file_map_);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Checkpoint> Checkpoint::Create(v1::Manifest manifest, std::string folder) {
   Checkpoint checkpoint;
   checkpoint.manifest_ = std::move(manifest);
   checkpoint.folder_ = std::move(folder);
-  const absl::Status status = checkpoint.Index();
-  if (absl::IsInvalidArgument(status)) return Damaged("malformed manifest: ", status.message());
-  SK_RETURN_IF_ERROR(status);
+  SK_RETURN_IF_ERROR(AsMalformed(checkpoint.Index()));
+  SK_ASSIGN_OR_RETURN(checkpoint.file_map_, MapFiles(checkpoint.structure()));
+  SK_RETURN_IF_ERROR(AsMalformed(CheckFiles(checkpoint.manifest_.files(), checkpoint.file_map_)));
   return checkpoint;
 }
 
 absl::StatusOr<Checkpoint> Checkpoint::Open(Storage& storage, const std::string& path) {
   SK_ASSIGN_OR_RETURN(const FileKind kind, storage.KindOf(path));
-  absl::StatusOr<v1::Manifest> manifest;
-  std::string folder;
   if (kind == FileKind::kFolder) {
-    manifest = FindManifest(storage, path);
+    absl::StatusOr<v1::Manifest> manifest = FindManifest(storage, path);
     if (manifest.ok()) {
-      folder = ShardsFolderName(manifest->commit().id());
-    } else if (absl::IsNotFound(manifest.status())) {
-      manifest = DescribeHuggingFaceFolder(storage, path);
-      folder = ".";
+      std::string folder = ShardsFolderName(manifest->commit().id());
+      absl::StatusOr<Checkpoint> checkpoint = Create(*std::move(manifest), std::move(folder));
+      if (!checkpoint.ok()) return Annotate(checkpoint.status(), Printable(path));
+      return checkpoint;
     }
-  } else {
-    manifest = DescribeSafetensorsFile(storage, path);
+    if (!absl::IsNotFound(manifest.status())) return manifest.status();
   }
-  SK_RETURN_IF_ERROR(manifest.status());
-  absl::StatusOr<Checkpoint> checkpoint = Create(*std::move(manifest), std::move(folder));
-  if (!checkpoint.ok()) return Annotate(checkpoint.status(), Printable(path));
+  SK_ASSIGN_OR_RETURN(PlainCheckpoint plain, kind == FileKind::kFolder
+                                                 ? DescribeHuggingFaceFolder(storage, path)
+                                                 : DescribeSafetensorsFile(storage, path));
+  Checkpoint checkpoint;
+  checkpoint.manifest_ = std::move(plain.manifest);
+  checkpoint.folder_ = std::move(plain.folder);
+  checkpoint.file_map_ = std::move(plain.file_map);
+  SK_RETURN_IF_ERROR(Annotate(AsMalformed(checkpoint.Index()), Printable(path)));
   return checkpoint;
 }
 

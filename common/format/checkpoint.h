@@ -14,13 +14,13 @@
 namespace shardkeep {
 
 // Immutable. Every index in its manifest is in range, every layout tiles its shape, and every
-// file has the size that the offset rule gives.
+// file has the size that the offset rule gives, or for plain safetensors that its header gives.
 class Checkpoint {
  public:
   // `folder` is as in LoadSummary. DataLoss if the manifest breaks the rules above.
   static absl::StatusOr<Checkpoint> Create(v1::Manifest manifest, std::string folder);
 
-  // Opens a checkpoint's folder, a safetensors file, or a Hugging Face folder.
+  // Opens a checkpoint's folder, a safetensors file or index, or a Hugging Face folder.
   // NotFound if `path` is none of these; otherwise the errors are DecodeManifest's.
   static absl::StatusOr<Checkpoint> Open(Storage& storage, const std::string& path);
 

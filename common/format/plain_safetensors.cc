@@ -1,14 +1,9 @@
 #include "common/format/plain_safetensors.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
-#include <map>
-#include <set>
 
+#include "absl/container/flat_hash_map.h"
 #include "absl/strings/escaping.h"
-#include "absl/strings/match.h"
-#include "absl/strings/str_join.h"
 #include "common/base/limits.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -16,59 +11,144 @@
 #include "common/format/checksum.h"
 #include "common/format/names.h"
 #include "common/format/safetensors.h"
+#include "common/format/weight_files.h"
+#include "common/geometry/box.h"
+#include "common/geometry/tiling.h"
 #include "common/storage/path.h"
 
 namespace shardkeep {
 namespace {
 
-// From tensor name to file name.
-using WeightMap = std::map<std::string, std::string>;
+absl::StatusOr<SafetensorsHeader> ReadHeaderAt(Storage& storage, const std::string& path) {
+  SK_ASSIGN_OR_RETURN(std::unique_ptr<ReadableFile> file, storage.OpenFile(path));
+  absl::StatusOr<SafetensorsHeader> header = ReadSafetensorsHeader(*file);
+  SK_RETURN_IF_ERROR(Annotate(header.status(), Printable(path)));
+  return header;
+}
+
+absl::Status NotWholeTensors() {
+  return absl::FailedPreconditionError(
+      "holds one rank's shards, not whole tensors; open the checkpoint's folder instead");
+}
 
 class Describer {
  public:
-  explicit Describer(Storage& storage) : storage_(storage) {}
+  using Repeats = WeightFiles::Repeats;
+
+  Describer(Storage& storage, Repeats repeats) : storage_(storage), repeats_(repeats) {}
 
   absl::Status AddFile(const std::string& path, const std::string& name) {
-    SK_ASSIGN_OR_RETURN(std::unique_ptr<ReadableFile> file, storage_.OpenFile(path));
-    absl::StatusOr<SafetensorsHeader> header = ReadSafetensorsHeader(*file);
-    SK_RETURN_IF_ERROR(Annotate(header.status(), Printable(path)));
-    const auto rank = static_cast<uint32_t>(manifest_.files_size());
-    for (const SafetensorsEntry& entry : header->entries) {
-      SK_RETURN_IF_ERROR(Annotate(AddTensor(entry, rank, name), Printable(path)));
+    SK_ASSIGN_OR_RETURN(const SafetensorsHeader header, ReadHeaderAt(storage_, path));
+    SK_RETURN_IF_ERROR(CheckLimit(piece_count_ += header.entries.size(), kMaxBoxes, "boxes"));
+    FileMap::Place place{static_cast<uint32_t>(plain_.manifest.files_size()), 0};
+    for (const SafetensorsEntry& entry : header.entries) {
+      SK_RETURN_IF_ERROR(Annotate(AddEntry(entry, place, name), Printable(path)));
+      place.start += Volume(entry.box.sizes) * ElementBytes(entry.dtype);
     }
-    if (file->size() > header->size_bytes) {
-      v1::ShardFile& record = *manifest_.add_files();
-      record.set_rank(rank);
-      record.set_header_bytes(header->size_bytes);
-      record.set_tensor_bytes(file->size() - header->size_bytes);
+    if (place.start > 0) {
+      v1::ShardFile& record = *plain_.manifest.add_files();
+      record.set_rank(place.file);
+      record.set_header_bytes(header.size_bytes);
+      record.set_tensor_bytes(place.start);
       record.set_plain_name(name);
+      plain_.file_map.files.push_back({place.file, 0, place.start});
     }
     return absl::OkStatus();
   }
 
-  const WeightMap& found() const { return found_; }
+  bool Has(const std::string& tensor) const { return by_name_.contains(tensor); }
 
-  v1::Manifest Finish() && {
-    v1::Structure& structure = *manifest_.mutable_structure();
-    structure.set_world_size(std::max(manifest_.files_size(), 1));
+  absl::StatusOr<PlainCheckpoint> Finish(std::string folder) && {
+    for (Found& tensor : tensors_) {
+      if (repeats_ == Repeats::kArePieces) SK_RETURN_IF_ERROR(CheckPieces(tensor));
+      AddToManifest(std::move(tensor));
+    }
+    v1::Manifest& manifest = plain_.manifest;
+    v1::Structure& structure = *manifest.mutable_structure();
+    structure.set_world_size(std::max(manifest.files_size(), 1));
     v1::RankRanges& everyone = *structure.add_holders();
     everyone.add_bounds(0);
     everyone.add_bounds(structure.world_size() - 1);
-    const std::string id = absl::BytesToHexString(Fingerprint(manifest_.SerializeAsString()));
-    manifest_.mutable_commit()->set_id(id);
-    return std::move(manifest_);
+    const std::string id = absl::BytesToHexString(Fingerprint(manifest.SerializeAsString()));
+    manifest.mutable_commit()->set_id(id);
+    plain_.folder = std::move(folder);
+    return std::move(plain_);
   }
 
  private:
-  absl::Status AddTensor(const SafetensorsEntry& tensor, uint32_t rank, const std::string& file) {
-    if (tensor.name == kBlockTableEntry || tensor.box != Box::Whole(tensor.box.sizes)) {
-      return absl::FailedPreconditionError(
-          "holds one rank's shards, not whole tensors; open the checkpoint's folder instead");
+  struct Found {
+    std::string name;
+    DType dtype;
+    // No file records the shape of a tensor that is in pieces, so it is as far as they reach.
+    Dims shape;
+    std::string first_file;
+    // The pieces that have elements, and the place of each.
+    std::vector<Box> boxes = {};
+    std::vector<FileMap::Place> places = {};
+  };
+
+  absl::Status AddEntry(const SafetensorsEntry& entry, FileMap::Place place,
+                        const std::string& file) {
+    const Box& box = entry.box;
+    if (entry.name == kBlockTableEntry ||
+        (repeats_ != Repeats::kArePieces && box != Box::Whole(box.sizes))) {
+      return NotWholeTensors();
     }
-    if (auto [other, is_new] = found_.emplace(tensor.name, file); !is_new) {
-      return Damaged(Quoted(tensor.name), " is also in ", Printable(other->second));
+    const auto [known, is_new] = by_name_.try_emplace(entry.name, tensors_.size());
+    if (is_new) tensors_.emplace_back();
+    Found& tensor = tensors_[known->second];
+    // PyTorch may put a rank's empty piece past the tensor's end, so such pieces give the shape
+    // only of a tensor that has no others.
+    const bool is_empty = Volume(box.sizes) == 0;
+    const bool in_pieces = repeats_ == Repeats::kArePieces;
+    if (in_pieces && is_empty && !tensor.boxes.empty()) return absl::OkStatus();
+    if (is_new || repeats_ == Repeats::kReplace ||
+        (in_pieces && !is_empty && tensor.boxes.empty())) {
+      tensor = {entry.name, entry.dtype, box.sizes, file};
+    } else if (repeats_ == Repeats::kAreDamage) {
+      return Damaged(Quoted(entry.name), " is also in ", Printable(tensor.first_file));
+    } else if (entry.dtype != tensor.dtype || box.sizes.size() != tensor.shape.size()) {
+      return Damaged("its piece of ", Quoted(entry.name), " is ", DTypeName(entry.dtype), " ",
+                     ToString(box.sizes), ", which does not fit the piece in ",
+                     Printable(tensor.first_file));
     }
-    v1::Structure& structure = *manifest_.mutable_structure();
+    if (is_empty && box.offsets.empty()) return absl::OkStatus();
+    SK_RETURN_IF_ERROR(Extend(tensor, box));
+    if (!is_empty) {
+      tensor.boxes.push_back(box);
+      tensor.places.push_back(place);
+    }
+    return absl::OkStatus();
+  }
+
+  // Grows the tensor's shape until it holds `box`.
+  static absl::Status Extend(Found& tensor, const Box& box) {
+    bool valid = box.offsets.size() == box.sizes.size();
+    for (size_t d = 0; valid && d < box.sizes.size(); ++d) {
+      valid = box.offsets[d] >= 0 && box.offsets[d] <= kMaxTensorBytes;
+      if (valid) tensor.shape[d] = std::max(tensor.shape[d], box.offsets[d] + box.sizes[d]);
+    }
+    if (valid && CheckShape(tensor.shape, ElementBytes(tensor.dtype)).ok()) return absl::OkStatus();
+    return Damaged(Quoted(tensor.name), " has the impossible offsets ", ToString(box.offsets));
+  }
+
+  absl::Status CheckPieces(const Found& tensor) const {
+    const Tiling tiling = CheckTiling(BoxIndex(tensor.boxes), tensor.shape);
+    if (tiling.overlap) {
+      const auto file_of = [&](uint32_t box) {
+        return plain_.manifest.files(static_cast<int>(tensor.places[box].file)).plain_name();
+      };
+      return Damaged("the pieces of ", Quoted(tensor.name), " in ", file_of(tiling.overlap->first),
+                     " and ", file_of(tiling.overlap->second),
+                     " overlap; one of the files may be left from an earlier save");
+    }
+    if (!tiling.gap) return absl::OkStatus();
+    return Damaged("no file holds the part ", ToString(*tiling.gap), " of ", Quoted(tensor.name),
+                   "; a rank's file is missing");
+  }
+
+  void AddToManifest(Found tensor) {
+    v1::Structure& structure = *plain_.manifest.mutable_structure();
     v1::Entry& entry = *structure.add_entries();
     entry.mutable_leaf()->add_path()->set_name(tensor.name);
     entry.set_group(structure.groups_size());
@@ -77,101 +157,80 @@ class Describer {
     group.set_dtype(std::string(DTypeName(tensor.dtype)));
     group.set_layout(structure.layouts_size());
     v1::Layout& layout = *structure.add_layouts();
-    layout.mutable_shape()->Add(tensor.box.sizes.begin(), tensor.box.sizes.end());
-    if (Volume(tensor.box.sizes) > 0) {
-      AppendBox(tensor.box, *layout.mutable_boxes());
-      layout.add_ranks(rank);
-    }
-    return absl::OkStatus();
+    layout.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
+    for (const Box& box : tensor.boxes) AppendBox(box, *layout.mutable_boxes());
+    for (const FileMap::Place& place : tensor.places) layout.add_ranks(place.file);
+    plain_.file_map.places.push_back(std::move(tensor.places));
+    plain_.file_map.positions.push_back(0);
+    plain_.file_map.entry_counts.push_back(1);
   }
 
   Storage& storage_;
-  v1::Manifest manifest_;
-  WeightMap found_;
+  const Repeats repeats_;
+  PlainCheckpoint plain_;
+  // In the order in which the files first name them.
+  std::vector<Found> tensors_;
+  absl::flat_hash_map<std::string, size_t> by_name_;
+  size_t piece_count_ = 0;
 };
 
-absl::StatusOr<WeightMap> ReadIndex(Storage& storage, const std::string& path) {
-  SK_ASSIGN_OR_RETURN(std::unique_ptr<ReadableFile> file, storage.OpenFile(path));
-  SK_RETURN_IF_ERROR(Annotate(CheckLimit(file->size(), kMaxHeaderBytes, "bytes"), Printable(path)));
-  SK_ASSIGN_OR_RETURN(const std::string text, ReadBytes(*file, 0, file->size()));
-  try {
-    return nlohmann::json::parse(text).at("weight_map").get<WeightMap>();
-  } catch (const nlohmann::json::exception& error) {
-    return Damaged(Printable(path), " is malformed: ", Printable(error.what()).substr(0, 300));
-  }
-}
-
-absl::StatusOr<v1::Manifest> DescribeIndexed(Storage& storage, const std::string& folder,
-                                             const std::string& index_name) {
-  const std::string index_path = JoinPath(folder, index_name);
-  SK_ASSIGN_OR_RETURN(const WeightMap index, ReadIndex(storage, index_path));
-  std::set<std::string> names;
-  for (const auto& [tensor, name] : index) names.insert(name);
-  Describer describer(storage);
-  for (const std::string& name : names) {
-    if (name.empty() || Printable(name) != name || name.front() == '/' ||
-        absl::StrContains(absl::StrCat("/", name, "/"), "/../")) {
-      return Damaged(Printable(index_path), " names ", Quoted(name),
-                     ", which is not in its folder");
-    }
+// The files lie in `folder`, and `relative` leads there from the path that was opened.
+absl::StatusOr<PlainCheckpoint> DescribeFiles(Storage& storage, const std::string& folder,
+                                              const WeightFiles& files, std::string relative) {
+  Describer describer(storage, files.repeats);
+  for (const std::string& name : files.names) {
     const absl::Status status = describer.AddFile(JoinPath(folder, name), name);
-    if (absl::IsNotFound(status)) {
-      return Damaged(Printable(index_path), " names ", Quoted(name), ", which is missing");
+    if (absl::IsNotFound(status) && !files.named_by.empty()) {
+      return Damaged(Printable(files.named_by), " names ", Quoted(name), ", which is missing");
     }
     SK_RETURN_IF_ERROR(status);
   }
-  for (const auto& [tensor, name] : index) {
-    if (!describer.found().contains(tensor)) {
-      return Damaged(Printable(index_path), " lists ", Quoted(tensor), ", which is not in ",
+  for (const auto& [tensor, name] : files.weight_map) {
+    if (!describer.Has(tensor)) {
+      return Damaged(Printable(files.named_by), " lists ", Quoted(tensor), ", which is not in ",
                      Printable(name));
     }
   }
-  return std::move(describer).Finish();
+  absl::StatusOr<PlainCheckpoint> plain = std::move(describer).Finish(std::move(relative));
+  SK_RETURN_IF_ERROR(Annotate(plain.status(), Printable(folder)));
+  return plain;
 }
 
-absl::StatusOr<v1::Manifest> DescribeOne(Storage& storage, const std::string& path,
-                                         const std::string& name) {
-  Describer describer(storage);
-  SK_RETURN_IF_ERROR(describer.AddFile(path, name));
-  return std::move(describer).Finish();
+// The first rank's pieces have no offsets, so only the files beside it show that they are pieces.
+bool HasPiecesBeside(Storage& storage, const std::string& path, const Describer& own) {
+  if (!IsPieceFileName(BaseName(path))) return false;
+  const std::string folder = ParentPath(path);
+  for (const FolderEntry& other : storage.List(folder).value_or(std::vector<FolderEntry>())) {
+    if (other.name == BaseName(path) || !IsPieceFileName(other.name)) continue;
+    const SafetensorsHeader header =
+        ReadHeaderAt(storage, JoinPath(folder, other.name)).value_or(SafetensorsHeader());
+    for (const SafetensorsEntry& entry : header.entries) {
+      if (own.Has(entry.name)) return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace
 
-absl::StatusOr<v1::Manifest> DescribeSafetensorsFile(Storage& storage, const std::string& path) {
+absl::StatusOr<PlainCheckpoint> DescribeSafetensorsFile(Storage& storage, const std::string& path) {
+  if (IsWeightsIndexName(BaseName(path))) {
+    SK_ASSIGN_OR_RETURN(const WeightFiles files, ReadWeightsIndex(storage, path));
+    return DescribeFiles(storage, ParentPath(path), files, "..");
+  }
+  Describer describer(storage, WeightFiles::Repeats::kAreDamage);
   // Readers use the path that was opened, so the name only has to be printable.
-  return DescribeOne(storage, path, Printable(BaseName(path)));
+  SK_RETURN_IF_ERROR(describer.AddFile(path, Printable(BaseName(path))));
+  if (HasPiecesBeside(storage, path, describer)) {
+    return Annotate(NotWholeTensors(), Printable(path));
+  }
+  return std::move(describer).Finish("");
 }
 
-absl::StatusOr<v1::Manifest> DescribeHuggingFaceFolder(Storage& storage, const std::string& path) {
-  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage.List(path));
-  std::vector<std::string> indexes;
-  std::vector<std::string> files;
-  bool has_shards = false;
-  for (const FolderEntry& entry : listing) {
-    // Hidden files are other programs' companions, such as macOS's "._model.safetensors".
-    if (entry.name.front() == '.' || Printable(entry.name) != entry.name) continue;
-    if (absl::EndsWith(entry.name, ".safetensors.index.json")) indexes.push_back(entry.name);
-    if (absl::EndsWith(entry.name, ".safetensors")) files.push_back(entry.name);
-    has_shards |= absl::StartsWith(entry.name, ShardsFolderName(""));
-  }
-  if (indexes.size() == 1) return DescribeIndexed(storage, path, indexes[0]);
-  if (indexes.empty() && files.size() == 1) {
-    return DescribeOne(storage, JoinPath(path, files[0]), files[0]);
-  }
-  if (indexes.empty() && files.empty()) {
-    return absl::NotFoundError(absl::StrCat(
-        Printable(path), " is not a checkpoint: it has no ", kManifestName,
-        has_shards ? ", so its save has not been committed" : " and no safetensors file"));
-  }
-  std::vector<std::string>& choices = indexes.empty() ? files : indexes;
-  const size_t count = choices.size();
-  choices.resize(std::min<size_t>(count, 3));
-  return absl::FailedPreconditionError(
-      absl::StrCat(Printable(path), " is ambiguous: it has ", count,
-                   indexes.empty() ? " safetensors files and no index (" : " indexes (",
-                   absl::StrJoin(choices, ", "), count > 3 ? ", ..." : "",
-                   "); give one file, or a checkpoint's own folder"));
+absl::StatusOr<PlainCheckpoint> DescribeHuggingFaceFolder(Storage& storage,
+                                                          const std::string& path) {
+  SK_ASSIGN_OR_RETURN(const WeightFiles files, ChooseWeightFiles(storage, path));
+  return DescribeFiles(storage, path, files, ".");
 }
 
 }  // namespace shardkeep

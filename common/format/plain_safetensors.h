@@ -5,18 +5,29 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "common/format/file_map.h"
 #include "common/storage/storage.h"
 #include "shardkeep/v1/manifest.pb.h"
 
 namespace shardkeep {
 
-// In the manifest that these return, each file stands for one rank, each tensor is a top-level
-// key with one box, and the id is a fingerprint of the headers. It is never stored.
-absl::StatusOr<v1::Manifest> DescribeSafetensorsFile(Storage& storage, const std::string& path);
+struct PlainCheckpoint {
+  // Each file stands for one rank, each tensor is a top-level key with a group of its own, and the
+  // id is a fingerprint of the headers. This manifest is never stored.
+  v1::Manifest manifest;
+  // The places come from the headers, since other programs do not follow the offset rule.
+  FileMap file_map;
+  // As in LoadSummary.
+  std::string folder;
+};
 
-// Takes the files that the folder's `*.safetensors.index.json` names, or else its only
-// `*.safetensors` file. NotFound if it has neither.
-absl::StatusOr<v1::Manifest> DescribeHuggingFaceFolder(Storage& storage, const std::string& path);
+// `path` is a safetensors file, or an index of such files.
+absl::StatusOr<PlainCheckpoint> DescribeSafetensorsFile(Storage& storage, const std::string& path);
+
+// Takes the files that ChooseWeightFiles picks, and has its errors. DataLoss if the ranks' pieces
+// of a tensor overlap or leave a gap.
+absl::StatusOr<PlainCheckpoint> DescribeHuggingFaceFolder(Storage& storage,
+                                                          const std::string& path);
 
 }  // namespace shardkeep
 
