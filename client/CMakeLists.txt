@@ -22,11 +22,13 @@ add_library(shardkeep_client STATIC
   io/snapshot.cc
   load/allocate_target.cc
   load/export.cc
+  load/export_names.cc
   load/load_executor.cc
   load/local_load.cc
   load/optimizer.cc
   load/saved_tree.cc
   load/value_reader.cc
+  load/window_target.cc
   microbatch/chunk_plan.cc
   microbatch/chunks.cc
   microbatch/pieces.cc

@@ -19,7 +19,9 @@ ExitCode RunExport(const Arguments& arguments) {
                {"tensor_count", report->tensor_count},
                {"tensor_bytes", report->tensor_bytes},
                {"skipped", report->skipped},
-               {"warnings", report->warnings}});
+               {"warnings", report->warnings},
+               {"excluded", report->excluded},
+               {"stripped", report->stripped}});
     return kSuccess;
   }
   std::cout << Printable(arguments.other_path) << ": " << Counted(report->tensor_count, "tensor")
@@ -27,6 +29,12 @@ ExitCode RunExport(const Arguments& arguments) {
             << Counted(report->files.size() - 1, "file") << "\n";
   if (!report->skipped.empty())
     std::cout << "left out, as values or per-rank parts: " << ListNames(report->skipped) << "\n";
+  if (!report->excluded.empty()) {
+    std::cout << "left out, by --exclude or as training state: " << ListNames(report->excluded)
+              << "\n";
+  }
+  if (!report->stripped.empty())
+    std::cout << "taken out of the names: " << ListNames(report->stripped) << "\n";
   return kSuccess;
 }
 

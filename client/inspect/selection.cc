@@ -5,15 +5,12 @@
 #include "common/base/text.h"
 
 namespace shardkeep {
-namespace {
 
-bool HasPrefix(absl::string_view name, absl::string_view prefix) {
+bool IsUnderKey(absl::string_view name, absl::string_view prefix) {
   if (!absl::StartsWith(name, prefix)) return false;
   return prefix.empty() || prefix.back() == '.' || name.size() == prefix.size() ||
          name[prefix.size()] == '.';
 }
-
-}  // namespace
 
 absl::StatusOr<std::vector<bool>> SelectEntries(const Metadata& metadata,
                                                 const std::vector<std::string>& prefixes) {
@@ -21,7 +18,7 @@ absl::StatusOr<std::vector<bool>> SelectEntries(const Metadata& metadata,
   for (const std::string& prefix : prefixes) {
     bool matched = false;
     for (size_t i = 0; i < selected.size(); ++i) {
-      if (HasPrefix(metadata.entries[i].name, prefix)) selected[i] = matched = true;
+      if (IsUnderKey(metadata.entries[i].name, prefix)) selected[i] = matched = true;
     }
     if (!matched) return Invalid("no key of the checkpoint is ", Quoted(prefix), " or under it");
   }

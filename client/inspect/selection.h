@@ -9,6 +9,9 @@
 
 namespace shardkeep {
 
+// True if `name` is the key `prefix` or lies under it. Every name lies under an empty prefix.
+bool IsUnderKey(absl::string_view name, absl::string_view prefix);
+
 // For each entry, whether it is under one of `prefixes`, as Selection describes them.
 // InvalidArgument if a prefix matches nothing.
 absl::StatusOr<std::vector<bool>> SelectEntries(const Metadata& metadata,

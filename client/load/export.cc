@@ -7,24 +7,23 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/strip.h"
 #include "client/inspect/describe.h"
-#include "client/inspect/selection.h"
+#include "client/load/export_names.h"
 #include "client/load/local_load.h"
+#include "client/load/window_target.h"
 #include "common/base/random_id.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/dtype.h"
 #include "common/format/names.h"
 #include "common/format/safetensors.h"
-#include "common/geometry/box.h"
+#include "common/format/weight_files.h"
 #include "common/storage/path.h"
 
 namespace shardkeep {
 namespace {
 
 constexpr int64_t kExportWindowBytes = 128 << 20;
-constexpr absl::string_view kIndexName = "model.safetensors.index.json";
 
 struct Weight {
   const Entry* source;
@@ -39,21 +38,14 @@ absl::StatusOr<std::vector<std::vector<Weight>>> ChooseWeights(const Metadata& m
                                                                ExportReport& report) {
   if (options.dtype && !IsCastable(*options.dtype))
     return Invalid("the dtype must be float64, float32, float16 or bfloat16");
-  const std::string prefix(absl::StripSuffix(options.prefix, "."));
-  SK_ASSIGN_OR_RETURN(const std::vector<bool> selected, SelectEntries(metadata, {prefix}));
+  SK_ASSIGN_OR_RETURN(const std::vector<ExportedName> names,
+                      NameExports(metadata, options, report));
   std::vector<std::vector<Weight>> files;
   uint64_t file_bytes = 0;
-  for (size_t i = 0; i < selected.size(); ++i) {
-    const Entry& entry = metadata.entries[i];
-    if (!selected[i] || entry.kind == Entry::Kind::kEmptyMapping) continue;
-    if (entry.kind != Entry::Kind::kTensor || entry.per_rank) {
-      report.skipped.push_back(entry.name);
-      continue;
-    }
-    const DType dtype = IsCastable(entry.dtype) ? options.dtype.value_or(entry.dtype) : entry.dtype;
-    const Weight weight{
-        &entry,
-        {std::string(absl::StripPrefix(entry.name, prefix + ".")), dtype, Box::Whole(entry.shape)}};
+  for (const auto& [entry, name] : names) {
+    const DType dtype =
+        IsCastable(entry->dtype) ? options.dtype.value_or(entry->dtype) : entry->dtype;
+    const Weight weight{entry, {name, dtype, Box::Whole(entry->shape)}};
     if (files.empty() || file_bytes + weight.bytes() > options.max_file_bytes) {
       files.emplace_back();
       file_bytes = 0;
@@ -90,16 +82,11 @@ absl::Status WriteWeights(LocalLoader& loader, std::vector<Weight> weights, cons
     const int64_t end = std::min(begin + kExportWindowBytes, total);
     State target;
     for (; weight != weights.end() && start < end; start += (weight++)->bytes()) {
-      Tensor tensor{weight->stored.dtype, weight->source->shape};
-      const int64_t width = ElementBytes(tensor.dtype);
-      SplitRange(tensor.shape, std::max<int64_t>(begin - start, 0) / width,
-                 std::min(end - start, weight->bytes()) / width,
-                 [&](const Box& box, int64_t first) {
-                   tensor.shards.push_back({box, window + (start + first * width - begin)});
-                 });
-      State* node = &target;
-      for (const PathStep& step : weight->source->path) node = &(*node)[step.key];
-      *node = std::move(tensor);
+      const int64_t width = ElementBytes(weight->stored.dtype);
+      AddElements(target, *weight->source, weight->stored.dtype,
+                  std::max<int64_t>(begin - start, 0) / width,
+                  std::min(end - start, weight->bytes()) / width,
+                  window + std::max<int64_t>(start - begin, 0));
       if (start + weight->bytes() > end) break;
     }
     SK_ASSIGN_OR_RETURN(const LoadReport loaded, loader.Load(target, {}, 0));
@@ -128,7 +115,7 @@ absl::Status PrepareFolder(const std::string& folder, std::vector<std::string>& 
   }
   SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, LocalStorage().List(folder));
   for (const FolderEntry& entry : listing) {
-    if (entry.name == kManifestName || entry.name == kIndexName ||
+    if (entry.name == kManifestName || entry.name == kWeightsIndexName ||
         (absl::StartsWith(entry.name, "model") && absl::EndsWith(entry.name, ".safetensors"))) {
       return absl::AlreadyExistsError(
           absl::StrCat(Printable(JoinPath(folder, entry.name)),
@@ -173,7 +160,7 @@ absl::StatusOr<ExportReport> Export(absl::string_view checkpoint, absl::string_v
         WriteWeights(loader, weights, JoinPath(out, hidden + name), window.data(), report));
   }
   SK_RETURN_IF_ERROR(
-      WriteIndex(index, JoinPath(out, hidden + report.files.emplace_back(kIndexName))));
+      WriteIndex(index, JoinPath(out, hidden + report.files.emplace_back(kWeightsIndexName))));
   for (const std::string& name : report.files) {
     SK_RETURN_IF_ERROR(storage.Publish(JoinPath(out, hidden + name), JoinPath(out, name)));
     ++published;

@@ -5,6 +5,24 @@ namespace {
 
 class ExportTest : public testing::Test {
  protected:
+  // Saves a small tensor under each name.
+  void SaveNames(const std::vector<std::string>& names) {
+    State state;
+    for (const std::string& name : names) state[name] = Floats({1});
+    SaveAlone(cluster_, path_, state);
+  }
+
+  std::vector<std::string> ExportedNames(const ExportOptions& options = {}) {
+    const std::string out = absl::StrCat(out_, ++exports_);
+    report_ = Must(Export(path_, out, options));
+    std::vector<std::string> names;
+    const Metadata exported = Must(ReadMetadata(out));
+    for (const Entry& entry : exported.entries) names.push_back(entry.name);
+    return names;
+  }
+
+  int exports_ = 0;
+  ExportReport report_;
   Cluster cluster_;
   const std::string path_ = cluster_.Path("step-1");
   const std::string out_ = cluster_.Path("new/out");
@@ -45,6 +63,59 @@ TEST_F(ExportTest, ATensorLargerThanTheBufferIsExact) {
                                 static_cast<char*>(state["large"].as<Tensor>().shards[0].data),
                                 large.bytes.size()),
             0);
+}
+
+TEST_F(ExportTest, WrappersPartsGoAtAnyDepth) {
+  SaveNames({"module._orig_mod.module.h.0._checkpoint_wrapped_module._fsdp_wrapped_module.w",
+             "module._orig_mod.module.head.module.w",
+             "module._orig_mod.module.my_orig_mod.module"});
+  EXPECT_THAT(ExportedNames(), ElementsAre("h.0.w", "head.w", "my_orig_mod.module"));
+  EXPECT_THAT(report_.stripped, ElementsAre("_checkpoint_wrapped_module", "_fsdp_wrapped_module",
+                                            "_orig_mod", "module"));
+  EXPECT_THAT(report_.warnings, IsEmpty());
+  EXPECT_THAT(ExportedNames({.verbatim = true}), Each(HasSubstr("module._orig_mod.module.")));
+}
+
+TEST_F(ExportTest, AModuleThatMayBeTheModelsOwnStaysWithAWarning) {
+  SaveNames({"module.layers.0.module.w", "n_averaged"});
+  EXPECT_THAT(ExportedNames(), ElementsAre("module.layers.0.module.w", "n_averaged"));
+  EXPECT_THAT(report_.warnings, ElementsAre(HasSubstr("--strip module")));
+  EXPECT_THAT(ExportedNames({.exclude = {"n_averaged"}}), ElementsAre("layers.0.module.w"));
+  EXPECT_THAT(ExportedNames({.strip = {"module"}}), ElementsAre("layers.0.w", "n_averaged"));
+  EXPECT_THAT(Export(path_, out_, {.strip = {"mod"}}), Fails(Code::kInvalidArgument, "'mod'"));
+}
+
+TEST_F(ExportTest, TwoTensorsNeverGetOneName) {
+  SaveNames({"m._orig_mod.w", "m.w", "n.__metadata__"});
+  EXPECT_THAT(Export(path_, out_, {.prefix = "m"}),
+              Fails(Code::kInvalidArgument, "'m._orig_mod.w' and 'm.w'", "--verbatim"));
+  EXPECT_THAT(Export(path_, out_, {.prefix = "n"}), Fails(Code::kInvalidArgument, "reserved"));
+  EXPECT_THAT(NamesIn(cluster_.root()), ElementsAre("step-1"));
+  EXPECT_THAT(ExportedNames({.prefix = "m", .exclude = {"m.w"}}), ElementsAre("w"));
+}
+
+TEST_F(ExportTest, KeysAreExcludedByTheirSavedOrExportedNames) {
+  SaveNames({"model.h.1.w", "model.h.10.w", "model._orig_mod.head.w"});
+  EXPECT_THAT(ExportedNames({.prefix = "model", .exclude = {"model.h.1", "head"}}),
+              ElementsAre("h.10.w"));
+  EXPECT_THAT(report_.excluded, ElementsAre("model.h.1.w", "model._orig_mod.head.w"));
+  EXPECT_THAT(Export(path_, out_, {.exclude = {"hed"}}), Fails(Code::kInvalidArgument, "'hed'"));
+  EXPECT_THAT(Export(path_, out_, {.exclude = {""}}), Fails(Code::kInvalidArgument, "empty"));
+  EXPECT_THAT(Export(path_, out_, {.exclude = {"model"}}),
+              Fails(Code::kInvalidArgument, "no tensor"));
+}
+
+TEST_F(ExportTest, AnOptimizerIsLeftOutOnlyBesideTheModelsOwnKeys) {
+  const State one = Mapping{{"w", Floats({1})}};
+  SaveAlone(cluster_, path_,
+            Mapping{{"h.w", Floats({1})}, {"optimizer", one}, {"train_state", one}});
+  EXPECT_THAT(ExportedNames(), ElementsAre("h.w"));
+  EXPECT_THAT(report_.excluded, ElementsAre("optimizer.w", "train_state.w"));
+  EXPECT_THAT(ExportedNames({.verbatim = true}), SizeIs(3));
+
+  SaveAlone(cluster_, path_, Mapping{{"model", one}, {"optimizer", one}, {"step", Floats({1})}});
+  EXPECT_THAT(ExportedNames(), ElementsAre("model.w", "optimizer.w", "step"));
+  EXPECT_THAT(report_.warnings, ElementsAre(HasSubstr("--prefix model")));
 }
 
 TEST_F(ExportTest, DamageLeavesNothingBehind) {

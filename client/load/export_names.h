@@ -1,0 +1,27 @@
+// Decides which tensors of a checkpoint an export takes, and what it calls them.
+#ifndef SHARDKEEP_CLIENT_LOAD_EXPORT_NAMES_H_
+#define SHARDKEEP_CLIENT_LOAD_EXPORT_NAMES_H_
+
+#include <string>
+#include <vector>
+
+#include "shardkeep/export.h"
+#include "shardkeep/metadata.h"
+
+namespace shardkeep {
+
+struct ExportedName {
+  const Entry* entry;
+  std::string name;
+};
+
+// Returns the tensors in the order of `metadata`. Fills `skipped`, `excluded` and `stripped` in
+// `report`, and adds to its warnings. InvalidArgument if an option matches nothing, or if two
+// tensors would get one name.
+absl::StatusOr<std::vector<ExportedName>> NameExports(const Metadata& metadata,
+                                                      const ExportOptions& options,
+                                                      ExportReport& report);
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_CLIENT_LOAD_EXPORT_NAMES_H_
