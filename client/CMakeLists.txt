@@ -10,6 +10,11 @@ add_library(shardkeep_client STATIC
   device/host_copy.cc
   device/queue_set.cc
   device/view.cc
+  inspect/compare.cc
+  inspect/compare_numbers.cc
+  inspect/compare_values.cc
+  inspect/content_reader.cc
+  inspect/decode_numbers.cc
   inspect/describe.cc
   inspect/metadata.cc
   inspect/selection.cc

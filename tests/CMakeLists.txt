@@ -30,6 +30,7 @@ endif()
 
 add_executable(shardkeep_test
   client/collectives_test.cc
+  client/compare_test.cc
   client/control_test.cc
   client/export_test.cc
   client/large_test.cc

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "shardkeep/client.h"
+#include "shardkeep/compare.h"
 #include "shardkeep/export.h"
 #include "shardkeep/retention.h"
 
@@ -36,12 +37,14 @@ struct Arguments {
   std::string token_file;
   TlsOptions tls;
 
-  // For `show`.
+  // For `show` and `diff`.
   std::vector<std::string> prefixes;
+  // For `show`.
   bool boxes = false;
   // For `export` and `diff`.
   std::string other_path;
   ExportOptions export_options;
+  CompareOptions compare_options;
   // For `status`, `history`, `abort` and `request-save`.
   std::string job;
   bool watch = false;

@@ -5,8 +5,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "absl/time/time.h"
 #include "client/cli/commands.h"
+#include "common/base/flag_values.h"
 #include "common/base/text.h"
 
 namespace shardkeep::cli {
@@ -14,23 +14,10 @@ namespace {
 
 constexpr const char* kRunHelp = "The folder that holds the checkpoints";
 constexpr const char* kCheckpointHelp =
-    "A checkpoint's folder, a safetensors file or a Hugging Face folder";
+    "A checkpoint's folder, a Hugging Face folder, or a safetensors file or index";
 
 // An unset variable in a script must not widen a command to all jobs or all runs.
 std::string NotEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
-
-// Seconds, or a time with units.
-std::string ToSeconds(std::string& text) {
-  absl::Duration time;
-  const bool in_days = text.ends_with('d');
-  if (in_days) text.back() = 'h';
-  if ((!absl::ParseDuration(text, &time) && !absl::ParseDuration(text + "s", &time)) ||
-      time < absl::ZeroDuration()) {
-    return "it is not a time such as 90, 90s, 15m, 2h or 1d";
-  }
-  text = std::to_string(absl::ToDoubleSeconds(time) * (in_days ? 24 : 1));
-  return "";
-}
 
 // CLI11 would read the 0100 of step-0100 as octal.
 std::string ToDecimal(std::string& text) {
@@ -42,9 +29,7 @@ std::string ToDecimal(std::string& text) {
 
 template <typename Value>
 CLI::Option* AddTime(CLI::App& command, const char* name, Value& seconds, const char* help) {
-  return command.add_option(name, seconds, help)
-      ->transform(CLI::Validator(ToSeconds, ""))
-      ->type_name("TIME");
+  return command.add_option(name, seconds, help)->transform(TimeFlag())->type_name("TIME");
 }
 
 template <typename Value>
@@ -52,6 +37,12 @@ CLI::Option* AddNumber(CLI::App& command, const char* name, Value& number, const
   return command.add_option(name, number, help)
       ->transform(CLI::Validator(ToDecimal, ""))
       ->type_name("N");
+}
+
+// Each use of the flag takes one value, so that it can stand before a positional argument.
+CLI::Option* AddRepeated(CLI::App& command, const char* name, std::vector<std::string>& values,
+                         const std::string& help) {
+  return command.add_option(name, values, help + "; may be repeated")->allow_extra_args(false);
 }
 
 // The Python package's `shardkeep` command runs the doctor itself, and never gets here for it.
@@ -106,13 +97,12 @@ class CommandLine {
   void AddConnection() {
     const auto add = [&](const char* name, std::string& value, const char* type,
                          const char* variable, const char* help) {
-      // Files of settings often leave a blank or a carriage return at the end.
-      app_.add_option(name, value, help)
-          ->type_name(type)
-          ->envname(variable)
-          ->transform([](const std::string& text) {
-            return std::string(absl::StripAsciiWhitespace(text));
-          });
+      CLI::Option* option = app_.add_option(name, value, help)->type_name(type)->envname(variable);
+      if (std::string_view(type) == "FILE") option->transform(FileFlag());
+      // Files of settings often leave a blank or a carriage return at the end. The transform that
+      // is added last runs first.
+      option->transform(
+          [](const std::string& text) { return std::string(absl::StripAsciiWhitespace(text)); });
     };
     TlsOptions& tls = arguments_.tls;
     add("--address", arguments_.address, "HOST:PORT", "SHARDKEEP_ADDRESS", "The coordinator");
@@ -131,13 +121,14 @@ class CommandLine {
         ->required();
 
     CLI::App& show = Add("show", RunShow, "Show a checkpoint's tensors and layouts");
-    show.add_option("--prefix", arguments_.prefixes,
-                    "Only the keys under this one; may be repeated")
-        ->type_name("KEY")
-        ->allow_extra_args(false);
     show.add_flag("--boxes", arguments_.boxes, "List every box with the rank that wrote it");
     CLI::App& verify = Add("verify", RunVerify, "Check every checksum of a checkpoint");
-    CLI::App& diff = Add("diff", RunDiff, "Compare two checkpoints' names, dtypes and shapes");
+    CLI::App& diff =
+        Add("diff", RunDiff, "Compare two checkpoints' names, dtypes, shapes and values");
+    for (CLI::App* command : {&show, &diff}) {
+      AddRepeated(*command, "--prefix", arguments_.prefixes, "Only the keys under this one")
+          ->type_name("KEY");
+    }
     CLI::App& out =
         Add("export", RunExport, "Write a checkpoint's tensors as Hugging Face safetensors");
     for (CLI::App* command : {&show, &verify, &diff, &out}) {
@@ -145,11 +136,30 @@ class CommandLine {
     }
     diff.add_option("OTHER", arguments_.other_path, "Another")->required();
     out.add_option("OUT_DIR", arguments_.other_path, "Made if need be")->required();
+    AddDiffOptions(diff);
+    AddExportOptions(out);
+  }
 
+  void AddDiffOptions(CLI::App& diff) {
+    CompareOptions& options = arguments_.compare_options;
+    diff.add_flag("--contents", options.contents, "Also read both, and compare their values");
+    diff.add_option("--a-prefix", options.a_prefix,
+                    "Only CHECKPOINT's keys under this one, without it in their names")
+        ->type_name("KEY");
+    diff.add_option("--b-prefix", options.b_prefix, "The same for OTHER")->type_name("KEY");
+  }
+
+  void AddExportOptions(CLI::App& out) {
     ExportOptions& exported = arguments_.export_options;
     out.add_option("--prefix", exported.prefix,
                    "Only the tensors under this key, without it in their names")
         ->type_name("KEY");
+    AddRepeated(out, "--exclude", exported.exclude, "Leave out the tensors under this key")
+        ->type_name("KEY");
+    AddRepeated(out, "--strip", exported.strip, "Take this part out of every name, at any depth")
+        ->type_name("PART");
+    out.add_flag("--verbatim", exported.verbatim,
+                 "Keep wrappers' name parts, such as _orig_mod, and torchtitan's optimizer");
     const std::map<std::string, std::string> short_names = {
         {"fp64", "float64"}, {"fp32", "float32"}, {"fp16", "float16"}, {"bf16", "bfloat16"}};
     out.add_option_function<std::string>(
@@ -158,8 +168,8 @@ class CommandLine {
         ->transform(CLI::IsMember({"float64", "float32", "float16", "bfloat16"}))
         ->transform(CLI::Transformer(short_names).description(""));
     out.add_option("--max-file-size", exported.max_file_bytes,
-                   "Such as 500MB or 2GiB; by default 5GB")
-        ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true).description(""))
+                   "Such as 500MB, 1.5GB or 2GiB; by default 5GB")
+        ->transform(SizeFlag())
         ->type_name("SIZE");
   }
 

@@ -5,6 +5,7 @@
 #include "shardkeep/box.h"
 #include "shardkeep/client.h"
 #include "shardkeep/collectives.h"
+#include "shardkeep/compare.h"
 #include "shardkeep/dtype.h"
 #include "shardkeep/export.h"
 #include "shardkeep/failure.h"

@@ -1,0 +1,20 @@
+// Turns the stored elements of any dtype into the numbers that they stand for.
+#ifndef SHARDKEEP_CLIENT_INSPECT_DECODE_NUMBERS_H_
+#define SHARDKEEP_CLIENT_INSPECT_DECODE_NUMBERS_H_
+
+#include "shardkeep/dtype.h"
+
+namespace shardkeep {
+
+// 2 for the complex dtypes and for `float4_e2m1fn_x2`, 0 for those that are only bits or packed
+// codes, and 1 for the others.
+int NumbersInElement(DType dtype);
+
+// Writes the numbers of `count` elements to `out`. A double rounds a 64-bit integer above 2^53, and
+// every other result is exact.
+void DecodeNumbers(DType dtype, const char* data, int64_t count, double* out);
+void DecodeNumbers(DType dtype, const char* data, int64_t count, long double* out);
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_CLIENT_INSPECT_DECODE_NUMBERS_H_
