@@ -4,8 +4,8 @@ import pty
 import subprocess
 
 import pytest
-from programs import BIN, run_ranks
-from service import cli
+from programs import BIN, run, run_ranks
+from service import Service, ask, cli
 
 
 @pytest.fixture
@@ -80,3 +80,61 @@ def test_bad_arguments_get_a_message(command, tmp_path):
     assert "URL" in cli(command, "s3://bucket/run", status=1).stderr
     assert "No such file" in cli(command, tmp_path / "absent", status=1).stderr
     assert "required" in cli(command, status=2).stderr
+
+
+@pytest.mark.parametrize("scheme", ["file://", "file://localhost", "file:"])
+def test_every_path_may_be_a_file_url(root, saved, scheme):
+    run_url, url = f"{scheme}{root}", f"{scheme}{saved}"
+    assert (
+        cli("latest", run_url).stdout == cli("wait", run_url, "--after", 0).stdout == f"{saved}\n"
+    )
+    for command in ("ls", "retention", "gc", "status", "history", "scan"):
+        cli(command, run_url)
+    for command in ("show", "verify", "pin", "unpin"):
+        assert str(saved) in cli(command, url, "--json").stdout
+    cli("export", url, f"{run_url}/out", "--verbatim")
+    assert ask("diff", url, f"{run_url}/out", "--prefix", "model", "--contents")["alike"] == 1
+    assert ask("show", saved.as_uri())["path"] == str(saved)
+    assert "the host 'node-1'" in cli("rm", f"file://node-1{saved}", status=1).stderr
+    cli("rm", url)
+    assert not saved.exists()
+
+
+def test_the_coordinators_paths_and_tokens_may_be_file_urls(tmp_path):
+    (tmp_path / "token").write_text("secret\n")
+    (tmp_path / "more").mkdir()
+    url = f"file://localhost{tmp_path}"
+    with Service(tmp_path, "--root", f"{url}/more", "--token-file", f"{url}/token") as service:
+        scan = ["scan", tmp_path / "more", "--address", service.address]
+        cli(*scan, status=5)
+        cli(*scan, "--token-file", f"{url}/token")
+        cli(*scan, env=os.environ | {"SHARDKEEP_TOKEN_FILE": f" {url}/token\r"})
+
+
+def test_sizes_and_times_take_units(saved, tmp_path):
+    for number, size in enumerate(["1.5GB", "2GiB", "500 MB", "4096"]):
+        assert (
+            len(ask("export", saved, tmp_path / str(number), "--max-file-size", size)["files"]) == 2
+        )
+    assert "within 0.06s" in cli("wait", saved.parent, "--timeout", "0.001m", status=6).stderr
+    assert (
+        "'1,5GB' is not a size"
+        in cli("export", saved, tmp_path, "--max-file-size=1,5GB", status=2).stderr
+    )
+    assert "'soon' is not a time" in cli("gc", tmp_path, "--min-age=soon", status=2).stderr
+
+
+def test_the_coordinators_sizes_and_times_take_units():
+    def private(*flags, status=0, **variables):
+        command = [BIN / "shardkeepd", "--private", os.getpid(), "--listen=127.0.0.1:0", "--root=/"]
+        return run(*command, *flags, status=status, input="", env=os.environ | variables)
+
+    assert "listening" in private("--job-memory", "1.5GB", "--drain-seconds", "20s").stdout
+    assert (
+        "listening"
+        in private(SHARDKEEP_JOB_MEMORY="500 MB\r", SHARDKEEP_DRAIN_SECONDS="1.5m").stdout
+    )
+    assert "below the minimum" in private("--job-memory", "1.5kB", status=2).stderr
+    assert "above the maximum" in private("--drain-seconds", "12d", status=2).stderr
+    complaint = private(SHARDKEEP_JOB_MEMORY="lots", status=2).stderr
+    assert "'lots' is not a size" in complaint and "SHARDKEEP_JOB_MEMORY" in complaint

@@ -7,6 +7,7 @@ import pytest
 from programs import BIN, REPO, run, run_ranks
 from safetensors import safe_open
 from safetensors.numpy import save_file
+from service import ask, cli
 
 TENSORS = {
     "embed.weight": np.arange(70_000, dtype=np.float32).reshape(350, 200),
@@ -89,3 +90,51 @@ def test_a_broken_hugging_face_folder_names_the_cause(hugging_face):
     assert "malformed" in error()
     index.unlink()
     assert "ambiguous" in error(status=1)
+
+
+def test_an_index_can_be_given_in_place_of_its_folder(root, hugging_face):
+    index = hugging_face / "model.safetensors.index.fp16.json"
+    (hugging_face / "model.safetensors.index.json").rename(index)
+    assert ask("diff", "--contents", index, root / "one.safetensors")["alike"] == len(TENSORS)
+    for output in run_ranks(2, BIN / "demo_rank", "load", root / "source", index):
+        assert "every byte equals the source" in output
+
+
+def test_numbered_files_need_no_index_but_must_all_be_there(tmp_path):
+    for number, name in enumerate("abc", 1):
+        save_file({name: np.ones(2)}, tmp_path / f"model-0000{number}-of-00003.safetensors")
+    assert [entry["name"] for entry in ask("show", tmp_path)["entries"]] == ["a", "b", "c"]
+    (tmp_path / "model-00002-of-00003.safetensors").unlink()
+    assert "file 2 of those 3 is missing" in cli("show", tmp_path, status=3).stderr
+
+
+def test_a_variant_does_not_stand_in_for_pickled_weights(tmp_path):
+    save_file(TENSORS, tmp_path / "model.fp16.safetensors")
+    (tmp_path / "config.json").write_text("not JSON")
+    cli("verify", tmp_path)
+    (tmp_path / "pytorch_model.bin").touch()
+    assert "would load pytorch_model.bin" in cli("verify", tmp_path, status=1).stderr
+    (tmp_path / "config.json").write_text('{"transformers_weights": "../other.safetensors"}')
+    assert "not in its folder" in cli("verify", tmp_path, status=3).stderr
+    (tmp_path / "config.json").write_text('{"transformers_weights": "gone.safetensors"}')
+    assert "'gone.safetensors', which is missing" in cli("verify", tmp_path, status=3).stderr
+
+
+@pytest.mark.parametrize(
+    ("offsets", "dtype", "message"),
+    [
+        ([1], np.float32, "overlap"),
+        ([3], np.float32, "no file holds the part [2:3] of 'w'"),
+        ([2], np.int32, "does not fit"),
+        ([2, 0], np.float32, "impossible offsets"),
+        ([2**63], np.float32, "impossible offsets"),
+    ],
+)
+def test_pieces_that_do_not_fit_together_are_damage(tmp_path, offsets, dtype, message):
+    for rank, (corner, kind) in enumerate([([0], np.float32), (offsets, dtype)], 1):
+        save_file(
+            {"w": np.ones(2, kind)},
+            tmp_path / f"shard-0000{rank}-model-00001-of-00001.safetensors",
+            {"DCP_SHARDING_INFO": json.dumps({"w": {"saved_offsets": corner}})},
+        )
+    assert message in cli("verify", tmp_path, status=3).stderr
