@@ -10,6 +10,7 @@ add_library(shardkeep_client STATIC
   device/host_copy.cc
   device/queue_set.cc
   device/view.cc
+  environment.cc
   inspect/compare.cc
   inspect/compare_numbers.cc
   inspect/compare_values.cc
@@ -31,6 +32,7 @@ add_library(shardkeep_client STATIC
   load/load_executor.cc
   load/local_load.cc
   load/optimizer.cc
+  load/rank_load.cc
   load/saved_tree.cc
   load/value_reader.cc
   load/window_target.cc
@@ -39,11 +41,14 @@ add_library(shardkeep_client STATIC
   microbatch/pieces.cc
   pace/pacer.cc
   pace/preemption.cc
+  protocol/call_scope.cc
   protocol/exchange.cc
   protocol/link.cc
   protocol/session.cc
   protocol/task.cc
   rank.cc
+  run/follower.cc
+  run/lease.cc
   run/load_latest.cc
   run/local_upkeep.cc
   run/resume.cc

@@ -32,6 +32,11 @@ absl::StatusOr<v1::Contribution> Contribute(const Give& give) {
   return given;
 }
 
+// For an operation of several attempts.
+std::unique_ptr<CallScope> OneCall(Rank* rank) {
+  return rank != nullptr ? std::make_unique<CallScope>(rank->calls()) : nullptr;
+}
+
 enum class Part { kFirst, kLater };
 
 // One attempt. `give` runs on the ranks whose values the flow takes.
@@ -160,6 +165,7 @@ absl::StatusOr<State> Collectives::ScatterFrom(const Give& compute, int root) {
 
 absl::StatusOr<State> Collectives::AllReduce(
     const Compute& compute, const std::function<absl::StatusOr<State>(Values)>& reduce, int root) {
+  const std::unique_ptr<CallScope> call = OneCall(rank_);
   SK_ASSIGN_OR_RETURN(Values values,
                       Pass(rank_, "all_reduce", Flow::FLOW_GATHER, root, AsList(compute)));
   const Compute reduction = [&] { return reduce(std::move(values)); };
@@ -169,6 +175,7 @@ absl::StatusOr<State> Collectives::AllReduce(
 
 absl::StatusOr<State> Collectives::ReduceScatter(
     const Compute& compute, const std::function<absl::StatusOr<Values>(Values)>& reduce, int root) {
+  const std::unique_ptr<CallScope> call = OneCall(rank_);
   SK_ASSIGN_OR_RETURN(Values values,
                       Pass(rank_, "reduce_scatter", Flow::FLOW_GATHER, root, AsList(compute)));
   return Only(Pass(
@@ -177,6 +184,7 @@ absl::StatusOr<State> Collectives::ReduceScatter(
 }
 
 absl::Status Collectives::CheckSameKeys(const std::vector<Key>& keys) {
+  const std::unique_ptr<CallScope> call = OneCall(rank_);
   std::set<std::string> names;
   for (const Key& key : keys) {
     const auto* name = std::get_if<std::string>(&key);

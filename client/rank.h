@@ -11,6 +11,7 @@
 #include "client/io/snapshot.h"
 #include "client/load/load_extras.h"
 #include "client/pace/pacer.h"
+#include "client/protocol/call_scope.h"
 #include "client/protocol/session.h"
 #include "common/storage/storage.h"
 #include "shardkeep/client.h"
@@ -29,17 +30,28 @@ class Rank {
 
   absl::StatusOr<SaveResult> Save(absl::string_view path, const State& state,
                                   const SaveOptions& options);
-  PendingSave AsyncSave(absl::string_view path, const State& state, const SaveOptions& options);
+  // If `go_ahead` is valid, the save waits for it once the state is staged, and fails on all ranks
+  // with its error.
+  PendingSave AsyncSave(absl::string_view path, const State& state, const SaveOptions& options,
+                        std::shared_future<absl::Status> go_ahead = {});
   absl::StatusOr<LoadReport> Load(absl::string_view path, State& target, const LoadOptions& options,
                                   const LoadExtras& extras = {});
   absl::StatusOr<std::optional<LoadReport>> LoadLatest(absl::string_view run, State& target,
-                                                       const LoadOptions& options);
+                                                       const LoadOptions& options,
+                                                       const ResumeOptions& resume = {});
 
   absl::StatusOr<bool> ShouldSave(int64_t step);
   bool preempted();
 
   absl::Status FailSave(absl::string_view path, const absl::Status& cause);
 
+  // For a rank that has left a call early: fails its attempt with that number on all ranks, and
+  // returns the error that they get. FailuresOf is empty if the coordinator gave no answer within
+  // `patience`. It starts no thread, and waits for no other call.
+  absl::Status Abandon(uint64_t attempt, v1::Task task, const absl::Status& cause,
+                       absl::Duration patience);
+
+  CallCounter& calls() { return calls_; }
   Collectives collectives() { return Collectives(this); }
   const ClientOptions& options() const { return options_; }
 
@@ -56,6 +68,7 @@ class Rank {
     std::unique_ptr<Session> session;
     std::string path;
     FlatState state;
+    bool strict_replicas = false;
     // The first thing that went wrong here.
     absl::Status status;
   };
@@ -63,8 +76,10 @@ class Rank {
   Rank(ClientOptions options, Storage& storage, std::unique_ptr<Link> link,
        std::unique_ptr<Pipeline> pipeline);
 
-  // Takes the next attempt's number.
-  std::unique_ptr<Session> NewSession(v1::Task task);
+  // Takes the number of the next attempt of `call`.
+  std::unique_ptr<Session> NewSession(CallState& call, v1::Task task);
+  // Returns the result of an exchange that has ended, and notes it in its call.
+  static absl::Status NoteResult(const Exchange& exchange, CallState& call);
   // False if it was interrupted while the previous save is still running.
   bool AwaitBackground(Interruption& interruption);
   absl::StatusOr<LoadReport> ReadTogether(absl::string_view path, State& target,
@@ -75,12 +90,17 @@ class Rank {
   Call Begin(absl::string_view path, v1::Task task);
   Call BeginSave(absl::string_view path, const State& state, const SaveOptions& options);
   absl::StatusOr<SaveResult> FinishSave(Call call);
+  // The part of AsyncSave that runs in the background.
+  struct Background;
+  void Continue(Background& work);
 
   const ClientOptions options_;
   Storage& storage_;
   const std::unique_ptr<Link> link_;
   const pid_t pid_;
   const uint64_t process_;
+
+  CallCounter calls_ = 0;
 
   // Made by the first ShouldSave.
   std::mutex pacer_mu_;
@@ -90,7 +110,6 @@ class Rank {
   // background thread while that runs.
   // Recursive, since the program's own functions run within some calls and may make others.
   std::recursive_mutex mu_;
-  uint64_t attempts_ = 0;
   PlanMemory plan_memory_;
   std::unique_ptr<Pipeline> pipeline_;
   Snapshot snapshot_;

@@ -13,12 +13,14 @@ add_library(shardkeep_common STATIC
   format/leaf.cc
   format/manifest_file.cc
   format/names.cc
+  format/non_finite.cc
   format/packed.cc
   format/parsed_size.cc
   format/plain_safetensors.cc
   format/rank_ranges.cc
   format/safetensors.cc
   format/shard_file.cc
+  format/step_in_name.cc
   format/weight_files.cc
   geometry/box.cc
   geometry/box_index.cc
@@ -27,6 +29,7 @@ add_library(shardkeep_common STATIC
   plan/dedup.cc
   plan/holding.cc
   plan/inputs.cc
+  plan/key_mismatch.cc
   plan/load_planner.cc
   plan/local_plan.cc
   plan/matcher.cc
@@ -35,11 +38,15 @@ add_library(shardkeep_common STATIC
   plan/tree_parts.cc
   protocol/json.cc
   protocol/messages.cc
+  protocol/non_finite_report.cc
   protocol/operator_text.cc
   protocol/replicas.cc
   run/checkpoint_folder.cc
   run/checkpoint_removal.cc
   run/damage.cc
+  run/divergence.cc
+  run/latest.cc
+  run/leases.cc
   run/leftovers.cc
   run/listing.cc
   run/notes.cc

@@ -31,6 +31,7 @@ add_library(shardkeep_server STATIC
   rendezvous/verdict.cc
   runs/run_index.cc
   runs/run_keeper.cc
+  runs/run_memory.cc
   status/history.cc
   status/metrics.cc
   status/operations.cc

@@ -32,8 +32,10 @@ add_executable(shardkeep_test
   client/collectives_test.cc
   client/compare_test.cc
   client/control_test.cc
+  client/divergence_test.cc
   client/export_test.cc
   client/large_test.cc
+  client/live_run_test.cc
   client/load_test.cc
   client/optimizer_test.cc
   client/pace_test.cc
@@ -60,6 +62,8 @@ if(NOT SHARDKEEP_SANITIZER STREQUAL thread)
     client/saved_tree_test.cc
     common/format_test.cc
     common/geometry_test.cc
+    common/non_finite_test.cc
+    common/order_test.cc
     common/path_test.cc
     common/retention_test.cc
     common/planner_test.cc

@@ -54,10 +54,10 @@ const v1::CheckpointSummary* FirstCommitted(
 ExitCode RunLatest(const Arguments& arguments) {
   const absl::StatusOr<Runs> runs = Runs::Open(arguments);
   if (!runs.ok()) return PrintError(runs.status());
-  const absl::StatusOr<v1::CheckpointsReply> listing = runs->List(arguments.path);
-  if (absl::IsNotFound(listing.status())) return PrintNone(std::string(listing.status().message()));
-  if (!listing.ok()) return PrintError(listing.status());
-  const v1::RunSummary& run = listing->run();
+  const absl::StatusOr<v1::RunSummary> found = runs->Latest(arguments.path, false /*CLEAN*/);
+  if (absl::IsNotFound(found.status())) return PrintNone(std::string(found.status().message()));
+  if (!found.ok()) return PrintError(found.status());
+  const v1::RunSummary& run = *found;
   PrintWarnings(run.warnings());
   if (run.code() != 0) return PrintError({static_cast<absl::StatusCode>(run.code()), run.error()});
   if (!run.has_latest()) return PrintNone("no checkpoint in " + Printable(run.path()));

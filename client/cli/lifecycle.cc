@@ -70,22 +70,6 @@ ExitCode PrintCleanup(const v1::CleanupReply& reply, bool json) {
   return failed ? kError : kSuccess;
 }
 
-absl::StatusOr<v1::Retention> ExchangeRetention(const Arguments& arguments) {
-  SK_ASSIGN_OR_RETURN(const Runs runs, Runs::Open(arguments));
-  // This also refuses a folder that does not exist, which is a typing error more often than not.
-  SK_ASSIGN_OR_RETURN(const v1::CheckpointsReply listing, runs.List(arguments.path));
-  PrintWarnings(listing.run().warnings());
-  if (!arguments.retention) return listing.run().retention();
-  if (listing.run().has_retention()) {
-    std::cerr << "shardkeep: replacing the rules: " << FormatRetention(listing.run().retention())
-              << "\n";
-  }
-  v1::RetentionRequest request;
-  SK_ASSIGN_OR_RETURN(*request.mutable_run(), PathArgument(arguments.path));
-  *request.mutable_retention() = ToMessage(*arguments.retention);
-  return runs.Call(&Stub::SetRetention, &Upkeep::SetRetention, request);
-}
-
 absl::StatusOr<v1::CleanupReply> CollectGarbage(const Arguments& arguments) {
   SK_ASSIGN_OR_RETURN(Runs runs, Runs::Open(arguments));
   SK_ASSIGN_OR_RETURN(const std::string run, CleanPath(arguments.path));
@@ -94,7 +78,35 @@ absl::StatusOr<v1::CleanupReply> CollectGarbage(const Arguments& arguments) {
   request.set_run(PathToText(run));
   request.set_dry_run(arguments.dry_run);
   if (arguments.min_age_seconds) request.set_min_age_seconds(*arguments.min_age_seconds);
+  if (arguments.retention) *request.mutable_retention() = ToMessage(*arguments.retention);
   return runs.Call(&Stub::CollectGarbage, &Upkeep::CollectGarbage, request);
+}
+
+absl::StatusOr<v1::Retention> ExchangeRetention(const Arguments& arguments) {
+  SK_ASSIGN_OR_RETURN(const Runs runs, Runs::Open(arguments));
+  // This also refuses a folder that does not exist, which is a typing error more often than not.
+  SK_ASSIGN_OR_RETURN(const v1::RunSummary run, runs.Latest(arguments.path, /*clean=*/false));
+  PrintWarnings(run.warnings());
+  if (!arguments.retention) return run.retention();
+  if (run.has_retention()) {
+    std::cerr << "shardkeep: replacing the rules: " << FormatRetention(run.retention()) << "\n";
+  }
+  v1::RetentionRequest request;
+  SK_ASSIGN_OR_RETURN(*request.mutable_run(), PathArgument(arguments.path));
+  *request.mutable_retention() = ToMessage(*arguments.retention);
+  absl::StatusOr<v1::Retention> stored =
+      runs.Call(&Stub::SetRetention, &Upkeep::SetRetention, request);
+  if (!absl::IsResourceExhausted(stored.status())) return stored;
+  // The commit that would apply the rules cannot come either.
+  std::cerr << "shardkeep: there is no room to store the rules, so they are applied first\n";
+  SK_ASSIGN_OR_RETURN(const v1::CleanupReply freed, CollectGarbage(arguments));
+  PrintWarnings(freed.warnings());
+  for (const Item& item : freed.items()) {
+    if (item.action() != Item::ACTION_REMOVE) continue;
+    std::cerr << "shardkeep: removed " << Printable(item.path()) << ", "
+              << FormatBytes(item.bytes()) << "\n";
+  }
+  return runs.Call(&Stub::SetRetention, &Upkeep::SetRetention, request);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include <iostream>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -20,6 +21,9 @@ std::string Marks(const ListedCheckpoint& listed, bool is_latest) {
   std::vector<std::string> marks;
   if (listed.link) marks.emplace_back("link");
   if (listed.pinned) marks.emplace_back("pinned");
+  if (listed.leased) marks.emplace_back("leased");
+  if (listed.info.divergence) marks.emplace_back("not clean");
+  for (const auto& [name, value] : listed.scores) marks.push_back(absl::StrCat(name, "=", value));
   if (is_latest) marks.emplace_back("latest");
   return absl::StrJoin(marks, ", ");
 }
@@ -36,6 +40,8 @@ void PrintListJson(const std::vector<ListedCheckpoint>& checkpoints,
     if (listed.status.ok()) {
       json["tensor_count"] = listed.tensor_count;
       json["total_bytes"] = listed.total_bytes;
+      json["leased"] = listed.leased;
+      json["scores"] = listed.scores;
     } else {
       json["error"] = std::string(listed.status.message());
     }
@@ -61,6 +67,12 @@ void PrintListText(const std::vector<ListedCheckpoint>& checkpoints,
                     FormatBytes(listed.total_bytes), Marks(listed, &listed == latest)});
   }
   PrintTable(rows);
+  std::set<std::string> told;
+  for (const ListedCheckpoint& listed : checkpoints) {
+    const std::optional<Divergence>& divergence = listed.info.divergence;
+    if (!divergence || !told.insert(divergence->first_name).second) continue;
+    std::cout << "\nNot clean: " << FormatDivergence(*divergence) << "\n";
+  }
 }
 
 }  // namespace

@@ -6,7 +6,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/remote.h"
+#include "client/inspect/describe.h"
 #include "common/base/text.h"
+#include "common/run/divergence.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -75,6 +77,10 @@ std::string FormatRetention(const v1::Retention& retention) {
   return rules.empty() ? "all" : absl::StrJoin(rules, ", ");
 }
 
+std::string FormatDivergence(const Divergence& divergence) {
+  return DescribeDivergence(ToMessage(divergence));
+}
+
 std::string FormatUtc(absl::Time time) {
   return absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", time, absl::UTCTimeZone());
 }
@@ -91,6 +97,8 @@ Json ToJson(const CheckpointInfo& info) {
   json["launch"] = info.launch;
   json["attempt"] = info.attempt;
   json["metrics"] = info.metrics;
+  json["clean"] = info.clean ? Json(*info.clean) : Json();
+  json["divergence"] = info.divergence ? ToJson(ToMessage(*info.divergence)) : Json();
   return json;
 }
 

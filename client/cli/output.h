@@ -31,6 +31,9 @@ std::string FormatSpan(double seconds);
 // "last 3, every 1000, best 2 by loss (lowest)"
 std::string FormatRetention(const v1::Retention& retention);
 
+// "since step-4, 'w' on rank 1 holds NaNs or infinities"
+std::string FormatDivergence(const Divergence& divergence);
+
 using shardkeep::ToJson;
 // The fields that every command gives for a checkpoint.
 Json ToJson(const CheckpointInfo& info);

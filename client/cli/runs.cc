@@ -30,6 +30,21 @@ absl::StatusOr<v1::CheckpointsReply> Runs::List(const std::string& run) const {
   return all;
 }
 
+absl::StatusOr<v1::RunSummary> Runs::Latest(const std::string& run, bool clean) const {
+  v1::CheckpointsRequest request;
+  SK_ASSIGN_OR_RETURN(*request.mutable_run(), PathArgument(run));
+  request.set_latest_only(true);
+  request.set_clean(clean);
+  SK_ASSIGN_OR_RETURN(const v1::CheckpointsReply reply,
+                      Call(&Stub::ListCheckpoints, &Upkeep::ListCheckpoints, request));
+  // The first release knows neither field, and lists the checkpoints.
+  if (clean && !reply.checkpoints().empty()) {
+    return absl::UnimplementedError(
+        "the coordinator is too old to know which checkpoints are clean");
+  }
+  return reply.run();
+}
+
 void Runs::SpareWhatIsInUse(const std::string& run) {
   if (!local_) return;
   for (const Remote& coordinator : Remote::Private(run, SIZE_MAX)) {

@@ -25,6 +25,9 @@ class Runs {
   // All pages in one. `run` is from the command line.
   absl::StatusOr<v1::CheckpointsReply> List(const std::string& run) const;
 
+  // The run alone, with its latest checkpoint and no totals.
+  absl::StatusOr<v1::RunSummary> Latest(const std::string& run, bool clean) const;
+
   // Before a removal in this process: spares what the private coordinator of `run` is using.
   void SpareWhatIsInUse(const std::string& run);
 

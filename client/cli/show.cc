@@ -7,6 +7,7 @@
 #include "client/inspect/selection.h"
 #include "common/base/text.h"
 #include "common/format/rank_ranges.h"
+#include "common/run/notes.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -15,6 +16,8 @@ namespace {
 struct Shown {
   std::vector<const Entry*> entries;
   std::map<size_t, const Entry*> layouts;
+  std::vector<const NonFiniteTensor*> non_finite;
+  std::map<std::string, double> scores;
 };
 
 std::string KindName(const Entry& entry) {
@@ -48,6 +51,16 @@ void PrintShownJson(const Metadata& metadata, const Shown& shown) {
   Json json = ToJson(metadata.info);
   json["file_count"] = metadata.file_count;
   json["total_bytes"] = metadata.total_bytes;
+  json["scores"] = shown.scores;
+  json["non_finite"] = Json::array();
+  for (const NonFiniteTensor* tensor : shown.non_finite) {
+    json["non_finite"].push_back({{"name", metadata.entries[tensor->entry].name},
+                                  {"nans", tensor->nans},
+                                  {"infinities", tensor->infinities},
+                                  {"rank", tensor->rank},
+                                  {"rank_count", tensor->rank_count},
+                                  {"diverged", tensor->diverged}});
+  }
   Json& entries = json["entries"] = Json::array();
   for (const Entry* entry : shown.entries) entries.push_back(EntryJson(*entry));
   Json& layouts = json["layouts"] = Json::array();
@@ -76,7 +89,27 @@ std::string DescribeCut(const Entry& entry, const std::vector<StoredBox>& boxes)
                       absl::StrJoin(cut, ", "));
 }
 
-void PrintHead(const Metadata& metadata) {
+std::string CleanText(const CheckpointInfo& info) {
+  if (info.divergence) return "no: " + FormatDivergence(*info.divergence);
+  return info.clean ? "yes" : "unknown, since an earlier release saved it";
+}
+
+void PrintNonFinite(const Metadata& metadata, const Shown& shown) {
+  if (shown.non_finite.empty()) return;
+  std::vector<std::vector<std::string>> rows = {{"NOT FINITE", "NANS", "INFINITIES", "RANK", ""}};
+  for (const NonFiniteTensor* tensor : shown.non_finite) {
+    const int others = tensor->rank_count - 1;
+    rows.push_back(
+        {metadata.entries[tensor->entry].name, absl::StrCat(tensor->nans),
+         absl::StrCat(tensor->infinities),
+         absl::StrCat(tensor->rank, others > 0 ? " and " + Counted(others, "other") : ""),
+         tensor->diverged ? "diverged" : "usual in this run"});
+  }
+  std::cout << "\n";
+  PrintTable(rows);
+}
+
+void PrintHead(const Metadata& metadata, const Shown& shown) {
   const CheckpointInfo& info = metadata.info;
   std::vector<std::vector<std::string>> rows = {{"Path:", info.path}};
   if (info.plain) {
@@ -86,16 +119,20 @@ void PrintHead(const Metadata& metadata) {
     rows.push_back({"Committed:", FormatUtc(info.committed_at)});
     rows.push_back({"Saved by:", absl::StrCat(Counted(info.world_size, "rank"), " of job ",
                                               info.job, ", launch ", info.launch)});
+    rows.push_back({"Clean:", CleanText(info)});
   }
   for (const auto& [name, value] : info.metrics)
     rows.push_back({"Metric:", absl::StrCat(name, " = ", value)});
+  for (const auto& [name, value] : shown.scores)
+    rows.push_back({"Score:", absl::StrCat(name, " = ", value)});
   rows.push_back(
       {"Size:", FormatBytes(metadata.total_bytes) + " in " + Counted(metadata.file_count, "file")});
   PrintTable(rows);
 }
 
 void PrintShownText(const Metadata& metadata, const Shown& shown, bool with_boxes) {
-  PrintHead(metadata);
+  PrintHead(metadata, shown);
+  PrintNonFinite(metadata, shown);
   std::vector<std::vector<std::string>> rows = {{"NAME", "TYPE", "SHAPE", "SIZE", "LAYOUT"}};
   for (const Entry* entry : shown.entries) {
     const bool tensor = entry->kind == Entry::Kind::kTensor;
@@ -137,6 +174,13 @@ ExitCode RunShow(const Arguments& arguments) {
     const Entry* entry = shown.entries.emplace_back(&metadata->entries[i]);
     shown.layouts.emplace(entry->layout, entry);
   }
+  for (const NonFiniteTensor& tensor : metadata->non_finite) {
+    if ((*selected)[tensor.entry]) shown.non_finite.push_back(&tensor);
+  }
+  const CheckpointInfo& info = metadata->info;
+  shown.scores =
+      ReadScores(LocalStorage(), info.path,
+                 LocalStorage().List(info.path).value_or(std::vector<FolderEntry>()), info.id);
   if (arguments.json) {
     PrintShownJson(*metadata, shown);
   } else {

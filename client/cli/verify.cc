@@ -73,6 +73,10 @@ void PrintReportText(const VerifyReport& report) {
     std::cout << "OK, " << FormatBytes(report.total_bytes) << " in " << files
               << (report.checkpoint.plain ? " (sizes only: plain safetensors have no checksums)\n"
                                           : "\n");
+    if (const std::optional<Divergence>& divergence = report.checkpoint.divergence) {
+      std::cout << "It is as it was saved, but is not clean: " << FormatDivergence(*divergence)
+                << "\n";
+    }
   }
 }
 

@@ -5,6 +5,7 @@
 #include "common/format/boxes.h"
 #include "common/format/leaf.h"
 #include "common/format/shard_file.h"
+#include "common/format/step_in_name.h"
 
 namespace shardkeep {
 namespace {
@@ -43,14 +44,33 @@ CheckpointInfo DescribeCommit(const std::string& path, const v1::Commit& commit,
   info.id = commit.id();
   info.plain = IsPlain(commit);
   if (info.plain) return info;
-  if (commit.has_step()) info.step = commit.step();
+  info.step = StepOf(commit, path);
   info.committed_at = absl::FromUnixMicros(commit.time_us());
   info.world_size = static_cast<int>(world_size);
   info.job = commit.attempt().job();
   info.launch = commit.attempt().launch();
   info.attempt = commit.attempt().number();
   for (const v1::Metric& metric : commit.metrics()) info.metrics[metric.name()] = metric.value();
+  if (commit.has_clean()) info.clean = commit.clean();
+  if (commit.has_divergence()) info.divergence = FromMessage(commit.divergence());
   return info;
+}
+
+Divergence FromMessage(const v1::Divergence& message) {
+  Divergence divergence{message.tensor_count(), message.tensor(), static_cast<int>(message.rank()),
+                        message.first_name()};
+  if (message.has_first_step()) divergence.first_step = message.first_step();
+  return divergence;
+}
+
+v1::Divergence ToMessage(const Divergence& divergence) {
+  v1::Divergence message;
+  message.set_tensor_count(divergence.tensor_count);
+  message.set_tensor(divergence.tensor);
+  message.set_rank(divergence.rank);
+  message.set_first_name(divergence.first_name);
+  if (divergence.first_step) message.set_first_step(*divergence.first_step);
+  return message;
 }
 
 Metadata Describe(const std::string& path, const v1::Manifest& manifest) {
@@ -72,6 +92,11 @@ Metadata Describe(const std::string& path, const v1::Manifest& manifest) {
       ranges.push_back(
           {static_cast<int>(holders.bounds(i)), static_cast<int>(holders.bounds(i + 1))});
     }
+  }
+  for (const v1::NonFiniteTensor& tensor : manifest.non_finite()) {
+    metadata.non_finite.push_back({tensor.entry(), tensor.nans(), tensor.infinities(),
+                                   static_cast<int>(tensor.rank()),
+                                   static_cast<int>(tensor.rank_count()), tensor.diverged()});
   }
   metadata.file_count = manifest.files_size();
   metadata.total_bytes = TotalFileBytes(manifest);

@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "common/run/listing.h"
 #include "shardkeep/metadata.h"
 #include "shardkeep/v1/manifest.pb.h"
 
@@ -17,6 +18,11 @@ CheckpointInfo DescribeCommit(const std::string& path, const v1::Commit& commit,
 
 // `manifest` is a Checkpoint's, or a tree that has passed CheckTree and has no boxes.
 Metadata Describe(const std::string& path, const v1::Manifest& manifest);
+
+Divergence FromMessage(const v1::Divergence& message);
+v1::Divergence ToMessage(const Divergence& divergence);
+
+ListedCheckpoint DescribeListed(const Listed& listed);
 
 }  // namespace shardkeep
 

@@ -10,7 +10,6 @@
 #include "common/storage/path.h"
 
 namespace shardkeep {
-namespace {
 
 ListedCheckpoint DescribeListed(const Listed& listed) {
   const v1::CheckpointSummary& summary = listed.summary;
@@ -29,10 +28,12 @@ ListedCheckpoint DescribeListed(const Listed& listed) {
   info.metrics.insert(summary.metrics().begin(), summary.metrics().end());
   described.tensor_count = summary.tensor_count();
   described.total_bytes = summary.total_bytes();
+  if (summary.has_clean()) info.clean = summary.clean();
+  if (summary.has_divergence()) info.divergence = FromMessage(summary.divergence());
+  described.leased = summary.leased();
+  described.scores.insert(summary.scores().begin(), summary.scores().end());
   return described;
 }
-
-}  // namespace
 
 absl::StatusOr<Metadata> ReadMetadata(absl::string_view path) {
   SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(path));

@@ -6,7 +6,9 @@
 #include "client/inspect/describe.h"
 #include "client/io/box_reader.h"
 #include "client/io/checked_file.h"
+#include "client/run/lease.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/format/checkpoint.h"
 #include "common/format/leaf.h"
 #include "common/format/manifest_file.h"
@@ -132,6 +134,7 @@ class Verifier {
 
 absl::StatusOr<VerifyReport> Verify(absl::string_view path, const VerifyOptions& options) {
   SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(path));
+  const std::unique_ptr<Lease> lease = Lease::ForLoad(LocalStorage(), clean);
   SK_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(LocalStorage(), clean));
   const v1::Manifest& manifest = checkpoint.manifest();
   VerifyReport report;
@@ -146,6 +149,15 @@ absl::StatusOr<VerifyReport> Verify(absl::string_view path, const VerifyOptions&
   SK_RETURN_IF_ERROR(
       pipeline->Run(progress, [&] { return verifier.Next(pipeline->chunk_bytes()); }));
   report.problems = verifier.Problems();
+  if (report.problems.empty()) return report;
+  // Files that are gone are damage only if the manifest that names them is still there.
+  const absl::StatusOr<v1::Manifest> now = ReadManifest(LocalStorage(), clean);
+  if (absl::IsNotFound(now.status()) ||
+      (now.ok() && now->commit().id() != manifest.commit().id())) {
+    return absl::NotFoundError(absl::StrCat(Printable(clean), " was ",
+                                            now.ok() ? "replaced" : "removed",
+                                            " while it was being verified"));
+  }
   return report;
 }
 

@@ -26,6 +26,8 @@ class FileWriter {
 
   absl::Status Plan(uint32_t rank, uint32_t index, FileContents contents) {
     for (View& view : contents.views) Append(std::move(view));
+    for (const SafetensorsEntry& entry : contents.entries) dtypes_.push_back(entry.dtype);
+    non_finite_.resize(dtypes_.size());
     record_.set_rank(rank);
     record_.set_index(index);
     record_.set_tensor_bytes(ends_.empty() ? 0 : ends_.back());
@@ -47,6 +49,8 @@ class FileWriter {
 
   uint64_t chunk_count() const { return DivideUp(DataBytes(record_), chunk_bytes_); }
   const v1::ShardFile& record() const { return record_; }
+  // Once all chunks are written.
+  WrittenFile Result() && { return {std::move(record_), std::move(non_finite_)}; }
 
   absl::Status WriteChunk(uint64_t chunk, Lane& lane, Progress& progress) {
     const uint64_t begin = chunk * chunk_bytes_;
@@ -91,8 +95,9 @@ class FileWriter {
     std::for_each(values.begin(), values.end(), append);
   }
 
-  // Puts `size` bytes of data, from `begin` on, at `out`, and notes their blocks' checksums.
-  // No element straddles `begin`: it is a multiple of the block, and every tensor is aligned.
+  // Puts `size` bytes of data, from `begin` on, at `out`, and notes their blocks' checksums and
+  // their NaNs and infinities. No element straddles `begin`: it is a multiple of the block, and
+  // every tensor is aligned.
   absl::Status Fill(Lane& lane, char* out, uint64_t begin, uint64_t size) {
     absl::Status status;
     const uint64_t end = begin + size;
@@ -111,10 +116,25 @@ class FileWriter {
     }
     status.Update(lane.Wait());
     for (uint64_t done = 0; done < size; done += kBlockBytes) {
-      table_[1 + (begin + done) / kBlockBytes] =
-          Crc32c({out + done, std::min(kBlockBytes, size - done)});
+      const absl::string_view block(out + done, std::min(kBlockBytes, size - done));
+      table_[1 + (begin + done) / kBlockBytes] = Crc32c(block);
+      CountNonFiniteIn(block, begin + done);
     }
     return status;
+  }
+
+  // `bytes` are those of the data from `begin` on.
+  void CountNonFiniteIn(absl::string_view bytes, uint64_t begin) {
+    size_t i = std::upper_bound(ends_.begin(), ends_.end(), begin) - ends_.begin();
+    for (; !bytes.empty() && i < dtypes_.size(); begin = ends_[i++]) {
+      const absl::string_view part = bytes.substr(0, ends_[i] - begin);
+      bytes.remove_prefix(part.size());
+      const NonFinite found = CountNonFinite(dtypes_[i], part);
+      if (!found.any()) continue;
+      const std::lock_guard lock(non_finite_mu_);
+      non_finite_[i].nans += found.nans;
+      non_finite_[i].infinities += found.infinities;
+    }
   }
 
   absl::Status Finish() {
@@ -139,6 +159,10 @@ class FileWriter {
   std::vector<uint64_t> ends_;
   std::string value_index_;
   bool on_device_ = false;
+  // For the views that are tensors, which come first.
+  std::vector<DType> dtypes_;
+  std::mutex non_finite_mu_;
+  std::vector<NonFinite> non_finite_;
 
   std::once_flag create_once_;
   absl::StatusOr<std::unique_ptr<WritableFile>> file_;
@@ -149,11 +173,11 @@ class FileWriter {
 
 }  // namespace
 
-absl::StatusOr<std::vector<v1::ShardFile>> WriteShardFiles(Pipeline& pipeline, Storage& storage,
-                                                           const std::string& folder,
-                                                           const std::string& id, uint32_t rank,
-                                                           std::vector<FileContents> files,
-                                                           Progress& progress) {
+absl::StatusOr<std::vector<WrittenFile>> WriteShardFiles(Pipeline& pipeline, Storage& storage,
+                                                         const std::string& folder,
+                                                         const std::string& id, uint32_t rank,
+                                                         std::vector<FileContents> files,
+                                                         Progress& progress) {
   std::deque<FileWriter> writers;
   uint64_t total_bytes = 0;
   for (uint32_t index = 0; index < files.size(); ++index) {
@@ -176,10 +200,10 @@ absl::StatusOr<std::vector<v1::ShardFile>> WriteShardFiles(Pipeline& pipeline, S
       return writer->WriteChunk(chunk, lane, progress);
     };
   }));
-  std::vector<v1::ShardFile> records;
-  records.reserve(writers.size());
-  for (const FileWriter& writer : writers) records.push_back(writer.record());
-  return records;
+  std::vector<WrittenFile> written;
+  written.reserve(writers.size());
+  for (FileWriter& writer : writers) written.push_back(std::move(writer).Result());
+  return written;
 }
 
 }  // namespace shardkeep

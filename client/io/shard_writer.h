@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "client/io/pipeline.h"
+#include "common/format/non_finite.h"
 #include "common/format/safetensors.h"
 #include "common/storage/storage.h"
 #include "shardkeep/v1/manifest.pb.h"
@@ -21,13 +22,19 @@ struct FileContents {
   std::vector<absl::string_view> values;
 };
 
+struct WrittenFile {
+  v1::ShardFile record;
+  // One for each entry.
+  std::vector<NonFinite> non_finite;
+};
+
 // Creates the n-th of `files` as the rank's n-th file in `folder`, the shards folder of the
 // checkpoint `id`. On success all are synced.
-absl::StatusOr<std::vector<v1::ShardFile>> WriteShardFiles(Pipeline& pipeline, Storage& storage,
-                                                           const std::string& folder,
-                                                           const std::string& id, uint32_t rank,
-                                                           std::vector<FileContents> files,
-                                                           Progress& progress);
+absl::StatusOr<std::vector<WrittenFile>> WriteShardFiles(Pipeline& pipeline, Storage& storage,
+                                                         const std::string& folder,
+                                                         const std::string& id, uint32_t rank,
+                                                         std::vector<FileContents> files,
+                                                         Progress& progress);
 
 }  // namespace shardkeep
 

@@ -2,6 +2,7 @@
 
 #include "client/inspect/describe.h"
 #include "client/load/load_executor.h"
+#include "client/load/partial_load.h"
 #include "common/base/limits.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -23,11 +24,14 @@ absl::StatusOr<PlanInputs> AsInputs(const EncodedPlan& plan) {
 }  // namespace
 
 absl::StatusOr<LocalLoader> LocalLoader::Open(Storage& storage, absl::string_view path,
-                                              const IoOptions& io) {
+                                              const IoOptions& io, bool protect) {
   SK_ASSIGN_OR_RETURN(std::string clean, CleanPath(path));
+  std::unique_ptr<Lease> lease = protect ? Lease::ForLoad(storage, clean) : nullptr;
   SK_ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(storage, clean));
   SK_ASSIGN_OR_RETURN(std::unique_ptr<Pipeline> pipeline, Pipeline::Create(io));
-  return LocalLoader(storage, std::move(clean), std::move(checkpoint), std::move(pipeline));
+  LocalLoader loader(storage, std::move(clean), std::move(checkpoint), std::move(pipeline));
+  loader.lease_ = std::move(lease);
+  return loader;
 }
 
 Metadata LocalLoader::Tree() const { return Describe(path_, checkpoint_.Tree()); }
@@ -49,6 +53,7 @@ absl::StatusOr<LoadReport> LocalLoader::Fill(State& target, const LoadOptions& o
       PlanLoad(checkpoint_, inputs, {options.allow_partial, options.strict_dtypes}, rank));
   SK_ASSIGN_OR_RETURN(LoadReport report, ExecuteLoad(*pipeline_, *storage_, path_, flat, plans[0],
                                                      0, progress, extras.on_damage));
+  if (options.allow_partial) WarnOfPartialLoad(report);
   if (options.accept) SK_RETURN_IF_ERROR(Guarded([&] { return options.accept(target); }));
   return report;
 }

@@ -4,6 +4,7 @@
 
 #include "client/io/pipeline.h"
 #include "client/load/load_extras.h"
+#include "client/run/lease.h"
 #include "common/format/checkpoint.h"
 #include "shardkeep/load.h"
 
@@ -12,8 +13,9 @@ namespace shardkeep {
 // Any number of loads from one version of a checkpoint, on the thread that opened it.
 class LocalLoader {
  public:
+  // With `protect`, the run's retention does not remove the checkpoint while the loader lives.
   static absl::StatusOr<LocalLoader> Open(Storage& storage, absl::string_view path,
-                                          const IoOptions& io);
+                                          const IoOptions& io, bool protect = true);
 
   // As LoadOptions::build_target gets it.
   Metadata Tree() const;
@@ -37,6 +39,7 @@ class LocalLoader {
   std::string path_;
   Checkpoint checkpoint_;
   std::unique_ptr<Pipeline> pipeline_;
+  std::unique_ptr<Lease> lease_;
 };
 
 }  // namespace shardkeep

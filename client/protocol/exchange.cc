@@ -7,7 +7,9 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/checksum.h"
+#include "common/format/packed.h"
 #include "common/format/rank_ranges.h"
+#include "common/plan/key_mismatch.h"
 #include "common/protocol/messages.h"
 #include "shardkeep/failure.h"
 
@@ -58,12 +60,13 @@ void Exchange::RequestPlan(bool with_plan, const v1::StepReply::Need& need) {
 }
 
 void Exchange::Report(const std::vector<v1::ShardFile>& files, ReplicaHashes replicas,
-                      uint64_t moved_bytes) {
+                      uint64_t moved_bytes, std::optional<v1::NonFiniteReport> non_finite) {
   replicas_ = std::move(replicas);
   reported_ticket_ = ticket_;
   v1::StepRequest::Report& report = *request_.mutable_report();
   report.set_ticket(ticket_);
   report.set_moved_bytes(moved_bytes);
+  if (non_finite) *report.mutable_non_finite() = *std::move(non_finite);
   report.mutable_files()->Assign(files.begin(), files.end());
   *report.mutable_replicas() = replicas_.Summarize(0, request_.task().world_size());
 }
@@ -125,7 +128,11 @@ Exchange::Next Exchange::OnOutcome(v1::Outcome outcome) {
     status = Doubt(absl::StrCat("this rank had done its part, but the coordinator no longer knows ",
                                 "of that. Since then: ", status.message()));
   }
+  if (!outcome.key_mismatch().empty()) {
+    status.SetPayload(kKeyMismatchPayload, absl::Cord(outcome.key_mismatch()));
+  }
   outcome.clear_message();
+  outcome.clear_key_mismatch();
   status.SetPayload(kFailuresPayload, absl::Cord(outcome.SerializeAsString()));
   result_ = std::move(status);
   return Next::kDone;
@@ -179,6 +186,14 @@ std::vector<Failure> FailuresOf(const absl::Status& status) {
                         {static_cast<absl::StatusCode>(failure.code()), failure.cause()}});
   }
   return failures;
+}
+
+std::optional<KeyMismatch> KeyMismatchOf(const absl::Status& status) {
+  const absl::optional<absl::Cord> packed = status.GetPayload(kKeyMismatchPayload);
+  v1::KeyMismatch lists;
+  if (!packed || !Unpack(std::string(*packed), lists).ok()) return std::nullopt;
+  return KeyMismatch{{lists.missing().begin(), lists.missing().end()},
+                     {lists.unused().begin(), lists.unused().end()}};
 }
 
 }  // namespace shardkeep

@@ -44,7 +44,8 @@ class Exchange {
   // `opened_id` is the id in the tree, if the rank was given one.
   void Offer(std::shared_ptr<const EncodedPlan> plan, std::string opened_id = "");
   void Report(const std::vector<v1::ShardFile>& files, ReplicaHashes replicas = {},
-              uint64_t moved_bytes = 0);
+              uint64_t moved_bytes = 0,
+              std::optional<v1::NonFiniteReport> non_finite = std::nullopt);
   void Fail(const absl::Status& cause, v1::Phase phase);
 
   const v1::StepRequest& request() const { return request_; }

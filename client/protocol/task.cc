@@ -82,6 +82,7 @@ v1::Task MakeTask(const ClientOptions& client, const SaveOptions& options) {
   v1::SaveTask& save = *task.mutable_save();
   save.set_dedup_to_lowest_rank(options.dedup_to_lowest_rank);
   save.set_strict_replicas(options.strict_replicas);
+  save.set_accept_non_finite(options.accept_non_finite);
   save.set_keep_existing(!options.overwrite);
   if (options.step) save.set_step(*options.step);
   for (const auto& [name, value] : options.metrics) {

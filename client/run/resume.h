@@ -1,29 +1,60 @@
-// The parts of load_latest that C++ and Python share.
+// Which checkpoints load_latest tries, in C++ and in Python.
 #ifndef SHARDKEEP_CLIENT_RUN_RESUME_H_
 #define SHARDKEEP_CLIENT_RUN_RESUME_H_
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "common/storage/storage.h"
-#include "shardkeep/collectives.h"
+#include "shardkeep/client.h"
 
 namespace shardkeep {
 
-// How often the run is listed again because a checkpoint was removed before it could be opened.
-inline constexpr int kResumeListings = 3;
+// All ranks must make the same calls. Rank 0 lists the run, and tells the others of one checkpoint
+// at a time.
+class Resumption {
+ public:
+  // `storage` must outlive it.
+  Resumption(Collectives ranks, Storage& storage, std::string run, ResumeOptions options)
+      : ranks_(ranks), storage_(storage), run_(std::move(run)), options_(options) {}
 
-// The paths to try, the latest first, as rank 0 lists them once `settle` has returned there.
-absl::StatusOr<std::vector<std::string>> AgreeOnCandidates(
-    Collectives ranks, Storage& storage, absl::string_view run,
-    const std::function<absl::Status()>& settle);
+  // The path of the first checkpoint to try. Empty for a new run. Rank 0 first runs `settle`.
+  absl::StatusOr<std::optional<std::string>> First(const std::function<absl::Status()>& settle);
 
-// After a fall back from the `damaged` checkpoints: DataLoss if one of them has a leaf that the
-// last load left as it was on any rank, since a part of it may have been read.
-absl::Status CheckNoneOverwritten(Collectives ranks, Storage& storage,
-                                  const std::vector<std::string>& damaged,
-                                  const std::vector<std::string>& missing);
+  // For a try that has failed on all ranks: the path to try next, or nothing if the failure stands.
+  // There is another try if the checkpoint is damaged, or has been removed or replaced.
+  //   DataLoss: every checkpoint is damaged.
+  absl::StatusOr<std::optional<std::string>> After(const absl::Status& failure);
+
+  // After a try that has succeeded, and left the leaves `missing` as they were. DataLoss if a
+  // damaged checkpoint before it has one of them on any rank, since a part of that may have been
+  // read.
+  absl::Status CheckNoneOverwritten(const std::vector<std::string>& missing);
+  bool has_met_damage() const { return !damaged_.empty(); }
+
+  // For the report of the current try: what was passed over, and that it is not clean.
+  std::vector<std::string> Warnings() const;
+  // For a log, since programs often hide warnings: why After has passed over the last one.
+  const std::string& last_damage() const { return damage_.back(); }
+
+ private:
+  struct Candidate {
+    std::string path, id, notice;
+  };
+
+  absl::StatusOr<std::optional<Candidate>> Agree(const std::function<absl::Status()>& settle);
+
+  Collectives ranks_;
+  Storage& storage_;
+  const std::string run_;
+  const ResumeOptions options_;
+  Candidate current_;
+  std::vector<Candidate> damaged_;
+  std::vector<std::string> damage_;
+  int lost_ = 0;
+};
 
 }  // namespace shardkeep
 

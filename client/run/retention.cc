@@ -35,4 +35,13 @@ absl::Status Pin(absl::string_view path) { return SetPin(path, true); }
 
 absl::Status Unpin(absl::string_view path) { return SetPin(path, false); }
 
+absl::Status SetScore(absl::string_view path, absl::string_view id, absl::string_view name,
+                      double value) {
+  SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(path));
+  v1::Metric score;
+  score.set_name(std::string(name));
+  score.set_value(value);
+  return WriteScore(LocalStorage(), clean, std::string(id), score);
+}
+
 }  // namespace shardkeep

@@ -1,6 +1,8 @@
-// Hashes the values and small tensors that other ranks hold too.
+// Hashes the values and tensors that other ranks hold too.
 #ifndef SHARDKEEP_CLIENT_SAVE_REPLICA_HASHER_H_
 #define SHARDKEEP_CLIENT_SAVE_REPLICA_HASHER_H_
+
+#include <optional>
 
 #include "client/io/pipeline.h"
 #include "client/state/flat_state.h"
@@ -9,11 +11,13 @@
 
 namespace shardkeep {
 
-// `bound` has the rows of each part of the state.
+// `bound` has the rows of each part of the state. With a `sample_seed`, which all ranks must share,
+// only 4 to 64 blocks of each large box are hashed: the first, the last, and others that the seed
+// chooses.
 absl::StatusOr<ReplicaHashes> HashReplicas(Pipeline& pipeline, const FlatState& state,
                                            const v1::SavePlan& plan,
                                            const std::vector<std::vector<BoundRow>>& bound,
-                                           Progress& progress);
+                                           std::optional<uint64_t> sample_seed, Progress& progress);
 
 }  // namespace shardkeep
 

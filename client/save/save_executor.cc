@@ -8,6 +8,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/boxes.h"
+#include "common/format/checksum.h"
 #include "common/format/leaf.h"
 #include "common/format/names.h"
 #include "common/geometry/box.h"
@@ -56,8 +57,15 @@ absl::flat_hash_map<uint32_t, std::vector<Member>> GroupRows(const FlatState& st
   return groups;
 }
 
+struct Arrangement {
+  std::vector<FileContents> files;
+  // By file, then by tensor: which entry of the checkpoint that is.
+  std::vector<std::vector<NonFiniteEntry>> entries;
+};
+
 absl::Status AddMember(const Member& member, const v1::Boxes& written, uint32_t rank,
-                       std::vector<FileContents>& files) {
+                       Arrangement& arrangement) {
+  auto& [files, entries] = arrangement;
   const v1::Table::Row& row = member.part->table.rows(member.row);
   const v1::Table::Slot& slot = member.part->table.slots(static_cast<int>(row.slot()));
   const FlatState::Row& data = member.part->rows[member.row];
@@ -67,6 +75,7 @@ absl::Status AddMember(const Member& member, const v1::Boxes& written, uint32_t 
       member.bound.escaped_name.empty() ? FlatKey(row.leaf()) : member.bound.escaped_name;
   if (IsPerRank(row.leaf())) name = PerRankEntryName(name, rank);
   files.resize(std::max(files.size(), boxes.size()));
+  entries.resize(files.size());
   std::optional<BoxIndex> index_of_held;
   for (size_t index = 0; index < boxes.size(); ++index) {
     const Box& box = boxes[index];
@@ -81,31 +90,32 @@ absl::Status AddMember(const Member& member, const v1::Boxes& written, uint32_t 
     } else {
       files[index].entries.push_back({name, *DTypeFromName(slot.dtype()), box});
       files[index].views.push_back(data.views[whole].Slice(RelativeTo(box, held[whole])));
+      entries[index].push_back({*member.bound.group, member.bound.position});
     }
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<FileContents>> ArrangeFiles(const FlatState& state,
-                                                       const v1::SavePlan& plan,
-                                                       const BoundParts& bound, uint32_t rank) {
+absl::StatusOr<Arrangement> ArrangeFiles(const FlatState& state, const v1::SavePlan& plan,
+                                         const BoundParts& bound, uint32_t rank) {
   auto groups = GroupRows(state, bound);
-  std::vector<FileContents> files;
+  Arrangement arrangement;
   for (const v1::SavePlan::Write& write : plan.writes()) {
     uint32_t position = 0;
     for (const Member& member : groups[write.group()]) {
       if (member.bound.position != position++) return PlanMisfit();
-      SK_RETURN_IF_ERROR(AddMember(member, write.boxes(), rank, files));
+      SK_RETURN_IF_ERROR(AddMember(member, write.boxes(), rank, arrangement));
     }
   }
-  return files;
+  return arrangement;
 }
 
 }  // namespace
 
 absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, Storage& storage, const std::string& path,
                                     const std::string& id, uint32_t rank, const FlatState& state,
-                                    const std::string& finished_plan, Progress& progress) {
+                                    const std::string& finished_plan, bool strict_replicas,
+                                    Progress& progress) {
   v1::SavePlan plan;
   if (!plan.ParseFromString(finished_plan) || plan.bindings_size() != std::ssize(state.parts))
     return PlanMisfit();
@@ -118,7 +128,9 @@ absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, Storage& storage, const 
   // Even a rank with nothing to write looks, since it could not load what it cannot see.
   SK_RETURN_IF_ERROR(AwaitFolder(storage, folder, progress));
   Written written;
-  SK_ASSIGN_OR_RETURN(written.replicas, HashReplicas(pipeline, state, plan, bound, progress));
+  // Each save samples other blocks, and all ranks of one save the same.
+  const std::optional<uint64_t> seed = strict_replicas ? std::nullopt : std::optional(Hash64(id));
+  SK_ASSIGN_OR_RETURN(written.replicas, HashReplicas(pipeline, state, plan, bound, seed, progress));
   // Those of an earlier try.
   uint32_t begun_files = 0;
   SK_RETURN_IF_ERROR(RepeatWrite([&] {
@@ -126,10 +138,18 @@ absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, Storage& storage, const 
       const absl::Status removed = storage.RemoveFile(JoinPath(folder, ShardFileName(rank, index)));
       if (!absl::IsNotFound(removed)) SK_RETURN_IF_ERROR(removed);
     }
-    SK_ASSIGN_OR_RETURN(std::vector<FileContents> files, ArrangeFiles(state, plan, bound, rank));
-    begun_files = files.size();
-    SK_ASSIGN_OR_RETURN(written.files, WriteShardFiles(pipeline, storage, folder, id, rank,
-                                                       std::move(files), progress));
+    SK_ASSIGN_OR_RETURN(Arrangement arranged, ArrangeFiles(state, plan, bound, rank));
+    begun_files = arranged.files.size();
+    SK_ASSIGN_OR_RETURN(
+        std::vector<WrittenFile> files,
+        WriteShardFiles(pipeline, storage, folder, id, rank, std::move(arranged.files), progress));
+    for (size_t f = 0; f < files.size(); ++f) {
+      written.files.push_back(std::move(files[f].record));
+      for (size_t e = 0; e < files[f].non_finite.size(); ++e) {
+        if (!files[f].non_finite[e].any()) continue;
+        written.non_finite.emplace_back(arranged.entries[f][e]).counts = files[f].non_finite[e];
+      }
+    }
     return absl::OkStatus();
   }));
   return written;

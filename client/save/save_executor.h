@@ -7,6 +7,7 @@
 
 #include "client/io/pipeline.h"
 #include "client/state/flat_state.h"
+#include "common/protocol/non_finite_report.h"
 #include "common/protocol/replicas.h"
 #include "common/storage/storage.h"
 
@@ -15,13 +16,15 @@ namespace shardkeep {
 struct Written {
   std::vector<v1::ShardFile> files;
   ReplicaHashes replicas;
+  std::vector<NonFiniteEntry> non_finite;
 };
 
 // Writes and syncs what `finished_plan` asks of `state`, as `rank` of the checkpoint `id` in the
 // folder `path`. FailedPrecondition if this host does not see the coordinator's shards folder.
 absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, Storage& storage, const std::string& path,
                                     const std::string& id, uint32_t rank, const FlatState& state,
-                                    const std::string& finished_plan, Progress& progress);
+                                    const std::string& finished_plan, bool strict_replicas,
+                                    Progress& progress);
 
 }  // namespace shardkeep
 

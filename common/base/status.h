@@ -39,7 +39,10 @@ namespace shardkeep {
 // Puts "<context>: " before an error's message. OK stays OK.
 inline absl::Status Annotate(const absl::Status& status, absl::string_view context) {
   if (status.ok()) return status;
-  return {status.code(), absl::StrCat(context, ": ", status.message())};
+  absl::Status annotated(status.code(), absl::StrCat(context, ": ", status.message()));
+  status.ForEachPayload(
+      [&](absl::string_view name, const absl::Cord& value) { annotated.SetPayload(name, value); });
+  return annotated;
 }
 
 template <typename... Pieces>

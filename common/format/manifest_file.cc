@@ -1,5 +1,7 @@
 #include "common/format/manifest_file.h"
 
+#include <google/protobuf/io/coded_stream.h>
+
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
@@ -113,6 +115,11 @@ absl::StatusOr<v1::Manifest> DecodeManifest(absl::string_view bytes) {
   if (!IsId(commit.id()) || (!commit.replaced_id().empty() && !IsId(commit.replaced_id()))) {
     return Damaged("malformed: an id is not 32 hexadecimal digits");
   }
+  for (const v1::NonFiniteTensor& tensor : manifest.non_finite()) {
+    if (tensor.entry() >= static_cast<uint32_t>(manifest.structure().entries_size())) {
+      return Damaged("malformed: it counts the NaNs of an entry that it lacks");
+    }
+  }
   for (const v1::ShardFile& file : manifest.files()) {
     if (!file.plain_name().empty()) return Damaged("malformed: it names a file of its own choice");
   }
@@ -134,6 +141,32 @@ absl::StatusOr<v1::Manifest> ReadManifestFile(Storage& storage, const std::strin
   absl::StatusOr<v1::Manifest> manifest = DecodeManifest(bytes);
   if (!manifest.ok()) return Annotate(manifest.status(), Printable(path));
   return manifest;
+}
+
+absl::StatusOr<v1::Commit> PeekCommit(Storage& storage, const std::string& folder) {
+  // The first field's tag: its number, and the wire type of a message.
+  constexpr uint32_t kCommitTag = v1::Manifest::kCommitFieldNumber << 3 | 2;
+  constexpr uint64_t kFirstRead = 4 << 10;
+  constexpr uint32_t kMaxCommitBytes = 1 << 20;
+  SK_ASSIGN_OR_RETURN(const auto file, storage.OpenFile(JoinPath(folder, kManifestName)));
+  SK_ASSIGN_OR_RETURN(std::string start, ReadBytes(*file, 0, std::min(file->size(), kFirstRead)));
+  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(start.data()),
+                                               static_cast<int>(start.size()));
+  uint32_t version = 0;
+  uint32_t size = 0;
+  if (!absl::StartsWith(start, kMagic) || !input.Skip(kMagic.size()) ||
+      !input.ReadLittleEndian32(&version) || version > kFormatVersion ||
+      input.ReadTag() != kCommitTag || !input.ReadVarint32(&size) || size > kMaxCommitBytes) {
+    return Invalid("it does not start as a manifest does");
+  }
+  const size_t offset = input.CurrentPosition();
+  std::string bytes = start.substr(offset, size);
+  if (bytes.size() < size) {
+    SK_ASSIGN_OR_RETURN(bytes, ReadBytes(*file, offset, size));
+  }
+  v1::Commit commit;
+  if (!commit.ParseFromString(bytes) || !IsId(commit.id())) return Invalid("it is malformed");
+  return commit;
 }
 
 absl::StatusOr<v1::Manifest> FindManifest(Storage& storage, const std::string& folder) {

@@ -26,6 +26,10 @@ absl::StatusOr<v1::Manifest> DecodeManifest(absl::string_view bytes);
 absl::StatusOr<v1::Manifest> ReadManifest(Storage& storage, const std::string& folder);
 absl::StatusOr<v1::Manifest> ReadManifestFile(Storage& storage, const std::string& path);
 
+// Reads only the start of the manifest. No checksum covers that alone, so the result may tell which
+// checkpoint to look at next, and nothing else may depend on it.
+absl::StatusOr<v1::Commit> PeekCommit(Storage& storage, const std::string& folder);
+
 // As ReadManifest, but DataLoss if the manifest is lost: the folder has shard files and no sign of
 // an unfinished save or removal, as a copy that skipped hidden files leaves.
 absl::StatusOr<v1::Manifest> FindManifest(Storage& storage, const std::string& folder);

@@ -6,9 +6,12 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/base/random_id.h"
+#include "common/format/checksum.h"
 
 namespace shardkeep {
 namespace {
+
+constexpr absl::string_view kScorePrefix = ".shardkeep-score-";
 
 std::optional<std::string> IdAfter(absl::string_view prefix, absl::string_view name) {
   if (!absl::ConsumePrefix(&name, prefix) || !IsId(name)) return std::nullopt;
@@ -47,6 +50,14 @@ bool IsNoteDraftName(absl::string_view name) {
          IdAfter(NoteDraftName(kContactName, ""), name);
 }
 
+std::string ScoreFileName(absl::string_view id, absl::string_view metric) {
+  return absl::StrFormat("%s%s-%016x", kScorePrefix, id, Hash64(metric));
+}
+
+std::optional<std::string> ScoreFileId(absl::string_view name) {
+  return IdAfter(kScorePrefix, name.substr(0, name.rfind('-')));
+}
+
 std::string ShardFileName(uint32_t rank, uint32_t index) {
   return absl::StrFormat("rank-%05d-%d.safetensors", rank, index);
 }
@@ -65,15 +76,6 @@ bool IsReservedKey(absl::string_view key) {
 
 std::string PerRankEntryName(absl::string_view name, uint32_t rank) {
   return absl::StrFormat("__shardkeep_rank_%d__.%s", rank, name);
-}
-
-std::optional<int64_t> StepInName(absl::string_view path) {
-  int64_t step = 0;
-  // npos + 1 is 0: the whole path is digits.
-  if (!absl::SimpleAtoi(path.substr(path.find_last_not_of("0123456789") + 1), &step)) {
-    return std::nullopt;
-  }
-  return step;
 }
 
 }  // namespace shardkeep

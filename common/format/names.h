@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/strings/string_view.h"
+#include "common/format/step_in_name.h"
 
 namespace shardkeep {
 
@@ -20,6 +21,7 @@ inline constexpr absl::string_view kDamagedName = "damaged";
 // In a run's folder.
 inline constexpr absl::string_view kRetentionName = ".shardkeep-retention";
 inline constexpr absl::string_view kContactName = ".shardkeep-coordinator";
+inline constexpr absl::string_view kFollowersName = ".shardkeep-followers";
 inline constexpr absl::string_view kValuesEntry = "__shardkeep_values__";
 inline constexpr absl::string_view kBlockTableEntry = "__shardkeep_checksums__";
 
@@ -40,6 +42,11 @@ bool IsRemovalFolderName(absl::string_view name);
 std::string NoteDraftName(absl::string_view note, absl::string_view id);
 bool IsNoteDraftName(absl::string_view name);
 
+// ".shardkeep-score-<id>-<hash of the metric's name>", a score of the checkpoint `id`.
+std::string ScoreFileName(absl::string_view id, absl::string_view metric);
+// The id in such a name, and in that of its draft.
+std::optional<std::string> ScoreFileId(absl::string_view name);
+
 // "rank-00017-0.safetensors"
 std::string ShardFileName(uint32_t rank, uint32_t index);
 bool IsShardFileName(absl::string_view name);
@@ -49,9 +56,6 @@ bool IsReservedKey(absl::string_view key);
 
 // The safetensors entry for one rank's own copy of a per-rank tensor.
 std::string PerRankEntryName(absl::string_view name, uint32_t rank);
-
-// The number that ends the last name in `path`, if one does and fits in 63 bits.
-std::optional<int64_t> StepInName(absl::string_view path);
 
 }  // namespace shardkeep
 

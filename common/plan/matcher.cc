@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/boxes.h"
 #include "common/format/dtype.h"
 #include "common/format/leaf.h"
 #include "common/plan/binding.h"
+#include "common/plan/key_mismatch.h"
 
 namespace shardkeep {
 namespace {
@@ -112,15 +112,15 @@ Matcher::Match Matcher::Bind(uint32_t t, uint32_t rank) {
   std::vector<BoundRow> rows(table.rows_size());
   for (int row = 0; row < table.rows_size(); ++row) {
     if (WantsNothing(table, row)) continue;
-    const auto name = [&] { return Quoted(FlatKey(table.rows(row).leaf())); };
     const uint32_t e = EntryFor(tables_[t].saved[row], rank);
     if (e == kNewRank) {
       ++match.new_rank_rows;
     } else if (e == kMissing) {
-      if (!options_.allow_partial) Note(missing_, name());
-    } else if (std::optional<std::string> misfit = Misfit(SlotOf(table, row), entry(e).group())) {
-      Note(misfits_, name() + *misfit);
+      Note(missing_, FlatKey(table.rows(row).leaf()));
+    } else if (std::optional<std::string> misfit = Misfit(table, row, entry(e).group())) {
+      Note(misfits_, *std::move(misfit));
     } else {
+      found_tensor_ |= SlotOf(table, row).kind() == v1::LEAF_KIND_TENSOR;
       rows[row] = {entry(e).group(), checkpoint_.file_map().positions[e], ""};
       match.sources.emplace_back(table.rows(row).slot(), entry(e).group());
     }
@@ -131,7 +131,8 @@ Matcher::Match Matcher::Bind(uint32_t t, uint32_t rank) {
   return match;
 }
 
-std::optional<std::string> Matcher::Misfit(const v1::Table::Slot& wanted, uint32_t g) const {
+std::optional<std::string> Matcher::Misfit(const v1::Table& table, int row, uint32_t g) const {
+  const v1::Table::Slot& wanted = SlotOf(table, row);
   const v1::Group& group = checkpoint_.group(g);
   const Dims shape = ToDims(checkpoint_.layout_of(g).shape());
   absl::string_view reason;
@@ -143,9 +144,12 @@ std::optional<std::string> Matcher::Misfit(const v1::Table::Slot& wanted, uint32
     reason = castable ? ", and strict_dtypes is set"
                       : ", and only float64, float32, float16 and bfloat16 are cast";
   }
-  return absl::StrCat(" was saved as ", DescribeType(group.kind(), group.dtype(), shape),
-                      " but is wanted as ",
-                      DescribeType(wanted.kind(), wanted.dtype(), ToDims(wanted.shape())), reason);
+  const Dims wanted_shape = ToDims(wanted.shape());
+  return absl::StrCat(DescribeMisfit(FlatKey(table.rows(row).leaf()),
+                                     DescribeType(group.kind(), group.dtype(), shape),
+                                     DescribeType(wanted.kind(), wanted.dtype(), wanted_shape),
+                                     group.kind() == wanted.kind() && shape != wanted_shape),
+                      reason);
 }
 
 void Matcher::Note(std::vector<std::string>& list, std::string line) {
@@ -165,18 +169,7 @@ std::vector<std::string> Matcher::Unused() const {
 
 absl::Status Matcher::Verdict() const {
   if (missing_.empty() && misfits_.empty()) return absl::OkStatus();
-  std::string text = "the target does not match the checkpoint.";
-  for (const std::string& misfit : misfits_) absl::StrAppend(&text, "\n", misfit, ".");
-  if (!missing_.empty()) {
-    absl::StrAppend(&text, "\nWanted but not saved (allow_partial skips these): ",
-                    absl::StrJoin(missing_, ", "), ".");
-    std::vector<std::string> unused = Unused();
-    for (std::string& name : unused) name = Quoted(name);
-    if (!unused.empty()) {
-      absl::StrAppend(&text, "\nSaved but not wanted: ", absl::StrJoin(unused, ", "), ".");
-    }
-  }
-  return absl::InvalidArgumentError(text);
+  return JudgeKeys({missing_, Unused(), misfits_, found_tensor_}, options_.allow_partial);
 }
 
 }  // namespace shardkeep

@@ -40,7 +40,7 @@ class Matcher {
   // The names of the entries that no table wants.
   std::vector<std::string> Unused() const;
 
-  // InvalidArgument, listing every offender, if any match so far has found one.
+  // JudgeKeys, for all matches so far.
   absl::Status Verdict() const;
 
  private:
@@ -70,7 +70,7 @@ class Matcher {
   void ResolveByName();
   uint32_t EntryFor(uint32_t saved, uint32_t rank) const;
   Match Bind(uint32_t table, uint32_t rank);
-  std::optional<std::string> Misfit(const v1::Table::Slot& wanted, uint32_t group) const;
+  std::optional<std::string> Misfit(const v1::Table& table, int row, uint32_t group) const;
   void Note(std::vector<std::string>& list, std::string line);
   const v1::Entry& entry(uint32_t index) const {
     return checkpoint_.structure().entries(static_cast<int>(index));
@@ -84,6 +84,7 @@ class Matcher {
   std::vector<Resolved> tables_;
   std::vector<std::string> missing_;
   std::vector<std::string> misfits_;
+  bool found_tensor_ = false;
   absl::flat_hash_set<std::string> noted_;
 };
 

@@ -96,34 +96,46 @@ absl::StatusOr<v1::Structure> BuildStructure(const MergedTree& tree,
   return structure;
 }
 
-bool IsCompared(const Holding& holding) {
-  return holding.holders.size() > holding.boxes.size() && IsSmall(holding);
-}
+// How the holders of each family compare their copies. It goes by the boxes that ranks hold, so it
+// is made before any of those is cut among its writers.
+struct Comparisons {
+  // By family.
+  std::vector<bool> compared;
+  std::vector<bool> small;
+  // By rank, then by box of each family that is compared: the family's number and the box's weight.
+  std::vector<std::vector<std::pair<uint32_t, int32_t>>> weights;
+};
 
-// By rank, then by box of each family that is compared: the family's number and the box's weight.
-std::vector<std::vector<std::pair<uint32_t, int32_t>>> WeighReplicas(
-    const std::vector<Holding>& holdings, uint32_t world_size) {
-  std::vector<std::vector<std::pair<uint32_t, int32_t>>> weights(world_size);
+absl::StatusOr<Comparisons> WeighReplicas(const std::vector<Holding>& holdings, uint32_t world_size,
+                                          const Spend& spend) {
+  Comparisons comparisons;
+  comparisons.weights.resize(world_size);
   for (uint32_t family = 0; family < holdings.size(); ++family) {
-    if (!IsCompared(holdings[family])) continue;
-    for (size_t box = 0; box < holdings[family].boxes.size(); ++box) {
-      const absl::Span<const uint32_t> holders = holdings[family].HoldersOf(box);
-      for (uint32_t rank : holders)
-        weights[rank].emplace_back(family + 1, rank == holders[0] ? 1 - std::ssize(holders) : 1);
+    const Holding& holding = holdings[family];
+    comparisons.compared.push_back(holding.holders.size() > holding.boxes.size());
+    comparisons.small.push_back(IsSmall(holding));
+    if (!comparisons.compared.back()) continue;
+    SK_RETURN_IF_ERROR(spend(holding.holders.size() * sizeof(std::pair<uint32_t, int32_t>)));
+    for (size_t box = 0; box < holding.boxes.size(); ++box) {
+      const absl::Span<const uint32_t> holders = holding.HoldersOf(box);
+      for (uint32_t rank : holders) {
+        comparisons.weights[rank].emplace_back(family + 1,
+                                               rank == holders[0] ? 1 - std::ssize(holders) : 1);
+      }
     }
   }
-  return weights;
+  return comparisons;
 }
 
 // By table.
-std::vector<std::string> PackBindings(const MergedTree& tree, const std::vector<Holding>& holdings,
+std::vector<std::string> PackBindings(const MergedTree& tree, const Comparisons& comparisons,
                                       const v1::Structure& structure) {
   std::vector<BoundRow> of_leaf;
   std::vector<uint32_t> counts(structure.groups_size());
   for (const v1::Entry& entry : structure.entries()) {
     const uint32_t family = tree.leaves[of_leaf.size()].family;
     of_leaf.push_back({entry.group(), counts[entry.group()]++, entry.escaped_name(),
-                       IsCompared(holdings[family]) ? family + 1 : 0});
+                       comparisons.compared[family] ? family + 1 : 0});
   }
   std::vector<std::string> bindings;
   for (const std::vector<uint32_t>& leaves : tree.leaf_of_row) {
@@ -139,7 +151,7 @@ std::vector<std::string> PackBindings(const MergedTree& tree, const std::vector<
 
 absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
                                                      const MergedTree& tree,
-                                                     const std::vector<Holding>& holdings,
+                                                     const Comparisons& comparisons,
                                                      const v1::Structure& structure,
                                                      const Spend& spend) {
   struct Duty {
@@ -159,8 +171,7 @@ absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
       duty.sizes += duty.dims;
     }
   }
-  const std::vector<std::string> bindings = PackBindings(tree, holdings, structure);
-  const auto weights = WeighReplicas(holdings, structure.world_size());
+  const std::vector<std::string> bindings = PackBindings(tree, comparisons, structure);
   std::vector<std::string> plans;
   size_t total_bytes = 0;
   v1::SavePlan plan;
@@ -182,9 +193,10 @@ absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
                 *write->mutable_boxes());
     }
     v1::SavePlan::Comparison* comparison = nullptr;
-    for (const auto& [family, weight] : weights[rank]) {
+    for (const auto& [family, weight] : comparisons.weights[rank]) {
       if (comparison == nullptr || comparison->family() != family) {
-        comparison = plan.add_comparisons();
+        comparison =
+            comparisons.small[family - 1] ? plan.add_comparisons() : plan.add_large_comparisons();
         comparison->set_family(family);
       }
       comparison->add_weights(weight);
@@ -204,6 +216,7 @@ absl::StatusOr<PlannedSave> PlanSave(const PlanInputs& inputs, bool dedup_to_low
   SK_ASSIGN_OR_RETURN(const TableUsage usage, IndexTables(inputs));
   SK_ASSIGN_OR_RETURN(const MergedTree tree, MergeTables(usage));
   SK_ASSIGN_OR_RETURN(std::vector<Holding> holdings, GatherHoldings(usage, tree, spend));
+  SK_ASSIGN_OR_RETURN(const Comparisons comparisons, WeighReplicas(holdings, world_size, spend));
   SK_ASSIGN_OR_RETURN(const Writers writers,
                       ChooseWriters(tree, holdings, world_size, dedup_to_lowest_rank, spend));
   PlannedSave planned;
@@ -217,7 +230,7 @@ absl::StatusOr<PlannedSave> PlanSave(const PlanInputs& inputs, bool dedup_to_low
       CheckLimit(ParsedBytes(encoded, *v1::Structure::descriptor()) + size_t{256} * world_size,
                  kMaxParsedBytes, "bytes of memory for the manifest"));
   SK_ASSIGN_OR_RETURN(planned.finished_plans,
-                      FinishPlans(usage, tree, holdings, planned.structure, spend));
+                      FinishPlans(usage, tree, comparisons, planned.structure, spend));
   return planned;
 }
 

@@ -8,6 +8,16 @@
 
 namespace shardkeep {
 
+// An attempt's number is that of its call, plus this much for each earlier attempt of the call.
+inline constexpr uint64_t kAttemptPartStride = 1'000'000'000;
+
+// Orders attempts' numbers as the ranks make the attempts.
+struct ByCall {
+  bool operator()(uint64_t a, uint64_t b) const {
+    return std::pair(a % kAttemptPartStride, a) < std::pair(b % kAttemptPartStride, b);
+  }
+};
+
 // It must be printable UTF-8, and within the limit.
 absl::Status CheckName(absl::string_view name, absl::string_view what);
 

@@ -68,7 +68,7 @@ std::string DescribeDifferences(const v1::Structure& structure,
   struct Difference {
     std::vector<uint32_t> writers, others;
   };
-  // By leaf and box: the lowest holder, which is the writer, and its hash.
+  // By leaf and box: the lowest holder and its hash.
   absl::flat_hash_map<std::pair<uint64_t, uint64_t>, std::pair<uint32_t, uint64_t>> written;
   absl::flat_hash_map<uint64_t, Difference> differences;
   for (uint32_t rank = 0; rank < by_rank.size(); ++rank) {
@@ -94,9 +94,12 @@ std::string DescribeDifferences(const v1::Structure& structure,
                                  " is not as on ", NameRanks(found->second.writers)));
   }
   return absl::StrCat(
-      "values or small tensors differ between the ranks that hold them", shown.empty() ? "" : ": ",
+      "values or tensors differ between the ranks that hold them", shown.empty() ? "" : ": ",
       absl::StrJoin(shown, "; "),
-      ". Only the lowest rank's copy can be saved; mark each rank's own with PerRank");
+      ". Only one copy can be saved. That of a value or a small tensor is the lowest rank's, but a "
+      "large tensor may be put together from the parts of several ranks, unless duplicates go to "
+      "the "
+      "lowest rank. Mark each rank's own with PerRank");
 }
 
 }  // namespace shardkeep

@@ -1,8 +1,8 @@
 // Finds replicas that differ, at a cost for each rank that does not grow with the number of leaves.
 //
-// Each holder of a value, or of a box of a small tensor, hashes its copy. Of k holders, the writer
+// Each holder of a value, or of a box of a tensor, hashes its copy. Of k holders, the lowest
 // weighs its hash by 1 - k and the others by 1. Each rank adds its weighted hashes up in a few
-// buckets, and the sums of all ranks cancel if every copy equals its writer's. Only for a bucket
+// buckets, and the sums of all ranks cancel if every copy equals the lowest's. Only for a bucket
 // that does not cancel are the ranks asked to list their hashes.
 #ifndef SHARDKEEP_COMMON_PROTOCOL_REPLICAS_H_
 #define SHARDKEEP_COMMON_PROTOCOL_REPLICAS_H_

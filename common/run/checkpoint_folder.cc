@@ -246,6 +246,7 @@ absl::Status CheckpointFolder::Discard(const std::string& id) const {
   if (current && current->commit().id() == id) return Seal(id);
   SK_RETURN_IF_ERROR(Sync());
   SK_RETURN_IF_ERROR(ClearShards(id));
+  ClearScores(id);
   if (!IsAbandoned(id)) return absl::OkStatus();
   SK_RETURN_IF_ERROR(Sync());
   storage_->RemoveFile(MarkPath(id)).IgnoreError();

@@ -21,7 +21,9 @@
 //
 // A removal:
 //   1. It makes a removal folder. If the disk is too full for that, the shard files go first.
-//   2. It fences pins, and stops if the checkpoint is pinned, has been replaced or is about to be.
+//   2. It fences pins, and stops if the checkpoint is pinned or leased, has been replaced or is
+//   about
+//      to be.
 //   3. The manifest is renamed into the removal folder. From here on there is no checkpoint.
 //   4. The shards are cleaned up. The removal folder, which proves them garbage, goes last.
 #ifndef SHARDKEEP_COMMON_RUN_CHECKPOINT_FOLDER_H_
@@ -76,11 +78,14 @@ class CheckpointFolder {
   // to replace it.
   absl::Status Pin() const;
   absl::Status Unpin() const;
+  // For a reader that has just put its lease in the folder: stops the removals that have not seen
+  // the lease. NotFound if one has already taken the checkpoint.
+  absl::Status ConfirmLease() const;
   // AlreadyExists if it holds a checkpoint that is pinned.
   absl::Status CheckReplaceable() const;
 
   // Removes the checkpoint `id`, which is empty for a manifest that is damaged or absent, and the
-  // shards folders `shards`. Aborted, with nothing lost, if it is pinned or is another by now.
+  // shards folders `shards`. Aborted, with nothing lost, if it is pinned, leased or another by now.
   absl::Status Remove(const std::string& id, const std::vector<std::string>& shards) const;
   // True if a removal has passed step 3 and was not finished.
   bool IsHalfRemoved() const;
@@ -115,6 +120,8 @@ class CheckpointFolder {
   // Returns the paths of the removal folders that stay, since their manifest has been moved.
   absl::StatusOr<std::vector<std::string>> FenceRemovals() const;
   absl::Status FencePins() const;
+  // Removes the scores of the checkpoint `id`, as far as it can.
+  void ClearScores(const std::string& id) const;
   // Aborted if a commit has passed its step 2. One that did so long ago is cleaned up.
   absl::Status CheckNoCommit() const;
   // Step 2 of a removal. False if there is no manifest to move.

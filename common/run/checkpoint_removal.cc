@@ -8,6 +8,7 @@
 #include "common/format/manifest_file.h"
 #include "common/format/names.h"
 #include "common/run/checkpoint_folder.h"
+#include "common/run/leases.h"
 #include "common/storage/path.h"
 
 namespace shardkeep {
@@ -17,7 +18,7 @@ namespace {
 constexpr absl::Duration kDraftLifetime = absl::Hours(1);
 
 absl::Status Overtaken() {
-  return absl::AbortedError("it has been pinned, replaced or removed meanwhile");
+  return absl::AbortedError("it has been pinned, leased, replaced or removed meanwhile");
 }
 
 bool IsRemoval(const FolderEntry& entry) {
@@ -30,6 +31,11 @@ bool IsMark(const FolderEntry& entry) {
 
 bool IsDraft(const FolderEntry& entry) {
   return entry.kind == FileKind::kFile && IsNoteDraftName(entry.name);
+}
+
+// A lease or a score.
+bool IsReaders(const FolderEntry& entry) {
+  return entry.kind == FileKind::kFile && (ParseLeaseName(entry.name) || ScoreFileId(entry.name));
 }
 
 }  // namespace
@@ -110,6 +116,18 @@ absl::Status CheckpointFolder::Unpin() const {
   return removed.ok() ? Sync() : removed;
 }
 
+absl::Status CheckpointFolder::ConfirmLease() const {
+  SK_RETURN_IF_ERROR(FenceRemovals().status());
+  return storage_->KindOf(JoinPath(path_, kManifestName)).status();
+}
+
+void CheckpointFolder::ClearScores(const std::string& id) const {
+  for (const FolderEntry& entry : storage_->List(path_).value_or(std::vector<FolderEntry>())) {
+    if (entry.kind != FileKind::kFile || ScoreFileId(entry.name) != id) continue;
+    storage_->RemoveFile(JoinPath(path_, entry.name)).IgnoreError();
+  }
+}
+
 absl::Status CheckpointFolder::CheckReplaceable() const {
   for (const absl::string_view name : {kPinName, kManifestName}) {
     absl::Status found = storage_->KindOf(JoinPath(path_, name)).status();
@@ -125,6 +143,10 @@ absl::StatusOr<bool> CheckpointFolder::CheckRemovable(const std::string& id) con
   absl::Status pin = storage_->KindOf(JoinPath(path_, kPinName)).status();
   if (pin.ok()) return absl::AbortedError("it has been pinned");
   if (!absl::IsNotFound(pin)) return pin;
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(path_));
+  if (!LiveLeases(*storage_, path_, listing, ExpiredLeases::kRemove).empty() && HasMetadata()) {
+    return absl::AbortedError("a reader holds a lease on it");
+  }
   // Before the manifest is read, so that a commit is seen in one place or the other.
   const absl::Status no_commit = CheckNoCommit();
   const absl::StatusOr<v1::Manifest> manifest = ReadManifest(*storage_, path_);
@@ -183,7 +205,7 @@ bool CheckpointFolder::IsHalfRemoved() const {
 bool CheckpointFolder::IsSpent() const {
   const absl::StatusOr<std::vector<FolderEntry>> listing = storage_->List(path_);
   const auto is_ours = [](const FolderEntry& entry) {
-    return IsRemoval(entry) || IsMark(entry) || IsDraft(entry);
+    return IsRemoval(entry) || IsMark(entry) || IsDraft(entry) || IsReaders(entry);
   };
   return listing.ok() && std::all_of(listing->begin(), listing->end(), is_ours);
 }
@@ -197,9 +219,14 @@ absl::Status CheckpointFolder::Tidy() const {
     return ShardsFolderId(entry.name).has_value();
   });
   if (std::any_of(listing.begin(), listing.end(), IsDraft)) SK_RETURN_IF_ERROR(FencePins());
+  LiveLeases(*storage_, path_, listing, ExpiredLeases::kRemove);
   std::vector<std::string> removals;
   std::vector<std::string> marks;
   for (const FolderEntry& entry : listing) {
+    const std::optional<std::string> scored = ScoreFileId(entry.name);
+    if (IsReaders(entry) && (scored ? !lists(ShardsFolderName(*scored)) : !has_shards)) {
+      storage_->RemoveFile(JoinPath(path_, entry.name)).IgnoreError();
+    }
     if (IsRemoval(entry) && !has_shards) removals.push_back(JoinPath(path_, entry.name));
     if (IsMark(entry) && !lists(ShardsFolderName(*AbandonedMarkId(entry.name)))) {
       marks.push_back(JoinPath(path_, entry.name));

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <tuple>
 
-#include "absl/strings/match.h"
+#include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/ascii.h"
+#include "common/base/random_id.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/checkpoint.h"
@@ -12,9 +15,9 @@
 #include "common/format/shard_file.h"
 #include "common/protocol/operator_text.h"
 #include "common/run/damage.h"
+#include "common/run/leases.h"
 #include "common/run/notes.h"
 #include "common/storage/path.h"
-#include "common/storage/second_try.h"
 
 namespace shardkeep {
 namespace {
@@ -25,6 +28,15 @@ using Summary = v1::CheckpointSummary;
 constexpr int kExamineTries = 4;
 // Enough to catch most copies that were cut short, at a cost that does not grow with the job.
 constexpr size_t kSizesSampled = 16;
+// Starts each stamp, so that a summary which another release has stored is made again.
+constexpr const char* kSummaryVersion = "2;";
+// How many checkpoints of an earlier listing get another look: the latest, and others at random.
+constexpr size_t kLatestRefreshed = 16;
+constexpr size_t kOthersRefreshed = 8;
+// A job may commit one checkpoint and prune another between two steps of a listing. So a listing
+// that finds no checkpoint counts only once the folder has had the same names this many times.
+constexpr int kStableListings = 3;
+constexpr int kMaxListings = 20;
 
 // "-" for a path that cannot be examined.
 std::string StampOf(Storage& storage, const std::string& path) {
@@ -65,19 +77,26 @@ Listed BrokenLink(const std::string& path, int64_t step, const absl::Status& cau
   return listed;
 }
 
-void Summarize(const v1::Manifest& manifest, Summary& summary) {
-  const v1::Commit& commit = manifest.commit();
-  const v1::Structure& structure = manifest.structure();
+void SummarizeCommit(const v1::Commit& commit, const std::string& path, Summary& summary) {
   summary.set_id(commit.id());
-  commit.has_step() ? summary.set_step(commit.step()) : summary.clear_step();
+  const std::optional<int64_t> step = StepOf(commit, path);
+  step ? summary.set_step(*step) : summary.clear_step();
+  summary.set_step_given(commit.step_given());
   *summary.mutable_committed_at() = ToTimestamp(absl::FromUnixMicros(commit.time_us()));
-  summary.set_world_size(structure.world_size());
   summary.set_job(commit.attempt().job());
   summary.set_launch(commit.attempt().launch());
   summary.set_attempt(commit.attempt().number());
   for (const v1::Metric& metric : commit.metrics()) {
     (*summary.mutable_metrics())[metric.name()] = metric.value();
   }
+  if (commit.has_clean()) summary.set_clean(commit.clean());
+  if (commit.has_divergence()) *summary.mutable_divergence() = commit.divergence();
+}
+
+void Summarize(const v1::Manifest& manifest, const std::string& path, Summary& summary) {
+  const v1::Structure& structure = manifest.structure();
+  SummarizeCommit(manifest.commit(), path, summary);
+  summary.set_world_size(structure.world_size());
   summary.set_tensor_count(std::count_if(
       structure.entries().begin(), structure.entries().end(), [&](const v1::Entry& entry) {
         return structure.groups(static_cast<int>(entry.group())).kind() == v1::LEAF_KIND_TENSOR;
@@ -100,7 +119,7 @@ absl::Status ReadSummary(Storage& storage, const std::string& manifest_stamp,
   }
   SK_ASSIGN_OR_RETURN(const v1::Manifest manifest, FindManifest(storage, listed.path));
   SK_RETURN_IF_ERROR(Annotate(CheckTree(manifest.structure()), Printable(listed.path)));
-  Summarize(manifest, listed.summary);
+  Summarize(manifest, listed.path, listed.summary);
   const std::string stamp = manifest_stamp + StampOf(storage, shards_of(manifest.commit().id()));
   SK_RETURN_IF_ERROR(CheckShardFiles(storage, listed.path, manifest, kSizesSampled));
   listed.summary.set_state(Summary::STATE_COMMITTED);
@@ -109,7 +128,68 @@ absl::Status ReadSummary(Storage& storage, const std::string& manifest_stamp,
   return absl::OkStatus();
 }
 
-bool IsDcps(const Listed& listed) { return IsDcpManifest(listed.status()); }
+// What others have left beside the manifest. It changes at any time, so it is never remembered.
+void ReadMarks(Storage& storage, Listed& listed) {
+  Summary& summary = listed.summary;
+  summary.set_pinned(storage.KindOf(JoinPath(listed.path, kPinName)).ok());
+  if (summary.id().empty()) return;
+  const auto entries = storage.List(listed.path).value_or(std::vector<FolderEntry>());
+  summary.set_leased(!LiveLeases(storage, listed.path, entries, ExpiredLeases::kLeave).empty());
+  for (const auto& [name, value] : ReadScores(storage, listed.path, entries, summary.id())) {
+    (*summary.mutable_scores())[name] = value;
+  }
+}
+
+std::optional<Listed> Glance(Storage& storage, const std::string& folder) {
+  const absl::StatusOr<v1::Commit> commit = PeekCommit(storage, folder);
+  if (!commit.ok()) return Examine(storage, folder);
+  Listed listed{.path = folder, .examined = false};
+  listed.summary.set_path(PathToText(folder));
+  listed.summary.set_state(Summary::STATE_COMMITTED);
+  SummarizeCommit(*commit, folder, listed.summary);
+  ReadMarks(storage, listed);
+  return listed;
+}
+
+using Look = absl::FunctionRef<std::optional<Listed>(const std::string& folder)>;
+
+std::vector<Listed> LookAtEach(Storage& storage, const std::string& run,
+                               const std::vector<FolderEntry>& entries, Look look) {
+  std::vector<Listed> listing;
+  for (const FolderEntry& entry : entries) {
+    // A volume's root has lost+found, which only its administrator may open.
+    if (entry.kind == FileKind::kFile || entry.name == "lost+found") continue;
+    const std::string path = JoinPath(run, entry.name);
+    const bool link = entry.kind == FileKind::kOther;
+    if (const absl::Status followed = link ? storage.KindOf(path).status() : absl::OkStatus();
+        !followed.ok()) {
+      if (const auto step = StepInName(path)) listing.push_back(BrokenLink(path, *step, followed));
+    } else if (std::optional<Listed> listed = look(path)) {
+      listing.emplace_back(*std::move(listed)).summary.set_link(link);
+    }
+  }
+  return listing;
+}
+
+absl::StatusOr<std::vector<Listed>> ListBy(Storage& storage, const std::string& run, Look look) {
+  std::vector<Listed> listing;
+  std::vector<FolderEntry> before;
+  for (int tries = 0, stable = 0; tries < kMaxListings && stable < kStableListings; ++tries) {
+    absl::StatusOr<std::vector<FolderEntry>> found = storage.List(run);
+    if (absl::IsNotFound(found.status())) SK_RETURN_IF_ERROR(CheckNoDanglingLink(storage, run));
+    SK_ASSIGN_OR_RETURN(std::vector<FolderEntry> entries, std::move(found));
+    listing = LookAtEach(storage, run, entries, look);
+    const auto is_checkpoint = [](const Listed& listed) {
+      return listed.committed() || IsDcpManifest(listed.status());
+    };
+    if (absl::c_any_of(listing, is_checkpoint)) break;
+    const auto same_name = [](const auto& a, const auto& b) { return a.name == b.name; };
+    stable = absl::c_equal(entries, before, same_name) ? stable + 1 : 1;
+    before = std::move(entries);
+  }
+  SortRun(listing);
+  return listing;
+}
 
 }  // namespace
 
@@ -126,7 +206,7 @@ std::optional<Listed> Examine(Storage& storage, const std::string& folder,
     if (const auto step = StepInName(folder)) listed.summary.set_step(*step);
     if (!kind.ok()) break;
     const std::string stamp = StampOf(storage, manifest);
-    status = ReadSummary(storage, stamp, memory, listed);
+    status = ReadSummary(storage, kSummaryVersion + stamp, memory, listed);
     if (!absl::IsDataLoss(status) || StampOf(storage, manifest) == stamp) break;
     status = absl::UnavailableError(Printable(folder) + " keeps changing");
   }
@@ -142,8 +222,8 @@ std::optional<Listed> Examine(Storage& storage, const std::string& folder,
   }
   summary.set_code(static_cast<uint32_t>(status.code()));
   summary.set_error(MessageText(status.message()));
-  summary.set_pinned(storage.KindOf(JoinPath(folder, kPinName)).ok());
-  if (IsDcps(listed)) {
+  ReadMarks(storage, listed);
+  if (IsDcpManifest(status)) {
     const absl::StatusOr<FileInfo> info = storage.Examine(manifest);
     if (info.ok()) *summary.mutable_committed_at() = ToTimestamp(info->modified_at);
   }
@@ -152,92 +232,97 @@ std::optional<Listed> Examine(Storage& storage, const std::string& folder,
 
 absl::StatusOr<std::vector<Listed>> ListRun(Storage& storage, const std::string& run,
                                             const ListingMemory& memory) {
-  absl::StatusOr<std::vector<FolderEntry>> found = storage.List(run);
-  if (absl::IsNotFound(found.status())) SK_RETURN_IF_ERROR(CheckNoDanglingLink(storage, run));
-  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> entries, std::move(found));
-  std::vector<Listed> listing;
-  for (const FolderEntry& entry : entries) {
-    // A volume's root has lost+found, which only its administrator may open.
-    if (entry.kind == FileKind::kFile || entry.name == "lost+found") continue;
-    const std::string path = JoinPath(run, entry.name);
-    const bool link = entry.kind == FileKind::kOther;
-    if (const absl::Status followed = link ? storage.KindOf(path).status() : absl::OkStatus();
-        !followed.ok()) {
-      if (const auto step = StepInName(path)) listing.push_back(BrokenLink(path, *step, followed));
-    } else if (std::optional<Listed> listed = Examine(storage, path, memory)) {
-      listing.emplace_back(*std::move(listed)).summary.set_link(link);
+  return ListBy(storage, run,
+                [&](const std::string& folder) { return Examine(storage, folder, memory); });
+}
+
+absl::StatusOr<std::vector<Listed>> ListRunQuickly(Storage& storage, const std::string& run,
+                                                   std::vector<Listed> earlier) {
+  earlier.resize(earlier.size() - std::min(earlier.size(), kLatestRefreshed));
+  const size_t first_refreshed = earlier.empty() ? 0 : RandomNumber() % earlier.size();
+  absl::flat_hash_map<std::string, Listed*> known;
+  known.reserve(earlier.size());
+  for (size_t i = kOthersRefreshed; i < earlier.size(); ++i) {
+    Listed& listed = earlier[(first_refreshed + i) % earlier.size()];
+    const Summary& summary = listed.summary;
+    if (listed.committed() && !summary.link() && !summary.pinned() && !summary.leased()) {
+      known[listed.path] = &listed;
     }
   }
-  const auto order = [](const Listed& listed) {
-    const Summary& summary = listed.summary;
+  return ListBy(storage, run, [&](const std::string& folder) -> std::optional<Listed> {
+    const auto found = known.extract(folder);
+    if (found.empty()) return Glance(storage, folder);
+    found.mapped()->examined = false;
+    return std::move(*found.mapped());
+  });
+}
+
+void ExamineSome(Storage& storage, const std::set<std::string>& paths,
+                 std::vector<Listed>& listing) {
+  std::vector<Listed> examined;
+  for (Listed& listed : listing) {
+    if (!paths.contains(listed.path)) {
+      examined.push_back(std::move(listed));
+    } else if (std::optional<Listed> now = Examine(storage, listed.path)) {
+      examined.emplace_back(*std::move(now)).summary.set_link(listed.summary.link());
+    }
+  }
+  listing = std::move(examined);
+  SortRun(listing);
+}
+
+void SortRun(std::vector<Listed>& listing) {
+  struct Place {
+    int64_t step;
+    absl::Time time;
+    bool is_folder;
+    size_t index;
+    auto Key() const { return std::tie(step, time, is_folder, index); }
+    bool operator<(const Place& other) const { return Key() < other.Key(); }
+  };
+  // A number that merely ends "epoch2-batch50" is no step if "epoch1-batch900" is there too.
+  std::vector<std::string> other_numbers(listing.size());
+  std::set<absl::string_view> distinct;
+  for (size_t i = 0; i < listing.size(); ++i) {
+    const Summary& summary = listing[i].summary;
+    if (!summary.has_step() || summary.step_given()) continue;
+    if (TrailingNumber(listing[i].path) != summary.step()) continue;
+    other_numbers[i] = NumbersBeforeBareStep(listing[i].path);
+    if (!other_numbers[i].empty()) distinct.insert(other_numbers[i]);
+  }
+  std::vector<Place> by_step;
+  std::vector<Place> by_time;
+  for (size_t i = 0; i < listing.size(); ++i) {
+    const Summary& summary = listing[i].summary;
+    const bool has_step = summary.has_step() && (other_numbers[i].empty() || distinct.size() == 1);
     // A damaged manifest has no time, and may have been the newest.
     const absl::Time time =
         summary.has_committed_at() ? FromTimestamp(summary.committed_at()) : absl::InfiniteFuture();
-    return std::tuple(summary.has_step(), summary.step(), time, !summary.link());
-  };
-  std::stable_sort(listing.begin(), listing.end(),
-                   [&](const Listed& a, const Listed& b) { return order(a) < order(b); });
-  return listing;
-}
-
-absl::StatusOr<std::vector<Listed>> ListRunToResume(Storage& storage, const std::string& run) {
-  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, ListRun(storage, run));
-  for (auto it = listing.rbegin(); it != listing.rend() && !it->committed(); ++it) {
-    if (it->summary.state() != Summary::STATE_INCOMPLETE) continue;
-    const absl::StatusOr<FileInfo> folder = storage.Examine(it->path);
-    if (!folder.ok()) continue;
-    const std::string manifest = JoinPath(it->path, kManifestName);
-    const auto look = [&] { return storage.OpenFile(manifest).status(); };
-    if (LookPastCaches(storage, manifest, ReadPatience(folder->changed_at), look).ok()) {
-      return ListRun(storage, run);
+    (has_step ? by_step : by_time)
+        .push_back({has_step ? summary.step() : 0, time, !summary.link(), i});
+  }
+  absl::c_sort(by_step);
+  absl::c_sort(by_time);
+  std::vector<size_t> latest_first;
+  std::vector<size_t> unnumbered;
+  for (auto next = by_time.rbegin(); next != by_time.rend() || !by_step.empty();) {
+    if (next != by_time.rend() && !by_step.empty() &&
+        absl::c_none_of(BaseName(listing[next->index].path), absl::ascii_isdigit)) {
+      unnumbered.push_back(next++->index);
+    } else if (next != by_time.rend() && (by_step.empty() || next->time > by_step.back().time)) {
+      latest_first.push_back(next++->index);
+    } else {
+      latest_first.push_back(by_step.back().index);
+      by_step.pop_back();
+      if (by_step.empty()) absl::c_copy(unnumbered, std::back_inserter(latest_first));
     }
   }
-  return listing;
-}
-
-absl::StatusOr<std::vector<Listed>> ResumeOrder(const std::vector<Listed>& listing) {
-  std::vector<Listed> order;
-  for (auto it = listing.rbegin(); it != listing.rend(); ++it) {
-    if (it->summary.state() == Summary::STATE_UNREADABLE && !IsDcps(*it)) {
-      // A link to an old checkpoint that has been archived hides nothing newer.
-      if (it->summary.link() &&
-          std::any_of(order.begin(), order.end(), std::mem_fn(&Listed::committed)))
-        continue;
-      return it->status();
-    }
-    if (it->summary.state() != Summary::STATE_INCOMPLETE) order.push_back(*it);
+  std::vector<Listed> sorted;
+  sorted.reserve(listing.size());
+  for (auto it = latest_first.rbegin(); it != latest_first.rend(); ++it) {
+    sorted.push_back(std::move(listing[*it]));
   }
-  return order;
-}
-
-v1::RunSummary SummarizeRun(Storage& storage, const std::string& run,
-                            const std::vector<Listed>& listing) {
-  v1::RunSummary summary;
-  summary.set_path(PathToText(run));
-  for (const Listed& listed : listing) {
-    if (!listed.committed() || listed.summary.link()) continue;
-    summary.set_checkpoint_count(summary.checkpoint_count() + 1);
-    summary.set_total_bytes(summary.total_bytes() + listed.summary.total_bytes());
-  }
-  if (const absl::StatusOr<v1::Retention> retention = ReadRetention(storage, run);
-      !retention.ok()) {
-    summary.add_warnings(MessageText(retention.status().message()));
-  } else if (HasRules(*retention)) {
-    *summary.mutable_retention() = *retention;
-  }
-  const absl::StatusOr<std::vector<Listed>> order = ResumeOrder(listing);
-  absl::Status status = order.status();
-  for (const Listed& listed : order.value_or(std::vector<Listed>())) {
-    if (listed.summary.state() != Summary::STATE_DAMAGED) {
-      *summary.mutable_latest() = listed.summary;
-      return summary;
-    }
-    summary.add_warnings("passed over a damaged checkpoint: " + listed.summary.error());
-    status = Damaged("every checkpoint in ", Printable(run), " is damaged");
-  }
-  summary.set_code(static_cast<uint32_t>(status.code()));
-  summary.set_error(MessageText(status.message()));
-  return summary;
+  listing = std::move(sorted);
 }
 
 }  // namespace shardkeep

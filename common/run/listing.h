@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,9 @@ struct Listed {
   v1::CheckpointSummary summary;
   // Changes when the manifest or the set of shard files does. Empty unless it is committed.
   std::string stamp = {};
+  // False if it comes from the start of its manifest, or from an earlier listing. It then counts as
+  // committed, but may be damaged or out of date, and may lack its totals.
+  bool examined = true;
 
   bool committed() const { return summary.state() == v1::CheckpointSummary::STATE_COMMITTED; }
   // OK if it is committed, NotFound if it is incomplete, DataLoss if it is damaged.
@@ -39,21 +43,24 @@ struct ListingMemory {
 std::optional<Listed> Examine(Storage& storage, const std::string& folder,
                               const ListingMemory& memory = {});
 
-// The checkpoints directly in `run`, by step and then by time of commit.
+// The checkpoints directly in `run`, as SortRun orders them.
 absl::StatusOr<std::vector<Listed>> ListRun(Storage& storage, const std::string& run,
                                             const ListingMemory& memory = {});
 
-// As ListRun, but looks again for a moment at the latest folders if they seem incomplete. This host
-// may have cached them while their save was under way.
-absl::StatusOr<std::vector<Listed>> ListRunToResume(Storage& storage, const std::string& run);
+// As ListRun, but it reads only the start of each manifest. Of the checkpoints in `earlier`, which
+// is a listing of the same run, it looks again only at a few: the latest, those that are kept by a
+// pin or a lease, and some at random.
+absl::StatusOr<std::vector<Listed>> ListRunQuickly(Storage& storage, const std::string& run,
+                                                   std::vector<Listed> earlier = {});
 
-// What a job tries to resume from, the latest first: all of `listing` that is committed, damaged or
-// DCP's. An error if one cannot be read for another cause, since that may well be the latest.
-absl::StatusOr<std::vector<Listed>> ResumeOrder(const std::vector<Listed>& listing);
+// Examines the checkpoints of `listing` that have these paths, and puts it in order again.
+void ExamineSome(Storage& storage, const std::set<std::string>& paths,
+                 std::vector<Listed>& listing);
 
-// `listing` is ListRun's.
-v1::RunSummary SummarizeRun(Storage& storage, const std::string& run,
-                            const std::vector<Listed>& listing);
+// Puts the latest last. Checkpoints that have a step go by step and then by time of commit, and the
+// others fall in among them by time. A name with no number at all, such as "best", comes before
+// every step.
+void SortRun(std::vector<Listed>& listing);
 
 }  // namespace shardkeep
 

@@ -5,6 +5,7 @@
 #include "common/base/random_id.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/format/manifest_file.h"
 #include "common/format/names.h"
 #include "common/protocol/messages.h"
 #include "common/storage/path.h"
@@ -31,14 +32,6 @@ absl::StatusOr<Note> ReadNote(Storage& storage, const std::string& path) {
   return note;
 }
 
-absl::Status MakeRunFolder(Storage& storage, const std::string& path) {
-  absl::Status status = storage.KindOf(path).status();
-  if (!absl::IsNotFound(status)) return status;
-  SK_RETURN_IF_ERROR(MakeRunFolder(storage, ParentPath(path)));
-  status = storage.MakeFolder(path);
-  return absl::IsAlreadyExists(status) ? absl::OkStatus() : status;
-}
-
 absl::Status WriteNote(Storage& storage, const std::string& path,
                        const google::protobuf::Message& note, Readers readers) {
   google::protobuf::util::JsonPrintOptions options;
@@ -48,7 +41,6 @@ absl::Status WriteNote(Storage& storage, const std::string& path,
   SK_CHECK(google::protobuf::util::MessageToJsonString(note, &text, options).ok());
   if (ReadNoteText(storage, path).value_or("") == text) return absl::OkStatus();
 
-  SK_RETURN_IF_ERROR(MakeRunFolder(storage, ParentPath(path)));
   const std::string draft = NoteDraftName(path, RandomId());
   absl::Status status = RepeatWrite([&] {
     SK_RETURN_IF_ERROR(WriteFileAfresh(storage, draft, text, readers));
@@ -58,6 +50,8 @@ absl::Status WriteNote(Storage& storage, const std::string& path,
   storage.RemoveFile(draft).IgnoreError();
   return status;
 }
+
+}  // namespace
 
 absl::Status CheckRetention(const v1::Retention& retention) {
   if (retention.keep_best() > 0 && retention.metric().empty()) {
@@ -70,7 +64,13 @@ absl::Status CheckRetention(const v1::Retention& retention) {
   return CheckName(retention.metric(), "metric name");
 }
 
-}  // namespace
+absl::Status MakeRunFolder(Storage& storage, const std::string& path) {
+  absl::Status status = storage.KindOf(path).status();
+  if (!absl::IsNotFound(status)) return status;
+  SK_RETURN_IF_ERROR(MakeRunFolder(storage, ParentPath(path)));
+  status = storage.MakeFolder(path);
+  return absl::IsAlreadyExists(status) ? absl::OkStatus() : status;
+}
 
 absl::StatusOr<v1::Retention> ReadRetention(Storage& storage, const std::string& run) {
   const std::string path = JoinPath(run, kRetentionName);
@@ -87,7 +87,10 @@ absl::Status WriteRetention(Storage& storage, const std::string& run,
     return Invalid(Printable(run), " is a checkpoint; retention is set on the folder above it");
   }
   const std::string path = JoinPath(run, kRetentionName);
-  if (HasRules(retention)) return WriteNote(storage, path, retention, Readers::kAll);
+  if (HasRules(retention)) {
+    SK_RETURN_IF_ERROR(MakeRunFolder(storage, run));
+    return WriteNote(storage, path, retention, Readers::kAll);
+  }
   const absl::Status removed = storage.RemoveFile(path);
   if (absl::IsNotFound(removed)) return absl::OkStatus();
   return removed.ok() ? storage.SyncFolder(run) : removed;
@@ -101,7 +104,43 @@ absl::StatusOr<v1::Contacts> ReadContacts(Storage& storage, const std::string& r
 absl::Status WriteContacts(Storage& storage, const std::string& run, const v1::Contacts& contacts) {
   const std::string path = JoinPath(run, kContactName);
   if (contacts.coordinators().empty()) return storage.RemoveFile(path);
+  SK_RETURN_IF_ERROR(MakeRunFolder(storage, run));
   return WriteNote(storage, path, contacts, Readers::kOwner);
+}
+
+absl::Status WriteScore(Storage& storage, const std::string& folder, const std::string& id,
+                        const v1::Metric& score) {
+  SK_RETURN_IF_ERROR(CheckName(score.name(), "score's name"));
+  const auto check_id = [&] {
+    const absl::StatusOr<v1::Commit> commit = PeekCommit(storage, folder);
+    if (commit.ok() && commit->id() == id) return absl::OkStatus();
+    if (!commit.ok() && !absl::IsNotFound(commit.status())) {
+      return Annotate(commit.status(), Printable(JoinPath(folder, kManifestName)));
+    }
+    return absl::NotFoundError(absl::StrCat("the checkpoint ", Printable(id), " is no longer in ",
+                                            Printable(folder), ": it was replaced or removed"));
+  };
+  SK_RETURN_IF_ERROR(check_id());
+  const std::string path = JoinPath(folder, ScoreFileName(id, score.name()));
+  const absl::Status written = WriteNote(storage, path, score, Readers::kAll);
+  const absl::Status still_there = check_id();
+  if (absl::IsNotFound(still_there)) storage.RemoveFile(path).IgnoreError();
+  return still_there.ok() ? written : still_there;
+}
+
+std::map<std::string, double> ReadScores(Storage& storage, const std::string& folder,
+                                         const std::vector<FolderEntry>& listing,
+                                         const std::string& id) {
+  std::map<std::string, double> scores;
+  for (const FolderEntry& entry : listing) {
+    if (ScoreFileId(entry.name) != id) continue;
+    const auto score = ReadNote<v1::Metric>(storage, JoinPath(folder, entry.name));
+    // A draft has a longer name.
+    if (score.ok() && entry.name == ScoreFileName(id, score->name())) {
+      scores[score->name()] = score->value();
+    }
+  }
+  return scores;
 }
 
 }  // namespace shardkeep

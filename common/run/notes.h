@@ -1,9 +1,11 @@
-// The small files in a run's folder: its retention, and the way to its private coordinator.
+// The small JSON files of a run: its retention, the way to its private coordinator, and the scores
+// of its checkpoints.
 #ifndef SHARDKEEP_COMMON_RUN_NOTES_H_
 #define SHARDKEEP_COMMON_RUN_NOTES_H_
 
-#include <optional>
+#include <map>
 #include <string>
+#include <vector>
 
 #include "common/storage/storage.h"
 #include "shardkeep/v1/run.pb.h"
@@ -13,6 +15,12 @@ namespace shardkeep {
 inline bool HasRules(const v1::Retention& retention) {
   return retention.keep_last() > 0 || retention.keep_every() > 0 || retention.keep_best() > 0;
 }
+
+// InvalidArgument if only one of `keep_best` and `metric` is set.
+absl::Status CheckRetention(const v1::Retention& retention);
+
+// Makes `path` and the folders above it, if need be.
+absl::Status MakeRunFolder(Storage& storage, const std::string& path);
 
 // One with no rule if the run has none. A file that is not wholly understood is an error.
 absl::StatusOr<v1::Retention> ReadRetention(Storage& storage, const std::string& run);
@@ -27,6 +35,16 @@ absl::StatusOr<v1::Contacts> ReadContacts(Storage& storage, const std::string& r
 
 // For the owner's eyes alone. Makes `run` if need be. With none, the file is removed.
 absl::Status WriteContacts(Storage& storage, const std::string& run, const v1::Contacts& contacts);
+
+// Attaches a number to the checkpoint `id` in `folder`, in place of any with that name. Durable.
+// NotFound if the folder no longer holds that checkpoint.
+absl::Status WriteScore(Storage& storage, const std::string& folder, const std::string& id,
+                        const v1::Metric& score);
+
+// Those of the checkpoint `id` that can be read. `listing` is that of `folder`.
+std::map<std::string, double> ReadScores(Storage& storage, const std::string& folder,
+                                         const std::vector<FolderEntry>& listing,
+                                         const std::string& id);
 
 }  // namespace shardkeep
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "absl/strings/ascii.h"
+#include "absl/algorithm/container.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/names.h"
@@ -16,15 +16,18 @@
 namespace shardkeep {
 namespace {
 
+// A rule may keep thousands of checkpoints. So many of them get a close look before any other goes.
+constexpr size_t kReliedOnPerRule = 8;
+
 // Why the rules do not reach `listed`. Empty if they do.
 std::string Exemption(const Listed& listed, const Listed& anchor) {
   if (&listed == &anchor) return "";
   if (listed.summary.link()) return "a symbolic link";
   if (!listed.committed()) return EnumWord(listed.summary.state());
-  const std::string name = Printable(BaseName(anchor.path));
-  if (NamePrefix(listed.path) != NamePrefix(anchor.path)) return "not named like " + name;
+  const auto name = [&] { return Printable(BaseName(anchor.path)); };
+  if (NamePrefix(listed.path) != NamePrefix(anchor.path)) return "not named like " + name();
   if (!listed.summary.has_step() || listed.summary.step() >= anchor.summary.step()) {
-    return "its step is not below that of " + name;
+    return "its step is not below that of " + name();
   }
   return "";
 }
@@ -32,7 +35,9 @@ std::string Exemption(const Listed& listed, const Listed& anchor) {
 // Those of `counted` that have the metric, the best first, and of equals the latest.
 std::vector<Ruling*> ByMetric(const v1::Retention& retention, std::vector<Ruling*> counted) {
   const auto loss = [&](const Ruling* ruling) {
-    const auto& metrics = ruling->checkpoint->summary.metrics();
+    const v1::CheckpointSummary& summary = ruling->checkpoint->summary;
+    const bool is_scored = summary.scores().contains(retention.metric());
+    const auto& metrics = is_scored ? summary.scores() : summary.metrics();
     const auto found = metrics.find(retention.metric());
     if (found == metrics.end()) return std::nan("");
     return retention.maximize() ? -found->second : found->second;
@@ -54,18 +59,31 @@ void KeepFirst(const std::vector<Ruling*>& ordered, size_t steps, absl::string_v
     if (kept.size() < steps) kept.insert(ruling->checkpoint->summary.step());
     if (!kept.contains(ruling->checkpoint->summary.step())) continue;
     Keep(*ruling, reason);
-    ruling->relied_on = true;
+    ruling->relied_on |= kept.size() <= kReliedOnPerRule;
   }
 }
 
-// "epoch#-step#" for "epoch2-step200".
-std::string NamePattern(absl::string_view path) {
-  std::string pattern;
-  for (const char c : BaseName(path)) {
-    if (!absl::ascii_isdigit(c) || !pattern.ends_with('#'))
-      pattern += absl::ascii_isdigit(c) ? '#' : c;
+void KeepForFollower(const LeaseTerms& follower, const std::vector<Ruling*>& counted) {
+  size_t waiting = 0;
+  for (Ruling* ruling : counted) {
+    if (waiting == follower.max_waiting) return;
+    if (FromTimestamp(ruling->checkpoint->summary.committed_at()) <= follower.after) continue;
+    ++waiting;
+    Keep(*ruling, "a follower has yet to take it");
   }
-  return pattern;
+}
+
+// With no clean checkpoint, one of unknown state is the best hope.
+void KeepNewestClean(const std::vector<Ruling*>& counted) {
+  const auto summary = [](const Ruling* ruling) -> auto& { return ruling->checkpoint->summary; };
+  auto found = absl::c_find_if(counted, [&](const Ruling* one) { return summary(one).clean(); });
+  const bool is_clean = found != counted.end();
+  if (!is_clean) {
+    found = absl::c_find_if(counted, [&](const Ruling* one) { return !summary(one).has_clean(); });
+  }
+  if (found == counted.end() || found == counted.begin()) return;
+  KeepFirst({*found}, 1,
+            is_clean ? "the newest clean checkpoint" : "the newest checkpoint that may be clean");
 }
 
 // Names that form a series to a person and not to the rules would fill the disk in silence.
@@ -74,24 +92,26 @@ absl::Status CheckNaming(const std::vector<Listed>& listing, const Listed& ancho
   const auto is_out_of_reach = [&](const Listed& listed) {
     return listed.committed() && !listed.summary.link() && NamePattern(listed.path) == pattern &&
            &listed != &anchor &&
-           (!NamePrefix(anchor.path) || NamePrefix(listed.path) != NamePrefix(anchor.path));
+           (!NamePrefix(anchor.path) || !anchor.summary.has_step() ||
+            NamePrefix(listed.path) != NamePrefix(anchor.path));
   };
   if (std::count_if(listing.begin(), listing.end(), is_out_of_reach) < 2) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat("names such as ", Quoted(BaseName(anchor.path)),
-                                                    " must differ only in a number at their end"));
+                                                    " must differ only in a step at their end"));
 }
 
 }  // namespace
 
 std::optional<std::string> NamePrefix(absl::string_view path) {
-  if (!StepInName(path)) return std::nullopt;
+  if (!TrailingNumber(path)) return std::nullopt;
   const absl::string_view name = BaseName(path);
   return std::string(name.substr(0, name.find_last_not_of("0123456789") + 1));
 }
 
 absl::StatusOr<std::vector<Ruling>> ApplyRetention(const v1::Retention& retention,
                                                    const std::vector<Listed>& listing,
-                                                   const Listed& anchor) {
+                                                   const Listed& anchor,
+                                                   const std::vector<LeaseTerms>& followers) {
   const bool has_series = NamePrefix(anchor.path) && anchor.summary.has_step();
   std::vector<Ruling> rulings;
   rulings.reserve(listing.size());
@@ -99,7 +119,7 @@ absl::StatusOr<std::vector<Ruling>> ApplyRetention(const v1::Retention& retentio
   std::vector<Ruling*> counted;
   for (const Listed& listed : listing) {
     std::string exemption = Exemption(listed, anchor);
-    if (!has_series) exemption = "the newest commit's name ends in no number";
+    if (!has_series) exemption = "the newest commit's name ends in no step";
     if (!HasRules(retention)) exemption = "the run has no retention rule";
     rulings.push_back({&listed, !exemption.empty(), exemption});
     if (exemption.empty()) counted.push_back(&rulings.back());
@@ -108,15 +128,22 @@ absl::StatusOr<std::vector<Ruling>> ApplyRetention(const v1::Retention& retentio
   if (counted.empty()) return rulings;
   std::reverse(counted.begin(), counted.end());
 
-  const std::vector<Ruling*> ranked = ByMetric(retention, counted);
-  if (retention.keep_best() > 0 && ranked.empty()) {
+  std::vector<Ruling*> ranked;
+  if (retention.keep_best() > 0) ranked = ByMetric(retention, counted);
+  if (retention.keep_best() > 0 && ranked.empty() && !followers.empty()) {
+    for (Ruling* ruling : counted) Keep(*ruling, "no follower has attached a score yet");
+  } else if (retention.keep_best() > 0 && ranked.empty()) {
     return absl::FailedPreconditionError(
         absl::StrCat("no checkpoint has a value for the metric ", Quoted(retention.metric())));
   }
+  std::erase_if(ranked,
+                [](const Ruling* one) { return one->checkpoint->summary.has_divergence(); });
   KeepFirst(counted, 1, "the newest commit");
   KeepFirst(counted, retention.keep_last(), absl::StrCat("last ", retention.keep_last()));
   KeepFirst(ranked, retention.keep_best(),
             absl::StrCat("best ", retention.keep_best(), " by ", retention.metric()));
+  KeepNewestClean(counted);
+  for (const LeaseTerms& follower : followers) KeepForFollower(follower, counted);
   std::map<std::string, const Listed*> links;
   for (const Listed& listed : listing) {
     if (listed.summary.link()) links[listed.summary.id()] = &listed;
@@ -127,6 +154,7 @@ absl::StatusOr<std::vector<Ruling>> ApplyRetention(const v1::Retention& retentio
       Keep(*ruling, absl::StrCat("every ", retention.keep_every()));
     }
     if (summary.pinned()) Keep(*ruling, "pinned");
+    if (summary.leased()) Keep(*ruling, "a reader holds a lease on it");
     if (const auto link = links.find(summary.id()); link != links.end()) {
       Keep(*ruling, "linked as " + Printable(BaseName(link->second->path)));
     }

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/run/leases.h"
 #include "common/run/listing.h"
 
 namespace shardkeep {
@@ -26,7 +27,8 @@ std::optional<std::string> NamePrefix(absl::string_view path);
 // only they can go. FailedPrecondition if the rules cannot be applied, so that nothing may go.
 absl::StatusOr<std::vector<Ruling>> ApplyRetention(const v1::Retention& retention,
                                                    const std::vector<Listed>& listing,
-                                                   const Listed& anchor);
+                                                   const Listed& anchor,
+                                                   const std::vector<LeaseTerms>& followers = {});
 
 // The run's most recent commit, or null. A copy does not displace its original.
 const Listed* NewestCommit(const std::vector<Listed>& listing);

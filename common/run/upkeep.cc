@@ -9,6 +9,7 @@
 #include "common/format/names.h"
 #include "common/protocol/operator_text.h"
 #include "common/run/damage.h"
+#include "common/run/latest.h"
 #include "common/run/leftovers.h"
 #include "common/run/notes.h"
 #include "common/run/retention.h"
@@ -75,6 +76,31 @@ void RemoveNoteDrafts(Storage& storage, const std::string& run,
   }
 }
 
+// ApplyRetention, once all that is to go, and all that is relied on in its place, has been
+// examined. Aborted if `listing` no longer has the commit `anchor`.
+absl::StatusOr<std::vector<Ruling>> RuleOnExamined(Storage& storage, const v1::Retention& retention,
+                                                   const Listed& anchor,
+                                                   const std::vector<LeaseTerms>& followers,
+                                                   std::vector<Listed>& listing) {
+  while (true) {
+    const auto found = std::find_if(listing.begin(), listing.end(), [&](const Listed& listed) {
+      return listed.path == anchor.path && listed.committed() &&
+             listed.summary.id() == anchor.summary.id();
+    });
+    if (found == listing.end()) return absl::AbortedError("");
+    SK_ASSIGN_OR_RETURN(std::vector<Ruling> rulings,
+                        ApplyRetention(retention, listing, *found, followers));
+    if (std::all_of(rulings.begin(), rulings.end(), std::mem_fn(&Ruling::keep))) return rulings;
+    std::set<std::string> paths;
+    for (const Ruling& ruling : rulings) {
+      const bool matters = !ruling.keep || ruling.relied_on;
+      if (matters && !ruling.checkpoint->examined) paths.insert(ruling.checkpoint->path);
+    }
+    if (paths.empty()) return rulings;
+    ExamineSome(storage, paths, listing);
+  }
+}
+
 absl::StatusOr<Listed> RequireCheckpoint(Storage& storage, const std::string& path) {
   SK_RETURN_IF_ERROR(storage.KindOf(path).status());
   if (std::optional<Listed> listed = Examine(storage, path)) return *std::move(listed);
@@ -99,9 +125,17 @@ absl::StatusOr<std::vector<Listed>> Upkeep::ListAsRun(const std::string& run) co
 absl::StatusOr<v1::CheckpointsReply> Upkeep::ListCheckpoints(
     const v1::CheckpointsRequest& request) const {
   SK_ASSIGN_OR_RETURN(const std::string run, Resolve(request.run()));
-  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, ListAsRun(run));
+  const ResumeChoice choice{.clean = request.clean()};
+  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, request.latest_only()
+                                                       ? ListRunToResume(storage_, run, choice)
+                                                       : ListAsRun(run));
   v1::CheckpointsReply reply;
-  *reply.mutable_run() = SummarizeRun(storage_, run, listing);
+  *reply.mutable_run() = SummarizeRun(storage_, run, listing, choice);
+  if (request.latest_only()) {
+    reply.mutable_run()->clear_checkpoint_count();
+    reply.mutable_run()->clear_total_bytes();
+    return reply;
+  }
   std::sort(listing.begin(), listing.end(),
             [](const Listed& a, const Listed& b) { return a.summary.path() < b.summary.path(); });
   for (const Listed& listed : listing) {
@@ -163,6 +197,7 @@ absl::StatusOr<v1::CleanupReply> Upkeep::Remove(const v1::RemoveRequest& request
   SK_ASSIGN_OR_RETURN(const CheckpointFolder folder, CheckpointFolder::At(storage_, path));
   SK_ASSIGN_OR_RETURN(const std::vector<std::string> ids, folder.ShardsIds());
   if (listed.summary.pinned()) return refuse("it is pinned; `shardkeep unpin` it first");
+  if (listed.summary.leased()) return refuse("a reader holds a lease on it");
   // With no shards either, a manifest that makes no sense may be some other program's file.
   if (listed.summary.state() == v1::CheckpointSummary::STATE_UNREADABLE ||
       (listed.summary.id().empty() && ids.empty())) {
@@ -182,11 +217,17 @@ absl::StatusOr<v1::CleanupReply> Upkeep::Remove(const v1::RemoveRequest& request
   return reply;
 }
 
-void Upkeep::Retain(const v1::Retention& retention, const std::vector<Listed>& listing,
-                    const Listed& anchor, v1::CleanupReply& reply) const {
-  const absl::StatusOr<std::vector<Ruling>> rulings = ApplyRetention(retention, listing, anchor);
-  if (!rulings.ok()) return WarnUnapplied(rulings.status(), reply);
-  if (const absl::Status sound = CheckReliedOn(storage_, *rulings, reply.dry_run()); !sound.ok()) {
+void Upkeep::Retain(const v1::Retention& retention, const Listed& anchor,
+                    std::vector<Listed>& listing, v1::CleanupReply& reply) const {
+  const auto followers =
+      FollowersOf(storage_, ParentPath(anchor.path),
+                  reply.dry_run() ? ExpiredLeases::kLeave : ExpiredLeases::kRemove);
+  if (!followers.ok()) return WarnUnapplied(followers.status(), reply);
+  const absl::StatusOr<std::vector<Ruling>> rulings =
+      RuleOnExamined(storage_, retention, anchor, *followers, listing);
+  const absl::Status sound =
+      rulings.ok() ? CheckReliedOn(storage_, *rulings, reply.dry_run()) : rulings.status();
+  if (!sound.ok()) {
     if (!absl::IsAborted(sound)) WarnUnapplied(sound, reply);
     return;
   }
@@ -230,11 +271,12 @@ void Upkeep::Sweep(const std::string& path, absl::Time older_than, v1::CleanupRe
 absl::StatusOr<v1::CleanupReply> Upkeep::CollectGarbage(const v1::GarbageRequest& request) const {
   SK_ASSIGN_OR_RETURN(const std::string run, Resolve(request.run()));
   if (!(request.min_age_seconds() >= 0)) return Invalid("the least age is negative");
+  SK_RETURN_IF_ERROR(CheckRetention(request.retention()));
   const absl::Time older_than =
       absl::Now() -
       (request.has_min_age_seconds() ? absl::Seconds(request.min_age_seconds()) : kDefaultMinAge);
   SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> entries, storage_.List(run));
-  SK_ASSIGN_OR_RETURN(const std::vector<Listed> listing, ListAsRun(run));
+  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, ListAsRun(run));
   v1::CleanupReply reply;
   reply.set_dry_run(request.dry_run());
   for (const Listed& listed : listing) {
@@ -260,29 +302,32 @@ absl::StatusOr<v1::CleanupReply> Upkeep::CollectGarbage(const v1::GarbageRequest
     TryRemoval(path, reply.dry_run(), &CheckpointFolder::RemoveIfSpent,
                AddItem(reply, path, 0, "an empty folder, as a failed save leaves"));
   }
-  const absl::StatusOr<v1::Retention> retention = ReadRetention(storage_, run);
-  retention.ok() ? Retain(*retention, listing, *anchor, reply)
+  const absl::StatusOr<v1::Retention> retention =
+      request.has_retention() ? request.retention() : ReadRetention(storage_, run);
+  retention.ok() ? Retain(*retention, Listed(*anchor), listing, reply)
                  : WarnUnapplied(retention.status(), reply);
   return reply;
 }
 
-v1::CleanupReply Upkeep::Prune(const std::string& path, const std::string& id,
-                               const v1::Retention& retention) const {
+v1::CleanupReply Upkeep::Prune(const NewCommit& commit, const v1::Retention& retention,
+                               std::vector<Listed>& listing) const {
   v1::CleanupReply reply;
-  const absl::StatusOr<std::vector<Listed>> listing = list_(ParentPath(path));
-  if (!listing.ok()) {
-    WarnUnapplied(listing.status(), reply);
-    return reply;
-  }
-  for (const Listed& listed : *listing) {
-    if (listed.path == path && listed.committed() && listed.summary.id() == id) {
-      Retain(retention, *listing, listed, reply);
-    } else if (listed.summary.state() == v1::CheckpointSummary::STATE_INCOMPLETE &&
-               !listed.summary.link() && NamePrefix(listed.path) == NamePrefix(path)) {
-      // With no age limit, only what an earlier pruning had begun to remove.
-      const absl::StatusOr<CheckpointFolder> folder = CheckpointFolder::At(storage_, listed.path);
-      if (folder.ok() && folder->IsHalfRemoved()) Sweep(listed.path, absl::InfinitePast(), reply);
+  Listed anchor{commit.path};
+  anchor.summary.set_id(commit.commit.id());
+  Retain(retention, anchor, listing, reply);
+  for (const Listed& listed : listing) {
+    if (listed.summary.state() != v1::CheckpointSummary::STATE_INCOMPLETE ||
+        listed.summary.link() || NamePrefix(listed.path) != NamePrefix(commit.path)) {
+      continue;
     }
+    // The run has gone past the step of such a save, which stood still for all of a later one.
+    // Should its ranks be alive after all, the sweep fences it, and it fails with Aborted.
+    const bool overtaken = NamePrefix(commit.path) && commit.commit.has_step() &&
+                           listed.summary.has_step() &&
+                           listed.summary.step() < commit.commit.step();
+    const absl::StatusOr<CheckpointFolder> folder = CheckpointFolder::At(storage_, listed.path);
+    if (!folder.ok() || !(overtaken || folder->IsHalfRemoved())) continue;
+    Sweep(listed.path, overtaken ? commit.begun_at : absl::InfinitePast(), reply);
   }
   return reply;
 }

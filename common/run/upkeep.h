@@ -13,6 +13,14 @@
 
 namespace shardkeep {
 
+// A save that has just been committed.
+struct NewCommit {
+  std::string path;
+  v1::Commit commit;
+  // When it made its shards folder, by the storage's clock.
+  absl::Time begun_at = absl::InfinitePast();
+};
+
 // Thread-safe. The contracts are those of operator.proto.
 class Upkeep {
  public:
@@ -29,9 +37,10 @@ class Upkeep {
   absl::StatusOr<v1::CleanupReply> Remove(const v1::RemoveRequest& request) const;
   absl::StatusOr<v1::CleanupReply> CollectGarbage(const v1::GarbageRequest& request) const;
 
-  // Applies `retention` to the run of `path`, into which `id` has just been committed.
-  v1::CleanupReply Prune(const std::string& path, const std::string& id,
-                         const v1::Retention& retention) const;
+  // Applies `retention` to the run of a new commit, and removes the shards of the saves that it has
+  // overtaken. `listing` is the run's, from ListRunQuickly; a part of it gets examined.
+  v1::CleanupReply Prune(const NewCommit& commit, const v1::Retention& retention,
+                         std::vector<Listed>& listing) const;
 
  private:
   using Item = v1::CleanupReply::Item;
@@ -42,8 +51,9 @@ class Upkeep {
   void TryRemoval(const std::string& path, bool dry_run,
                   const std::function<absl::Status(const CheckpointFolder&)>& remove,
                   Item& item) const;
-  void Retain(const v1::Retention& retention, const std::vector<Listed>& listing,
-              const Listed& anchor, v1::CleanupReply& reply) const;
+  // `anchor` needs only its path and its id, and must not be an element of `listing`.
+  void Retain(const v1::Retention& retention, const Listed& anchor, std::vector<Listed>& listing,
+              v1::CleanupReply& reply) const;
   void Sweep(const std::string& path, absl::Time older_than, v1::CleanupReply& reply) const;
 
   RootedStorage& storage_;

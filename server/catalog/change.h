@@ -8,6 +8,7 @@
 #include <set>
 
 #include "absl/time/clock.h"
+#include "common/protocol/messages.h"
 #include "server/catalog/catalog.h"
 #include "server/catalog/keys.h"
 
@@ -43,11 +44,22 @@ class Catalog::Change {
   }
 
   absl::Status PutAttempt(const v1::AttemptId& id, const v1::AttemptRecord& record) {
-    if (id.number() > kAttemptsKept) {
-      SK_RETURN_IF_ERROR(
-          Replace<v1::AttemptRecord>(AttemptKey(id, id.number() - kAttemptsKept), nullptr));
-    }
+    if (id.number() % kAttemptPartStride > kAttemptsKept) SK_RETURN_IF_ERROR(DropOldAttempts(id));
     return Replace(AttemptKey(id, id.number()), &record);
+  }
+
+  absl::Status DropOldAttempts(const v1::AttemptId& id) {
+    const std::string last = AttemptKey(id, id.number() - kAttemptsKept);
+    SK_ASSIGN_OR_RETURN(const auto previous,
+                        Get<v1::AttemptRecord>(db_, AttemptKey(id, id.number() - 1)));
+    if (previous) return Replace<v1::AttemptRecord>(last, nullptr);
+    // Numbers have been passed over, so their turns to drop a record have not come.
+    const std::unique_ptr<rocksdb::Iterator> it(db_.NewIterator({}));
+    it->Seek(AttemptKey(id, id.number() - id.number() % kAttemptPartStride));
+    for (; it->Valid() && it->key().compare(last) <= 0; it->Next()) {
+      SK_RETURN_IF_ERROR(Replace<v1::AttemptRecord>(it->key().ToString(), nullptr));
+    }
+    return FromRocksDb(it->status());
   }
 
   absl::Status PutStructure(const NamedStructure& named) {

@@ -106,6 +106,7 @@ std::vector<std::string> Terms(const v1::Task& task) {
           flag("dedup_to_lowest_rank", save.dedup_to_lowest_rank()),
           flag("overwrite", !save.keep_existing()),
           flag("strict_replicas", save.strict_replicas()),
+          flag("accept_non_finite", save.accept_non_finite()),
           flag("accept", task.load().then_accept()),
           flag("allow_partial", task.load().allow_partial()),
           flag("strict_dtypes", task.load().strict_dtypes())};
@@ -119,7 +120,7 @@ auto Essence(const v1::Task& task) {
                     task.collective().flow(), save.strict_replicas(), task.load().then_accept(),
                     absl::string_view(task.path()), save.has_step(), save.step(),
                     save.dedup_to_lowest_rank(), save.keep_existing(), task.load().allow_partial(),
-                    task.load().strict_dtypes());
+                    task.load().strict_dtypes(), save.accept_non_finite());
 }
 
 }  // namespace

@@ -165,6 +165,9 @@ void Attempt::ServeReport(Member& member, Effects& effects) {
   for (auto& [rank, other] : roster_.members()) {
     reports.files.MergeFrom(other.report->files());
     reports.differing_replicas.push_back(std::move(*other.report->mutable_replicas()));
+    if (other.report->has_non_finite()) {
+      reports.non_finite.push_back(std::move(*other.report->mutable_non_finite()));
+    }
   }
   const uint32_t differing = DifferingBuckets(reports.differing_replicas);
   if (differing != 0 && differing_buckets_ == 0) {

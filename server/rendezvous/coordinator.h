@@ -9,6 +9,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/synchronization/mutex.h"
+#include "common/protocol/messages.h"
 #include "server/base/executor.h"
 #include "server/rendezvous/attempt.h"
 #include "server/rendezvous/save_work.h"
@@ -66,7 +67,7 @@ class Coordinator {
   };
   struct Launch {
     // By number: the open attempts, and the last few that ended.
-    std::map<uint64_t, SessionPtr> sessions;
+    std::map<uint64_t, SessionPtr, ByCall> sessions;
     // By rank.
     absl::flat_hash_map<uint32_t, Process> processes;
     std::shared_ptr<const PlanInputs> last_inputs;

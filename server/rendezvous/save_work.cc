@@ -8,8 +8,10 @@
 #include "common/format/names.h"
 #include "common/format/shard_file.h"
 #include "common/plan/save_planner.h"
+#include "common/protocol/non_finite_report.h"
 #include "common/protocol/replicas.h"
 #include "common/run/checkpoint_folder.h"
+#include "common/run/divergence.h"
 #include "server/base/log.h"
 
 namespace shardkeep {
@@ -55,7 +57,7 @@ class SaveWork : public Work {
   absl::StatusOr<Opened> Open(const std::optional<v1::AttemptRecord>& record,
                               const std::string& reported_ticket) override {
     SK_ASSIGN_OR_RETURN(folder_, CheckpointFolder::At(services_.storage, task_.path()));
-    services_.runs.BeforeSave(folder_->path());
+    services_.runs.BeforeSave(folder_->path(), id_.launch());
     Opened opened;
     if (record && record->task().path() == task_.path() && folder_->IsPending(record->ticket())) {
       // Holding the catalog's lock proves that the coordinator which planned this is gone.
@@ -70,6 +72,11 @@ class SaveWork : public Work {
     if (current.ok() && *current && IsThisAttempt((*current)->commit().attempt())) {
       const v1::Manifest& manifest = **current;
       SK_RETURN_IF_ERROR(folder_->Seal(manifest.commit().id()));
+      if (manifest.commit().has_divergence()) {
+        warnings_.push_back(absl::StrCat(
+            Printable(folder_->path()),
+            " is saved, but is not clean: ", DescribeDivergence(manifest.commit().divergence())));
+      }
       return Opened{Conclude(manifest, Named(manifest.structure()))};
     }
 
@@ -85,7 +92,7 @@ class SaveWork : public Work {
   absl::StatusOr<Planned> Plan(const PlanInputs& inputs, const Spend& spend) override {
     if (task_.save().keep_existing() && folder_->HasMetadata()) {
       return absl::AlreadyExistsError(
-          "the folder already holds a checkpoint, and overwrite is off");
+          "Checkpoint already exists in that folder, and overwrite is off");
     }
     SK_RETURN_IF_ERROR(folder_->CheckReplaceable());
     SK_RETURN_IF_ERROR(FindOrMakePlan(inputs, spend));
@@ -96,14 +103,18 @@ class SaveWork : public Work {
       Discard(ticket);
       return status;
     }
+    if (const auto made = services_.storage.Examine(folder_->ShardsPath(ticket)); made.ok()) {
+      begun_at_ = made->changed_at;
+    }
     return Planned{ticket, {plan_, &plan_->finished}};
   }
 
   absl::StatusOr<v1::Outcome> Finish(Reports reports) override {
     SK_RETURN_IF_ERROR(Annotate(CheckFiles(reports.files, plan_->file_map), "malformed report"));
     if (!reports.differing_replicas.empty()) {
-      warning_ = DescribeDifferences(plan_->metadata.structure, reports.differing_replicas);
-      if (task_.save().strict_replicas()) return Invalid(warning_);
+      warnings_.push_back(
+          DescribeDifferences(plan_->metadata.structure, reports.differing_replicas));
+      if (task_.save().strict_replicas()) return Invalid(warnings_.back());
     }
     v1::Manifest manifest;
     *manifest.mutable_structure() = plan_->metadata.structure;
@@ -114,8 +125,10 @@ class SaveWork : public Work {
     const std::optional<int64_t> step =
         task_.save().has_step() ? task_.save().step() : StepInName(task_.path());
     if (step) commit.set_step(*step);
+    commit.set_step_given(task_.save().has_step());
     commit.set_time_us(absl::ToUnixMicros(services_.clock.WallTime()));
     *commit.mutable_metrics() = reports.task.save().metrics();
+    SK_RETURN_IF_ERROR(NoteNonFinite(reports.non_finite, manifest));
     // A manifest that cannot be read is replaced too, but its shards stay.
     if (const auto old = folder_->Current(); old.ok() && *old) {
       commit.set_replaced_id((*old)->commit().id());
@@ -159,13 +172,26 @@ class SaveWork : public Work {
     return absl::OkStatus();
   }
 
+  absl::Status NoteNonFinite(const std::vector<v1::NonFiniteReport>& by_rank,
+                             v1::Manifest& manifest) {
+    // The first release's ranks do not look, so the state of their checkpoints is unknown.
+    if (by_rank.size() != task_.world_size()) return absl::OkStatus();
+    SK_RETURN_IF_ERROR(
+        Annotate(MergeNonFinite(by_rank, plan_->file_map, manifest), "malformed report"));
+    manifest.mutable_commit()->set_clean(true);
+    if (manifest.non_finite().empty() || task_.save().accept_non_finite()) return absl::OkStatus();
+    std::string warning = services_.runs.Judge(folder_->path(), manifest);
+    if (!warning.empty()) warnings_.push_back(std::move(warning));
+    return absl::OkStatus();
+  }
+
   // For a manifest that is durably in place: nothing here can undo that.
   v1::Outcome Conclude(const v1::Manifest& manifest, const NamedStructure& metadata) {
     v1::Outcome outcome;
     *outcome.mutable_commit() = manifest.commit();
     outcome.set_total_bytes(TotalFileBytes(manifest));
     outcome.set_plan_cached(cached_);
-    if (!warning_.empty()) outcome.add_warnings(warning_);
+    for (const std::string& warning : warnings_) outcome.add_warnings(warning);
     const absl::Status recorded =
         services_.catalog.RecordCommit(task_, outcome, folder_->path(), metadata, manifest.files());
     if (!recorded.ok()) {
@@ -178,7 +204,7 @@ class SaveWork : public Work {
       if (folder_->IsAbandoned(id)) Discard(id);
     }
     for (std::string& warning :
-         services_.runs.AfterCommit(folder_->path(), manifest.commit().id())) {
+         services_.runs.AfterCommit({folder_->path(), manifest.commit(), begun_at_})) {
       outcome.add_warnings(std::move(warning));
     }
     return outcome;
@@ -193,7 +219,8 @@ class SaveWork : public Work {
   // The shards that the folder had when this attempt was planned.
   std::vector<std::string> earlier_;
   bool cached_ = false;
-  std::string warning_;
+  absl::Time begun_at_ = absl::InfinitePast();
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace

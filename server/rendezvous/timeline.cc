@@ -39,6 +39,9 @@ void AddOutcome(const v1::Outcome& outcome, AttemptSummary& summary) {
   }
   summary.set_state(AttemptSummary::STATE_SUCCEEDED);
   if (outcome.has_commit()) summary.set_done_bytes(outcome.total_bytes());
+  if (outcome.commit().has_divergence()) {
+    *summary.mutable_divergence() = outcome.commit().divergence();
+  }
   summary.set_total_bytes(summary.done_bytes());
   for (const std::string& warning : outcome.warnings()) summary.add_warnings(MessageText(warning));
 }

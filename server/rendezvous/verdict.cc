@@ -9,6 +9,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/rank_ranges.h"
+#include "common/plan/key_mismatch.h"
 #include "common/protocol/messages.h"
 
 namespace shardkeep {
@@ -79,7 +80,12 @@ std::string ListLaggards(const v1::Task& task, const std::vector<Laggards>& lagg
 v1::Outcome CoordinatorFailed(const v1::Task& task, v1::Phase phase, const absl::Status& cause) {
   v1::Failure failure = ToFailure(cause, phase);
   failure.set_cause(Shorten(failure.cause(), TextBudget(task)));
-  if (!absl::IsUnknown(cause)) return Failed(task, " failed: ", std::move(failure));
+  if (!absl::IsUnknown(cause)) {
+    v1::Outcome outcome = Failed(task, " failed: ", std::move(failure));
+    const absl::Cord keys = cause.GetPayload(kKeyMismatchPayload).value_or(absl::Cord());
+    if (keys.size() <= TextBudget(task)) outcome.set_key_mismatch(std::string(keys));
+    return outcome;
+  }
   failure.set_code(static_cast<uint32_t>(cause.code()));
   return Failed(task, " may or may not have been committed: ", std::move(failure));
 }

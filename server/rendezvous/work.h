@@ -60,6 +60,8 @@ struct Reports {
   google::protobuf::RepeatedPtrField<v1::ShardFile> files;
   // By rank. Empty unless replicas differ.
   std::vector<v1::Replicas> differing_replicas;
+  // By rank, if every rank has sent one.
+  std::vector<v1::NonFiniteReport> non_finite;
 };
 
 // These calls block, and run on the executor. Open, Plan and Finish run in that order, one at a

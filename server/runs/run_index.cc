@@ -7,6 +7,7 @@
 #include "common/base/status.h"
 #include "common/format/names.h"
 #include "common/protocol/operator_text.h"
+#include "common/run/latest.h"
 #include "common/storage/path.h"
 #include "server/base/log.h"
 
@@ -45,6 +46,8 @@ absl::StatusOr<std::vector<Listed>> RunIndex::List(const std::string& run) const
   for (const auto& [path, record] : memory.known) Note(catalog_.Forget(path));
   return listing;
 }
+
+void RunIndex::Forget(const std::string& path) const { Note(catalog_.Forget(path)); }
 
 std::optional<v1::RunSummary> RunIndex::Summarize(const std::string& run) const {
   const absl::StatusOr<std::string> resolved = storage_.Resolve(run);

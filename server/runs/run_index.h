@@ -20,6 +20,9 @@ class RunIndex {
   // As ListRun. `run` has no symbolic links.
   absl::StatusOr<std::vector<Listed>> List(const std::string& run) const;
 
+  // For a checkpoint that is known to be gone.
+  void Forget(const std::string& path) const;
+
   absl::StatusOr<v1::RunsReply> ListRuns(const v1::RunsRequest& request) const;
 
   // Follows no symbolic link. ResourceExhausted past kMaxScannedFolders.

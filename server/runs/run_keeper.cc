@@ -2,9 +2,14 @@
 
 #include <algorithm>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/protocol/operator_text.h"
+#include "common/run/divergence.h"
 #include "common/run/notes.h"
+#include "common/run/retention.h"
 #include "common/storage/path.h"
 #include "server/base/log.h"
 
@@ -19,6 +24,33 @@ constexpr int kMaxContacts = 4;
 auto FindContact(const v1::Contacts& contacts, const v1::Contact& contact) {
   return std::find_if(contacts.coordinators().begin(), contacts.coordinators().end(),
                       [&](const v1::Contact& other) { return other.token() == contact.token(); });
+}
+
+std::string MovedAway(const std::string& run, const RunMemory::LastCommit& last) {
+  return absl::StrCat(
+      "the run ", Printable(run), " was moved or deleted while this job saved into ",
+      "it: ", Printable(BaseName(last.path)), " is gone, and the folder is a new one",
+      last.had_retention ? " with no retention rules. Set them again" : "");
+}
+
+// Two launches that take turns are both alive. A launch that has only been restarted never does.
+void WarnOfRivals(const NewCommit& commit, absl::Time since, const std::vector<Listed>& listing,
+                  RunMemory& memory) {
+  const std::string& launch = commit.commit.attempt().launch();
+  for (const Listed& listed : listing) {
+    const v1::CheckpointSummary& other = listed.summary;
+    if (!listed.committed() || other.link() || other.launch() == launch ||
+        FromTimestamp(other.committed_at()) <= since ||
+        NamePrefix(listed.path) != NamePrefix(commit.path)) {
+      continue;
+    }
+    memory.Warn(launch,
+                absl::StrCat("another job is saving into this run: the launch ",
+                             Quoted(other.launch()), " of the job ", Quoted(other.job()),
+                             " has committed ", Printable(listed.path), ". The retention of each ",
+                             "removes the checkpoints of the other; give each job its own run"),
+                other.launch());
+  }
 }
 
 }  // namespace
@@ -65,39 +97,103 @@ void RunKeeper::LeaveContact(const std::string& path, bool replace) {
   }
 }
 
-std::vector<std::string> RunKeeper::AfterCommit(const std::string& path, const std::string& id) {
-  if (path == storage_.RootOf(path)) return {};
-  const absl::StatusOr<v1::Retention> retention = ReadRetention(storage_, ParentPath(path));
-  if (!retention.ok()) {
-    return {
-        Complain(absl::StrCat("the retention removed nothing: ", retention.status().message()))};
+void RunKeeper::BeforeSave(const std::string& path, const std::string& launch) {
+  const std::string run = ParentPath(path);
+  const std::shared_ptr<RunMemory> memory = memories_.Of(run);
+  const std::optional<RunMemory::LastCommit> last = memory->LastCommitOf(launch);
+  if (last && last->path != path && absl::IsNotFound(storage_.KindOf(run).status())) {
+    memory->Warn(launch, MovedAway(run, *last));
   }
-  if (!HasRules(*retention)) return {};
-  const auto warnings = std::make_shared<std::vector<std::string>>();
-  const auto prune = [this, path, id, rules = *retention, warnings] {
-    *warnings = Prune(path, id, rules);
-  };
-  if (!executor_.RunFor(kPrunePatience, prune)) return {};
-  return *warnings;
+  LeaveContact(path, /*replace=*/true);
 }
 
-std::vector<std::string> RunKeeper::Prune(const std::string& path, const std::string& id,
-                                          const v1::Retention& retention) {
-  const v1::CleanupReply reply = upkeep_.Prune(path, id, retention);
-  std::vector<std::string> warnings;
-  for (const std::string& warning : reply.warnings()) warnings.push_back(Complain(warning));
+absl::StatusOr<std::vector<Listed>> RunKeeper::Relist(RunMemory& memory,
+                                                      const std::string& changed) {
+  std::vector<Listed> earlier = memory.TakeListing();
+  std::erase_if(earlier, [&](const Listed& listed) { return listed.path == changed; });
+  absl::flat_hash_set<std::string> gone;
+  for (const Listed& listed : earlier) gone.insert(listed.path);
+  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing,
+                      ListRunQuickly(storage_, ParentPath(changed), std::move(earlier)));
+  for (const Listed& listed : listing) gone.erase(listed.path);
+  for (const std::string& path : gone) index_.Forget(path);
+  return listing;
+}
+
+std::string RunKeeper::Judge(const std::string& path, v1::Manifest& manifest) {
+  const std::shared_ptr<RunMemory> memory = memories_.Of(ParentPath(path));
+  absl::StatusOr<std::vector<Listed>> listing = Relist(*memory, path);
+  if (!listing.ok()) {
+    // The folder above a root is out of bounds, so only the checkpoint in place can be known.
+    std::optional<Listed> own = Examine(storage_, path);
+    const bool is_hidden = absl::IsPermissionDenied(listing.status());
+    listing.emplace();
+    if (own) listing->push_back(*std::move(own));
+    // A checkpoint that nothing is known of, so that NaNs are not taken for the run's habit.
+    if (!is_hidden) listing->emplace_back(Listed{ParentPath(path)}).summary.set_id("unknown");
+    return JudgeDivergence(storage_, *listing, path, manifest);
+  }
+  std::string warning = JudgeDivergence(storage_, *listing, path, manifest);
+  memory->KeepListing(*std::move(listing));
+  return warning;
+}
+
+std::vector<std::string> RunKeeper::AfterCommit(const NewCommit& commit) {
+  if (commit.path == storage_.RootOf(commit.path)) return {};
+  const std::string run = ParentPath(commit.path);
+  const std::string& launch = commit.commit.attempt().launch();
+  const std::shared_ptr<RunMemory> memory = memories_.Of(run);
+  const std::optional<RunMemory::LastCommit> last = memory->LastCommitOf(launch);
+  const absl::StatusOr<v1::Retention> retention = ReadRetention(storage_, run);
+  const bool has_rules = retention.ok() && HasRules(*retention);
+  memory->NoteCommit(
+      {launch, commit.path, absl::FromUnixMicros(commit.commit.time_us()), has_rules});
+  if (!retention.ok()) {
+    memory->Warn(launch, Complain(absl::StrCat("the retention removed nothing: ",
+                                               retention.status().message())));
+  } else if (has_rules) {
+    const absl::Time since = last ? last->time : absl::InfiniteFuture();
+    executor_.RunFor(kPrunePatience, [this, commit, rules = *retention, since, memory] {
+      Prune(commit, rules, since, *memory);
+    });
+  } else if (last && last->had_retention &&
+             absl::IsNotFound(storage_.KindOf(last->path).status())) {
+    // The program may have made the folder again before it saved.
+    memory->Warn(launch, MovedAway(run, *last));
+  }
+  return memory->TakeWarnings(launch);
+}
+
+void RunKeeper::Prune(const NewCommit& commit, const v1::Retention& retention, absl::Time since,
+                      RunMemory& memory) {
+  const std::string& launch = commit.commit.attempt().launch();
+  absl::StatusOr<std::vector<Listed>> listing = Relist(memory, commit.path);
+  if (!listing.ok()) {
+    return memory.Warn(launch, Complain(absl::StrCat("the retention removed nothing: ",
+                                                     listing.status().message())));
+  }
+  WarnOfRivals(commit, since, *listing, memory);
+  const v1::CleanupReply reply = upkeep_.Prune(commit, retention, *listing);
+  for (const std::string& warning : reply.warnings()) memory.Warn(launch, Complain(warning));
+  bool warned = !reply.warnings().empty();
+  absl::flat_hash_set<std::string> removed;
   for (const v1::CleanupReply::Item& item : reply.items()) {
     if (item.action() == v1::CleanupReply::Item::ACTION_REMOVE) {
       ++pruned_;
+      removed.insert(item.path());
       LogInfo("prune", absl::StrCat("removed ", item.path(), ": ", item.reason()), &item);
     } else if (item.action() == v1::CleanupReply::Item::ACTION_FAIL) {
       std::string warning = Complain(absl::StrCat("the retention could not remove ",
                                                   Printable(item.path()), ": ", item.reason()));
-      if (warnings.empty()) warnings.push_back(std::move(warning));
+      if (!std::exchange(warned, true)) memory.Warn(launch, std::move(warning));
     }
   }
-  index_.List(ParentPath(path)).IgnoreError();  // The catalog forgets them.
-  return warnings;
+  std::erase_if(*listing, [&](const Listed& listed) {
+    if (!removed.contains(listed.summary.path())) return false;
+    index_.Forget(listed.path);
+    return true;
+  });
+  memory.KeepListing(*std::move(listing));
 }
 
 std::string RunKeeper::Complain(std::string warning) {

@@ -10,6 +10,7 @@
 #include "common/run/upkeep.h"
 #include "server/base/executor.h"
 #include "server/runs/run_index.h"
+#include "server/runs/run_memory.h"
 
 namespace shardkeep {
 
@@ -30,12 +31,15 @@ class RunKeeper {
 
   // For the start of a save or a load of the checkpoint `path`. A load adds to the contacts and
   // does not replace them: it may be an evaluation beside the job that saves.
-  void BeforeSave(const std::string& path) { LeaveContact(path, /*replace=*/true); }
+  void BeforeSave(const std::string& path, const std::string& launch);
   void BeforeLoad(const std::string& path) { LeaveContact(path, /*replace=*/false); }
 
-  // Applies the run's retention after the commit of `id`, and returns warnings for the job.
-  // A removal that takes long goes on in the background.
-  std::vector<std::string> AfterCommit(const std::string& path, const std::string& id);
+  // JudgeDivergence, for a manifest that is about to be committed to `path`.
+  std::string Judge(const std::string& path, v1::Manifest& manifest);
+
+  // Applies the run's retention, and returns warnings for the job. A removal that takes long goes
+  // on in the background, and the job's next save gets its warnings.
+  std::vector<std::string> AfterCommit(const NewCommit& commit);
 
   // Checkpoints that the retention removed, and the times that it failed.
   uint64_t pruned() const { return pruned_; }
@@ -43,8 +47,11 @@ class RunKeeper {
 
  private:
   void LeaveContact(const std::string& path, bool replace);
-  std::vector<std::string> Prune(const std::string& path, const std::string& id,
-                                 const v1::Retention& retention);
+  // ListRunQuickly, from what `memory` has of all checkpoints but `changed`.
+  absl::StatusOr<std::vector<Listed>> Relist(RunMemory& memory, const std::string& changed);
+  // `since` is the time of the launch's commit before this one.
+  void Prune(const NewCommit& commit, const v1::Retention& retention, absl::Time since,
+             RunMemory& memory);
   std::string Complain(std::string warning);
 
   RootedStorage& storage_;
@@ -52,6 +59,7 @@ class RunKeeper {
   Usage usage_;
   const RunIndex index_;
   const Upkeep upkeep_;
+  RunMemories memories_;
   std::atomic<uint64_t> pruned_ = 0;
   std::atomic<uint64_t> prune_failures_ = 0;
 

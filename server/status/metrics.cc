@@ -103,6 +103,16 @@ void AddJobGauges(Registry& registry, const v1::JobStatus& status) {
     SetGauge(registry, "last_commit_step", "The step of the job's last commit.", job,
              static_cast<double>(status.last_commit().step()));
   }
+  const v1::Divergence& divergence = status.last_commit().divergence();
+  if (status.has_last_commit()) {
+    SetGauge(registry, "diverged_tensors",
+             "Tensors of the job's last commit that were finite, and now hold NaNs or infinities.",
+             job, divergence.tensor_count());
+  }
+  if (divergence.has_first_step()) {
+    SetGauge(registry, "diverged_since_step", "The step of the first commit that was not clean.",
+             job, static_cast<double>(divergence.first_step()));
+  }
   if (!status.in_flight().empty()) AddAttemptGauges(registry, job, status.in_flight(0));
   const auto& lagging =
       status.in_flight().empty() ? status.absent() : status.in_flight(0).laggards();

@@ -39,7 +39,9 @@ def main(workload: Path, ranks: int, call: str, path: str) -> None:
     dist.init_process_group("fake", store=dist.HashStore(), rank=0, world_size=ranks)
     state = state_of_rank_0(json.loads(workload.read_text()), ranks)
     world: Any = dist.group.WORLD
-    threading.Thread(target=lambda: print(_handshake.ask(world, 60).launch, flush=True)).start()
+    threading.Thread(
+        target=lambda: print(_handshake.Asker(world).ask(60).launch, flush=True)
+    ).start()
     start = time.thread_time()
     getattr(shardkeep, call)(state, checkpoint_id=path)
     print(time.thread_time() - start, flush=True)

@@ -162,7 +162,7 @@ class SimulatedJob {
       const std::ofstream empty(absl::StrCat(shards, "/", ShardFileName(rank, file.index())));
       bytes += file.tensor_bytes();
     }
-    exchanges_[rank]->Report(files);
+    exchanges_[rank]->Report(files, {}, 0, v1::NonFiniteReport());
     *reports_[rank].emplace(exchanges_[rank]->request()).mutable_report()->mutable_replicas() =
         states_.ReplicasOf(rank, plan);
     return bytes;

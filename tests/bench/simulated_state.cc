@@ -124,9 +124,13 @@ const v1::Replicas& SimulatedStates::ReplicasOf(int rank, const v1::SavePlan& pl
   for (int p = 0; p < plan.bindings_size(); ++p) {
     bound[p] = UnpackBinding(plan.bindings(p), flat.parts[p].rows.size()).value();
   }
+  // The large tensors have no memory here. Their hashes would join the same few sums.
+  v1::SavePlan small = plan;
+  small.clear_large_comparisons();
   Progress progress;
-  return replicas->second =
-             HashReplicas(*pipeline_, flat, plan, bound, progress).value().Summarize(0, ranks());
+  return replicas->second = HashReplicas(*pipeline_, flat, small, bound, std::nullopt, progress)
+                                .value()
+                                .Summarize(0, ranks());
 }
 
 }  // namespace shardkeep

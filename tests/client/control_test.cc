@@ -4,6 +4,23 @@
 namespace shardkeep {
 namespace {
 
+TEST(Control, ARankThatMakesFewerAttemptsInACallIsInStepAtTheNext) {
+  Cluster cluster;
+  Job job(cluster, 2, [](ClientOptions& options) { options.timeout = absl::Milliseconds(500); });
+  const auto reduced = job.OnAll([&](int r) {
+    const auto compute = [&]() -> absl::StatusOr<State> {
+      // Rank 1 never reaches this barrier within the call.
+      if (r == 0) job.rank(r).collectives().Barrier().IgnoreError();
+      return absl::InternalError("no value");
+    };
+    return job.rank(r).collectives().AllReduce(compute, [](auto) { return State(); }).status();
+  });
+  EXPECT_THAT(reduced, Each(testing::Not(Ok())));
+  const auto numbers =
+      job.OnAll([&](int r) { return CallScope(job.rank(r).calls()).call().number; });
+  EXPECT_THAT(numbers, ElementsAre(2, 2));
+}
+
 TEST(Control, AnInterruptedWaitFailsTheSaveForARankThatComesLater) {
   Cluster cluster;
   std::atomic<bool> interrupted = true;

@@ -48,6 +48,29 @@ TEST_F(ReplicasTest, LargeBoxesAreWrittenInPiecesByTheirHolders) {
   EXPECT_TRUE(array.IsIn(Must(Read(path_))["w"].as<Tensor>()));
 }
 
+TEST_F(ReplicasTest, LargeCopiesAreSampledAlwaysAndComparedWholeWhenStrict) {
+  Dice dice(3);
+  const Array array = Array::Random(DType::kInt64, {1601, 1003}, dice);
+  const auto states_with = [&](const Array& third) {
+    std::vector<State> states;
+    for (const Array* held : {&array, &array, &third}) {
+      states.emplace_back(Mapping{{"w", held->Hold({Box::Whole(array.shape)}, &dice)}});
+    }
+    return states;
+  };
+  EXPECT_THAT(job_.Save(path_, states_with(array), {.strict_replicas = true}), Each(Ok()));
+  EXPECT_THAT(Must(job_.Save(path_, states_with(array))[0]).warnings, IsEmpty());
+  Array other = array;
+  other.bytes[other.bytes.size() / 2] ^= 1;
+  EXPECT_THAT(job_.Save(path_, states_with(other), {.strict_replicas = true}),
+              Each(Fails(Code::kInvalidArgument, "'w' on rank 2")));
+  // Neither end differs, but half of the tensor does.
+  const auto quarter = static_cast<int64_t>(other.bytes.size() / 4);
+  std::fill(other.bytes.begin() + quarter - 8192, other.bytes.end() - quarter, '\0');
+  EXPECT_THAT(Must(job_.Save(path_, states_with(other))[0]).warnings,
+              ElementsAre(HasSubstr("'w' on rank 2 is not as on rank 0")));
+}
+
 TEST_F(ReplicasTest, StridesAndPerRankPartsAreNoDifference) {
   Dice dice(1);
   const Array array = Array::Random(DType::kInt16, {5, 7, 3}, dice);

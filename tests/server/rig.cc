@@ -79,9 +79,10 @@ void Puppet::WriteAndReport() {
       !LocalStorage()
            .KindOf(exchange_->request().task().path() + "/shards-" + exchange_->ticket())
            .ok();
-  const auto files = ExecuteSave(*Must(Pipeline::Create({1, 1 << 20})), LocalStorage(),
-                                 exchange_->request().task().path(), exchange_->ticket(),
-                                 options.rank, state_, exchange_->finished_plan(), progress);
+  const auto files =
+      ExecuteSave(*Must(Pipeline::Create({1, 1 << 20})), LocalStorage(),
+                  exchange_->request().task().path(), exchange_->ticket(), options.rank, state_,
+                  exchange_->finished_plan(), /*strict_replicas=*/false, progress);
   files.ok() ? exchange_->Report(files->files, files->replicas)
              : exchange_->Fail(files.status(), v1::PHASE_WRITING);
   Send();

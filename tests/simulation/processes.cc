@@ -157,15 +157,17 @@ absl::Status SimulatedRank::CarryOut() {
   Progress& progress = progress_.emplace();
   Written written;
   if (order().kind == Order::kSave) {
-    SK_ASSIGN_OR_RETURN(written,
-                        ExecuteSave(*pipeline_, storage(), order().path(), exchange_->ticket(),
-                                    options_.rank, flat_, exchange_->finished_plan(), progress));
+    SK_ASSIGN_OR_RETURN(
+        written,
+        ExecuteSave(*pipeline_, storage(), order().path(), exchange_->ticket(), options_.rank,
+                    flat_, exchange_->finished_plan(), /*strict_replicas=*/false, progress));
   } else if (order().kind == Order::kLoad) {
     SK_RETURN_IF_ERROR(ExecuteLoad(*pipeline_, storage(), order().path(), flat_,
                                    exchange_->finished_plan(), options_.world_size, progress)
                            .status());
   }
-  exchange_->Report(written.files, written.replicas);
+  exchange_->Report(written.files, written.replicas, 0,
+                    ReportNonFinite(written.non_finite, options_.world_size));
   return absl::OkStatus();
 }
 

@@ -65,15 +65,17 @@ struct ClientOptions {
   static absl::StatusOr<ClientOptions> FromEnvironment();
 };
 
-// All ranks must give the same, apart from `metrics` and those after it.
+// All ranks must give the same, apart from `metrics`, `stage_in_background` and the snapshot's
+// size.
 struct SaveOptions {
-  // By default, the number that ends the folder's name, if any.
+  // By default, the step in the folder's name, if it has one.
   std::optional<int64_t> step = std::nullopt;
   // If false, saving to a folder that holds a checkpoint fails with AlreadyExists.
   bool overwrite = true;
   // Write each duplicate from its lowest holder, instead of balancing bytes among the holders.
   bool dedup_to_lowest_rank = false;
-  // Fail, instead of warning, if values or tensors of up to 64 KiB differ between their holders.
+  // Fail, instead of warning, if values or tensors differ between their holders. Tensors of over
+  // 64 KiB are then compared whole, and otherwise only by samples.
   bool strict_replicas = false;
   // Rank 0's are stored with the checkpoint.
   std::map<std::string, double> metrics = {};
@@ -83,6 +85,13 @@ struct SaveOptions {
   // from there. The memory is kept until an AsyncSave allows less. Tensors that are steady or do
   // not fit go to the host, and so do all, with a warning, if the GPU has too little free.
   uint64_t gpu_snapshot_bytes = 0;
+  // The checkpoint is clean whatever NaNs and infinities it holds, and later saves compare with it.
+  bool accept_non_finite = false;
+};
+
+struct ResumeOptions {
+  // Pass over the checkpoints that are known not to be clean.
+  bool clean = false;
 };
 
 struct SaveResult {
@@ -92,7 +101,7 @@ struct SaveResult {
   uint64_t bytes_written = 0;
   // No rank's layout had changed since the last save, so nothing was planned.
   bool plan_cached = false;
-  // What a person should hear about: replicas that differ, or a retention that cannot be applied.
+  // What a person should hear about: new NaNs, replicas that differ, trouble with the retention.
   // The same on all ranks, but for those about this rank's GPU.
   std::vector<std::string> warnings;
 };
@@ -156,7 +165,7 @@ class Client {
 
   // Fills the shards of `target` in place and replaces its values, from one version of the
   // checkpoint, whatever layout and world size saved it. Besides ReadMetadata's errors:
-  //   InvalidArgument: keys are missing or types differ. All are listed; no target has changed.
+  //   InvalidArgument: keys are missing or types differ; see KeyMismatchOf. No target has changed.
   //   DataLoss:        a file is damaged or missing.
   // After an error other than InvalidArgument, the target's contents are undefined.
   absl::StatusOr<LoadReport> Load(absl::string_view path, State& target,
@@ -165,9 +174,14 @@ class Client {
   // Loads the latest checkpoint in the folder `run`. Empty if it has none, or does not exist.
   // If that one is proven damaged, and for no other error, all ranks go on to the one before. The
   // report's warnings then say so, and so does rank 0 on standard error. Besides Load's errors:
-  //   DataLoss: all are damaged, or one that is has overwritten a leaf that the next one lacks.
+  //   DataLoss:           all are damaged, or one that is has overwritten a leaf that the next
+  //   lacks. FailedPrecondition: a clean checkpoint is asked for, and the run has only others.
+  // A checkpoint that is not clean draws a warning too.
   absl::StatusOr<std::optional<LoadReport>> LoadLatest(absl::string_view run, State& target,
                                                        const LoadOptions& options = {});
+  absl::StatusOr<std::optional<LoadReport>> LoadLatest(absl::string_view run, State& target,
+                                                       const LoadOptions& options,
+                                                       const ResumeOptions& resume);
 
   // True, on all ranks at the same step, after `shardkeep request-save` or a preemption on any
   // rank. All ranks must give the same sequence of steps; repeating the last gives the same answer.

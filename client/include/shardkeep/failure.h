@@ -2,6 +2,7 @@
 #ifndef SHARDKEEP_FAILURE_H_
 #define SHARDKEEP_FAILURE_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,16 @@ struct Failure {
 // The failures behind an error from a Client, the same on every rank. Empty if the coordinator
 // gave no outcome.
 std::vector<Failure> FailuresOf(const absl::Status& status);
+
+struct KeyMismatch {
+  // Wanted by a rank and not saved, and saved and wanted by no rank.
+  std::vector<std::string> missing;
+  std::vector<std::string> unused;
+};
+
+// The whole lists behind the error of a load whose keys or types do not match. Empty for any other
+// error, and where a copy of the lists for each rank would take over 256 MiB in all.
+std::optional<KeyMismatch> KeyMismatchOf(const absl::Status& status);
 
 }  // namespace shardkeep
 

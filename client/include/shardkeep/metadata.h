@@ -14,6 +14,17 @@
 
 namespace shardkeep {
 
+// Why a checkpoint is not clean: tensors that were finite now hold NaNs or infinities.
+struct Divergence {
+  uint32_t tensor_count = 0;
+  // The first of those tensors, and a rank that wrote such a number of it.
+  std::string tensor;
+  int rank = 0;
+  // The folder's name and the step of the first checkpoint in a row that was not clean.
+  std::string first_name;
+  std::optional<int64_t> first_step;
+};
+
 // Which save made a checkpoint.
 struct CheckpointInfo {
   // Absolute.
@@ -30,6 +41,10 @@ struct CheckpointInfo {
   std::string launch;
   uint64_t attempt = 0;
   std::map<std::string, double> metrics;
+  // Empty if that is unknown, as it is for a checkpoint of the first release.
+  std::optional<bool> clean;
+  // Set if it is not clean.
+  std::optional<Divergence> divergence;
 };
 
 // One step from a container to a child.
@@ -76,6 +91,20 @@ struct RankRange {
   int last = 0;
 };
 
+// A tensor that holds NaNs or infinities.
+struct NonFiniteTensor {
+  // An index into Metadata's `entries`.
+  size_t entry = 0;
+  // Lower bounds if the job was large and hundreds of tensors had them. Otherwise exact.
+  uint64_t nans = 0;
+  uint64_t infinities = 0;
+  // The lowest rank that wrote a NaN of it or, with no NaN, an infinity; and how many wrote either.
+  int rank = 0;
+  int rank_count = 0;
+  // It is one of those that make the checkpoint not clean.
+  bool diverged = false;
+};
+
 struct Metadata {
   CheckpointInfo info;
   // In the order of the saved tree.
@@ -87,6 +116,8 @@ struct Metadata {
   // The shard files. Both are 0 in LoadOptions::build_target.
   uint64_t file_count = 0;
   uint64_t total_bytes = 0;
+  // All such tensors, if `info.clean` is set. Empty in LoadOptions::build_target.
+  std::vector<NonFiniteTensor> non_finite;
 
   // True if the state that `rank` saved had the entry.
   bool HeldBy(const Entry& entry, int rank) const;
@@ -110,6 +141,10 @@ struct ListedCheckpoint {
   bool pinned = false;
   // Its folder is a symbolic link.
   bool link = false;
+  // A reader keeps it from being removed.
+  bool leased = false;
+  // What SetScore has attached to it.
+  std::map<std::string, double> scores = {};
 };
 
 // The checkpoints directly in the folder `run`: first those that cannot be read, by name, then the

@@ -32,6 +32,12 @@ absl::StatusOr<Retention> GetRetention(absl::string_view run);
 absl::Status Pin(absl::string_view path);
 absl::Status Unpin(absl::string_view path);
 
+// Attaches a number to the checkpoint in `path`, in place of any with that name. `keep_best` ranks
+// by it, before a metric of that name. `id` is CheckpointInfo's, from the load that was scored:
+// NotFound if the folder holds another checkpoint by now, or none.
+absl::Status SetScore(absl::string_view path, absl::string_view id, absl::string_view name,
+                      double value);
+
 }  // namespace shardkeep
 
 #endif  // SHARDKEEP_RETENTION_H_

@@ -34,7 +34,8 @@ struct VerifyReport {
   std::vector<Problem> problems;
 };
 
-// An error, which is one of ReadMetadata's, means that the checkpoint could not be opened.
+// An error, which is one of ReadMetadata's, means that the checkpoint could not be opened. It is
+// also NotFound if the checkpoint is removed or replaced meanwhile.
 absl::StatusOr<VerifyReport> Verify(absl::string_view path, const VerifyOptions& options = {});
 
 }  // namespace shardkeep

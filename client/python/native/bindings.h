@@ -20,12 +20,11 @@ namespace nb = nanobind;
 struct Connection {
   Client client;
   std::string hint;
-  // That of its last asynchronous save.
-  std::shared_future<absl::Status> staged = {};
 };
 
 void BindTree(nb::module_& module);
 void BindClient(nb::module_& module);
+void BindEntry(nb::module_& module);
 void BindLoad(nb::module_& module);
 void BindSavedTree(nb::module_& module);
 void BindRuns(nb::module_& module);

@@ -24,8 +24,7 @@ Call::Call(const Connection* connection) : connection_(connection), outer_(curre
   if (outer_ != nullptr && outer_->in_signal_handler_) {
     throw std::runtime_error(
         "a signal handler cannot call Shardkeep while it interrupts another call; set a flag in "
-        "the "
-        "handler, and save from the training loop");
+        "the handler, and save from the training loop");
   }
   current_call = this;
 }
@@ -62,7 +61,12 @@ absl::Status Call::Back(absl::FunctionRef<void()> work) {
 
 absl::Status Call::Keep(nb::handle exception) {
   if (!interrupted_) raised_ = nb::borrow(exception);
-  return absl::InternalError(nb::cast<std::string>(ErrorsFunction("describe")(exception)));
+  try {
+    return absl::InternalError(nb::cast<std::string>(ErrorsFunction("describe")(exception)));
+  } catch (const nb::python_error& error) {
+    if (!interrupted_ && !error.matches(PyExc_Exception)) raised_ = nb::borrow(error.value());
+    return absl::InternalError("it raised an exception, and then another");
+  }
 }
 
 void Call::Forget() {
@@ -81,9 +85,10 @@ void Call::Check(const absl::Status& status) const {
   std::string message(status.message());
   const bool unanswered = absl::IsUnavailable(status) || absl::IsUnknown(status);
   if (connection_ != nullptr && unanswered && failures.empty()) message += connection_->hint;
+  const KeyMismatch keys = KeyMismatchOf(status).value_or(KeyMismatch());
   Raise(ErrorsFunction("from_native")(
       absl::StatusCodeToString(status.code()), ToBytes(message), failures,
-      connection_ != nullptr ? connection_->client.rank() : 0, raised_));
+      connection_ != nullptr ? connection_->client.rank() : 0, raised_, keys.missing, keys.unused));
 }
 
 }  // namespace shardkeep::python

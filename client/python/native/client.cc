@@ -1,7 +1,12 @@
 // Connecting and saving.
 #include "absl/cleanup/cleanup.h"
 #include "client/pace/preemption.h"
+#include "client/protocol/task.h"
 #include "client/python/native/call.h"
+#include "client/python/native/entry.h"
+#include "client/rank.h"
+#include "common/base/status.h"
+#include "common/storage/path.h"
 
 namespace shardkeep::python {
 namespace {
@@ -21,15 +26,38 @@ struct Pending {
   PendingSave save;
 
   template <typename Result>
+  static absl::Status Ready(const std::shared_future<Result>& future) {
+    while (future.wait_for(std::chrono::milliseconds(50)) == std::future_status::timeout) {
+      if (Call::Interrupted()) return absl::CancelledError();
+    }
+    return absl::OkStatus();
+  }
+
+  template <typename Result>
   auto Await(const std::shared_future<Result>& future) const {
     return Call(connection).Run([&]() -> Result {
-      while (future.wait_for(std::chrono::milliseconds(50)) == std::future_status::timeout) {
-        if (Call::Interrupted()) return absl::CancelledError();
-      }
+      SK_RETURN_IF_ERROR(Ready(future));
       return future.get();
     });
   }
 };
+
+// Raises the error that all ranks get, or returns if the coordinator could not be told.
+void Abandon(Connection& self, uint64_t attempt, const std::string& name, const nb::bytes& path,
+             nb::handle exception, double patience_s) {
+  Rank& rank = Rank::Of(self.client);
+  v1::CollectiveTask collective;
+  collective.set_name(name);
+  v1::Task task = name == "save" ? MakeTask(rank.options(), SaveOptions())
+                                 : MakeTask(rank.options(), collective);
+  if (task.has_save()) task.set_path(CleanPath(ToString(path)).value_or(""));
+  Call call(&self);
+  const absl::Status cause = call.Keep(exception);
+  call.Run([&] {
+    const absl::Status status = rank.Abandon(attempt, task, cause, absl::Seconds(patience_s));
+    return FailuresOf(status).empty() ? absl::OkStatus() : status;
+  });
+}
 
 void BindOptions(nb::module_& module) {
   nb::class_<ClientOptions> options(module, "ClientOptions");
@@ -55,9 +83,9 @@ void BindOptions(nb::module_& module) {
   }
   nb::class_<SaveOptions>(module, "SaveOptions")
       .def(nb::init<std::optional<int64_t>, bool, bool, bool, std::map<std::string, double>, bool,
-                    uint64_t>(),
+                    uint64_t, bool>(),
            "step"_a.none(), "overwrite"_a, "dedup_to_lowest_rank"_a, "strict_replicas"_a,
-           "metrics"_a, "stage_in_background"_a, "gpu_snapshot_bytes"_a);
+           "metrics"_a, "stage_in_background"_a, "gpu_snapshot_bytes"_a, "accept_non_finite"_a);
 }
 
 }  // namespace
@@ -69,6 +97,7 @@ nb::dict FromInfo(const CheckpointInfo& info) {
   fields["step"] = info.step;
   fields["world_size"] = info.world_size;
   fields["committed_at"] = absl::ToDoubleSeconds(info.committed_at - absl::UnixEpoch());
+  fields["clean"] = info.clean;
   return fields;
 }
 
@@ -78,6 +107,9 @@ void BindClient(nb::module_& module) {
   module.def("leave_preemptions_to", &LeavePreemptionsTo);
   nb::class_<Pending>(module, "PendingSave")
       .def("staged", [](const Pending& self) { self.Await(self.save.staged); })
+      // Unlike the other two, it raises no error of the save's.
+      .def("wait",
+           [](const Pending& self) { Call().Run([&] { return self.Ready(self.save.committed); }); })
       .def("fence",
            [](const Pending& self, const nb::dict& stream_of_device) {
              std::vector<GpuStream> streams;
@@ -108,31 +140,22 @@ void BindClient(nb::module_& module) {
             const State state = ToState(tree);
             const std::string folder = ToString(path);
             Pending pending{&self};
-            const absl::Cleanup remember = [&] { self.staged = pending.save.staged; };
+            CallEntry& entry = CallEntry::Current();
+            const std::shared_future<absl::Status> go_ahead = entry.GoAhead();
+            const absl::Cleanup remember = [&] { entry.SetStaged(pending.save.staged); };
             Call(&self).Run([&] {
-              pending.save = self.client.AsyncSave(folder, state, options);
+              pending.save = Rank::Of(self.client).AsyncSave(folder, state, options, go_ahead);
               return absl::OkStatus();
             });
             return Pending(pending);
           },
           nb::keep_alive<0, 1>())
-      .def("await_staged",
-           [](const Connection& self) {
-             const std::shared_future<absl::Status> staged = self.staged;
-             const nb::gil_scoped_release released;
-             if (staged.valid()) staged.wait();
-           })
       .def("should_save",
            [](Connection& self, int64_t step) {
              return Call(&self).Run([&] { return self.client.ShouldSave(step); });
            })
       .def("preempted", [](const Connection& self) { return self.client.preempted(); })
-      .def("fail_save", [](Connection& self, const nb::bytes& path, nb::handle exception) {
-        Call call(&self);
-        const absl::Status cause = call.Keep(exception);
-        const std::string folder = ToString(path);
-        call.Run([&] { return self.client.FailSave(folder, cause); });
-      });
+      .def("abandon", &Abandon);
 }
 
 }  // namespace shardkeep::python

@@ -1,11 +1,13 @@
 // Loading, and looking at checkpoints.
 #include <nanobind/stl/shared_ptr.h>
 
+#include "client/environment.h"
 #include "client/load/local_load.h"
 #include "client/python/native/call.h"
 #include "client/rank.h"
 #include "common/base/status.h"
 #include "common/format/names.h"
+#include "common/plan/key_mismatch.h"
 
 namespace shardkeep::python {
 namespace {
@@ -43,7 +45,7 @@ nb::dict FromReport(const LoadReport& report) {
 
 nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::callable& build,
                     const nb::callable& accept, int rank, bool allow_partial, bool strict_dtypes,
-                    bool note_damage) {
+                    bool note_damage, bool protect) {
   Call call(connection);
   std::vector<const State*> places;
   LoadOptions options{allow_partial, strict_dtypes};
@@ -84,8 +86,9 @@ nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::cal
     if (connection != nullptr) {
       return Rank::Of(connection->client).Load(folder, target, options, extras);
     }
-    SK_ASSIGN_OR_RETURN(LocalLoader loader, LocalLoader::Open(LocalStorage(), folder,
-                                                              {.interrupted = Call::Interrupted}));
+    SK_ASSIGN_OR_RETURN(IoOptions io, IoOptionsFromEnvironment());
+    io.interrupted = Call::Interrupted;
+    SK_ASSIGN_OR_RETURN(LocalLoader loader, LocalLoader::Open(LocalStorage(), folder, io, protect));
     return loader.Load(target, options, rank, extras);
   }));
 }
@@ -94,13 +97,27 @@ nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::cal
 
 void BindLoad(nb::module_& module) {
   module.def("load", &LoadWanted, "client"_a.none(), "path"_a, "build"_a, "accept"_a, "rank"_a,
-             "allow_partial"_a, "strict_dtypes"_a, "note_damage"_a);
+             "allow_partial"_a, "strict_dtypes"_a, "note_damage"_a, "protect"_a);
   module.def("read_metadata", [](const nb::bytes& path, int rank) {
     const std::string folder = ToString(path);
     Metadata metadata = Call().Run([&] { return ReadMetadata(folder); });
     const nb::list layouts = FromLayouts(metadata);
     return nb::make_tuple(SavedTree(std::move(metadata), rank), layouts);
   });
+  // Raises if a load of DCP's checkpoint must not go on. Otherwise gives its warning, or "".
+  module.def("judge_keys", [](std::vector<std::string> missing, std::vector<std::string> unused,
+                              std::vector<std::string> misfits, bool found_tensor, bool found_any,
+                              bool allow_partial) {
+    const KeyFindings findings{std::move(missing), std::move(unused), std::move(misfits),
+                               found_tensor};
+    Call().Run([&] { return JudgeKeys(findings, allow_partial); });
+    return PartialLoadWarning(findings.missing, findings.unused, found_any);
+  });
+  module.def("describe_other_shape",
+             [](const std::string& name, nb::handle saved, nb::handle wanted) {
+               return DescribeMisfit(name, shardkeep::ToString(ToDims(saved)),
+                                     shardkeep::ToString(ToDims(wanted)), true);
+             });
   module.def("step_in_name", [](const nb::bytes& path) { return StepInName(ToString(path)); });
 }
 

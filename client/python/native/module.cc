@@ -7,6 +7,7 @@ NB_MODULE(_native, module) {  // NOLINT
   module.attr("VERSION") = shardkeep::Version();
   shardkeep::python::BindTree(module);
   shardkeep::python::BindClient(module);
+  shardkeep::python::BindEntry(module);
   shardkeep::python::BindSavedTree(module);
   shardkeep::python::BindLoad(module);
   shardkeep::python::BindRuns(module);

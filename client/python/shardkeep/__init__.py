@@ -17,6 +17,7 @@ from shardkeep._metadata import SavedMetadata
 from shardkeep._native import VERSION as __version__
 from shardkeep._reader import FileSystemReader, ShardkeepReader
 from shardkeep._report import LoadReport
+from shardkeep.evaluation import follow, set_scores
 from shardkeep.on_request import preempt, preempted, should_save
 from shardkeep.optimizer import load_sharded_optimizer_state_dict
 from shardkeep.runs import latest, load_latest, pin, set_retention, unpin
@@ -42,6 +43,7 @@ __all__ = [
     "__version__",
     "async_save",
     "collectives",
+    "follow",
     "format_utils",
     "latest",
     "load",
@@ -55,6 +57,7 @@ __all__ = [
     "save",
     "save_state_dict",
     "set_retention",
+    "set_scores",
     "should_save",
     "unpin",
 ]

@@ -26,17 +26,16 @@ def main() -> int:
     )
     command.add_argument("--rank", type=int, help="whose per-rank parts to keep")
     command.add_argument(
-        "--no-weights-only",
-        action="store_true",
-        help="admit any pickled object, which can run code",
+        "--weights-only",
+        action=argparse.BooleanOptionalAction,
+        help="refuse, or admit, pickled objects that can run code; by default only DCP's "
+        "checkpoints may have them, with a warning",
     )
     flags = parser.parse_args()
     if flags.command == "doctor":
         return _doctor.run(flags.location, flags.json)
     try:
-        written = convert(
-            flags.source, flags.destination, flags.to, flags.rank, not flags.no_weights_only
-        )
+        written = convert(flags.source, flags.destination, flags.to, flags.rank, flags.weights_only)
     # An unpickler raises nearly any type for a damaged file.
     except (CheckpointException, Exception) as error:
         hint = " (see --no-weights-only)" if "weights_only" in str(error) else ""

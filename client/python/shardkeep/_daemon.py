@@ -11,6 +11,8 @@ from shardkeep._errors import failure, log
 
 # One that ends sooner than this after a restart is not started again.
 _SHORTEST_LIFE_S = 1.0
+# One that is told to stop ends within 5 s, unless it is frozen.
+_STOP_PATIENCE_S = 6.0
 
 
 class PrivateCoordinator:
@@ -36,7 +38,7 @@ class PrivateCoordinator:
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={k: v for k, v in os.environ.items() if not k.startswith("SHARDKEEP_")},
+            env={k: v for k, v in os.environ.items() if _is_inherited(k)},
             # The terminal's Ctrl-C is for the job, which may want to save.
             start_new_session=True,
         )
@@ -72,6 +74,11 @@ class PrivateCoordinator:
             _stop(self._process)
 
 
+def _is_inherited(variable: str) -> bool:
+    """Shardkeep's other variables are meant for a coordinator that somebody runs."""
+    return variable == "SHARDKEEP_JOB_MEMORY" or not variable.startswith("SHARDKEEP_")
+
+
 def _stop(process: subprocess.Popen[bytes]) -> None:
     assert process.stdin is not None
     # A byte ends it too, and closing alone would not while a forked child has the pipe.
@@ -80,7 +87,12 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
             process.stdin.write(b"\n")
     except (BrokenPipeError, ValueError):
         pass
-    process.wait()
+    try:
+        process.wait(_STOP_PATIENCE_S)
+    except subprocess.TimeoutExpired:
+        # One that hangs in the kernel outlasts even this, so nothing waits for it.
+        log.error("the private coordinator, process %d, does not stop; killing it", process.pid)
+        process.kill()
 
 
 def join_address(host: str, port: int) -> str:

@@ -1,12 +1,13 @@
 """Loads the checkpoints that DCP wrote, with its reader and with Shardkeep's rules."""
 
+import copy
 import functools
 import io
 import math
 import os
 import pickle
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,9 +24,11 @@ from torch.distributed.checkpoint.planner_helpers import create_read_items_for_c
 
 from shardkeep import _native
 from shardkeep._containers import dotted
+from shardkeep._dcp_pickles import Unpickler
+from shardkeep._errors import CheckpointError
 from shardkeep._report import LoadReport, listing
 from shardkeep._saved import Saved
-from shardkeep._values import dtype_name, to_own_device
+from shardkeep._values import dtype_name
 from shardkeep._wants import Want, Wants
 
 if TYPE_CHECKING:
@@ -49,10 +52,12 @@ def is_at(path: bytes) -> bool:
         return False
 
 
-def _read_metadata(folder: Path, rank: int) -> "tuple[Metadata, dict[str, _Ranks]]":
+def _read_metadata(
+    folder: Path, rank: int, unpickler: Unpickler
+) -> "tuple[Metadata, dict[str, _Ranks]]":
     """Also the ranks that saved each name, if each has its own file. `rank`'s copies win."""
     files = sorted(_metadata_files(folder), key=lambda file: file.name != f"__{rank}.metadata")
-    tables: list[Any] = [pickle.loads(file.read_bytes()) for file in files]
+    tables: list[Any] = [unpickler.metadata(file.read_bytes()) for file in files]
     savers: dict[str, _Ranks] = defaultdict(list)
     for file, table in zip(files, tables, strict=True):
         if (number := file.stem.removeprefix("__")).isdecimal():
@@ -84,8 +89,9 @@ def _entries(metadata: Metadata, savers: "dict[str, _Ranks]") -> "Iterator[_DcpE
 class _Planner(DefaultLoadPlanner):
     """Tells DCP's reader where each piece goes."""
 
-    def __init__(self, metadata: Metadata, wants: list[Want]) -> None:
+    def __init__(self, metadata: Metadata, wants: list[Want], unpickler: Unpickler) -> None:
         super().__init__()
+        self._unpickler = unpickler
         self._stored = metadata.state_dict_metadata
         self._wants: dict[int, Want] = {}
         self.items: list[ReadItem] = []
@@ -102,8 +108,7 @@ class _Planner(DefaultLoadPlanner):
             index, zero = MetadataIndex(name), torch.Size([0])
             return [ReadItem(LoadItemType.BYTE_IO, index, zero, index, zero, zero)]
         if want.tensor.shape != tuple(stored.size):
-            shapes = f"{list(stored.size)}, and the target's is {list(want.tensor.shape)}"
-            self.faults.append(f"'{name}' was saved with shape {shapes}")
+            self.faults.append(_native.describe_other_shape(name, stored.size, want.tensor.shape))
             return []
         chunks = [ChunkStorageMetadata(torch.Size(at), t.shape) for at, t in want.tensor.shards]
         items = create_read_items_for_chunk_list(name, stored, chunks)
@@ -113,8 +118,7 @@ class _Planner(DefaultLoadPlanner):
         return [item for item in items if math.prod(item.lengths)]
 
     def load_bytes(self, read_item: ReadItem, value: io.BytesIO) -> None:
-        # The metadata was a pickle too, so the checkpoint has to be trusted in any case.
-        decode = functools.partial(torch.load, value, to_own_device, weights_only=False)
+        decode = functools.partial(self._unpickler.value, read_item.storage_index.fqn, value.read())
         self._wants[id(read_item)].decode = decode
 
     def resolve_tensor(self, read_item: ReadItem) -> torch.Tensor:
@@ -125,34 +129,55 @@ class _Planner(DefaultLoadPlanner):
         return local[tuple(slice(start, start + length) for start, length in ranges)]
 
 
-def load(client: _native.Client | None, job: "Load") -> LoadReport:
+def _check_keys(report: LoadReport, faults: list[str], job: "Load") -> None:
+    found = [want for want in job.target.wants.all if want.node is not None]
+    has_tensor = any(want.tensor is not None for want in found)
+    try:
+        warning = _native.judge_keys(
+            report.missing, report.unused, faults, has_tensor, bool(found), bool(job.allow_partial)
+        )
+    except CheckpointError as error:
+        raise ValueError(f"cannot load {report.path}: {error}") from error
+    report.warnings += [warning] if warning else []
+
+
+def read(
+    client: _native.Client | None, job: "Load"
+) -> tuple[Callable[[], Any], Callable[[Any], LoadReport]]:
+    """Fills the tensors. Gives the native step that ends the load, and what then makes a report."""
     folder = Path(os.fsdecode(job.path)).absolute()
     reader = FileSystemReader(folder)
-    report = LoadReport(str(folder), _native.step_in_name(job.path), [], [], [], [], [])
+    report = LoadReport(str(folder), _native.step_in_name(bytes(folder)), [], [], [], [], [])
+    unpickler = Unpickler(job.weights_only)
     planners: list[_Planner] = []
 
     def plan() -> None:
-        metadata, savers = _read_metadata(folder, job.rank)
+        metadata, savers = _read_metadata(folder, job.rank, unpickler)
         tree = _native.SavedTree.of_dcp(_entries(metadata, savers), job.rank)
         saved, wants = Saved(tree, job.rank), Wants(reader_casts=())
         job.begin(saved, wants)
         report.loaded = [want.node.name for want in wants.all if want.node is not None]
         report.missing = [dotted(want.path) for want in wants.all if want.node is None]
         report.unused = [leaf.name for leaf in saved.root.leaves() if not leaf.claimed]
-        planner = _Planner(metadata, wants.all)
-        if report.missing and not job.allow_partial:
-            unused = f"; not in the target: {listing(report.unused)}" if report.unused else ""
-            planner.faults.append(f"not in the checkpoint: {listing(report.missing)}{unused}")
-        if planner.faults:
-            raise ValueError(f"cannot load {folder}: {listing(planner.faults)}")
+        planner = _Planner(metadata, wants.all, unpickler)
+        _check_keys(report, planner.faults, job)
         reader.set_up_storage_reader(metadata, False)
         planners.append(planner)
 
-    def read() -> None:
+    def read_pieces() -> None:
         with torch.inference_mode():
             reader.read_data(LoadPlan(planners[0].items), planners[0]).wait()
 
+    def new_report(_: object) -> LoadReport:
+        new = copy.deepcopy(report)
+        if unpickler.unsafe:
+            new.warnings.append(
+                f"{folder} is DCP's, and unpickling {listing(list(unpickler.unsafe))} could have "
+                "run any code. Load with weights_only=True to refuse that, or False to allow it"
+            )
+        return new
+
     # No rank takes a step before all have taken the one before.
-    for step in (plan, read, job.finish):
+    for step in (plan, read_pieces):
         _native.collect(client, "gather", step, None, 0)
-    return report
+    return functools.partial(_native.collect, client, "gather", job.finish, None, 0), new_report

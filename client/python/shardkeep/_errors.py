@@ -1,7 +1,9 @@
 """The error and the warning that callers see."""
 
+import itertools
 import logging
 import os
+import sys
 import traceback
 import warnings
 from collections.abc import Iterable
@@ -26,7 +28,8 @@ class CheckpointError(CheckpointException, Exception):
     """A failed call. `failures` maps each rank at fault to its exception and its stack, if known.
 
     A fault that the coordinator found, such as a missing key, is under rank 0. `code` is the name
-    of a gRPC status code, such as "NOT_FOUND".
+    of a gRPC status code, such as "NOT_FOUND". If a load's keys do not match the checkpoint's,
+    `missing` and `unused` list them all.
     """
 
     def __init__(self, message: str, failures: _Failures, code: str) -> None:
@@ -34,12 +37,18 @@ class CheckpointError(CheckpointException, Exception):
         super().__init__(message, known)
         self.message = message
         self.code = code
+        self.missing: list[str] = []
+        self.unused: list[str] = []
 
     def __str__(self) -> str:
         return self.message
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.message, self.failures, self.code)
+        return (
+            type(self),
+            (self.message, self.failures, self.code),
+            {"missing": self.missing, "unused": self.unused},
+        )
 
 
 class CheckpointWarning(UserWarning):
@@ -48,7 +57,15 @@ class CheckpointWarning(UserWarning):
 
 def warn(messages: Iterable[str]) -> None:
     for message in messages:
-        warnings.warn(message, CheckpointWarning, stacklevel=3)
+        warnings.warn(message, CheckpointWarning, stacklevel=_level_of_the_caller())
+
+
+def _level_of_the_caller() -> int:
+    """For `warn`: how far up the stack the program's own code is."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1))
+    )
+    return 1 + len(list(itertools.takewhile(lambda name: name.startswith("shardkeep."), modules)))
 
 
 def failure(code: str, message: str, rank: int = 0) -> CheckpointError:
@@ -79,6 +96,8 @@ def from_native(
     causes: list[tuple[list[int], str, bytes]],
     rank: int,
     raised: BaseException | None,
+    missing: list[str],
+    unused: list[str],
 ) -> BaseException:
     """The exception for a native status. `raised` is what this rank's own code raised, if any."""
     if raised is not None and not isinstance(raised, Exception):
@@ -91,4 +110,7 @@ def from_native(
         failures[rank] = (raised, _stack_of(raised))
     error = CheckpointError(text, failures or {0: (_cause(code, text), None)}, code)
     error.__cause__ = raised
+    error.missing, error.unused = missing, unused
+    if raised is not None and isinstance(raised.__cause__, CheckpointError):
+        error.missing, error.unused = raised.__cause__.missing, raised.__cause__.unused
     return error

@@ -23,8 +23,6 @@ class Answer:
     hosts: list[str] = field(default_factory=list)
     port: int = 0
     token: str = ""
-    # How many of rank 0's calls failed before this one for want of a connection.
-    missed_calls: int = 0
     # Why rank 0 has no coordinator.
     error: str = ""
     tickets_seen: int = 0
@@ -44,6 +42,7 @@ class Announcer:
     """Answers in the background until all ranks have heard, or a newer rank 0 takes over."""
 
     def __init__(self, group: dist.ProcessGroup, answer: Answer, world_size: int) -> None:
+        self.answer = answer
         self._store = _own_keys(group)
         self._generation = self._store.add("leaders", 1)
         self._stop = threading.Event()
@@ -53,15 +52,18 @@ class Announcer:
         self._thread.start()
 
     def _run(self, answer: Answer, world_size: int) -> None:
+        answered = 0
         try:
             for pause in _pauses():
                 heard = self._store.add(f"heard/{answer.launch}", 0)
                 if heard >= world_size - 1 or self._store.add("leaders", 0) != self._generation:
                     return
                 tickets = self._store.add("tickets", 0)
-                if tickets != answer.tickets_seen:
-                    answer.tickets_seen = tickets
-                    self._store.set("answer", json.dumps(asdict(answer)))
+                if tickets != answered:
+                    answered = tickets
+                    self._store.set(
+                        "answer", json.dumps(asdict(answer) | {"tickets_seen": tickets})
+                    )
                 if self._stop.wait(pause):
                     return
         except RuntimeError as error:
@@ -73,19 +75,32 @@ class Announcer:
         self._thread.join()
 
 
-def ask(group: dist.ProcessGroup, timeout_s: float) -> Answer:
-    store = _own_keys(group)
-    ticket = store.add("tickets", 1)
-    deadline = time.monotonic() + timeout_s
-    pauses = _pauses()
-    # The store's own wait would hold back Ctrl-C.
-    while time.monotonic() < deadline:
-        if store.check(["answer"]):
-            answer = Answer(**json.loads(store.get("answer")))
-            if answer.tickets_seen >= ticket:
-                store.add(f"heard/{answer.launch}", 1)
-                return answer
-        time.sleep(next(pauses))
-    raise failure(
-        "DEADLINE_EXCEEDED", f"rank 0 has not made this call after {timeout_s:g}s. Missing: 0"
-    )
+class Asker:
+    """It keeps the answer, since the announcer stops once it has counted every rank."""
+
+    def __init__(self, group: dist.ProcessGroup) -> None:
+        self._store = _own_keys(group)
+        self._answer: Answer | None = None
+
+    def ask(self, timeout_s: float) -> Answer:
+        if self._answer is None or self._answer.error:
+            self._answer = self._await_answer(timeout_s)
+            # An interrupt may skip this, and the announcer then only answers for longer.
+            if not self._answer.error:
+                self._store.add(f"heard/{self._answer.launch}", 1)
+        return self._answer
+
+    def _await_answer(self, timeout_s: float) -> Answer:
+        ticket = self._store.add("tickets", 1)
+        deadline = time.monotonic() + timeout_s
+        pauses = _pauses()
+        # The store's own wait would hold back Ctrl-C.
+        while time.monotonic() < deadline:
+            if self._store.check(["answer"]):
+                answer = Answer(**json.loads(self._store.get("answer")))
+                if answer.tickets_seen >= ticket:
+                    return answer
+            time.sleep(next(pauses))
+        raise failure(
+            "DEADLINE_EXCEEDED", f"rank 0 has not made this call after {timeout_s:g}s. Missing: 0"
+        )

@@ -1,10 +1,10 @@
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias, TypedDict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias, TypedDict, TypeVar
 
 VERSION: str
 BLOCK_MASK_TAG: str
-RESUME_LISTINGS: int
 
+_T = TypeVar("_T")
 _Key: TypeAlias = str | int
 _Dims: TypeAlias = tuple[int, ...]
 # Offsets and sizes.
@@ -24,11 +24,17 @@ class _Info(TypedDict):
     step: int | None
     world_size: int
     committed_at: float
+    clean: bool | None
 
 class _SaveResult(_Info):
     total_bytes: int
     plan_cached: bool
     warnings: list[str]
+
+class _Taken(_Info):
+    metrics: dict[str, float]
+    scores: dict[str, float]
+    protected: bool
 
 class _Report(_Info):
     loaded: list[str]
@@ -110,10 +116,13 @@ class SaveOptions:
         metrics: dict[str, float],
         stage_in_background: bool,
         gpu_snapshot_bytes: int,
+        accept_non_finite: bool,
     ) -> None: ...
 
 class PendingSave:
     def staged(self) -> None: ...
+    # Until the save has ended, however it did.
+    def wait(self) -> None: ...
     def fence(self, stream_of_device: dict[int, int], /) -> None: ...
     def committed(self) -> _SaveResult: ...
 
@@ -121,11 +130,39 @@ class Client:
     def __init__(self, options: ClientOptions, hint: str, /) -> None: ...
     def save(self, path: bytes, tree: object, options: SaveOptions, /) -> _SaveResult: ...
     def async_save(self, path: bytes, tree: object, options: SaveOptions, /) -> PendingSave: ...
-    # For the last async_save, even one that raised. No signal interrupts it.
-    def await_staged(self) -> None: ...
     def should_save(self, step: int, /) -> bool: ...
     def preempted(self) -> bool: ...
-    def fail_save(self, path: bytes, exception: BaseException, /) -> None: ...
+    # Raises the error that all ranks get, or returns if the coordinator could not be told.
+    def abandon(
+        self, attempt: int, name: str, path: bytes, cause: BaseException, patience_s: float, /
+    ) -> None: ...
+
+# client/python/native/entry.h explains these. A subclass has the methods _run and _recover.
+class CountedFunction:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+class Entry:
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    call: Any
+    settled: bool
+    result: Any
+    last_is_save: bool
+    last_failed_for_all: bool
+    def count(self, counter: Iterator[int] | None) -> None: ...
+    def bind(self, client: Client, /) -> None: ...
+    # Runs the step, and keeps its result.
+    def settle(self, step: Callable[[], _T], /) -> _T: ...
+    # Fails the call's asynchronous save.
+    def cancel(self, cause: str, /) -> None: ...
+    # Takes the number of the call's next attempt, which is to fail.
+    def give_up(self) -> int: ...
+
+# The calls that have ended without a number, the oldest first.
+uncounted: list[Entry]
+
+def current_entry() -> Entry: ...
 
 # `build` gives the wanted paths, each with its tensor or with None for a value. `accept` gets the
 # values that were loaded, by their positions in that list.
@@ -138,18 +175,47 @@ def load(
     allow_partial: bool,
     strict_dtypes: bool,
     note_damage: bool,
+    protect: bool,
 ) -> _Report: ...
+
+# Raises if a load must not go on. Otherwise gives its warning, or "".
+def judge_keys(
+    missing: list[str],
+    unused: list[str],
+    misfits: list[str],
+    found_tensor: bool,
+    found_any: bool,
+    allow_partial: bool,
+    /,
+) -> str: ...
+def describe_other_shape(name: str, saved: Sequence[int], wanted: Sequence[int], /) -> str: ...
 def step_in_name(path: bytes, /) -> int | None: ...
 
 # The tree as that rank sees it, and the boxes of each layout.
 def read_metadata(path: bytes, rank: int, /) -> tuple[SavedTree, list[list[_Box]]]: ...
 
-# The latest first, each with its damage or with "".
-def list_resumable(run: bytes, /) -> list[tuple[bytes, str]]: ...
-def agree_on_candidates(client: Client | None, run: bytes) -> list[bytes]: ...
-def check_none_overwritten(
-    client: Client | None, damaged: list[bytes], missing: list[str]
-) -> None: ...
+# client/run/resume.h explains it.
+class Resumption:
+    def __init__(self, client: Client | None, run: bytes, clean: bool) -> None: ...
+    def first(self) -> bytes | None: ...
+    def after(self, code: str, message: bytes, /) -> bytes | None: ...
+    def check_none_overwritten(self, missing: list[str], /) -> None: ...
+    @property
+    def has_met_damage(self) -> bool: ...
+    def warnings(self) -> list[bytes]: ...
+
+# client/run/follower.h explains it.
+class Follower:
+    def __init__(self, run: bytes, after: int | None, max_waiting: int, lease_s: float) -> None: ...
+    @property
+    def protects_waiting(self) -> bool: ...
+    def next(self) -> _Taken | None: ...
+
+# The path, the warnings, and the code and the text of an error that follows them.
+def latest(run: bytes, clean: bool, /) -> tuple[bytes | None, list[bytes], str, bytes]: ...
+def clean_path(path: bytes, /) -> bytes: ...
+def check_not_pinned(path: bytes, /) -> None: ...
+def set_score(path: bytes, id: str, name: str, value: float, /) -> None: ...
 def set_retention(
     run: bytes, last: int, every: int, best: int, metric: str, maximize: bool, /
 ) -> None: ...

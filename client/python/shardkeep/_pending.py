@@ -2,11 +2,13 @@
 
 import atexit
 import concurrent.futures
+import contextlib
 import os
 import threading
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from shardkeep import _native
 from shardkeep._errors import log
 
 T = TypeVar("T")
@@ -29,42 +31,63 @@ class SaveFuture(concurrent.futures.Future[T]):
         return error
 
 
-# Each with its real path and its session.
-_running: dict[concurrent.futures.Future[object], tuple[bytes, object]] = {}
+class _Running(NamedTuple):
+    # With no symbolic links.
+    path: bytes
+    session: object
+    # Returns once the save has ended, however it did.
+    wait: Callable[[], object]
+
+
+_running: dict[object, _Running] = {}
 _unread: dict[object, str] = {}
 
 
-def in_background(path: bytes, session: object, wait: Callable[[], T]) -> SaveFuture[T]:
+def in_background(
+    path: bytes, session: object, save: _native.PendingSave, finish: Callable[[], T]
+) -> SaveFuture[T]:
+    """`finish` gives the future's result, and must be safe to run twice."""
     future: SaveFuture[T] = SaveFuture()
-    ended: concurrent.futures.Future[object] = concurrent.futures.Future()
-    _running[ended] = (os.path.realpath(path), session)
 
     def run() -> None:
         try:
             try:
-                result = wait()
-            finally:
-                # Before the future's callbacks, which may load this checkpoint.
-                del _running[ended]
-                ended.set_result(None)
+                result = finish()
+            except MemoryError:
+                # The other ranks have the save's outcome, whatever happens on this one.
+                result = finish()
         except Exception as error:
             _unread[future] = f"an asynchronous save failed: {error}"
             log.error("%s", _unread[future])
             future.set_exception(error)
         else:
             future.set_result(result)
+        finally:
+            _running.pop(future, None)
 
+    # An earlier save of the session has ended by now, and may never have got its thread.
+    for key in [key for key, one in _running.copy().items() if one.session is session]:
+        _running.pop(key, None)
+    _running[future] = _Running(os.path.realpath(path), session, save.wait)
     # The interpreter waits for it before it exits.
     threading.Thread(target=run, name="shardkeep-save", daemon=False).start()
     return future
 
 
+def watch(path: bytes, future: concurrent.futures.Future[Any]) -> None:
+    """For a save that DCP makes."""
+    _running[future] = _Running(os.path.realpath(path), future, future.exception)
+    future.add_done_callback(lambda _: _running.pop(future, None))
+
+
 def await_saves(path: bytes | None = None, session: object = None) -> None:
     """Waits for this process's saves to `path`, to a folder in it, or through `session`."""
     real = None if path is None else os.path.realpath(path)
-    for ended, (folder, owner) in list(_running.items()):
-        if owner is session or real in (folder, os.path.dirname(folder)):
-            ended.result()
+    for key, save in _running.copy().items():
+        if save.session is session or real in (save.path, os.path.dirname(save.path)):
+            with contextlib.suppress(concurrent.futures.CancelledError):
+                save.wait()
+            _running.pop(key, None)
 
 
 @atexit.register

@@ -17,7 +17,7 @@ from torch.distributed.checkpoint.metadata import BytesStorageMetadata, Metadata
 from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner, ReadItem
 from torch.distributed.checkpoint.storage import StorageReader
 
-from shardkeep import _allocate, _dcp_checkpoint, _native, _routing, _selection
+from shardkeep import _allocate, _dcp_checkpoint, _native, _pending, _routing, _selection
 from shardkeep._errors import failure
 from shardkeep._load import Load
 from shardkeep._metadata import Describer
@@ -34,7 +34,7 @@ _BATCH_BYTES = 256 << 20
 class ShardkeepReader(StorageReader):
     """A StorageReader for Shardkeep's folders. Each rank reads alone, and checks the checksums."""
 
-    def __init__(self, path: PathLike, *, weights_only: bool = True) -> None:
+    def __init__(self, path: PathLike, *, weights_only: bool | None = None) -> None:
         self.path = path
         self.weights_only = weights_only
 
@@ -53,11 +53,17 @@ class ShardkeepReader(StorageReader):
             return finish
 
         path = _routing.only_local(self.path)
-        return Load(path, checked, as_rank=self._rank, weights_only=self.weights_only).run()[0]
+        # A lease from each of thousands of ranks would swamp the folder.
+        protect = self._rank == 0
+        return Load(
+            path, checked, None, self._rank, weights_only=self.weights_only, protect=protect
+        ).run()[0]
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
         self._rank = dist.get_rank() if dist.is_initialized() else 0
-        tree, layouts = _native.read_metadata(_routing.only_local(self.path), self._rank)
+        path = _routing.only_local(self.path)
+        _pending.await_saves(path)
+        tree, layouts = _native.read_metadata(path, self._rank)
         self._id = tree.id
         nodes: dict[int, Node] = {}
 
@@ -172,9 +178,10 @@ class FileSystemReader(dcp.FileSystemReader):
     """DCP's class, which here opens Shardkeep's folders too."""
 
     _ours: ShardkeepReader | None = None
-    _weights_only = True
+    _weights_only: bool | None = None
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
+        _pending.await_saves(os.fsencode(self.path))
         ours = ShardkeepReader(self.path, weights_only=self._weights_only)
         self._ours = ours if _is_ours(self.path) else None
         return ours.read_metadata() if self._ours else super().read_metadata(*args, **kwargs)
@@ -189,12 +196,14 @@ class FileSystemReader(dcp.FileSystemReader):
 
 
 def reader_for(
-    route: _routing.Route, checkpoint_id: PathLike | None, reader: Any, weights_only: bool
+    route: _routing.Route, checkpoint_id: PathLike | None, reader: Any, weights_only: bool | None
 ) -> tuple[Any, bool]:
     """The reader for a load that DCP makes, and whether the checkpoint is not DCP's own."""
+    if route.path:
+        _pending.await_saves(route.path)
     if isinstance(reader, ShardkeepReader):
         return reader, True
-    if route.path and not _dcp_checkpoint.is_at(route.path):
+    if route.path and not route.foreign_storage and not _dcp_checkpoint.is_at(route.path):
         return ShardkeepReader(os.fsdecode(route.path), weights_only=weights_only), True
     is_ours = isinstance(reader, dcp.FileSystemReader) and _is_ours(checkpoint_id or reader.path)
     if isinstance(reader, FileSystemReader):
@@ -203,5 +212,10 @@ def reader_for(
         raise TypeError(
             f"a {type(reader).__qualname__} cannot read Shardkeep's checkpoints; derive it from "
             "shardkeep.FileSystemReader"
+        )
+    if weights_only and not is_ours:
+        raise ValueError(
+            f"weights_only=True cannot be kept with {route.foreign}: DCP would make the load, and "
+            "it unpickles any object"
         )
     return reader, is_ours

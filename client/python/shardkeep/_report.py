@@ -22,12 +22,16 @@ class LoadReport:
     path: str
     step: int | None
     loaded: list[str]
-    # In the target and not in the checkpoint, which only allow_partial_load admits.
+    # In the target and not in the checkpoint, which only a partial load admits.
     missing: list[str]
     # In the checkpoint and not in the target.
     unused: list[str]
     cast: list[Cast]
     warnings: list[str]
+    # Differs between any two saves, even to one path. Empty for other formats than Shardkeep's.
+    id: str = ""
+    # False if tensors that were finite hold NaNs or infinities, and None if that is unknown.
+    clean: bool | None = None
 
 
 def listing(items: "list[str] | list[Cast]", most: int = 20) -> str:

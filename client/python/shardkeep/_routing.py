@@ -2,10 +2,11 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch.distributed.checkpoint as dcp
 
+from shardkeep import _native
 from shardkeep._errors import warn
 from shardkeep._torch_compat import is_default_stager
 
@@ -20,6 +21,8 @@ class Route:
     path: bytes = b""
     # What DCP must handle, if anything.
     foreign: str = ""
+    # Only DCP can use the storage class. `path` is then the folder that it seems to use, if any.
+    foreign_storage: bool = False
 
 
 def _is_stock(value: object, names: tuple[str, ...]) -> bool:
@@ -36,9 +39,9 @@ def local_path(path: PathLike) -> Route:
     text = os.fsdecode(path)
     if not text:
         raise ValueError("the checkpoint's path is empty")
-    scheme, separator, rest = text.partition("://")
-    if scheme == "file" and separator:
-        return Route(os.fsencode(rest))
+    scheme, separator, _ = text.partition("://")
+    if text.lower().startswith("file:/"):
+        return Route(_native.clean_path(os.fsencode(text)))
     if separator and "/" not in scheme:
         return Route(foreign=f"a {scheme}:// URL")
     return Route(os.fsencode(text))
@@ -51,16 +54,24 @@ def only_local(path: PathLike) -> bytes:
     return route.path
 
 
+def _is_on_local_disk(storage: Any) -> bool:
+    """An fsspec class has taken the scheme off its path."""
+    protocol = getattr(getattr(getattr(storage, "fs", None), "fs", None), "protocol", "file")
+    return "file" in ((protocol,) if isinstance(protocol, str) else protocol)
+
+
 def _route(checkpoint_id: PathLike | None, storage: Any, names: tuple[str, ...]) -> Route:
     if storage is not None and not _is_stock(storage, names):
-        return Route(foreign=_custom(storage))
+        path = checkpoint_id or getattr(storage, "path", None)
+        is_local = path and isinstance(path, str | os.PathLike) and _is_on_local_disk(storage)
+        return Route(
+            local_path(cast(PathLike, path)).path if is_local else b"", _custom(storage), True
+        )
     if checkpoint_id is not None and (checkpoint_id != "" or storage is None):
         return local_path(checkpoint_id)
     if storage is None:
         raise RuntimeError("give a checkpoint_id, or a storage writer or reader")
-    # An fsspec class has taken the scheme off its path.
-    protocol = getattr(getattr(getattr(storage, "fs", None), "fs", None), "protocol", "file")
-    if "file" not in ((protocol,) if isinstance(protocol, str) else protocol):
+    if not _is_on_local_disk(storage):
         return Route(foreign=f"{_custom(storage)} that is not on a local path")
     return local_path(storage.path)
 
@@ -82,7 +93,8 @@ def without_collectives(route: Route, world_size: int) -> None:
     """Each rank then saves alone and gets its own copies back, which no coordinator can offer."""
     if world_size > 1:
         route.foreign = route.foreign or "use_collectives=False"
-    if route.foreign and route.path and os.path.exists(os.path.join(route.path, b".metadata")):
+    is_stock = route.path and not route.foreign_storage
+    if route.foreign and is_stock and os.path.exists(os.path.join(route.path, b".metadata")):
         raise FileExistsError(
             f"{os.fsdecode(route.path)} has a checkpoint that would hide one saved with "
             "use_collectives=False"

@@ -4,15 +4,16 @@ All ranks of `group` make the same calls in the same order, and `root` is a rank
 A value is plain data, as in a checkpoint. If any rank fails, all raise one CheckpointError.
 """
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from torch.distributed import ProcessGroup
 
 from shardkeep import _native, _values
+from shardkeep._calls import Call, collective
 from shardkeep._containers import encode_key
 from shardkeep._encode import Encoder
-from shardkeep._session import client_of, group_of
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -42,59 +43,69 @@ def _run(
     compute: Callable[[], Any],
     reduce: Callable[[Any], Any] | None,
     root: int,
-    group: ProcessGroup | None,
 ) -> Any:
     encode_result = _encode_each if operation in _ONE_FOR_EACH else _encode
     encode_input = _encode if reduce else encode_result
-    with client_of(group_of(group)) as client:
-        tree = _native.collect(
-            client,
-            operation,
-            lambda: encode_input(compute()),
-            (lambda trees: encode_result(reduce(_values.decode(trees)))) if reduce else None,
-            root,
-        )
-    return _values.decode(tree)
+    call = Call.current()
+    step = functools.partial(
+        _native.collect,
+        call.connect_unless_alone(),
+        operation,
+        lambda: encode_input(compute()),
+        (lambda trees: encode_result(reduce(_values.decode(trees)))) if reduce else None,
+        root,
+    )
+    return call.conclude(step, _values.decode)
 
 
+@collective("barrier")
 def barrier(*, group: ProcessGroup | None = None) -> None:
-    _run("barrier", lambda: None, None, 0, group)
+    _run("barrier", lambda: None, None, 0)
 
 
+@collective("broadcast")
 def broadcast(value: T, *, root: int = 0, group: ProcessGroup | None = None) -> T:
     """The root's `value`."""
-    return broadcast_from(lambda: value, root=root, group=group)
+    result: T = _run("broadcast", lambda: value, None, root)
+    return result
 
 
+@collective("gather")
 def gather(value: T, *, root: int = 0, group: ProcessGroup | None = None) -> list[T] | None:
     """Each rank's `value` on the root, and None on the others."""
-    return _run("gather", lambda: value, None, root, group) or None
+    return _run("gather", lambda: value, None, root) or None
 
 
+@collective("all_gather")
 def all_gather(value: T, *, group: ProcessGroup | None = None) -> list[T]:
-    return all_gather_from(lambda: value, group=group)
+    values: list[T] = _run("all_gather", lambda: value, None, 0)
+    return values
 
 
+@collective("scatter")
 def scatter(values: Sequence[T] | None, *, root: int = 0, group: ProcessGroup | None = None) -> T:
     """This rank's item of the root's `values`."""
-    value: T = _run("scatter", lambda: values, None, root, group)
+    value: T = _run("scatter", lambda: values, None, root)
     return value
 
 
+@collective("broadcast")
 def broadcast_from(
     compute: Callable[[], T], *, root: int = 0, group: ProcessGroup | None = None
 ) -> T:
     """Runs `compute` on the root alone."""
-    value: T = _run("broadcast", compute, None, root, group)
+    value: T = _run("broadcast", compute, None, root)
     return value
 
 
+@collective("all_gather")
 def all_gather_from(compute: Callable[[], T], *, group: ProcessGroup | None = None) -> list[T]:
     """Runs `compute` on each rank."""
-    values: list[T] = _run("all_gather", compute, None, 0, group)
+    values: list[T] = _run("all_gather", compute, None, 0)
     return values
 
 
+@collective("all_reduce")
 def all_reduce(
     compute: Callable[[], T],
     reduce: Callable[[list[T]], R],
@@ -103,10 +114,11 @@ def all_reduce(
     group: ProcessGroup | None = None,
 ) -> R:
     """Runs `compute` on each rank, then `reduce` on the root. All get its result."""
-    value: R = _run("all_reduce", compute, reduce, root, group)
+    value: R = _run("all_reduce", compute, reduce, root)
     return value
 
 
+@collective("reduce_scatter")
 def reduce_scatter(
     compute: Callable[[], T],
     reduce: Callable[[list[T]], Sequence[R]],
@@ -115,11 +127,13 @@ def reduce_scatter(
     group: ProcessGroup | None = None,
 ) -> R:
     """As all_reduce, but `reduce` gives one result for each rank."""
-    value: R = _run("reduce_scatter", compute, reduce, root, group)
+    value: R = _run("reduce_scatter", compute, reduce, root)
     return value
 
 
+@collective("check_same_keys")
 def check_same_keys(keys: Iterable[object], *, group: ProcessGroup | None = None) -> None:
     """Raises on all ranks, naming each key and the ranks that lack it, unless all have the same."""
-    with client_of(group_of(group)) as client:
-        _native.check_same_keys(client, [encode_key(key) for key in keys])
+    call = Call.current()
+    client, stored = call.connect_unless_alone(), [encode_key(key) for key in keys]
+    call.conclude(functools.partial(_native.check_same_keys, client, stored), lambda _: None)

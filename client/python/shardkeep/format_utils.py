@@ -12,7 +12,7 @@ __all__ = ["dcp_to_torch_save"]
 
 
 def dcp_to_torch_save(
-    dcp_checkpoint_dir: PathLike, torch_save_path: PathLike, *, weights_only: bool = True
+    dcp_checkpoint_dir: PathLike, torch_save_path: PathLike, *, weights_only: bool | None = None
 ) -> None:
     """Holds the whole state in memory, unlike `python -m shardkeep convert`."""
     torch.save(read(dcp_checkpoint_dir, weights_only=weights_only), torch_save_path)

@@ -5,7 +5,7 @@ import operator
 import torch.distributed as dist
 
 from shardkeep import _native
-from shardkeep._session import group_of, open_session_of, session_of
+from shardkeep._session import group_of, open_client_of, session_of
 
 
 def should_save(
@@ -17,14 +17,17 @@ def should_save(
     on SIGTERM and SIGUSR1 count as preemptions instead of ending the process. Later calls wait
     only while the coordinator is away.
     """
-    with session_of(group_of(process_group, no_dist)).call(linger_s=1) as client:
-        return client.should_save(operator.index(step))
+    session = session_of(group_of(process_group, no_dist))
+    try:
+        return session.connect().should_save(operator.index(step))
+    finally:
+        session.linger(1)
 
 
 def preempted(*, process_group: dist.ProcessGroup | None = None, no_dist: bool = False) -> bool:
     """True on all ranks once `should_save` has been true for a preemption: save, and then exit."""
-    session = open_session_of(group_of(process_group, no_dist))
-    return session is not None and session.client.preempted()
+    client = open_client_of(group_of(process_group, no_dist))
+    return client is not None and client.preempted()
 
 
 def preempt() -> None:

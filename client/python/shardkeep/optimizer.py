@@ -20,12 +20,12 @@ from torch.distributed.checkpoint.storage import StorageReader
 from torch.distributed.tensor import DTensor
 
 from shardkeep import _allocate, _native, _routing
+from shardkeep._calls import Call, collective
 from shardkeep._dtensor import Dims
 from shardkeep._load import Load
 from shardkeep._reader import reader_for
 from shardkeep._routing import PathLike
 from shardkeep._saved import Node
-from shardkeep._session import group_of
 from shardkeep._shards import Sharded
 from shardkeep._target import Finish, Target
 from shardkeep._values import dtype_named
@@ -41,13 +41,14 @@ class _Slice(NamedTuple):
     sizes: Dims
 
 
+@collective("load")
 def load_sharded_optimizer_state_dict(
     model_state_dict: Mapping[str, Any],
     optimizer_key: str,
     storage_reader: StorageReader | PathLike,
     planner: LoadPlanner | None = None,
     *,
-    weights_only: bool = True,
+    weights_only: bool | None = None,
 ) -> dict[str, Any]:
     """What was saved under `optimizer_key`, still under that key; or {}. All ranks must call it.
 
@@ -58,7 +59,9 @@ def load_sharded_optimizer_state_dict(
     reader: Any = storage_reader
     is_path = isinstance(storage_reader, str | os.PathLike)
     route = _routing.for_load(reader if is_path else None, None if is_path else reader, planner)
+    call = Call.current()
     if route.foreign:
+        call.handed_over = True
         _routing.announce("load", route)
         reader = _storage_setup(None, reader, reader=True) if is_path else reader
         reader, _ = reader_for(route, None, reader, weights_only)
@@ -73,7 +76,8 @@ def load_sharded_optimizer_state_dict(
         inner = target.rebuild(node, _Cutter(target, slices, group).allocate, own_only=False)
         return lambda: {optimizer_key: inner()}
 
-    loaded: dict[str, Any] = Load(route.path, plan, group_of(), weights_only=weights_only).run()[0]
+    job = Load(route.path, plan, call, weights_only=weights_only)
+    loaded: dict[str, Any] = job.conclude(lambda state, _: state)
     return loaded
 
 

@@ -1,45 +1,38 @@
 """A run is the folder that holds a job's checkpoints: what to resume from, and what to keep."""
 
+import functools
 import operator
 import os
-from collections.abc import Callable, MutableMapping
+from collections.abc import MutableMapping
 from typing import Any
 
 import torch.distributed as dist
 
 from shardkeep import _native, _pending, _routing
+from shardkeep._calls import Call, collective
 from shardkeep._errors import CheckpointError, failure, log, warn
 from shardkeep._load import Load
 from shardkeep._report import LoadReport
 from shardkeep._routing import PathLike
-from shardkeep._session import Group, client_of, group_of
-
-_PASSED_OVER = "passed over a damaged checkpoint: "
 
 
-def latest(run_dir: PathLike) -> str | None:
+def latest(run_dir: PathLike, *, clean: bool = False) -> str | None:
     """The complete checkpoint in `run_dir` with the highest step, then the newest commit.
 
     DCP's checkpoints count too. One that is known to be damaged is passed over with a warning, and
-    if all are, that is an error.
+    if all are, that is an error. One that is not clean draws a warning, or with `clean` is
+    passed over.
     """
     run = _routing.only_local(run_dir)
     _pending.await_saves(run)
-    try:
-        listed = _native.list_resumable(run)
-    except CheckpointError as error:
-        if error.code == "NOT_FOUND":
-            return None
-        raise
-    for path, damage in listed:
-        if not damage:
-            return os.fsdecode(path)
-        warn([_PASSED_OVER + damage])
-    if listed:
-        raise failure("DATA_LOSS", f"every checkpoint in {os.fsdecode(run)} is damaged")
-    return None
+    path, warnings, code, error = _native.latest(run, bool(clean))
+    warn(map(os.fsdecode, warnings))
+    if code != "OK":
+        raise failure(code, os.fsdecode(error))
+    return None if path is None else os.fsdecode(path)
 
 
+@collective("load_latest")
 def load_latest(
     state_dict: MutableMapping[Any, Any],
     run_dir: PathLike,
@@ -48,65 +41,58 @@ def load_latest(
     no_dist: bool = False,
     allow_partial: bool = False,
     strict_dtypes: bool = False,
-    weights_only: bool = True,
+    weights_only: bool | None = None,
+    clean: bool = False,
 ) -> LoadReport | None:
     """As `load`, from the latest checkpoint in `run_dir`. None if the run has no checkpoint.
 
     If that one is proven damaged, and for no other error, all ranks go on to the one before, with
     a warning. If all are damaged, the error's code is "DATA_LOSS".
-    """
-    group = group_of(process_group, no_dist)
 
-    def load(path: bytes) -> LoadReport:
+    A checkpoint whose tensors have turned to NaN or infinity draws a warning. With `clean`, such
+    checkpoints are passed over, and it is an error if the run has no other.
+    """
+    call = Call.current()
+    call.may_try_again = True
+    run = _routing.only_local(run_dir)
+    _pending.await_saves(run)
+    client = call.connect_unless_alone()
+    resumption = _native.Resumption(client, run, bool(clean))
+
+    def job_for(path: bytes) -> Load:
         return Load(
             path,
             lambda target: target.fill(state_dict),
-            group,
+            call,
             allow_partial=allow_partial,
             strict_dtypes=strict_dtypes,
             weights_only=weights_only,
             note_damage=True,
-        ).run()[1]
-
-    run = _routing.only_local(run_dir)
-    _pending.await_saves(run)
-    damage: dict[bytes, str] = {}
-    for _ in range(_native.RESUME_LISTINGS - 1):
-        try:
-            return _load_first_sound(run, group, load, damage)
-        except CheckpointError as error:
-            if error.code != "NOT_FOUND":  # Else it was pruned between the listing and the load.
-                raise
-    return _load_first_sound(run, group, load, damage)
-
-
-def _load_first_sound(
-    run: bytes, group: Group, load: Callable[[bytes], LoadReport], damage: dict[bytes, str]
-) -> LoadReport | None:
-    """Adds to `damage` what it passes over."""
-    with client_of(group) as client:
-        candidates = _native.agree_on_candidates(client, run)
-    for path in candidates:
-        try:
-            report = load(path)
-        except CheckpointError as error:
-            if error.code != "DATA_LOSS":
-                raise
-            damage[path] = _PASSED_OVER + error.message
-            if group.rank == 0:
-                log.error("%s", damage[path])  # Frameworks often filter warnings out.
-            continue
-        with client_of(group) as client:
-            _native.check_none_overwritten(client, list(damage), report.missing)
-        report.warnings[:0] = damage.values()
-        warn(damage.values())
-        return report
-    if damage:
-        first = next(iter(damage.values()))
-        raise failure(
-            "DATA_LOSS", f"every checkpoint in {os.fsdecode(run)} is damaged; first it {first}"
+            warnings=list(map(os.fsdecode, resumption.warnings())),
         )
-    return None
+
+    path = resumption.first()
+    while path is not None:
+        job = job_for(path)
+        try:
+            if not resumption.has_met_damage:
+                return job.conclude(lambda _, report: report)
+            new_report = job.read()
+        except CheckpointError as error:
+            if not call.failed_for_all:
+                raise
+            if error.code == "DATA_LOSS" and call.group.rank == 0:
+                # Frameworks often filter warnings out.
+                log.error("passed over a damaged checkpoint: %s", error.message)
+            path = resumption.after(error.code, os.fsencode(error.message))
+            if path is None:
+                raise
+        else:
+            check = functools.partial(resumption.check_none_overwritten, new_report().missing)
+            return call.conclude(check, lambda _: job.result_of(new_report())[1])  # noqa: B023
+    # The ranks must agree even on a new run, or one that fails here would go on alone.
+    barrier = functools.partial(_native.collect, client, "barrier", lambda: None, None, 0)
+    return call.conclude(barrier, lambda _: None)
 
 
 def set_retention(
@@ -121,8 +107,8 @@ def set_retention(
     """Replaces the rules by which the run is pruned after each commit. With none, it keeps all.
 
     It keeps the `keep_last` highest steps, the multiples of `keep_every`, the `keep_best` with the
-    lowest `metric` (as given to `save`) or with the highest, and what is pinned. One rank may call
-    it, or all.
+    lowest `metric` (as given to `save`, or as an evaluator has scored it) or with the highest, what
+    is pinned, and the newest clean checkpoint. One rank may call it, or all.
     """
     counts = {"keep_last": keep_last, "keep_every": keep_every, "keep_best": keep_best}
     for name, count in counts.items():

@@ -1,6 +1,7 @@
 """load and read. The module has the name of DCP's, and its other names too."""
 
-from collections.abc import Iterable, MutableMapping
+import inspect
+from collections.abc import Callable, Iterable, MutableMapping
 from typing import Any
 
 import torch.distributed as dist
@@ -8,17 +9,18 @@ from torch.distributed.checkpoint import state_dict_loader as _dcp
 from torch.distributed.checkpoint.planner import LoadPlanner
 from torch.distributed.checkpoint.storage import StorageReader
 
-from shardkeep import _handover, _routing, _selection
+from shardkeep import _handover, _pending, _routing, _selection
+from shardkeep._calls import Call, collective
 from shardkeep._load import Load
-from shardkeep._reader import reader_for
+from shardkeep._reader import ShardkeepReader, reader_for
 from shardkeep._report import LoadReport
 from shardkeep._routing import PathLike
-from shardkeep._session import group_of
 from shardkeep._torch_compat import call_dcp
 
 __all__ = ["load", "load_state_dict", "read"]
 
 
+@collective("load")
 def load(
     state_dict: MutableMapping[Any, Any],
     storage_reader: StorageReader | None = None,
@@ -27,8 +29,9 @@ def load(
     planner: LoadPlanner | None = None,
     process_group: dist.ProcessGroup | None = None,
     no_dist: bool = False,
+    allow_partial: bool = False,
     strict_dtypes: bool = False,
-    weights_only: bool = True,
+    weights_only: bool | None = None,
 ) -> LoadReport | None:
     """Fills `state_dict` in place, whatever layout saved it. All ranks of the group must call it.
 
@@ -36,35 +39,41 @@ def load(
     changed; after any other error the state is undefined. The result is None only where a custom
     planner or reader made DCP do the load.
 
-    `strict_dtypes` refuses to convert dtypes. `weights_only=False` admits any pickled object, which
-    can run code.
+    `allow_partial` leaves what the checkpoint lacks as it is. `strict_dtypes` refuses to convert
+    dtypes. `weights_only=False` admits any pickled object, which can run code, and True admits
+    none. By default only DCP's checkpoints may have such objects, and they draw a warning.
     """
+    call = Call.current()
     route = _routing.for_load(checkpoint_id, storage_reader, planner)
     if route.foreign:
-        storage_reader, is_ours = reader_for(route, checkpoint_id, storage_reader, weights_only)
-        stand_in, close = _handover.opened(state_dict, route.foreign, nested=is_ours)
-        _routing.announce("load", route)
-        call_dcp(
+        call.handed_over = True
+        if allow_partial:
+            raise ValueError(f"with {route.foreign}, only the planner can allow a partial load")
+        _hand_over(
             _dcp.load,
-            stand_in,
-            checkpoint_id=checkpoint_id,
-            storage_reader=storage_reader,
+            state_dict,
+            route,
+            storage_reader,
+            weights_only,
             planner=planner,
-            process_group=process_group,
             no_dist=no_dist,
+            checkpoint_id=checkpoint_id,
+            process_group=process_group,
         )
-        close(stand_in)
         return None
+    if weights_only is None and isinstance(storage_reader, ShardkeepReader):
+        weights_only = storage_reader.weights_only
     return Load(
         route.path,
         lambda target: target.fill(state_dict),
-        group_of(process_group, no_dist),
-        allow_partial=getattr(planner, "allow_partial_load", False),
+        call,
+        allow_partial=allow_partial or getattr(planner, "allow_partial_load", False),
         strict_dtypes=strict_dtypes,
-        weights_only=weights_only and getattr(storage_reader, "weights_only", True),
-    ).run()[1]
+        weights_only=weights_only,
+    ).conclude(lambda _, report: report)
 
 
+@collective("load")
 def load_state_dict(
     state_dict: MutableMapping[Any, Any],
     storage_reader: StorageReader,
@@ -74,9 +83,35 @@ def load_state_dict(
     planner: LoadPlanner | None = None,
 ) -> LoadReport | None:
     """DCP's older name for load."""
-    return load(
-        state_dict, storage_reader, planner=planner, process_group=process_group, no_dist=no_dist
-    )
+    arguments: dict[str, Any] = {
+        "planner": planner,
+        "process_group": process_group,
+        "no_dist": no_dist,
+    }
+    route = _routing.for_load(None, storage_reader, planner)
+    if not route.foreign:
+        # Within this call, and not as another.
+        report: LoadReport | None = inspect.unwrap(load)(state_dict, storage_reader, **arguments)
+        return report
+    Call.current().handed_over = True
+    arguments["coordinator_rank"] = coordinator_rank
+    _hand_over(_dcp.load_state_dict, state_dict, route, storage_reader, None, **arguments)
+    return None
+
+
+def _hand_over(
+    function: Callable[..., None],
+    state_dict: MutableMapping[Any, Any],
+    route: _routing.Route,
+    reader: StorageReader | None,
+    weights_only: bool | None,
+    **arguments: Any,
+) -> None:
+    reader, is_ours = reader_for(route, arguments.get("checkpoint_id"), reader, weights_only)
+    stand_in, close = _handover.opened(state_dict, route.foreign, nested=is_ours)
+    _routing.announce("load", route)
+    call_dcp(function, stand_in, storage_reader=reader, **arguments)
+    close(stand_in)
 
 
 def read(
@@ -84,7 +119,7 @@ def read(
     keys: str | Iterable[str] | None = None,
     *,
     rank: int = 0,
-    weights_only: bool = True,
+    weights_only: bool | None = None,
 ) -> dict[Any, Any]:
     """Loads with no model, in this process alone, into whole tensors in host memory.
 
@@ -97,6 +132,7 @@ def read(
     return state
 
 
+@collective("load")
 def _load_state_dict_from_keys(
     keys: set[str] | str | None = None,
     *,
@@ -104,8 +140,12 @@ def _load_state_dict_from_keys(
     storage_reader: StorageReader | None = None,
     process_group: dist.ProcessGroup | None = None,
 ) -> dict[str, Any]:
+    call = Call.current()
     route = _routing.for_load(checkpoint_id, storage_reader, None)
     if route.foreign:
+        call.handed_over = True
+        if route.path:
+            _pending.await_saves(route.path)
         _routing.announce("load", route)
         return _dcp._load_state_dict_from_keys(
             keys,
@@ -113,8 +153,8 @@ def _load_state_dict_from_keys(
             storage_reader=storage_reader,
             process_group=process_group,
         )
-    job = Load(route.path, _selection.plan(keys, must_match=False), group_of(process_group))
-    state: dict[str, Any] = job.run()[0]
+    job = Load(route.path, _selection.plan(keys, must_match=False), call)
+    state: dict[str, Any] = job.conclude(lambda loaded, _: loaded)
     return state
 
 

@@ -1,10 +1,13 @@
 """save and async_save. The module has the name of DCP's, and its other names too."""
 
+import contextlib
+import functools
+import inspect
 import numbers
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Future
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch.distributed as dist
 from torch.distributed.checkpoint import state_dict_saver as _dcp
@@ -14,6 +17,7 @@ from torch.distributed.checkpoint.staging import AsyncStager
 from torch.distributed.checkpoint.storage import StorageWriter
 
 from shardkeep import _handover, _native, _pending, _routing
+from shardkeep._calls import Call, collective
 from shardkeep._encode import OPT_IN, Encoder
 from shardkeep._errors import CheckpointError, log, warn
 from shardkeep._metadata import SavedMetadata
@@ -22,11 +26,15 @@ from shardkeep._routing import PathLike
 from shardkeep._session import group_of, session_of
 from shardkeep._torch_compat import AsyncCheckpointerType, AsyncSaveResponse, call_dcp
 
+if TYPE_CHECKING:
+    from shardkeep._native import _SaveResult
+
 __all__ = ["AsyncCheckpointerType", "AsyncSaveResponse", "async_save", "save", "save_state_dict"]
 
 _NO_LIMIT = 2**64 - 1
 
 
+@collective("save")
 def save(
     state_dict: Mapping[Any, Any],
     storage_writer: StorageWriter | None = None,
@@ -39,15 +47,20 @@ def save(
     step: int | None = None,
     metrics: Mapping[str, float] | None = None,
     strict_replicas: bool = False,
+    accept_non_finite: bool = False,
 ) -> Metadata:
     """Saves the state of all ranks of the group, which must all call it.
 
     On return the checkpoint is durable and whole. A CheckpointError reaches all ranks, and the
     folder then holds what it held before, unless the error's code is "UNKNOWN".
 
-    `step` defaults to the number that ends the folder's name. Rank 0's `metrics` are stored with
+    `step` defaults to the step in the folder's name. Rank 0's `metrics` are stored with
     the checkpoint. `strict_replicas` turns the warning about copies that differ into an error.
+
+    A save warns if tensors that were finite now hold NaNs or infinities. With `accept_non_finite`
+    the checkpoint counts as clean all the same, and later saves compare with it.
     """
+    call = Call.current()
     route = _routing.for_save(checkpoint_id, storage_writer, planner, None)
     if not use_collectives:
         _routing.without_collectives(route, group_of(process_group, no_dist).size)
@@ -63,15 +76,21 @@ def save(
             use_collectives=use_collectives,
         )
         return metadata
-    group = group_of(process_group, no_dist)
-    options = _options(storage_writer, planner, step, metrics, strict_replicas)
+    call.path = route.path
+    client = call.connect()
+    # It owns the memory that the tree points to.
     encoder = Encoder()
-    with session_of(group).call() as client:
-        result = client.save(route.path, *_prepare(client, route, encoder, state_dict, options))
-    warn(result["warnings"])
-    return SavedMetadata(result, group.rank)
+    tree = _encode(encoder, state_dict)
+    options = _options(storage_writer, planner, step, metrics, strict_replicas, accept_non_finite)
+
+    def ending(result: "_SaveResult") -> Metadata:
+        warn(result["warnings"])
+        return SavedMetadata(result, call.group.rank)
+
+    return call.conclude(functools.partial(client.save, route.path, tree, options), ending)
 
 
+@collective("save")
 def async_save(
     state_dict: Mapping[Any, Any],
     *,
@@ -86,6 +105,7 @@ def async_save(
     step: int | None = None,
     metrics: Mapping[str, float] | None = None,
     strict_replicas: bool = False,
+    accept_non_finite: bool = False,
     overlap: Optimizers | None = None,
     gpu_snapshot: bool | int = False,
 ) -> Future[Metadata] | AsyncSaveResponse:
@@ -98,11 +118,12 @@ def async_save(
     Their next step waits for that, and nothing else may change those tensors before it.
     `gpu_snapshot` keeps the copy in spare GPU memory: all that it needs, or at most so many bytes.
     """
+    call = Call.current()
     route = _routing.for_save(checkpoint_id, storage_writer, planner, async_stager)
     if not use_collectives:
         _routing.without_collectives(route, group_of(process_group, no_dist).size)
     if route.foreign:
-        return call_dcp(
+        response: Any = call_dcp(
             _dcp.async_save,
             _for_dcp(state_dict, route),
             checkpoint_id=checkpoint_id,
@@ -114,55 +135,63 @@ def async_save(
             no_dist=no_dist,
             use_collectives=use_collectives,
         )
-    group = group_of(process_group, no_dist)
+        if route.path:
+            _pending.watch(route.path, getattr(response, "upload_completion", response))
+        return response  # type: ignore[no-any-return]
+    call.path = route.path
+    client = call.connect()
+    session, rank = session_of(call.group), call.group.rank
+    encoder = Encoder()
+    steady = encoder.overlap = None if overlap is None else Overlap(overlap)
+    tree = _encode(encoder, state_dict)
     background = getattr(getattr(async_stager, "_config", None), "use_async_staging", False)
     options = _options(
-        storage_writer, planner, step, metrics, strict_replicas, background, gpu_snapshot
+        storage_writer,
+        planner,
+        step,
+        metrics,
+        strict_replicas,
+        accept_non_finite,
+        background,
+        gpu_snapshot,
     )
-    encoder = Encoder()
-    session = session_of(group)
+    # A tensor can be given other memory, as by Module.to, and would then let go of this.
+    memory = [local.untyped_storage() for one in encoder.tensors for _, local in one.shards]
     staged: Future[None] = _pending.SaveFuture()
 
     def finish() -> Metadata:
-        try:
-            pending.staged()
-            staged.set_result(None)
-        except CheckpointError as error:
-            staged.set_exception(error)
+        if not staged.done():
+            try:
+                pending.staged()
+                staged.set_result(None)
+            except CheckpointError as error:
+                staged.set_exception(error)
         memory.clear()
         if steady:
             steady.release_steps()
-        with session.call():
+        try:
             result = pending.committed()
+        except CheckpointError:
+            session.linger()
+            raise
         for message in result["warnings"]:
             log.warning("%s", message)
-        return SavedMetadata(result, group.rank)
+        return SavedMetadata(result, rank)
 
-    with session.call() as client:
-        tree, settings = _prepare(client, route, encoder, state_dict, options, overlap)
-        steady = encoder.overlap
-        # A tensor can be given other memory, as by Module.to, and would then let go of this.
-        memory = [local.untyped_storage() for one in encoder.tensors for _, local in one.shards]
-        try:
-            pending = client.async_save(route.path, tree, settings)
-            if steady:
-                steady.hold_steps(pending)
-            committed = _pending.in_background(route.path, session, finish)
-        except BaseException:
-            # The save may be running, and the caller will take its state to be free.
-            client.await_staged()
-            raise
+    pending = call.start(functools.partial(client.async_save, route.path, tree, options))
+    if steady:
+        steady.hold_steps(pending)
+    committed = _pending.in_background(route.path, session, pending, finish)
     if background:
         return AsyncSaveResponse(staged, committed)  # type: ignore[arg-type]
-    try:
-        if not steady:
-            staged.exception()
-    except BaseException:
-        client.await_staged()
-        raise
+    if not steady:
+        # The future has that error.
+        with contextlib.suppress(CheckpointError):
+            pending.staged()
     return committed
 
 
+@collective("save")
 def save_state_dict(
     state_dict: Mapping[Any, Any],
     storage_writer: StorageWriter,
@@ -172,9 +201,20 @@ def save_state_dict(
     planner: SavePlanner | None = None,
 ) -> Metadata:
     """DCP's older name for save."""
-    return save(
-        state_dict, storage_writer, planner=planner, process_group=process_group, no_dist=no_dist
-    )
+    arguments: dict[str, Any] = {
+        "planner": planner,
+        "process_group": process_group,
+        "no_dist": no_dist,
+    }
+    route = _routing.for_save(None, storage_writer, planner, None)
+    metadata: Metadata
+    if route.foreign:
+        arguments |= {"storage_writer": storage_writer, "coordinator_rank": coordinator_rank}
+        metadata = call_dcp(_dcp.save_state_dict, _for_dcp(state_dict, route), **arguments)
+    else:
+        # Within this call, and not as another.
+        metadata = inspect.unwrap(save)(state_dict, storage_writer, **arguments)
+    return metadata
 
 
 def _options(
@@ -183,10 +223,11 @@ def _options(
     step: int | None,
     metrics: Mapping[str, float] | None,
     strict_replicas: bool,
+    accept_non_finite: bool,
     background: bool = False,
     gpu_snapshot: bool | int = False,
-) -> Callable[[], _native.SaveOptions]:
-    return lambda: _native.SaveOptions(
+) -> _native.SaveOptions:
+    return _native.SaveOptions(
         None if step is None else operator.index(step),
         writer is None or bool(writer.overwrite),
         planner is not None and bool(planner.dedup_save_to_lowest_rank),
@@ -194,6 +235,7 @@ def _options(
         {name: float(value) for name, value in (metrics or {}).items()},
         bool(background),
         _snapshot_bytes(gpu_snapshot),
+        bool(accept_non_finite),
     )
 
 
@@ -205,26 +247,17 @@ def _snapshot_bytes(gpu_snapshot: bool | int) -> int:
     return _NO_LIMIT if gpu_snapshot is True else int(min(gpu_snapshot, _NO_LIMIT))
 
 
-def _prepare(
-    client: _native.Client,
-    route: _routing.Route,
-    encoder: Encoder,
-    state_dict: Mapping[Any, Any],
-    options: Callable[[], _native.SaveOptions],
-    overlap: Optimizers | None = None,
-) -> tuple[object, _native.SaveOptions]:
-    """If this rank cannot make its part, fails the save on all ranks."""
-    try:
-        encoder.overlap = None if overlap is None else Overlap(overlap)
-        tree = encoder.encode_state(state_dict)
-        warn(f"{what} will not load under weights_only=True; {OPT_IN}" for what in encoder.unsafe)
-        return tree, options()
-    except BaseException as error:
-        client.fail_save(route.path, error)
-        raise
+def _encode(encoder: Encoder, state_dict: Mapping[Any, Any]) -> object:
+    tree = encoder.encode_state(state_dict)
+    warn(f"{what} will not load under weights_only=True; {OPT_IN}" for what in encoder.unsafe)
+    return tree
 
 
 def _for_dcp(state_dict: Any, route: _routing.Route) -> Any:
+    Call.current().handed_over = True
+    if route.path:
+        _pending.await_saves(route.path)
+        _native.check_not_pinned(route.path)
     stand_in, _ = _handover.opened(state_dict, route.foreign)
     _routing.announce("save", route)
     return stand_in

@@ -55,7 +55,7 @@ def check_coordinator(job: Job) -> list[Finding]:
         advice = "Check that no firewall keeps the ranks from the high ports of rank 0's host."
 
     def connect() -> Iterator[Finding]:
-        session_of(group_of())
+        session_of(group_of()).connect()
         which = f"the coordinator at {address}" if address else "a coordinator that rank 0 starts"
         yield Finding("coordinator", "ok", f"Ranks can connect to {which}.")
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -1,0 +1,73 @@
+#include "client/environment.h"
+
+#include <cstdlib>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "client/pace/preemption.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/base/token.h"
+#include "shardkeep/client.h"
+
+namespace shardkeep {
+namespace {
+
+// Empty if it is not set. Files of settings often leave a blank or a carriage return at the end.
+std::string Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return std::string(absl::StripAsciiWhitespace(value != nullptr ? value : ""));
+}
+
+absl::Status ReadNumber(const char* name, int& number) {
+  const std::string text = Variable(name);
+  if (text.empty() || absl::SimpleAtoi(text, &number)) return absl::OkStatus();
+  return Invalid(name, " is ", Quoted(text), ", which is not a number");
+}
+
+absl::Status ReadSeconds(const char* name, absl::Duration& duration) {
+  const std::string text = Variable(name);
+  if (text.empty()) return absl::OkStatus();
+  double seconds = 0;
+  if (!absl::SimpleAtod(text, &seconds) || !(seconds > 0 && seconds <= 1e9))
+    return Invalid(name, " is ", Quoted(text), ", which is not a positive number of seconds");
+  duration = absl::Seconds(seconds);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<IoOptions> IoOptionsFromEnvironment() {
+  IoOptions io;
+  const size_t bytes_per_thread = io.buffer_bytes / io.threads;
+  SK_RETURN_IF_ERROR(ReadNumber("SHARDKEEP_IO_THREADS", io.threads));
+  io.buffer_bytes = bytes_per_thread * std::max(io.threads, 0);
+  return io;
+}
+
+absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
+  ClientOptions options;
+  if (std::string address = Variable("SHARDKEEP_ADDRESS"); !address.empty()) {
+    options.address = std::move(address);
+  }
+  options.job = Variable("SHARDKEEP_JOB");
+  options.launch = Variable("SHARDKEEP_LAUNCH");
+  if (const std::string file = Variable("SHARDKEEP_TOKEN_FILE"); !file.empty()) {
+    SK_ASSIGN_OR_RETURN(options.token, ReadToken(file));
+  }
+  options.tls = {Variable("SHARDKEEP_TLS_CA"), Variable("SHARDKEEP_TLS_CERT"),
+                 Variable("SHARDKEEP_TLS_KEY"), Variable("SHARDKEEP_TLS_SERVER_NAME")};
+  if (const std::string names = Variable("SHARDKEEP_PREEMPTION_SIGNALS"); !names.empty()) {
+    const absl::StatusOr<std::vector<int>> signals = ParseSignals(names);
+    SK_RETURN_IF_ERROR(Annotate(signals.status(), "SHARDKEEP_PREEMPTION_SIGNALS"));
+    options.preemption_signals = *signals;
+  }
+  SK_RETURN_IF_ERROR(ReadSeconds("SHARDKEEP_TIMEOUT_S", options.timeout));
+  SK_RETURN_IF_ERROR(ReadSeconds("SHARDKEEP_LEASE_S", options.lease));
+  SK_ASSIGN_OR_RETURN(options.io, IoOptionsFromEnvironment());
+  SK_RETURN_IF_ERROR(ReadNumber("RANK", options.rank));
+  SK_RETURN_IF_ERROR(ReadNumber("WORLD_SIZE", options.world_size));
+  return options;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,123 @@
+// The part of Rank that loads.
+#include "client/inspect/describe.h"
+#include "client/load/load_executor.h"
+#include "client/load/partial_load.h"
+#include "client/protocol/task.h"
+#include "client/rank.h"
+#include "client/run/lease.h"
+#include "common/base/status.h"
+#include "common/format/checkpoint.h"
+#include "common/format/packed.h"
+
+namespace shardkeep {
+namespace {
+
+using Next = Exchange::Next;
+
+// Returns the id of the version whose tree it used.
+absl::StatusOr<std::string> BuildTarget(const std::string& path, const std::string& packed_tree,
+                                        const LoadOptions& options, State& target) {
+  v1::Manifest tree;
+  SK_RETURN_IF_ERROR(Unpack(packed_tree, tree));
+  SK_RETURN_IF_ERROR(CheckTree(tree.structure()));
+  SK_RETURN_IF_ERROR(options.build_target(Describe(path, tree), target));
+  return tree.commit().id();
+}
+
+// The same, from a tree that fetches its parts through the session. That can end the exchange.
+absl::StatusOr<std::string> BuildTargetByLookup(Session& session, int rank,
+                                                const LoadExtras& extras, State& target) {
+  const auto open_session = std::make_shared<Session*>(&session);
+  const auto fetch = [weak = std::weak_ptr(open_session)](
+                         const std::string& name) -> absl::StatusOr<v1::StepReply::Opened> {
+    const std::shared_ptr<Session*> still_open = weak.lock();
+    if (!still_open) return absl::FailedPreconditionError("the target has already been built");
+    Exchange& exchange = (*still_open)->exchange();
+    if (exchange.ended()) return exchange.result().status();
+    v1::StepRequest::Open wanted;
+    wanted.set_in_parts(true);
+    wanted.set_name(name);
+    exchange.Open(std::move(wanted));
+    if ((*still_open)->Talk() != Next::kBuildTarget) return exchange.result().status();
+    return exchange.opened();
+  };
+  SK_ASSIGN_OR_RETURN(SavedTree opened, SavedTree::Open(session.exchange().opened(), rank, fetch));
+  const auto tree = std::make_shared<SavedTree>(std::move(opened));
+  SK_RETURN_IF_ERROR(extras.build_target(tree, target));
+  return tree->info().id;
+}
+
+}  // namespace
+
+absl::StatusOr<LoadReport> Rank::Load(absl::string_view path, State& target,
+                                      const LoadOptions& options, const LoadExtras& extras) {
+  SK_RETURN_IF_ERROR(CheckProcess());
+  const std::lock_guard lock(mu_);
+  const CallScope scope(calls_);
+  SK_ASSIGN_OR_RETURN(LoadReport report, ReadTogether(path, target, options, extras));
+  SK_RETURN_IF_ERROR(Accept(target, options));
+  return report;
+}
+
+absl::Status Rank::Accept(State& target, const LoadOptions& options) {
+  if (!options.accept) return absl::OkStatus();
+  // In an attempt of its own: a program that accepts with collectives of its own must not start
+  // them unless every rank will.
+  const auto accept = [&]() -> absl::StatusOr<v1::Contribution> {
+    SK_RETURN_IF_ERROR(Guarded([&] { return options.accept(target); }));
+    return v1::Contribution();
+  };
+  return Collect(AcceptanceTask(), accept).status();
+}
+
+absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& target,
+                                              const LoadOptions& options,
+                                              const LoadExtras& extras) {
+  const CallScope scope(calls_);
+  Call call = Begin(path, MakeTask(options_, options));
+  std::unique_ptr<Lease> lease;
+  if (options_.rank == 0 && call.status.ok()) lease = Lease::ForLoad(storage_, call.path);
+  Session& session = *call.session;
+  Exchange& exchange = session.exchange();
+  LoadReport report;
+  const auto offer = [&] {
+    std::string opened_id;
+    if (extras.build_target) {
+      SK_ASSIGN_OR_RETURN(opened_id, BuildTargetByLookup(session, options_.rank, extras, target));
+    } else if (options.build_target) {
+      SK_ASSIGN_OR_RETURN(opened_id,
+                          BuildTarget(call.path, exchange.opened().tree(), options, target));
+    }
+    SK_ASSIGN_OR_RETURN(call.state, FlattenForLoad(target));
+    exchange.Offer(EncodePlan(call.state), opened_id);
+    return absl::OkStatus();
+  };
+  const auto read = [&] {
+    session.SetPhase(v1::PHASE_READING);
+    SK_ASSIGN_OR_RETURN(
+        report, ExecuteLoad(*pipeline_, storage_, call.path, call.state, exchange.finished_plan(),
+                            options_.world_size, session.progress(), extras.on_damage));
+    exchange.Report({}, {}, report.bytes_read);
+    return absl::OkStatus();
+  };
+
+  absl::Status status = call.status;
+  if (options.build_target || extras.build_target) {
+    v1::StepRequest::Open wanted;
+    wanted.set_in_parts(extras.build_target != nullptr);
+    exchange.Open(wanted);
+  } else if (status.ok()) {
+    status = Guarded(offer);
+  }
+  while (!exchange.ended()) {
+    if (!status.ok()) session.Fail(status);
+    const Next next = session.Talk();
+    if (next == Next::kDone) break;
+    status = next == Next::kBuildTarget ? Guarded(offer) : Guarded(read);
+  }
+  SK_RETURN_IF_ERROR(NoteResult(exchange, scope.call()));
+  if (options.allow_partial) WarnOfPartialLoad(report);
+  return report;
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,64 @@
+// The edges of a call that all ranks make together.
+//
+// A signal or a failed allocation can raise between any two steps of Python code. Whatever must
+// happen exactly once in a call therefore happens here: the call is counted, its outcome is kept,
+// and an asynchronous save learns whether its caller has returned. shardkeep/_calls.py has the
+// rest.
+#ifndef SHARDKEEP_CLIENT_PYTHON_NATIVE_ENTRY_H_
+#define SHARDKEEP_CLIENT_PYTHON_NATIVE_ENTRY_H_
+
+#include <future>
+#include <optional>
+
+#include "client/protocol/call_scope.h"
+#include "client/python/native/bindings.h"
+
+namespace shardkeep::python {
+
+// One call. All use of it needs the GIL.
+class CallEntry {
+ public:
+  CallEntry(nb::object function, nb::object args, nb::object kwargs, nb::object outer);
+
+  // The innermost call that this thread is in.
+  static CallEntry& Current();
+
+  // Counts the call, unless that has been done. `counter` is an iterator of the group's numbers, or
+  // None for a call with no group. A call within another on the same group shares its number.
+  void Count(nb::handle counter);
+  bool counted() const { return counter_.is_valid(); }
+  CallState& state() { return Root().state_; }
+
+  // From here on, the attempts of this thread on `connection` belong to this call.
+  void Bind(nb::handle connection);
+
+  // For the asynchronous save of this call, which must not be committed unless the call returns.
+  std::shared_future<absl::Status> GoAhead();
+  void SetStaged(std::shared_future<absl::Status> staged) { staged_ = std::move(staged); }
+  // Only the first decision counts.
+  void Decide(const absl::Status& status);
+
+  // With no go-ahead so far, it fails the save and waits until that has let go of the state.
+  void End();
+
+  nb::object function, args, kwargs;
+  // What the last native step of the call has returned, once it has.
+  nb::object result;
+
+ private:
+  CallEntry& Root() { return root_.is_valid() ? nb::cast<CallEntry&>(root_) : *this; }
+
+  nb::object outer_;
+  nb::object root_;
+  nb::object counter_;
+  nb::object connection_;
+  CallState state_;
+  std::optional<CallScope> scope_;
+  std::optional<std::promise<absl::Status>> go_ahead_;
+  bool returned_ = false;
+  std::shared_future<absl::Status> staged_;
+};
+
+}  // namespace shardkeep::python
+
+#endif  // SHARDKEEP_CLIENT_PYTHON_NATIVE_ENTRY_H_

@@ -1,0 +1,120 @@
+#include "common/format/step_in_name.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "common/storage/path.h"
+
+namespace shardkeep {
+namespace {
+
+// A run of digits, with the text between it and its neighbours.
+struct NumberInName {
+  absl::string_view before, digits, after;
+
+  std::optional<int64_t> value() const {
+    int64_t number = 0;
+    return absl::SimpleAtoi(digits, &number) ? std::optional(number) : std::nullopt;
+  }
+};
+
+std::vector<NumberInName> NumbersIn(absl::string_view path) {
+  constexpr absl::string_view kDigits = "0123456789";
+  absl::string_view rest = BaseName(path);
+  const auto take = [&](size_t size) {
+    const absl::string_view taken = rest.substr(0, size);
+    rest.remove_prefix(taken.size());
+    return taken;
+  };
+  std::vector<NumberInName> numbers;
+  for (absl::string_view before = take(rest.find_first_of(kDigits)); !rest.empty();
+       before = numbers.back().after) {
+    const absl::string_view digits = take(rest.find_first_not_of(kDigits));
+    numbers.push_back({before, digits, take(rest.find_first_of(kDigits))});
+  }
+  return numbers;
+}
+
+bool HasStepLabel(const NumberInName& number) {
+  // "step-10k" is not step 10.
+  if (number.after == "." || (!number.after.empty() && absl::ascii_isalpha(number.after[0]))) {
+    return false;
+  }
+  absl::string_view label = number.before;
+  if (!label.empty() && !absl::ascii_isalpha(label.back())) label.remove_suffix(1);
+  size_t start = label.size();
+  while (start > 0 && absl::ascii_isalpha(label[start - 1])) --start;
+  const std::string word = absl::AsciiStrToLower(label.substr(start));
+  return word == "step" || word == "globalstep" || word == "iter" || word == "iteration";
+}
+
+// For a name that ends in a number.
+bool EndsInSomethingElse(const std::vector<NumberInName>& numbers) {
+  if (numbers.size() < 2) return false;
+  const absl::string_view joint = numbers.back().before;
+  if (joint == "." || joint == ":" || joint == "e-" || joint == "e+") return true;
+  const auto is_hexadecimal = [](const NumberInName& number) {
+    return absl::c_all_of(number.before, absl::ascii_isxdigit);
+  };
+  if (numbers.size() > 2 && std::all_of(numbers.end() - 2, numbers.end(), is_hexadecimal)) {
+    return true;
+  }
+  // The lengths of the last numbers that single characters join: " 4 2 2" for "2026-12-28".
+  std::string lengths;
+  for (auto it = numbers.rbegin(); it != numbers.rend(); ++it) {
+    lengths.insert(0, absl::StrCat(" ", it->digits.size()));
+    if (it->before.size() != 1) break;
+  }
+  for (const absl::string_view date : {" 4 2 2", " 4 2 2 6", " 8 6", " 2 2 2 2"}) {
+    if (absl::EndsWith(lengths, date)) return true;
+  }
+  return lengths == " 2 2 2" || absl::EndsWith(lengths, " 8 2 2 2");
+}
+
+}  // namespace
+
+std::optional<int64_t> StepInName(absl::string_view path) {
+  const std::vector<NumberInName> numbers = NumbersIn(path);
+  const auto labelled = std::find_if(numbers.rbegin(), numbers.rend(), HasStepLabel);
+  if (labelled != numbers.rend()) return labelled->value();
+  if (numbers.empty() || !numbers.back().after.empty() || EndsInSomethingElse(numbers)) {
+    return std::nullopt;
+  }
+  return numbers.back().value();
+}
+
+std::optional<int64_t> TrailingNumber(absl::string_view path) {
+  // npos + 1 is 0: the whole path is digits.
+  return NumberInName{.digits = path.substr(path.find_last_not_of("0123456789") + 1)}.value();
+}
+
+std::string NumbersBeforeBareStep(absl::string_view path) {
+  const std::vector<NumberInName> numbers = NumbersIn(path);
+  std::string text;
+  if (numbers.size() < 2 || absl::c_any_of(numbers, HasStepLabel)) return text;
+  for (size_t i = 0; i + 1 < numbers.size(); ++i) absl::StrAppend(&text, numbers[i].digits, " ");
+  return text;
+}
+
+std::string NamePattern(absl::string_view path) {
+  std::string pattern;
+  for (const char c : BaseName(path)) {
+    if (!absl::ascii_isdigit(c) || !pattern.ends_with('#'))
+      pattern += absl::ascii_isdigit(c) ? '#' : c;
+  }
+  return pattern;
+}
+
+std::optional<int64_t> StepOf(const v1::Commit& commit, absl::string_view path) {
+  if (!commit.has_step()) return std::nullopt;
+  if (!commit.has_step_given() && TrailingNumber(path) == commit.step()) return StepInName(path);
+  return commit.step();
+}
+
+}  // namespace shardkeep

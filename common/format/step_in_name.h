@@ -1,0 +1,36 @@
+// Which number in a folder's name is its step, if any is.
+#ifndef SHARDKEEP_COMMON_FORMAT_STEP_IN_NAME_H_
+#define SHARDKEEP_COMMON_FORMAT_STEP_IN_NAME_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "absl/strings/string_view.h"
+#include "shardkeep/v1/manifest.pb.h"
+
+namespace shardkeep {
+
+// Each of these looks at the last name in `path`, and takes no number that needs over 63 bits.
+
+// The number that follows the word "step", "iter" or "iteration". Failing that, the number that
+// ends the name, unless it is a part of a date, a time of day, a fraction or a hash.
+std::optional<int64_t> StepInName(absl::string_view path);
+
+// The digits that end the name, whatever they mean.
+std::optional<int64_t> TrailingNumber(absl::string_view path);
+
+// The other numbers in a name whose step has no label: "2 " for "epoch2-batch50". Where they differ
+// among the names of a run, the step may have started again.
+std::string NumbersBeforeBareStep(absl::string_view path);
+
+// "epoch#-step#" for "epoch2-step200".
+std::string NamePattern(absl::string_view path);
+
+// The step of the checkpoint in the folder `path`. A step that the first release guessed from the
+// name is judged again.
+std::optional<int64_t> StepOf(const v1::Commit& commit, absl::string_view path);
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_COMMON_FORMAT_STEP_IN_NAME_H_
