@@ -8,6 +8,9 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/token.h"
+#include "common/base/units.h"
+#include "common/storage/file_url.h"
+#include "common/storage/path.h"
 #include "shardkeep/client.h"
 
 namespace shardkeep {
@@ -28,11 +31,21 @@ absl::Status ReadNumber(const char* name, int& number) {
 absl::Status ReadSeconds(const char* name, absl::Duration& duration) {
   const std::string text = Variable(name);
   if (text.empty()) return absl::OkStatus();
-  double seconds = 0;
-  if (!absl::SimpleAtod(text, &seconds) || !(seconds > 0 && seconds <= 1e9))
-    return Invalid(name, " is ", Quoted(text), ", which is not a positive number of seconds");
-  duration = absl::Seconds(seconds);
+  const absl::Duration given = ParseTimeSpan(text).value_or(absl::ZeroDuration());
+  if (given <= absl::ZeroDuration() || given > absl::Seconds(1e9)) {
+    return Invalid(name, " is ", Quoted(text),
+                   ", which is not a positive number of seconds, or a time such as 10m");
+  }
+  duration = given;
   return absl::OkStatus();
+}
+
+absl::Status ReadFileName(const char* name, std::string& file) {
+  file = Variable(name);
+  if (!IsFileUrl(file)) return absl::OkStatus();
+  const absl::StatusOr<std::string> path = CleanPath(file);
+  file = path.value_or("");
+  return Annotate(path.status(), name);
 }
 
 }  // namespace
@@ -52,11 +65,15 @@ absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
   }
   options.job = Variable("SHARDKEEP_JOB");
   options.launch = Variable("SHARDKEEP_LAUNCH");
-  if (const std::string file = Variable("SHARDKEEP_TOKEN_FILE"); !file.empty()) {
-    SK_ASSIGN_OR_RETURN(options.token, ReadToken(file));
+  std::string token_file;
+  SK_RETURN_IF_ERROR(ReadFileName("SHARDKEEP_TOKEN_FILE", token_file));
+  if (!token_file.empty()) {
+    SK_ASSIGN_OR_RETURN(options.token, ReadToken(token_file));
   }
-  options.tls = {Variable("SHARDKEEP_TLS_CA"), Variable("SHARDKEEP_TLS_CERT"),
-                 Variable("SHARDKEEP_TLS_KEY"), Variable("SHARDKEEP_TLS_SERVER_NAME")};
+  SK_RETURN_IF_ERROR(ReadFileName("SHARDKEEP_TLS_CA", options.tls.ca_file));
+  SK_RETURN_IF_ERROR(ReadFileName("SHARDKEEP_TLS_CERT", options.tls.cert_file));
+  SK_RETURN_IF_ERROR(ReadFileName("SHARDKEEP_TLS_KEY", options.tls.key_file));
+  options.tls.server_name = Variable("SHARDKEEP_TLS_SERVER_NAME");
   if (const std::string names = Variable("SHARDKEEP_PREEMPTION_SIGNALS"); !names.empty()) {
     const absl::StatusOr<std::vector<int>> signals = ParseSignals(names);
     SK_RETURN_IF_ERROR(Annotate(signals.status(), "SHARDKEEP_PREEMPTION_SIGNALS"));

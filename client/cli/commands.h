@@ -2,6 +2,7 @@
 #ifndef SHARDKEEP_CLIENT_CLI_COMMANDS_H_
 #define SHARDKEEP_CLIENT_CLI_COMMANDS_H_
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -51,6 +52,11 @@ struct Arguments {
   double interval_seconds = 1;
   uint32_t limit = 20;
   std::string reason;
+  // For `latest`.
+  bool clean = false;
+  // For `score`: the checkpoint's id, if it was given, and the scores by name.
+  std::string id;
+  std::map<std::string, double> scores;
   // For `wait`.
   std::optional<int64_t> after;
   std::optional<double> timeout_seconds;
@@ -64,6 +70,7 @@ struct Arguments {
 ExitCode RunDiff(const Arguments& arguments);
 ExitCode RunExport(const Arguments& arguments);
 ExitCode RunLs(const Arguments& arguments);
+ExitCode RunScore(const Arguments& arguments);
 ExitCode RunShow(const Arguments& arguments);
 ExitCode RunVerify(const Arguments& arguments);
 

@@ -54,7 +54,7 @@ const v1::CheckpointSummary* FirstCommitted(
 ExitCode RunLatest(const Arguments& arguments) {
   const absl::StatusOr<Runs> runs = Runs::Open(arguments);
   if (!runs.ok()) return PrintError(runs.status());
-  const absl::StatusOr<v1::RunSummary> found = runs->Latest(arguments.path, false /*CLEAN*/);
+  const absl::StatusOr<v1::RunSummary> found = runs->Latest(arguments.path, arguments.clean);
   if (absl::IsNotFound(found.status())) return PrintNone(std::string(found.status().message()));
   if (!found.ok()) return PrintError(found.status());
   const v1::RunSummary& run = *found;

@@ -138,6 +138,26 @@ class CommandLine {
     out.add_option("OUT_DIR", arguments_.other_path, "Made if need be")->required();
     AddDiffOptions(diff);
     AddExportOptions(out);
+    AddScore(Add("score", RunScore, "Attach numbers to a checkpoint, for --keep-best to rank by"));
+  }
+
+  void AddScore(CLI::App& command) {
+    command.add_option("CHECKPOINT", arguments_.path, "Its folder")->required();
+    const auto parse = [this](const std::vector<std::string>& pairs) {
+      for (const std::string& pair : pairs) {
+        const size_t equals = pair.rfind('=');
+        if (equals == std::string::npos ||
+            !absl::SimpleAtod(pair.substr(equals + 1),
+                              &arguments_.scores[pair.substr(0, equals)])) {
+          throw CLI::ValidationError("SCORE", Quoted(pair) + " is not a name, '=' and a number");
+        }
+      }
+    };
+    command.add_option_function<std::vector<std::string>>("SCORE", parse, "Such as accuracy=0.91")
+        ->required();
+    command.add_option("--id", arguments_.id, "Fail unless the folder still holds this checkpoint")
+        ->type_name("ID")
+        ->check(NotEmpty);
   }
 
   void AddDiffOptions(CLI::App& diff) {
@@ -177,6 +197,8 @@ class CommandLine {
     group_ = "On folders, or through the coordinator if its address is set";
     CLI::App& latest =
         Add("latest", RunLatest, "Print the checkpoint that a job would resume from");
+    latest.add_flag("--clean", arguments_.clean,
+                    "Pass over checkpoints whose tensors have turned to NaN or infinity");
     CLI::App& wait = Add("wait", RunWait, "Wait for a run's next commit, and print its path");
     AddNumber(wait, "--after", arguments_.after,
               "Take the lowest step above this, even if it is there already");

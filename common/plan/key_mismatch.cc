@@ -97,7 +97,8 @@ std::string SomeOf(const std::vector<std::string>& keys) {
   std::vector<std::string> shown;
   for (size_t i = 0; i < std::min(keys.size(), kShownKeys); ++i) shown.push_back(Quoted(keys[i]));
   if (keys.size() > kShownKeys)
-    shown.push_back(absl::StrCat("and ", keys.size() - kShownKeys, " more"));
+    shown.push_back(
+        absl::StrCat("and ", keys.size() - kShownKeys, " more, ", keys.size(), " in all"));
   return absl::StrJoin(shown, ", ");
 }
 
@@ -120,9 +121,9 @@ absl::Status JudgeKeys(const KeyFindings& findings, bool allow_partial) {
   if (lacks_keys) {
     // Programs that were written for DCP look for its words, and for the key after them.
     lines.push_back("Missing key in checkpoint state_dict: " + Printable(missing[0]));
-    lines.push_back(absl::StrCat("Wanted but not saved (", missing.size(), "): ", SomeOf(missing)));
+    lines.push_back("Wanted but not saved: " + SomeOf(missing));
     if (!unused.empty()) {
-      lines.push_back(absl::StrCat("Saved but not wanted (", unused.size(), "): ", SomeOf(unused)));
+      lines.push_back("Saved but not wanted: " + SomeOf(unused));
     }
     if (renaming) lines.push_back(DescribeRenaming(*renaming));
     lines.emplace_back(

@@ -12,7 +12,12 @@
 namespace shardkeep {
 namespace {
 
-constexpr absl::string_view kFileMissingPayload = "shardkeep.file_missing";
+constexpr absl::string_view kNeedsNoNotePayload = "shardkeep.needs_no_note";
+
+absl::Status NeedingNoNote(absl::Status damage) {
+  damage.SetPayload(kNeedsNoNotePayload, absl::Cord());
+  return damage;
+}
 
 }  // namespace
 
@@ -47,18 +52,15 @@ absl::Status CheckShardFiles(Storage& storage, const std::string& folder,
       absl::IsNotFound(storage.OpenFile(JoinPath(shards, kDamagedName)).status())) {
     return absl::OkStatus();
   }
-  return Damaged(Printable(folder),
-                 " was found damaged when it was read; `shardkeep verify` checks it again");
+  return NeedingNoNote(
+      Damaged(Printable(folder),
+              " was found damaged when it was read; `shardkeep verify` checks it again"));
 }
 
-absl::Status FileMissing(absl::string_view message) {
-  absl::Status status = Damaged(message);
-  status.SetPayload(kFileMissingPayload, absl::Cord());
-  return status;
-}
+absl::Status FileMissing(absl::string_view message) { return NeedingNoNote(Damaged(message)); }
 
 bool DeservesNote(const absl::Status& error) {
-  return absl::IsDataLoss(error) && !error.GetPayload(kFileMissingPayload);
+  return absl::IsDataLoss(error) && !error.GetPayload(kNeedsNoNotePayload);
 }
 
 void NoteDamage(Storage& storage, const std::string& folder, const std::string& id, bool damaged) {

@@ -17,8 +17,9 @@ absl::Status CheckShardFiles(Storage& storage, const std::string& folder,
 // DataLoss, for a file that this host cannot find.
 absl::Status FileMissing(absl::string_view message);
 
-// True for DataLoss, unless it is FileMissing. Every listing finds a missing file anew, so that
-// needs no note, and a note would outlast an absence that only one host's cache had claimed.
+// True for DataLoss, unless it is FileMissing or comes from a note. Every listing finds a missing
+// file anew, so that needs no note, and a note would outlast an absence that only one host's cache
+// had claimed.
 bool DeservesNote(const absl::Status& error);
 
 // Leaves or removes that note, if the folder can be written. It keeps the checkpoint from being

@@ -222,6 +222,7 @@ std::optional<Listed> Examine(Storage& storage, const std::string& folder,
   }
   summary.set_code(static_cast<uint32_t>(status.code()));
   summary.set_error(MessageText(status.message()));
+  listed.deserves_note = DeservesNote(status) && !summary.id().empty();
   ReadMarks(storage, listed);
   if (IsDcpManifest(status)) {
     const absl::StatusOr<FileInfo> info = storage.Examine(manifest);

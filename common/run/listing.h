@@ -23,6 +23,8 @@ struct Listed {
   // False if it comes from the start of its manifest, or from an earlier listing. It then counts as
   // committed, but may be damaged or out of date, and may lack its totals.
   bool examined = true;
+  // Its damage would not show in a summary that is remembered, unless a note is left.
+  bool deserves_note = false;
 
   bool committed() const { return summary.state() == v1::CheckpointSummary::STATE_COMMITTED; }
   // OK if it is committed, NotFound if it is incomplete, DataLoss if it is damaged.

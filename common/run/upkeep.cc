@@ -225,6 +225,10 @@ void Upkeep::Retain(const v1::Retention& retention, const Listed& anchor,
   if (!followers.ok()) return WarnUnapplied(followers.status(), reply);
   const absl::StatusOr<std::vector<Ruling>> rulings =
       RuleOnExamined(storage_, retention, anchor, *followers, listing);
+  for (Listed& listed : listing) {
+    if (!std::exchange(listed.deserves_note, false) || reply.dry_run()) continue;
+    NoteDamage(storage_, listed.path, listed.summary.id(), /*damaged=*/true);
+  }
   const absl::Status sound =
       rulings.ok() ? CheckReliedOn(storage_, *rulings, reply.dry_run()) : rulings.status();
   if (!sound.ok()) {

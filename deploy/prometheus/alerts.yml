@@ -57,6 +57,13 @@ groups:
           summary: "A {{ $labels.kind }} on {{ $labels.instance }} found damaged data"
           runbook: docs/operations.md#a-checkpoint-is-damaged
 
+      - alert: ShardkeepJobDiverged
+        expr: shardkeep_diverged_tensors > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} tensors of {{ $labels.training_job }} have turned to NaN or infinity"
+          runbook: docs/operations.md#a-job-has-diverged
+
       - alert: ShardkeepPruningFails
         expr: increase(shardkeep_prune_failures_total[1h]) > 0
         labels: {severity: warning}

@@ -117,6 +117,21 @@ tests:
               summary: a is running, but has no recent checkpoint
               runbook: docs/operations.md#a-job-has-stopped-saving
 
+  - name: a job that diverges, until it saves a clean checkpoint again
+    interval: 1m
+    input_series:
+      - {series: 'shardkeep_diverged_tensors{training_job="llama"}', values: 0 0 3 0}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: ShardkeepJobDiverged}
+      - eval_time: 2m
+        alertname: ShardkeepJobDiverged
+        exp_alerts:
+          - exp_labels: {severity: critical, training_job: llama}
+            exp_annotations:
+              summary: 3 tensors of llama have turned to NaN or infinity
+              runbook: docs/operations.md#a-job-has-diverged
+      - {eval_time: 3m, alertname: ShardkeepJobDiverged}
+
   - name: a failure to prune, but not a counter that a restart has reset
     interval: 1m
     input_series:

@@ -94,8 +94,11 @@ TEST_F(LoadLatestTest, OnlyProvenDamageIsPassedOver) {
   for (const Code code : {Code::kDeadlineExceeded, Code::kUnavailable, Code::kPermissionDenied}) {
     job_.storage(1).FailNext(Op::kRead, {code, "hiccup"});
     EXPECT_THAT(Resume(), Each(Fails(code, "hiccup", "step-2")));
-    job_.storage(0).FailNext(Op::kOpen, {code, "listing"});
+    job_.storage(0).SetHook([&](Op op, const std::string&) {
+      return op == Op::kOpen ? absl::Status(code, "listing") : absl::OkStatus();
+    });
     EXPECT_THAT(Resume(), Each(Fails(code, "listing")));
+    job_.storage(0).SetHook(nullptr);
   }
   LoadOptions options;
   options.accept = [](State&) { return absl::DataLossError("the program's own"); };
@@ -110,12 +113,15 @@ TEST_F(LoadLatestTest, OnlyTheVersionThatWasReadIsMarked) {
   DamageShard(2);
   // Rank 1 has found the damage, and a good save replaces the checkpoint before it is marked.
   Job other(cluster_, 2);
+  std::vector<State> good = Halves(5);
+  for (State& state : good) state["step"] = 2;
   std::atomic<bool> replaced = false;
   job_.storage(1).SetHook([&](Op op, const std::string&) {
-    if (op == Op::kCreate && !replaced.exchange(true)) Must(other.Save(At(2), Halves(5))[0]);
+    if (op == Op::kCreate && !replaced.exchange(true)) Must(other.Save(At(2), good)[0]);
     return absl::OkStatus();
   });
-  for (const auto& resumed : Resume()) EXPECT_EQ(Must(resumed).value().checkpoint.step, 1);
+  for (const auto& resumed : Resume()) EXPECT_EQ(Must(resumed).value().checkpoint.step, 2);
+  EXPECT_THAT(FloatsOf(targets_[1]["w"]), Each(5));
   EXPECT_TRUE(replaced);
   EXPECT_THAT(Must(ListCheckpoints(run_)).back().status, Ok());
   EXPECT_THAT(StoredW(At(2)), Each(5));

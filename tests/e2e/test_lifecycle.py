@@ -5,8 +5,9 @@ import os
 import shutil
 import subprocess
 
+import programs
 import pytest
-from programs import BIN, run_ranks
+from programs import BIN, has_namespaces, run_ranks
 from service import PIPES, Job, ask, cli, eventually
 
 
@@ -190,3 +191,22 @@ def test_diff_compares_names_dtypes_and_shapes(job, root):
         for line in cli("diff", root / "step-1", root / "other", status=7).stdout.splitlines()
     ]
     assert ["model.weight", "-", "float32", "[4,", "6]"] in rows
+
+
+def test_tightening_the_retention_frees_a_disk_that_is_full(service, tmp_path):
+    if not has_namespaces("--mount"):
+        pytest.skip("needs a mount namespace")
+    with Job(1) as job:
+        job.save(service.root / "run", 1, 2, 3)
+    script = """
+        unset SHARDKEEP_ADDRESS
+        mount -t tmpfs -o size=16m none "$2" && cp -r "$1" "$2"
+        cat /dev/zero >"$2/filler" 2>/dev/null || true
+        "$0" retention "$2/run" --keep-last 1 >&2
+        ls -A "$2/run"
+    """
+    (disk := tmp_path / "disk").mkdir()
+    start = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script]
+    done = programs.run(*start, BIN / "shardkeep", service.root / "run", disk)
+    assert done.stdout.split() == [".shardkeep-retention", "step-3"]
+    assert "removed" in done.stderr and "step-1" in done.stderr

@@ -101,7 +101,8 @@ TEST_F(StorageFaults, AnOverwriteDuringALoadIsNotTakenForDamage) {
   ASSERT_THAT(saver.Save(path_, Halves(1)), Each(Ok()));
   Job loader(cluster_, 1);
   std::once_flag once;
-  loader.storage(0).SetHook([&](Op, const std::string&) {
+  loader.storage(0).SetHook([&](Op op, const std::string&) {
+    if (op != Op::kOpen) return absl::OkStatus();
     std::call_once(once, [&] { EXPECT_THAT(saver.Save(path_, Halves(2)), Each(Ok())); });
     return absl::OkStatus();
   });

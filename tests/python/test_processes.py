@@ -9,7 +9,10 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 from programs import has_namespaces, in_own_network, run
+from ranks import on_ranks
+from service import ask, eventually
 
 import shardkeep as dcp
 
@@ -66,6 +69,39 @@ def test_at_exit_pending_saves_finish_and_unread_failures_are_logged(tmp_path):
     errors = run(*program(text), cwd=tmp_path).stderr
     assert errors.count("an asynchronous save failed") == 2 and "never read" in errors
     assert dcp.read(tmp_path / "good")["w"].all()
+
+
+def test_a_process_exits_without_a_thread_for_its_save_and_with_a_frozen_coordinator(tmp_path):
+    text = f"""
+        import signal, threading, unittest.mock
+        dcp.save({{"a": 1}}, checkpoint_id=sys.argv[1])
+        refusal = RuntimeError("can't start new thread")
+        with unittest.mock.patch.object(threading.Thread, "start", side_effect=refusal):
+            try:
+                dcp.async_save({{"a": 2}}, checkpoint_id=sys.argv[1])
+            except dcp.CheckpointError as error:
+                print(error, file=sys.stderr)
+        print({DAEMON})
+        os.kill({DAEMON}, signal.SIGSTOP)
+        dcp._daemon._STOP_PATIENCE_S = 0.2
+    """
+    done = run(*program(text, tmp_path))
+    assert "can't start new thread" in done.stderr and "does not stop; killing it" in done.stderr
+    assert dcp.read(tmp_path) == {"a": 1}
+    eventually(lambda: not is_running(int(done.stdout)))
+
+
+@on_ranks(1)
+def test_a_lone_process_and_its_private_coordinator_heed_their_variables(tmp_path):
+    os.environ.update(SHARDKEEP_JOB="lm", SHARDKEEP_JOB_MEMORY="1.5MB", SHARDKEEP_TIMEOUT_S="2m")
+    dcp.save({"a": 1}, checkpoint_id=tmp_path)
+    assert ask("show", tmp_path)["job"] == "lm"
+    with pytest.raises(dcp.CheckpointError, match="memory") as raised:
+        dcp.save({str(i): torch.ones(1) for i in range(20_000)}, checkpoint_id=tmp_path)
+    assert raised.value.code == "RESOURCE_EXHAUSTED"
+    os.environ["SHARDKEEP_IO_THREADS"] = "many"
+    with pytest.raises(dcp.CheckpointError, match="SHARDKEEP_IO_THREADS"):
+        dcp.read(tmp_path)
 
 
 def test_a_save_from_an_exit_handler_works(tmp_path):

@@ -83,6 +83,16 @@ def test_retention_is_set_by_any_number_of_ranks(tmp_path):
         dcp.set_retention(tmp_path / "run", keep_best=1)
 
 
+@on_ranks(2)
+def test_a_large_tensor_that_differs_between_ranks_is_never_mixed_in_silence(tmp_path):
+    tensor = torch.full((8 << 20,), float(dist.get_rank()))
+    with pytest.warns(dcp.CheckpointWarning, match="'w' on rank 1 is not as on rank 0"):
+        dcp.save({"w": tensor}, checkpoint_id=tmp_path / "a")
+    tensor.zero_()[5_000_001] = dist.get_rank()
+    with pytest.raises(dcp.CheckpointError, match="'w' on rank 1"):
+        dcp.async_save({"w": tensor}, checkpoint_id=tmp_path / "b", strict_replicas=True).result()
+
+
 @on_ranks(3)
 def test_a_signal_on_one_rank_stops_all_at_one_step(tmp_path):
     handled = []

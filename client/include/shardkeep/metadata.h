@@ -123,7 +123,7 @@ struct Metadata {
   bool HeldBy(const Entry& entry, int rank) const;
 };
 
-// `path` is a checkpoint's folder, a safetensors file or a Hugging Face folder.
+// `path` is a checkpoint's folder, a Hugging Face folder, or a safetensors file or index.
 //   NotFound:           it is none of these, or its save was never committed.
 //   FailedPrecondition: it is torch.distributed.checkpoint's, or is ambiguous.
 //   Unimplemented:      a newer Shardkeep wrote it.

@@ -1,6 +1,6 @@
 // A card for each job: is it checkpointing, what would it resume from, and who holds it up?
 import { RankMap } from "./map.js";
-import { bytes, counted, el, moved, named, seconds, show, span, subject, swatch, table, utc } from "./parts.js";
+import { bytes, counted, diverged, el, moved, named, seconds, show, span, subject, swatch, table, utc } from "./parts.js";
 
 const MOVING = { save: "writing", load: "reading", collective: "answering" };
 const stateOf = (attempt) => (attempt.state === "moving" ? MOVING[attempt.kind] : attempt.state);
@@ -15,6 +15,7 @@ function badge(job) {
   }
   if (job.in_flight.length > 0) return el("span.badge", stateOf(job.in_flight[0].attempt));
   if (job.failed_saves > 0) return el("span.badge.bad", `${counted(job.failed_saves, "save")} failed`);
+  if (job.last_commit?.divergence) return el("span.badge.bad", "diverged");
   if (!job.last_commit) return el("span.badge.dim", "no commit yet");
   return el("span.badge.succeeded", `saved ${span(job.unsaved_seconds)} ago`);
 }
@@ -27,6 +28,7 @@ function facts(job, run, now) {
   if (commit) {
     add("Last commit", "dd", named(commit.path), `, ${ago(commit)}, ${bytes(commit.total_bytes)} in ${span(commit.seconds)}`);
   }
+  if (commit?.divergence) add("Diverged", "dd.bad", ...diverged(commit.divergence));
   if (run?.latest) add("Resumes from", "dd", named(run.latest.path), `, committed ${utc(run.latest.committed_at)}`);
   if (run && !run.latest) add("Resumes from", "dd", run.error ? `unknown: ${run.error}` : "nothing");
   for (const warning of run?.warnings ?? []) add("Warning", "dd.slow", warning);

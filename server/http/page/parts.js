@@ -67,3 +67,8 @@ export function moved({ done_bytes: done, total_bytes: total }) {
 export function subject(attempt) {
   return attempt.kind === "collective" ? [named(attempt.name)] : [`${attempt.kind} of `, named(attempt.path)];
 }
+
+export function diverged({ first_name: first, tensor, rank, tensor_count: count }) {
+  const others = count > 1 ? ` and ${counted(count - 1, "other tensor")}` : "";
+  return ["not clean since ", named(first), ": NaNs or infinities in ", named(tensor), ` on rank ${rank}${others}`];
+}

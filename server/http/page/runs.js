@@ -1,5 +1,5 @@
 // The runs, and on request the checkpoints of one.
-import { ask, baseName, bytes, counted, el, named, show, table, utc } from "./parts.js";
+import { ask, baseName, bytes, counted, diverged, el, named, show, table, utc } from "./parts.js";
 
 function keeps(rules) {
   if (!rules) return "all";
@@ -21,12 +21,13 @@ async function checkpointTable(path) {
     one.step,
     one.committed_at && utc(one.committed_at),
     one.id && bytes(one.total_bytes),
-    named(Object.entries(one.metrics).map(([name, value]) => `${name} ${Number(value?.toPrecision(5))}`).join(", ")),
+    named(Object.entries({ ...one.metrics, ...one.scores }).map(([name, value]) => `${name} ${Number(value?.toPrecision(5))}`).join(", ")),
     one.error
       ? el(`span.${one.state}`, `${one.state}: ${one.error}`)
-      : [one.pinned && "pinned", one.link && "link", one.path === reply.run.latest?.path && "latest"].filter(Boolean).join(", "),
+      : [one.pinned && "pinned", one.link && "link", one.leased && "leased", one.path === reply.run.latest?.path && "latest"].filter(Boolean).join(", "),
+    one.divergence && el("span.bad", diverged(one.divergence)),
   ]);
-  return table(["Name", "Step", "Committed", "Size", "Metrics", ""], rows);
+  return table(["Name", "Step", "Committed", "Size", "Metrics", "", ""], rows);
 }
 
 const views = new Map();
