@@ -71,6 +71,7 @@ absl::StatusOr<std::optional<Follower::Taken>> Follower::Next() {
     std::optional<Listed> now = Examine(*storage_, listed->path);
     if (now && now->summary.state() == v1::CheckpointSummary::STATE_UNREADABLE)
       return now->status();
+    if (now && absl::IsDataLoss(now->status())) done_.insert(listed->summary.id());
     if (!now || !now->committed() || !done_.insert(now->summary.id()).second) continue;
     in_hand_ = std::move(lease);
     if (waiting_) waiting_->SetAfter(TimeOf(*listed));

@@ -94,11 +94,14 @@ std::optional<int64_t> TrailingNumber(absl::string_view path) {
   return NumberInName{.digits = path.substr(path.find_last_not_of("0123456789") + 1)}.value();
 }
 
-std::string NumbersBeforeBareStep(absl::string_view path) {
+std::string NumbersBesideStep(absl::string_view path) {
   const std::vector<NumberInName> numbers = NumbersIn(path);
   std::string text;
-  if (numbers.size() < 2 || absl::c_any_of(numbers, HasStepLabel)) return text;
-  for (size_t i = 0; i + 1 < numbers.size(); ++i) absl::StrAppend(&text, numbers[i].digits, " ");
+  if (numbers.empty() || absl::c_any_of(numbers, HasStepLabel)) return text;
+  const bool may_be_a_time = numbers.back().value() > 20'000'000;
+  for (size_t i = 0; i < numbers.size() - (may_be_a_time ? 0 : 1); ++i) {
+    absl::StrAppend(&text, numbers[i].digits, " ");
+  }
   return text;
 }
 

@@ -20,9 +20,10 @@ std::optional<int64_t> StepInName(absl::string_view path);
 // The digits that end the name, whatever they mean.
 std::optional<int64_t> TrailingNumber(absl::string_view path);
 
-// The other numbers in a name whose step has no label: "2 " for "epoch2-batch50". Where they differ
-// among the names of a run, the step may have started again.
-std::string NumbersBeforeBareStep(absl::string_view path);
+// For a name whose step has no label: the numbers that must be the same in all names of a run, or
+// else its step cannot be compared with theirs. That is "2 " for "epoch2-batch50", whose last number
+// may start again. It includes the last number itself if that may be a date or a Unix time.
+std::string NumbersBesideStep(absl::string_view path);
 
 // "epoch#-step#" for "epoch2-step200".
 std::string NamePattern(absl::string_view path);

@@ -286,10 +286,11 @@ void SortRun(std::vector<Listed>& listing) {
   std::set<absl::string_view> distinct;
   for (size_t i = 0; i < listing.size(); ++i) {
     const Summary& summary = listing[i].summary;
-    if (!summary.has_step() || summary.step_given()) continue;
-    if (TrailingNumber(listing[i].path) != summary.step()) continue;
-    other_numbers[i] = NumbersBeforeBareStep(listing[i].path);
-    if (!other_numbers[i].empty()) distinct.insert(other_numbers[i]);
+    if (!summary.has_step()) continue;
+    if (!summary.step_given() && TrailingNumber(listing[i].path) == summary.step()) {
+      other_numbers[i] = NumbersBesideStep(listing[i].path);
+    }
+    distinct.insert(other_numbers[i]);
   }
   std::vector<Place> by_step;
   std::vector<Place> by_time;

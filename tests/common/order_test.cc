@@ -60,6 +60,8 @@ TEST(OrderTest, WithoutTrueStepsTheTimeOfCommitDecides) {
       {"epoch=1-val_loss=0.93", "epoch=2-val_loss=0.12"},
       {"epoch1-batch900", "epoch2-batch50", "epoch2-batch60"},
       {"step-900", "2026-12-29_08-10-05", "step-1000", "2026-12-30_01-00-00"},
+      {"epoch1-batch900", "step-5"},
+      {"ckpt_20261228", "ckpt_1766965619", "step-100"},
       {"last", "2026-12-29_08-10-05", "best"}};
   for (const std::vector<std::string>& names : runs) EXPECT_EQ(InRunOrder(names), names);
 }

@@ -20,6 +20,11 @@ def test_a_pages_examples(tmp_path, page):
     launch(2, run_page, page=f"docs/{page}.md", folder=tmp_path)
 
 
+@pytest.mark.parametrize("page", ["divergence", "evaluators"])
+def test_the_examples_for_one_process(tmp_path, page):
+    launch(1, run_page, page=f"docs/{page}.md", folder=tmp_path)
+
+
 def test_every_link_leads_to_a_file_and_a_heading():
     for page in [REPO / "README.md", *REPO.glob("docs/*.md")]:
         for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
