@@ -1,4 +1,10 @@
-"""Which boxes of the global tensor a DTensor's local tensor holds."""
+"""Which boxes of the global tensor a DTensor's local tensor holds.
+
+A `_StridedShard` has two readings, which differ for some uneven sizes. In the *nested* reading,
+FSDP2 cuts the shard that tensor parallelism left it. In the *left-to-right* reading,
+`distribute_tensor` applies each placement in turn. The local shape tells them apart on nearly every
+rank. Where it does not, the nested reading is taken for tensors that FSDP2 has laid out.
+"""
 
 import functools
 import itertools
@@ -6,6 +12,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from torch.distributed._composable_state import _module_state_mapping
 from torch.distributed.tensor import DTensor
 
 Dims = tuple[int, ...]
@@ -29,11 +36,59 @@ class _Cut(NamedTuple):
 
 
 def boxes_of(tensor: DTensor) -> Sequence[LocalBox]:
-    coordinate = tensor.device_mesh.get_coordinate()
-    if coordinate is None:
-        return ()
-    cuts = _cuts(tensor, coordinate, must_hold_value=True)
-    return _boxes(tensor.shape, cuts, tensor._local_tensor.shape)
+    readings = _readings(tensor)
+    return readings[0] if len(readings) == 1 or follows_fsdp(tensor) else readings[1]
+
+
+def layout_of(tensor: DTensor) -> object:
+    """Equal for tensors that are cut alike."""
+    return tensor.device_mesh, tensor.placements, tensor.shape
+
+
+def is_ambiguous(tensor: DTensor) -> bool:
+    """Both readings give this rank its local shape, but from different parts of the tensor."""
+    strided = any(hasattr(one, "split_factor") for one in tensor.placements)
+    return strided and len(_readings(tensor)) > 1
+
+
+def is_padded_by_fsdp(tensor: DTensor) -> bool:
+    """FSDP2 keeps a parameter's shorter shards in memory as long as its group's first shard."""
+    local, cuts = tensor._local_tensor, _cuts(tensor, tensor.device_mesh.get_coordinate() or ())
+    first = [cut._replace(place=0) if cut.split_factor > 1 else cut for cut in cuts]
+    padded = math.prod(_lengths(_runs(tensor.shape, _nest(tuple(first)))))
+    held = local.untyped_storage().nbytes() // local.element_size()
+    return local.numel() < held == padded
+
+
+def follows_fsdp(tensor: DTensor) -> bool:
+    """It is a parameter of FSDP2's, or is laid out like one, as that parameter's moments are."""
+    if is_padded_by_fsdp(tensor):
+        return True
+    parameters = (one for module in list(_module_state_mapping) for one in module.parameters())
+    layout = layout_of(tensor)
+    return any(isinstance(one, DTensor) and layout_of(one) == layout for one in parameters)
+
+
+def is_uneven(tensor: DTensor) -> bool:
+    cuts = _cuts(tensor, [0] * tensor.device_mesh.ndim)
+    ranks = (math.prod(cut.ranks for cut in cuts if cut.dimension == d) for d in range(tensor.ndim))
+    return any(extent % count for extent, count in zip(tensor.shape, ranks, strict=True))
+
+
+def shard_lengths(tensor: DTensor) -> tuple[Dims, ...]:
+    """For each dimension, the lengths of all ranks' boxes in global order, without empty ones."""
+    return _shard_lengths(tensor.shape, _nest(_cuts(tensor, [0] * tensor.device_mesh.ndim)))
+
+
+@functools.lru_cache(maxsize=1024)
+def _shard_lengths(shape: Dims, cuts: tuple[_Cut, ...]) -> tuple[Dims, ...]:
+    lengths = []
+    for dimension, extent in enumerate(shape):
+        along = (cut for cut in cuts if cut.dimension == dimension)
+        each = ([cut._replace(place=i) for i in range(cut.ranks)] for cut in along)
+        runs = [run for one in itertools.product(*each) for run in _select(extent, list(one))]
+        lengths.append(tuple(map(len, sorted(runs, key=lambda run: run.start))))
+    return tuple(lengths)
 
 
 def extents_along(like: DTensor, dimension: int, extent: int) -> list[int]:
@@ -75,21 +130,48 @@ def _cuts(
     return tuple(ordered)
 
 
+def _readings(tensor: DTensor) -> Sequence[Sequence[LocalBox]]:
+    coordinate = tensor.device_mesh.get_coordinate()
+    if coordinate is None:
+        return [()]
+    cuts = _cuts(tensor, coordinate, must_hold_value=True)
+    # PyTorch clears this flag where a view made the stride, which then stands for no nesting.
+    may_nest = getattr(tensor._spec, "use_strided_shard_as_shard_order", True) is not False
+    return _fitting(tensor.shape, cuts, tensor._local_tensor.shape, may_nest)
+
+
 @functools.lru_cache(maxsize=4096)
-def _boxes(shape: Dims, cuts: tuple[_Cut, ...], local_shape: Dims) -> Sequence[LocalBox]:
-    # Uneven strided layouts have two readings. FSDP2 cuts what tensor parallelism left it, and
-    # distribute_tensor goes from left to right.
-    by_dimension = [[cut for cut in cuts if cut.dimension == d] for d in range(len(shape))]
-    expected = []
-    for reading in ([_nested(one) for one in by_dimension], by_dimension):
-        runs = [_select(extent, one) for extent, one in zip(shape, reading, strict=True)]
-        expected.append(tuple(sum(map(len, one)) for one in runs))
-        if expected[-1] == local_shape or math.prod(expected[-1]) == 0 == math.prod(local_shape):
-            return _product(runs)
+def _fitting(
+    shape: Dims, cuts: tuple[_Cut, ...], local_shape: Dims, may_nest: bool
+) -> Sequence[Sequence[LocalBox]]:
+    """The boxes under each reading that gives the local shape: the nested one first."""
+    nested, in_turn = _runs(shape, _nest(cuts)), _runs(shape, cuts)
+    readings = [nested, in_turn] if may_nest and nested != in_turn else [in_turn]
+    if math.prod(local_shape) == 0 and any(0 in _lengths(runs) for runs in readings):
+        return [()]
+    if fitting := [_product(runs) for runs in readings if _lengths(runs) == local_shape]:
+        return fitting
     raise ValueError(
         f"the DTensor's local tensor has shape {list(local_shape)}, but its placements give this "
-        f"rank {list(expected[0])} of {list(shape)}"
+        f"rank {list(_lengths(readings[0]))} of {list(shape)}"
     )
+
+
+def _runs(shape: Dims, cuts: tuple[_Cut, ...]) -> list[_Runs]:
+    return [
+        _select(extent, [cut for cut in cuts if cut.dimension == dimension])
+        for dimension, extent in enumerate(shape)
+    ]
+
+
+def _lengths(runs: list[_Runs]) -> Dims:
+    return tuple(sum(map(len, one)) for one in runs)
+
+
+def _nest(cuts: tuple[_Cut, ...]) -> tuple[_Cut, ...]:
+    dimensions = sorted({cut.dimension for cut in cuts})
+    each = (_nested([cut for cut in cuts if cut.dimension == d]) for d in dimensions)
+    return tuple(itertools.chain.from_iterable(each))
 
 
 def _nested(cuts: list[_Cut]) -> list[_Cut]:
@@ -109,7 +191,16 @@ def _select(extent: int, cuts: list[_Cut]) -> _Runs:
         whole = range(sum(map(len, runs)))
         parts = (_piece(whole, part, cut.split_factor) for part in range(cut.split_factor))
         runs = [run for part in parts for run in _take(runs, _piece(part, cut.place, cut.ranks))]
-    return runs
+    return _joined(runs)
+
+
+def _joined(runs: _Runs) -> _Runs:
+    joined: _Runs = []
+    for run in runs:
+        if joined and joined[-1].stop == run.start:
+            run = range(joined.pop().start, run.stop)
+        joined.append(run)
+    return joined
 
 
 def _piece(whole: range, index: int, count: int) -> range:
