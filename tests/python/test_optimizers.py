@@ -4,7 +4,8 @@ import copy
 
 import pytest
 import torch
-from ranks import launch
+import torch.distributed.checkpoint as stock
+from ranks import launch, on_ranks
 from states import assert_same, network, numbered, train, whole
 from torch.distributed.checkpoint.state_dict import StateDictOptions, get_state_dict, set_state_dict
 from torch.distributed.fsdp import fully_shard
@@ -165,3 +166,64 @@ def test_an_fsdp_model_on_the_meta_device_resumes(tmp_path):
 def test_a_fresh_fsdp_optimizer_resumes_on_another_world_size(tmp_path):
     launch(4, save_sharded, path=tmp_path)
     launch(3, resume_sharded, path=tmp_path)
+
+
+def fine_tuning(seed, frozen, lists_frozen, wrap=lambda model: model):
+    """Its layers have equal shapes, so only the groups tell whose state is whose."""
+    torch.manual_seed(seed)
+    model = torch.nn.Sequential(*(torch.nn.Linear(5, 5) for _ in range(3)))
+    model[frozen].requires_grad_(False)
+    listed = [one for one in wrap(model).parameters() if lists_frozen or one.requires_grad]
+    return model, torch.optim.AdamW(listed, lr=0.01 * (1 + seed))
+
+
+class FlatApp(App):
+    options = StateDictOptions(flatten_optimizer_state_dict=True)
+
+    def state_dict(self):
+        both = get_state_dict(*self.parts, options=self.options)
+        return dict(zip(("model", "optim"), both, strict=True))
+
+    def load_state_dict(self, state):
+        both = {"model_state_dict": state["model"], "optim_state_dict": state["optim"]}
+        set_state_dict(*self.parts, **both, options=self.options)
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("saver", [dcp, stock])
+@pytest.mark.parametrize("saved_lists_frozen", [False, True])
+@pytest.mark.parametrize("frozen", [0, 1, 2])
+@pytest.mark.parametrize("form", [App, FlatApp, None])
+def test_an_optimizer_may_list_frozen_parameters_that_the_saved_one_lacks(
+    tmp_path, form, frozen, saved_lists_frozen, saver
+):
+    def state(model, optimizer):
+        return {"app": form(model, optimizer)} if form else {"model": model, "optimizer": optimizer}
+
+    original = fine_tuning(0, frozen, saved_lists_frozen)
+    train(*original)
+    saver.save(state(*original), checkpoint_id=tmp_path)
+    resumed = fine_tuning(1, frozen, lists_frozen=True)
+    train(*resumed, steps=frozen % 2)
+    dcp.load(state(*resumed), checkpoint_id=tmp_path)
+    assert train(*resumed, steps=3) == train(*original, steps=3)
+
+
+@on_ranks(2)
+def test_frozen_parameters_may_be_added_under_fsdp(tmp_path):
+    model, optimizer = fine_tuning(0, 0, False, fully_shard)
+    train(model, optimizer)
+    dcp.save({"model": model, "optimizer": optimizer}, checkpoint_id=tmp_path)
+    resumed, fresh = fine_tuning(1, 0, True, fully_shard)
+    dcp.load({"model": resumed, "optimizer": fresh}, checkpoint_id=tmp_path)
+    assert train(resumed, fresh, steps=3) == train(model, optimizer, steps=3)
+
+
+def test_a_meta_optimizer_is_refused_before_anything_changes(tmp_path):
+    model = network()
+    train(model, optimizer := torch.optim.Adam(model.parameters()))
+    dcp.save({"optimizer": optimizer, "w": numbered(2)}, checkpoint_id=tmp_path)
+    target = {"optimizer": torch.optim.Adam(network().to("meta").parameters()), "w": torch.zeros(2)}
+    with pytest.raises(dcp.CheckpointError, match="meta device"):
+        dcp.load(target, checkpoint_id=tmp_path)
+    assert not target["w"].any()

@@ -7,7 +7,9 @@ import torch
 import torch.distributed as dist
 from torch.distributed.tensor import DTensor, Replicate
 
+from shardkeep import _subclass
 from shardkeep._saved import Node
+from shardkeep._shards import unwrap
 from shardkeep._values import dtype_named
 
 
@@ -21,15 +23,25 @@ def group_device() -> str:
     return "cuda" if on_gpu and torch.cuda.is_available() else "cpu"
 
 
-def like(template: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """Has the template's shape and placements, and real memory even if that is a meta tensor."""
+def like(template: torch.Tensor, dtype: torch.dtype, plain: bool = True) -> torch.Tensor:
+    """Has the template's shape and placements, and real memory even if that is a meta tensor.
+
+    With `plain`, a subclass that has inner tensors gives a plain tensor.
+    """
     if not isinstance(template, DTensor):
-        device = group_device() if template.is_meta else template.device
-        return torch.empty_like(template, dtype=dtype, device=device)
-    mesh = template.device_mesh
-    local = template._local_tensor
-    local = torch.empty_like(local, dtype=dtype, device=mesh.device_type if local.is_meta else None)
+        return _empty(template, dtype, group_device(), plain)
+    local = _empty(template._local_tensor, dtype, template.device_mesh.device_type, plain)
     return _spread(local, template, template.placements, template.shape, template.stride())
+
+
+def _empty(local: torch.Tensor, dtype: torch.dtype, for_meta: str, plain: bool) -> torch.Tensor:
+    device = for_meta if local.is_meta else local.device
+    if not _subclass.is_composite(unwrap(local)):
+        return torch.empty_like(local, dtype=dtype, device=device)
+    if plain:
+        return torch.empty(local.shape, dtype=dtype, device=device)
+    inner = {k: torch.empty_like(one, device=device) for k, one in _subclass.leaves(local).items()}
+    return _subclass.build(_subclass.recipe_of(local), inner, local.shape)
 
 
 def give_memory(module: torch.nn.Module, state: Any) -> None:

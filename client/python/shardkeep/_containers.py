@@ -16,6 +16,8 @@ Path = tuple[Key, ...]
 T = TypeVar("T")
 
 _ODD_KEY = "<py>"
+# The key under which a large mapping of plain data has its packs. encode_key never gives it.
+PACKED = _ODD_KEY + "*"
 _FACTORIES = (int, float, str, bool, list, dict, set, tuple)
 
 
@@ -39,6 +41,15 @@ def is_stateful(value: object) -> bool:
     asked = type(value) if isinstance(value, Mapping) else value
     methods = hasattr(asked, "state_dict") and hasattr(asked, "load_state_dict")
     return methods and not isinstance(value, type)
+
+
+def is_optimizers(mapping: Mapping[Any, Any]) -> bool:
+    """It looks like an optimizer's state dict: the nested form, or the flat one."""
+    if "param_groups" in mapping:
+        return "state" in mapping
+    # The flat form has the groups' keys last.
+    last = next(reversed(mapping), None) if isinstance(mapping, dict) else None
+    return isinstance(last, str) and last.startswith("param_groups.")
 
 
 def is_utf8(text: str) -> bool:
@@ -91,7 +102,7 @@ def _frozen(literal: Any) -> Any:
 
 
 def is_undecodable(key: Key) -> bool:
-    return not is_plain_key(key) and decode_key(key) == key
+    return not is_plain_key(key) and key != PACKED and decode_key(key) == key
 
 
 def mapping_tag(mapping: Mapping[Any, Any]) -> str:
@@ -142,8 +153,7 @@ def sequence_tag(sequence: Any) -> str:
     if isinstance(sequence, deque):
         return "deque" if sequence.maxlen is None else f"deque {sequence.maxlen}"
     if hasattr(sequence, "_fields"):
-        kind = type(sequence)
-        return " ".join(["namedtuple", kind.__module__, kind.__qualname__, *sequence._fields])
+        return " ".join(["namedtuple", class_name(type(sequence)), *sequence._fields])
     return ""
 
 
@@ -156,11 +166,21 @@ def new_sequence(tag: str, items: list[Any] | tuple[Any, ...]) -> Any:
     return items
 
 
-def _named_tuple(module: str, name: str, fields: tuple[str, ...]) -> Any:
-    # A checkpoint must not be able to import a module.
+def class_name(kind: type) -> str:
+    return f"{kind.__module__} {kind.__qualname__}"
+
+
+def imported(name: str) -> Any:
+    """What `class_name` named, or None. A checkpoint must not be able to import a module."""
+    module, _, attributes = name.partition(" ")
     found: Any = sys.modules.get(module)
-    for part in name.split("."):
+    for part in attributes.split("."):
         found = getattr(found, "__dict__", {}).get(part)
+    return found
+
+
+def _named_tuple(module: str, name: str, fields: tuple[str, ...]) -> Any:
+    found = imported(f"{module} {name}")
     is_tuple = isinstance(found, type) and issubclass(found, tuple)
     if is_tuple and getattr(found, "_fields", None) == fields:
         return found

@@ -1,20 +1,22 @@
 """Converts among Shardkeep's checkpoints, DCP's and torch.save files."""
 
 import errno
+import importlib.util
 import math
 import mmap
 import os
+import sys
 import tempfile
 import warnings
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed.checkpoint as dcp
 
-from shardkeep import _dcp_checkpoint, _native, _selection
+from shardkeep import _dcp_checkpoint, _native, _selection, _stacks
 from shardkeep._load import Load
 from shardkeep._saved import Kind, Node
 from shardkeep._target import Finish, Target
@@ -25,6 +27,7 @@ from shardkeep.state_dict_saver import save
 FORMATS = ("shardkeep", "dcp", "torch")
 _TORCH_SUFFIXES = (".pt", ".pth", ".bin", ".ckpt")
 _ALIGNMENT = 64
+T = TypeVar("T")
 
 
 def convert(
@@ -41,10 +44,13 @@ def convert(
         to = "dcp" if is_ours else "shardkeep"
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".convert-", dir=destination.parent) as scratch:
-        if is_torch:
-            state, step = _read_torch(source, weights_only), None
-        else:
-            state, step = _read(source, Path(scratch), rank, weights_only)
+
+        def read() -> tuple[Any, int | None]:
+            if is_torch:
+                return _read_torch(source, weights_only), None
+            return _read(source, Path(scratch), rank, weights_only)
+
+        state, step = _with_torchao(read)
         written = Path(scratch, "new", destination.name)
         written.parent.mkdir()
         if to == "shardkeep":
@@ -60,6 +66,18 @@ def convert(
         written.rename(destination)
         _sync(destination.parent)
     return to
+
+
+def _with_torchao(read: Callable[[], T]) -> T:
+    """Imports torchao, which takes seconds, only if the source turns out to need its classes."""
+    try:
+        return read()
+    except Exception as error:
+        is_lacking = "torchao." in str(error) and "torchao" not in sys.modules
+        if not (is_lacking and importlib.util.find_spec("torchao")):
+            raise
+    importlib.import_module("torchao")
+    return read()
 
 
 def _is_empty_folder(path: Path) -> bool:
@@ -93,9 +111,8 @@ def _read_torch(source: Path, weights_only: bool) -> Any:
 
 
 def _size_bytes(node: Node) -> int:
-    return (
-        math.prod(node.shape) * dtype_named(node.dtype).itemsize if node.kind is Kind.TENSOR else 0
-    )
+    is_array = node.kind is Kind.TENSOR and node.grid is None
+    return math.prod(node.shape) * dtype_named(node.dtype).itemsize if is_array else 0
 
 
 def _read(
@@ -119,11 +136,14 @@ def _read(
             memory = mmap.mmap(file.fileno(), 0)
 
         def allocate(target: Target, node: Node) -> torch.Tensor:
+            if node.grid is not None and not weights_only:
+                for name in _stacks.classes_of(node):
+                    importlib.import_module(name.partition(" ")[0])
             if _size_bytes(node) == 0:
                 return target.allocate_whole(node)
             dtype, count = dtype_named(node.dtype), math.prod(node.shape)
             flat = torch.frombuffer(memory, dtype=dtype, count=count, offset=offsets[node])
-            target.wants.add_tensor(node.path, node, tensor := flat.view(node.shape))
+            target.wants.add_tensor(node.path, node, tensor := flat.view(node.shape), fresh=True)
             return tensor
 
         return _selection.plan(None, True, allocate)(target)

@@ -1,18 +1,22 @@
 """A state dict, or a collective's value, as a native tree."""
 
+import hashlib
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
 import torch
+from torch.distributed.tensor import DTensor
 
-from shardkeep import _shards, _values
+from shardkeep import _dtensor, _shards, _stacks, _subclass, _values
 from shardkeep._collector import collector_paused
 from shardkeep._containers import (
+    PACKED,
     Path,
     PerRank,
     dotted,
     encode_key,
+    is_optimizers,
     is_plain_key,
     is_stateful,
     mapping_tag,
@@ -22,6 +26,8 @@ from shardkeep._native import Marked
 from shardkeep._overlap import Overlap
 
 MAX_DEPTH = 64
+# A mapping of plain data that would make more entries than this is stored as one value.
+MAX_PLAIN_ENTRIES = 10_000
 OPT_IN = "load with weights_only=False, or allow it with torch.serialization.add_safe_globals"
 
 
@@ -49,6 +55,12 @@ class Encoder:
         self._tensors_as_values = tensors_as_values
         # How many nodes so far cannot be a part of a value.
         self._structural = 0
+        # How many entries the plain mappings so far make, and how many objects gave their state.
+        self._entries = 0
+        self._objects = 0
+        # Whether this is within an optimizer's state dict, and whether its state has subclasses.
+        self._in_optimizer = False
+        self._quantizes = False
 
     @collector_paused()
     def encode_state(self, state_dict: Mapping[Any, Any]) -> object:
@@ -68,7 +80,7 @@ class Encoder:
             self._structural += 1
             return Marked(self.encode(value.value, path), per_rank=True)
         if is_stateful(value):
-            return self.encode(value.state_dict(), path)
+            return self._object(value, path)
         if isinstance(value, Mapping):
             return self._mapping(value, path)
         if isinstance(value, list | tuple | deque):
@@ -84,7 +96,22 @@ class Encoder:
         inner.unsafe = self.unsafe
         return inner.encode(value, path)
 
+    def _object(self, stateful: Any, path: Path) -> object:
+        before = self._quantizes
+        # torchao's optimizers have this method, even on a rank whose shards all stay plain.
+        self._quantizes = before or hasattr(type(stateful), "_subclass_zeros")
+        tree = self.encode(stateful.state_dict(), path)
+        self._quantizes = before
+        self._objects += 1
+        return tree
+
     def _children(self, mapping: Mapping[Any, Any], path: Path) -> dict[Any, object]:
+        if not self._in_optimizer and is_optimizers(mapping):
+            before = self._quantizes
+            self._in_optimizer, self._quantizes = True, before or _has_cut_subclass(mapping)
+            inner = self._children(mapping, path)
+            self._in_optimizer, self._quantizes = False, before
+            return inner
         children = {}
         for key, child in mapping.items():
             stored = encode_key(key)
@@ -95,16 +122,28 @@ class Encoder:
 
     def _mapping(self, mapping: Mapping[Any, Any], path: Path) -> object:
         before, tag = self._structural, mapping_tag(mapping)
+        entries, objects = self._entries, self._objects
         children = self._children(mapping, path)
-        if self._structural > before or all(map(is_plain_key, mapping)):
+        if self._structural > before:
             return Marked(children, tag) if tag else children
+        if all(map(is_plain_key, mapping)):
+            self._entries += len(children)
+            # A load must find an object's state and an optimizer's keys in the tree.
+            looked_up = self._objects > objects or self._in_optimizer or is_optimizers(mapping)
+            is_large = self._entries - entries > MAX_PLAIN_ENTRIES
+            if is_large and not (looked_up or self._tensors_as_values):
+                children, self._entries = _packed(children), entries
+            return Marked(children, tag) if tag else children
+        self._entries = entries
         keys = [self._value(key, path) for key in mapping]
         pairs = list(zip(keys, children.values(), strict=True))
         return Marked(pairs, f"{_values.PAIRS} {tag}".strip())
 
     def _sequence(self, sequence: Any, path: Path) -> object:
         before, tag = self._structural, sequence_tag(sequence)
+        entries = self._entries
         items = [self.encode(item, (*path, i)) for i, item in enumerate(sequence)]
+        self._entries = entries
         if not tag and type(sequence) not in (list, tuple) and self._structural == before:
             return self._pickled(sequence, path)
         tree = tuple(items) if isinstance(sequence, tuple) else items
@@ -112,16 +151,35 @@ class Encoder:
 
     def _tensor(self, tensor: Any, path: Path) -> object:
         name = dotted(path)
+        in_pieces = self._goes_in_pieces(tensor) and not self._tensors_as_values
         if _shards.is_whole(tensor):
-            if self._tensors_as_values or not _shards.is_dense(_shards.unwrap(tensor)):
+            is_array = in_pieces or _shards.is_dense(_shards.unwrap(tensor))
+            if self._tensors_as_values or not is_array:
                 return self._pickled(tensor, path)
         elif self._tensors_as_values:
             raise ValueError(f"'{name}' is a sharded tensor, which cannot be sent as a value")
         try:
             sharded = _shards.sharded_of(name, tensor, loading=False)
-            sharded.shards = [(offsets, _readable(local)) for offsets, local in sharded.shards]
+            if not in_pieces:
+                return self._add_readable(sharded)
+            self._structural += 1
+            return _stacks.encode(
+                tensor, sharded, self._add_readable, lambda value: self._value(value, path)
+            )
         except ValueError as error:
             raise ValueError(f"cannot save '{name}': {error}") from error
+
+    def _goes_in_pieces(self, tensor: Any) -> bool:
+        local = _shards.local_of(tensor)
+        if _subclass.is_composite(local):
+            return _shards.is_whole(local) and not local.is_nested
+        # An optimizer may leave a short or an empty shard plain, and quantize those of other ranks.
+        # All ranks must store such a tensor in one way.
+        may_differ = self._quantizes and isinstance(tensor, DTensor)
+        return may_differ and _dtensor.is_uneven(tensor)
+
+    def _add_readable(self, sharded: _shards.Sharded) -> object:
+        sharded.shards = [(offsets, _readable(local)) for offsets, local in sharded.shards]
         return self._add(sharded)
 
     def _add(self, sharded: _shards.Sharded) -> object:
@@ -139,6 +197,29 @@ class Encoder:
         if not safe:
             self.unsafe.append(what)
         return tree
+
+
+def _packed(children: dict[Any, object]) -> dict[Any, object]:
+    """One value under a name that only the keys decide, so ranks with other keys keep their own."""
+    digest = hashlib.blake2b(digest_size=16)
+
+    def add_keys(tree: dict[Any, object]) -> None:
+        digest.update(ascii(list(tree)).encode())
+        for place, child in enumerate(tree.values()):
+            if type(inner := child.value if type(child) is Marked else child) is dict:
+                digest.update(b"%d" % place)
+                add_keys(inner)
+
+    add_keys(children)
+    columns = list(children), list(children.values())
+    return {PACKED: {digest.hexdigest(): Marked(columns, _values.COLUMNS)}}
+
+
+def _has_cut_subclass(value: object, depth: int = 3) -> bool:
+    if isinstance(value, DTensor):
+        return _subclass.is_composite(_shards.local_of(value))
+    parts = value.values() if depth and isinstance(value, Mapping) else ()
+    return any(_has_cut_subclass(one, depth - 1) for one in parts)
 
 
 def _readable(local: torch.Tensor) -> torch.Tensor:

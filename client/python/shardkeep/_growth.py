@@ -1,11 +1,21 @@
 """Tells a mapping that grew in training from a target that leaves keys out on purpose."""
 
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from typing import Any
 
-from shardkeep._containers import Key
+from shardkeep._containers import Key, Path, PerRank, is_stateful
+from shardkeep._encode import check_depth
 from shardkeep._saved import Child, Kind, Node
+from shardkeep._shards import is_tensor
+
+
+def holds_tensor(value: Any, path: Path = ()) -> bool:
+    if isinstance(value, Mapping | list | tuple | deque):
+        check_depth(path)
+        pairs = value.items() if isinstance(value, Mapping) else enumerate(value)
+        return any(holds_tensor(child, (*path, key)) for key, child in pairs)
+    return is_tensor(value) or is_stateful(value) or isinstance(value, PerRank)
 
 
 def is_modules(target: Mapping[Any, Any]) -> bool:
@@ -13,7 +23,7 @@ def is_modules(target: Mapping[Any, Any]) -> bool:
     return "_metadata" in getattr(target, "__dict__", ())
 
 
-def may_shrink(target: Mapping[Any, Any], saved: Mapping[Key, Node]) -> bool:
+def may_shrink(target: Mapping[Any, Any], saved: Mapping[Any, Any]) -> bool:
     """Its keys are data. Others are the program's, and their absence is an error."""
     counts = isinstance(target, Counter | defaultdict)
     return not saved or counts or any(not isinstance(key, str) for key in target)
@@ -32,7 +42,7 @@ def divide(
     left: list[Key] = []
     for key, child in extra.items():
         # A mapping with tensors may be a whole optimizer, which must not land on one rank.
-        fits = not child.large or in_object and child.kind is not Kind.MAPPING
+        fits = not child.large or in_object and child.node.kind is not Kind.MAPPING
         (gained if fits else left).append(key)
     return gained, left if in_object or gained else []
 

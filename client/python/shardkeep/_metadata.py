@@ -36,7 +36,11 @@ class Describer:
         properties = TensorProperties(dtype_named(node.dtype))
         origin = ChunkStorageMetadata(torch.Size([0] * len(node.shape)), torch.Size(node.shape))
         per_rank = any(one.per_rank for one in node.lineage())
-        chunks = [origin] if per_rank else self._chunks[node.layout]
+        if node.grid is not None:
+            cells = node.grid.cells(origin.offsets, node.shape)
+            chunks = [ChunkStorageMetadata(*map(torch.Size, cell[:2])) for cell in cells]
+        else:
+            chunks = [origin] if per_rank else self._chunks[node.layout]
         return TensorStorageMetadata(properties, torch.Size(node.shape), chunks)
 
 

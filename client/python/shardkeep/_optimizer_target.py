@@ -4,21 +4,24 @@ Its state dict has one of three forms: {"state": {id: {field: ...}}, "param_grou
 positions or with parameter names as ids, or the flat one, with keys like "state.<name>.<field>".
 """
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.distributed.tensor import DTensor
 
-from shardkeep import _allocate
+from shardkeep import _allocate, _optimizer_groups
 from shardkeep._containers import Key, Path, decode_key, dotted, encode_key, new_mapping
+from shardkeep._refill import Finish, finished
 from shardkeep._report import listing
 from shardkeep._saved import Kind, Node
 from shardkeep._shards import is_tensor
 from shardkeep._values import dtype_named
 
 if TYPE_CHECKING:
-    from shardkeep._target import Finish, Target
+    from shardkeep._target import Target
+    from shardkeep._wants import Want
 
 _Plans = dict[Any, Callable[[], Any]]
 
@@ -30,13 +33,19 @@ class OptimizerPlanner:
         self._dtensors: list[DTensor] = []
         self._by_shape: dict[tuple[int, ...], dict[object, DTensor]] = {}
         self._deferred: list[Callable[[], None]] = []
+        # The parameters of the target's optimizers, and by path those that get state.
+        self.parameters: list[torch.Tensor] = []
+        self._with_state: list[tuple[Path, list[torch.Tensor]]] = []
 
     def notice(self, tensor: object) -> None:
         if isinstance(tensor, DTensor):
             self._dtensors.append(tensor)
 
-    def allocate_deferred(self) -> None:
+    def close(self) -> None:
         """Call it when all of the target has been seen."""
+        for path, parameters in self._with_state:
+            if any(map(self._target.tensors.stays_meta, parameters)):
+                raise _on_meta(path)
         for tensor in self._dtensors if self._deferred else ():
             alike = self._by_shape.setdefault(tuple(tensor.shape), {})
             alike[tensor.device_mesh, tensor.placements] = tensor
@@ -66,51 +75,97 @@ class OptimizerPlanner:
         if isinstance(owner, torch.optim.Optimizer):
             owned = [one for group in owner.param_groups for one in group["params"]]
         parameters = dict(zip(ids, owned, strict=True)) if len(ids) == len(owned) else {}
+        self.parameters += parameters.values()
         saved: Mapping[Key, Node]
         saved = node.children["state"].children_like(ids) if "state" in node.children else {}
         current = state_dict["state"]
         # Beside positions, any other key is state of the optimizer as a whole.
         by_position = all(isinstance(one, int) for one in ids)
         shared = [decode_key(key) for key in saved if isinstance(key, str)] if by_position else []
+        likely = _optimizer_groups.likely_parameters(parameters, saved) if by_position else {}
+        templates = likely or parameters
         states: _Plans = {}
+        kept: _Plans = {}
         for one in dict.fromkeys([*ids, *shared, *current]):
             if (child := saved.get(encode_key(one))) is not None:
-                states[one] = self._state(current.get(one), child, parameters.get(one))
-            elif one in current and self._target.allow_partial:
-                states[one] = self._target.plan(current[one], None, (*path, "state", one))
-        stateless = [one for one in ids if one not in states and isinstance(one, str)]
+                # While it is open whose state this is, none of the optimizer's is written to.
+                held = None if one in likely else current.get(one)
+                states[one] = self._state(held, child, templates.get(one))
+            if one in current and self._target.allow_partial and (child is None or likely):
+                own = current[one]
+                plan = None if child else self._target.plan(own, None, (*path, "state", one))
+                kept[one] = plan or functools.partial(current.get, one)
+        self._with_state.append((path, [templates[one] for one in states if one in templates]))
+        planned = states.keys() | kept.keys()
+        stateless = [one for one in ids if one not in planned and isinstance(one, str)]
         others = [key for key in state_dict if key != "state"]
+        first_want = len(self._target.wants.all)
         plans = self._target.plan_children(state_dict, others, node, path)
+        group_wants = self._target.wants.all[first_want:]
         groups, before = plans["param_groups"], [dict(one) for one in state_dict["param_groups"]]
+        own_ids = [list(group["params"]) for group in before]
+        # The check fills these: the names that the saved groups lack, and the id for each saved id.
+        frozen: set[str] = set()
+        renumbered: dict[Any, Any] = {}
+
+        def check_names() -> None:
+            known = {one for group in _saved_ids(group_wants, path) or own_ids for one in group}
+            unknown = [one for one in stateless if one not in known]
+            # get_state_dict gives state to each trainable parameter, if the optimizer keeps any.
+            trainable = [one for one in unknown if one in current or states and not current]
+            if trainable and not self._target.allow_partial:
+                raise KeyError(f"the saved optimizer '{dotted(path)}' lacks {listing(trainable)}")
+            frozen.update(one for one in unknown if one not in trainable)
+
+        def check_positions() -> None:
+            saved_ids = _saved_ids(group_wants, path) or own_ids
+            pairs = _optimizer_groups.by_position(own_ids, saved_ids, parameters)
+            sizes, own_sizes = list(map(len, saved_ids)), list(map(len, own_ids))
+            if pairs is None and _has_stock_loader(owner):
+                raise ValueError(
+                    f"the saved optimizer '{dotted(path)}' has parameter groups of sizes {sizes}, "
+                    f"and the target's have {own_sizes}; only frozen parameters may be added"
+                )
+            renumbered.update(pairs if pairs and sizes != own_sizes else {})
+            for one in states.keys() & templates.keys():
+                parameter = parameters[renumbered.get(one, one)]
+                if not _optimizer_groups.are_alike(templates[one], parameter):
+                    raise ValueError(
+                        f"the shapes in '{dotted(path)}' do not tell which parameter has state "
+                        f"{one}; build the optimizer from the same parameters as the saved one"
+                    )
 
         def finish_groups() -> object:
             loaded = groups()
-            if self._target.allow_partial:
-                for old, new in zip(before, loaded, strict=False):
+            for old, new, own in zip(before, loaded, own_ids, strict=False):
+                if self._target.allow_partial:
                     new.update({key: value for key, value in old.items() if key not in new})
-                return loaded
-            known = {one for group in loaded for one in group["params"]}
-            if unknown := [one for one in stateless if one not in known]:
-                raise KeyError(f"the saved optimizer '{dotted(path)}' lacks {listing(unknown)}")
-            return loaded
+                if renumbered:
+                    new["params"] = own
+                    new.pop("param_names", None)
+            return _optimizer_groups.add_by_name(before, loaded, frozen)
 
         def finish_state() -> object:
-            if any(parameters[one].is_meta for one in states if one in parameters):
-                raise ValueError(
-                    f"'{dotted(path)}' has parameters on the meta device, where its state would be "
-                    "lost; put the model itself in the state, or give it memory first"
-                )
+            loaded = {renumbered.get(one, one): plan() for one, plan in states.items()}
+            if any(parameters[one].is_meta for one in loaded if one in parameters):
+                raise _on_meta(path)
+            loaded |= {one: plan() for one, plan in kept.items() if one not in loaded}
             # set_state_dict wants an entry for each name.
-            return _finished(states) | {one: {} for one in stateless}
+            return loaded | {one: {} for one in stateless}
 
+        if not by_position:
+            self._target.wants.checks.append(check_names)
+        elif parameters:
+            self._target.wants.checks.append(check_positions)
         return plans | {"param_groups": finish_groups, "state": finish_state}
 
     def _flat(self, state_dict: Mapping[Any, Any], node: Node, path: Path) -> _Plans:
         groups, states = _by_name(state_dict, "param_groups"), _by_name(state_dict, "state")
         plans: _Plans = {}
         handled = set()
-        for name in groups:
-            if not (saved_group := _saved_fields(node, f"param_groups.{name}")):
+        saved_groups = {name: _saved_fields(node, f"param_groups.{name}") for name in groups}
+        for name, saved_group in saved_groups.items():
+            if not saved_group:
                 continue
             fields = self._fields(states.get(name, {}), _saved_fields(node, f"state.{name}"), None)
             plans |= {f"state.{name}.{field}": plan for field, plan in fields.items()}
@@ -119,10 +174,24 @@ class OptimizerPlanner:
             for field, child in saved_group.items():
                 if field not in groups[name]:
                     plans[f"param_groups.{name}.{field}"] = self._target.rebuild(child)
+        # A parameter that has no state while others do is frozen. If the saved optimizer lacks it,
+        # it takes the saved settings of its group.
+        peers = {}
+        for name in (
+            one for one in groups if states and not saved_groups[one] and one not in states
+        ):
+            alike = (k for k in groups if _optimizer_groups.same_settings(groups[k], groups[name]))
+            if (peer := next(filter(saved_groups.get, alike), None)) is not None:
+                peers[name] = peer
+                handled |= {f"param_groups.{name}.{field}" for field in groups[name]}
         others = [key for key in state_dict if key not in handled]
-        return plans | self._target.plan_children(state_dict, others, node, path)
+        plans |= self._target.plan_children(state_dict, others, node, path)
+        for name, peer in peers.items():
+            for field in groups[name] | saved_groups[peer]:
+                plans[f"param_groups.{name}.{field}"] = plans[f"param_groups.{peer}.{field}"]
+        return plans
 
-    def _state(self, current: Any, node: Node, parameter: Any) -> "Finish":
+    def _state(self, current: Any, node: Node, parameter: Any) -> Finish:
         """One parameter's state, which need not be a mapping."""
         if node.kind is not Kind.MAPPING:
             return self._field(current, node, parameter, {})
@@ -131,7 +200,7 @@ class OptimizerPlanner:
         if self._target.allow_partial:
             unsaved = [key for key in fields if key not in plans]
             plans |= self._target.plan_children(fields, unsaved, None, node.path)
-        return lambda: new_mapping(node.tag, _finished(plans))
+        return lambda: new_mapping(node.tag, finished(plans))
 
     def _fields(
         self, fields: Mapping[Any, Any], saved: Mapping[Key, Node], parameter: Any
@@ -139,16 +208,14 @@ class OptimizerPlanner:
         nodes = {decode_key(key): node for key, node in saved.items()}
         return {k: self._field(fields.get(k), one, parameter, fields) for k, one in nodes.items()}
 
-    def _field(
-        self, current: Any, node: Node, parameter: Any, fields: Mapping[Any, Any]
-    ) -> "Finish":
+    def _field(self, current: Any, node: Node, parameter: Any, fields: Mapping[Any, Any]) -> Finish:
         if _is_filled_in_place(current):
             return self._target.plan(current, node, node.path)
         if node.kind is Kind.TENSOR:
             return self._new_tensor(node, parameter, fields)
         return self._target.rebuild(node, own_only=False)
 
-    def _new_tensor(self, node: Node, parameter: Any, fields: Mapping[Any, Any]) -> "Finish":
+    def _new_tensor(self, node: Node, parameter: Any, fields: Mapping[Any, Any]) -> Finish:
         finish: list[Finish] = []
 
         def allocate() -> None:
@@ -161,7 +228,7 @@ class OptimizerPlanner:
                 tensor = _allocate.replicated(node, template)
             else:
                 tensor = _allocate.whole(node, template.device)
-            finish.append(self._target.plan(tensor, node, node.path))
+            finish.append(self._target.plan_fresh(tensor, node))
 
         self._deferred.append(allocate)
         return lambda: finish[0]()
@@ -213,5 +280,26 @@ def _saved_fields(flat: Node, name: str) -> dict[Key, Node]:
     return {field: one for field, one in flat.children.under(name).items() if "." not in field}
 
 
-def _finished(plans: _Plans) -> dict[Any, Any]:
-    return {key: plan() for key, plan in plans.items()}
+def _saved_ids(wants: "list[Want]", path: Path) -> list[list[Any]]:
+    """Each saved group's parameters. Groups that hold a tensor were saved key by key."""
+    ids: dict[Key, list[Any]] = {}
+    for want in wants:
+        below = want.path[len(path) :]
+        if want.decode is not None and below == ("param_groups",):
+            return [group["params"] for group in want.value()]
+        if want.decode is not None and below[0] == "param_groups" and below[2:] == ("params",):
+            ids[below[1]] = want.value()
+    return [ids[index] for index in sorted(ids)]
+
+
+def _has_stock_loader(optimizer: Any) -> bool:
+    """Another loader, or a hook, may know what to do with groups of other sizes."""
+    is_stock = type(optimizer).load_state_dict is torch.optim.Optimizer.load_state_dict
+    return is_stock and not getattr(optimizer, "_optimizer_load_state_dict_pre_hooks", None)
+
+
+def _on_meta(path: Path) -> ValueError:
+    return ValueError(
+        f"'{dotted(path)}' has parameters on the meta device, where its state would be lost; put "
+        "the model itself in the state, or give it memory first"
+    )

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from shardkeep import _native, _shards
+from shardkeep import _native, _shards, _subclass
 from shardkeep._errors import warn
 
 Optimizers = Optimizer | Iterable[Optimizer]
@@ -28,7 +28,7 @@ class Overlap:
         usable = [one for one in map(_unwrapped, given) if _can_wait(one)]
         self._held = [_hooked(one) for one in usable]
         stepped = (tensor for one in usable for tensor in _stepped(one))
-        held = (_shards.unwrap(getattr(tensor, "_local_tensor", tensor)) for tensor in stepped)
+        held = (one for tensor in stepped for one in _plain_parts(_shards.local_of(tensor)))
         self._memory = {_memory(local) for local in held if _shards.is_addressable(local)}
         self._gpus: set[int] = set()
 
@@ -98,6 +98,10 @@ def _stepped(optimizer: Optimizer) -> Iterator[torch.Tensor]:
     for state in optimizer.state.values():
         if isinstance(state, dict):
             yield from (value for value in state.values() if isinstance(value, torch.Tensor))
+
+
+def _plain_parts(local: torch.Tensor) -> Iterable[torch.Tensor]:
+    return _subclass.leaves(local).values() if _subclass.is_composite(local) else [local]
 
 
 def _memory(local: torch.Tensor) -> tuple[int, int]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from shardkeep import _native
 from shardkeep._containers import Key, Path, dotted, is_storable
 from shardkeep._dtensor import Dims
+from shardkeep._grid import Grid, is_grid_tag, parse_tag
 
 
 class Kind(Enum):
@@ -41,9 +42,16 @@ class Node:
     layout: int
     # The target has a place for a leaf below.
     claimed: bool = False
+    # Set for a tensor that is stored in pieces, as a subclass is.
+    grid: Grid | None = None
 
     @property
     def children(self) -> "Children":
+        return Children(self._saved, self.id) if self.grid is None else _NoChildren(self._saved, 0)
+
+    @property
+    def parts(self) -> "Children":
+        """The stacks that hold a tensor's pieces."""
         return Children(self._saved, self.id)
 
     @property
@@ -131,6 +139,23 @@ class Children(Mapping[Key, Node]):
         return found
 
 
+class _NoChildren(Children):
+    def get(self, key: Any, default: Any = None) -> Any:
+        return default
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(())
+
+    def __len__(self) -> int:
+        return 0
+
+    def __bool__(self) -> bool:
+        return False
+
+    def own(self) -> "dict[Key, Child]":
+        return {}
+
+
 class _NumberedChildren(Children):
     def get(self, key: Any, default: Any = None) -> Any:
         return super().get(str(key), default) if self.key_for(str(key)) == key else default
@@ -160,6 +185,12 @@ class Child(NamedTuple):
         return self.saved.has_made(self.id) and self.node.claimed
 
 
+def _stored_tensor(end: Node) -> Node:
+    """The tensor in one of whose stacks `end` is, or else `end`."""
+    above = end.parent and end.parent.parent
+    return above if above is not None and above.grid is not None else end
+
+
 class Saved:
     """`world_size` is 0 and `id` is empty for a checkpoint that does not record them."""
 
@@ -179,6 +210,9 @@ class Saved:
             parent = None if id == _ROOT else self.node(above)
             path = () if parent is None else (*parent.path, key)
             node = self._nodes[id] = Node(self, id, parent, path, _KINDS[kind], *facts)  # type: ignore[arg-type]
+            if node.kind is Kind.MAPPING and is_grid_tag(node.tag):
+                node.dtype, node.grid = parse_tag(node.tag)
+                node.kind, node.name, node.shape = Kind.TENSOR, dotted(path), node.grid.shape
         return node
 
     def has_made(self, id: int) -> bool:
@@ -191,7 +225,8 @@ class Saved:
     def under(self, path: Path) -> list[Node]:
         """The leaves whose dotted names begin with that of `path`, and others' per-rank marks."""
         name = "".join(f"{key}." for key in path).encode(errors="backslashreplace")
-        return list(map(self.node, self.tree.under(name)))
+        ends = map(self.node, self.tree.under(name))
+        return list(dict.fromkeys(map(_stored_tensor, ends)))
 
     def named(self, path: Path) -> Node | None:
         """The tensor or the value that has the same dotted name."""

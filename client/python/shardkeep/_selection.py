@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from shardkeep._containers import Key, dotted
+from shardkeep import _packed
+from shardkeep._containers import PACKED, Key, dotted
+from shardkeep._refill import Finish, assemble
 from shardkeep._report import listing
 from shardkeep._saved import Kind, Node, Saved
-from shardkeep._target import Finish, Target, assemble
+from shardkeep._target import Target
 
 # Makes a saved tensor's place, and adds the want for it if it is to be read.
 Allocate = Callable[[Target, Node], Any]
@@ -21,6 +23,7 @@ def plan(
 
     def select(target: Target) -> Finish:
         matched: set[str] = set()
+        in_packs: list[Node] = []
         # A rank that did not exist is told so, whatever it selects.
         is_whole = names is None or target.saved.new_rank and must_match
         routes = None if is_whole else _routes_to(target.saved, names or ())
@@ -34,6 +37,10 @@ def plan(
                 if names:
                     matched.update(*(_matches(one, names) for one in _all(node)))
                 return target.rebuild(node, lambda leaf: allocate(target, leaf), own_only=False)
+            if node.path[-1] == PACKED:
+                in_packs.append(node)
+                packs, prefix = _packed.Packs(target, node, True), dotted(node.path[:-1]) + "."
+                return lambda: _packed.select(packs.merged(), prefix, names, matched)
             plans = children(node)
             if plans and node.kind is not Kind.MAPPING:
                 plans = dict.fromkeys(node.children, lambda: None) | plans
@@ -43,21 +50,33 @@ def plan(
             nodes = list(node.children.values()) if routes is None else routes.get(node, [])
             return {child.path[-1]: one for child in nodes if (one := walk(child))}
 
+        def check_matched() -> None:
+            if must_match and names and names - matched:
+                raise KeyError(
+                    f"the checkpoint has no {listing(sorted(names - matched))}; its top-level keys "
+                    f"are {listing([str(key) for key in root.children])}"
+                )
+
+        def finish() -> object:
+            state = assemble(root, plans)
+            check_matched()
+            return state
+
         root = target.saved.root
         plans = children(root)
-        if must_match and names and names - matched:
-            raise KeyError(
-                f"the checkpoint has no {listing(sorted(names - matched))}; its top-level keys "
-                f"are {listing([str(key) for key in root.children])}"
-            )
-        return lambda: assemble(root, plans)
+        # The keys within a pack are known only once it has been read.
+        if not in_packs:
+            check_matched()
+        return finish
 
     return select
 
 
 def _routes_to(saved: Saved, names: Iterable[str]) -> dict[Node, list[Node]]:
-    """For each node above a leaf that the names select, its children that lead to one."""
-    ends = (end for name in names for end in saved.under((name,)))
+    """For each node above a selected leaf or a pack that may have one, its children on the way."""
+    above = {name[:end] for name in names for end, letter in enumerate(name) if letter == "."}
+    paths = [*((name,) for name in names), *((name, PACKED) for name in above)]
+    ends = (end for path in paths for end in saved.under(path))
     routes: dict[Node, list[Node]] = {}
     for node in saved.in_order({one for end in ends for one in end.lineage()}):
         if node.parent is not None:

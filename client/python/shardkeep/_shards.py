@@ -10,7 +10,7 @@ from torch.distributed._shard.sharded_tensor import ShardedTensor
 from torch.distributed.checkpoint.metadata import MetadataIndex
 from torch.distributed.tensor import DTensor
 
-from shardkeep import _native
+from shardkeep import _native, _subclass
 from shardkeep._dtensor import Dims, boxes_of
 from shardkeep._values import dtype_name
 
@@ -84,6 +84,36 @@ def unwrap(local: torch.Tensor) -> torch.Tensor:
         if len(inner) == 1 and (inner[0].shape, inner[0].dtype) == (local.shape, local.dtype):
             return unwrap(inner[0])
     return local
+
+
+def local_of(tensor: Any) -> Any:
+    """What this rank holds of a DTensor. Any other tensor is its own."""
+    local = tensor._local_tensor if isinstance(tensor, DTensor) else tensor
+    return local if type(local) in _PLAIN_TYPES or not is_whole(local) else unwrap(local)
+
+
+def identity(tensor: Any) -> object:
+    """Equal for the names of one tensor in a state dict, even on the meta device."""
+    local = local_of(tensor)
+    if _subclass.is_composite(local):
+        return tuple(map(identity, _subclass.leaves(local).values()))
+    is_lazy = isinstance(local, torch.nn.parameter.UninitializedTensorMixin)
+    if is_lazy or not (is_whole(local) and is_dense(local)):
+        return id(tensor)
+    memory = local.untyped_storage()._cdata, local.storage_offset()
+    return memory, local.dtype, local.shape, local.stride()
+
+
+def region(tensor: torch.Tensor, offsets: Sequence[int], sizes: Sequence[int]) -> torch.Tensor:
+    return tensor[tuple(slice(at, at + size) for at, size in zip(offsets, sizes, strict=True))]
+
+
+def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
+    def bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+        dense = tensor.detach().cpu().contiguous()
+        return dense.as_strided((tensor.numel(),), (1,)).view(torch.uint8)
+
+    return torch.equal(bytes_of(first), bytes_of(second))
 
 
 def sharded_of(name: str, tensor: Any, loading: bool) -> Sharded:

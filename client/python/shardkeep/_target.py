@@ -4,14 +4,14 @@ import copy
 import functools
 import pickle
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
-from torch.distributed.tensor import DTensor
 
-from shardkeep import _allocate, _growth
+from shardkeep import _allocate, _growth, _modules, _packed
 from shardkeep._containers import (
+    PACKED,
     Key,
     Path,
     PerRank,
@@ -21,31 +21,17 @@ from shardkeep._containers import (
     is_stateful,
     is_undecodable,
     keep_factories,
-    mapping_tag,
-    new_mapping,
-    new_sequence,
     sequence_tag,
-    shallow_copy,
 )
 from shardkeep._encode import check_depth, check_root
+from shardkeep._growth import holds_tensor
 from shardkeep._optimizer_target import OptimizerPlanner
+from shardkeep._refill import ABSENT, Finish, assemble, finished, in_order, refill, refilled
 from shardkeep._report import listing
 from shardkeep._saved import Kind, Node, Saved
-from shardkeep._shards import is_tensor, is_whole
-from shardkeep._wants import Want, Wants
-
-# Runs after the reads, and gives the node's new content, or ABSENT.
-Finish = Callable[[], Any]
-ABSENT = object()
-_COMPRESSED = (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
-
-
-def holds_tensor(value: Any, path: Path = ()) -> bool:
-    if isinstance(value, Mapping | list | tuple | deque):
-        check_depth(path)
-        pairs = value.items() if isinstance(value, Mapping) else enumerate(value)
-        return any(holds_tensor(child, (*path, key)) for key, child in pairs)
-    return is_tensor(value) or is_stateful(value) or isinstance(value, PerRank)
+from shardkeep._shards import is_tensor
+from shardkeep._tensor_target import TensorPlanner
+from shardkeep._wants import Wants
 
 
 class Target:
@@ -56,29 +42,40 @@ class Target:
         self.wants = wants
         self.allow_partial = allow_partial
         self.warnings: list[str] = []
-        self._optimizers = OptimizerPlanner(self)
+        self.optimizers = OptimizerPlanner(self)
+        self.tensors = TensorPlanner(self)
         # The Stateful objects around the node that is being planned.
-        self._owners: list[Any] = []
-        self._allocated = 0
-        # Modules on the meta device. They get their memory before an optimizer looks at it.
-        self._first: list[Finish] = []
+        self.owners: list[Any] = []
+        self._modules: list[tuple[torch.nn.Module, Path, Finish]] = []
 
     def fill(self, state_dict: Any) -> Finish:
         check_root(state_dict)
         root = self.saved.root
         # Some state_dict() methods run collectives, so all ranks must call them in one order.
         keys = sorted(state_dict, key=str)
-        plans = self._optimizers.plan(state_dict, root, ())
+        plans = self.optimizers.plan(state_dict, root, ())
         if plans is None:
             plans = self.plan_children(state_dict, keys, root, ())
-        self._optimizers.allocate_deferred()
+        self.optimizers.close()
+        self.tensors.close()
+        self.wants.checks.insert(0, self._decode_values)
 
         def finish() -> object:
-            for module in self._first:
-                module()
-            return _refill(state_dict, plans)
+            # A module on the meta device gets its memory before an optimizer looks at it.
+            for module, _, load in self._modules:
+                if self.tensors.gave_memory_to(module):
+                    load()
+            refill(state_dict, finished(plans))
+            for module, path, _ in self._modules:
+                self.tensors.after_load(module, path)
+            return state_dict
 
         return finish
+
+    def _decode_values(self) -> None:
+        for want in self.wants.all:
+            if want.decode is not None and not want.optional:
+                want.value()
 
     def plan(self, target: Any, node: Node | None, path: Path) -> Finish:
         check_depth(path)
@@ -92,7 +89,8 @@ class Target:
             node = None
         if isinstance(target, PerRank):
             return self._per_rank(target, node, path)
-        if is_tensor(target):
+        is_container = node is not None and node.kind not in (Kind.TENSOR, Kind.VALUE)
+        if is_tensor(target) and not (is_container and _modules.is_extra_state(path)):
             return self._tensor(target, node, path)
         if is_stateful(target):
             return self._stateful(target, node, path)
@@ -102,7 +100,9 @@ class Target:
         is_sequence = isinstance(target, list | tuple | deque)
         if is_sequence and (kind in (Kind.LIST, Kind.TUPLE) or not kind and holds_tensor(target)):
             return self._sequence(target, node, path)
-        if node is not None and (kind is Kind.VALUE or not holds_tensor(target)):
+        if node is not None and (
+            kind is Kind.VALUE or not holds_tensor(target) or _modules.is_extra_state(path)
+        ):
             return self._replace(target, node)
         named = self._named(path)
         if named is not None:
@@ -126,7 +126,13 @@ class Target:
             children = {
                 key: one for key, one in node.children.items() if one.own or not one.per_rank
             }
-        plans = {key: self.rebuild(child, allocate, own_only) for key, child in children.items()}
+        plans = {}
+        for key, child in children.items():
+            if key == PACKED:
+                packs = _packed.Packs(self, child, others=not own_only)
+                plans[key] = packs.gained if own_only else packs.merged
+            else:
+                plans[key] = self.rebuild(child, allocate, own_only)
         self._check_keys(node, plans)
         return lambda: assemble(node, plans)
 
@@ -143,8 +149,13 @@ class Target:
 
     def allocate_whole(self, node: Node) -> torch.Tensor:
         tensor = _allocate.whole(node)
-        self.wants.add_tensor(node.path, node, tensor)
+        self.wants.add_tensor(node.path, node, tensor, fresh=True)
         return tensor
+
+    def plan_fresh(self, tensor: torch.Tensor, node: Node) -> Finish:
+        """Loads into a tensor that was made for `node`."""
+        _claim(node)
+        return self.tensors.plan(tensor, node, node.path, fresh=True)
 
     def plan_children(
         self, target: Mapping[Any, Any], keys: list[Any], node: Node | None, path: Path
@@ -176,25 +187,25 @@ class Target:
         return finish
 
     def _stateful(self, target: Any, node: Node | None, path: Path) -> Finish:
-        self._owners.append(target)
-        allocated = self._allocated
+        self.owners.append(target)
         inner = self.plan(target.state_dict(), node, path)
-        self._owners.pop()
-        assign = isinstance(target, torch.nn.Module) and self._allocated > allocated
+        self.owners.pop()
+        is_module = isinstance(target, torch.nn.Module)
 
         def finish() -> object:
             state = inner()
             # DCP pickles a nested object whole.
             state = state.state_dict() if type(state) is type(target) else state
-            if assign:
+            if is_module and self.tensors.gave_memory_to(target):
                 _allocate.give_memory(target, state)
             else:
                 target.load_state_dict(state)
             return target
 
-        if assign:
-            self._first.append(functools.cache(finish))
-        return self._first[-1] if assign else finish
+        if not is_module:
+            return finish
+        self._modules.append((target, path, functools.cache(finish)))
+        return self._modules[-1][2]
 
     def _tensor(self, target: Any, node: Node | None, path: Path) -> Finish:
         if node is not None and node.kind in (Kind.TENSOR, Kind.VALUE):
@@ -202,43 +213,23 @@ class Target:
             path = node.path
         else:
             node = self._named(path)
-        if node is not None and node.kind is Kind.VALUE:
-            want = self.wants.add_value(path, node)
-            return lambda: _overwrite(target, want)
-        # Other kinds may raise when they are asked, as a ShardedTensor with several shards does.
-        may_be_meta = isinstance(target, DTensor) or is_whole(target)
-        if node is not None and may_be_meta and target.is_meta:
-            self._allocated += 1
-            memory = _allocate.like(target, target.dtype)
-            is_parameter = isinstance(target, torch.nn.Parameter)
-            target = torch.nn.Parameter(memory, target.requires_grad) if is_parameter else memory
-        self._optimizers.notice(target)
-        self.wants.add_tensor(path, node, target)
-        return lambda: target
+        return self.tensors.plan(target, node, path)
 
     def _mapping(self, target: Mapping[Any, Any], node: Node | None, path: Path) -> Finish:
-        owner = self._owners[-1] if self._owners else None
-        plans = self._optimizers.plan(target, node, path, owner)
-        is_data, tag = False, ""
+        owner = self.owners[-1] if self.owners else None
+        plans = self.optimizers.plan(target, node, path, owner)
+        private, is_data, tag = owner is not None, False, ""
         if plans is None and (node is None or _growth.is_modules(target)):
             plans = self.plan_children(target, list(target), node, path)
         elif plans is None and node is not None:
+            if _has_packs_for(target, node):
+                _claim(node)
+                return _packed.plan(self, target, node, private)
             is_data = not (node.large or holds_tensor(target, path))
             tag = node.tag if is_data or not target else ""
             plans = self._regrown(target, node, path, is_data)
         assert plans is not None
-        # What state_dict() returns may be the object's own, which load_state_dict() may clear.
-        private = owner is not None
-
-        def finish() -> object:
-            if not isinstance(target, MutableMapping):
-                return _refill(dict(target), plans)
-            filled = _refill(shallow_copy(target) if private else target, plans, reorder=is_data)
-            if tag and tag.split()[0] != mapping_tag(filled).partition(" ")[0]:
-                return new_mapping(tag, filled)
-            return filled
-
-        return finish
+        return lambda: refilled(target, finished(plans), tag, private, reorder=is_data)
 
     def _regrown(
         self, target: Mapping[Any, Any], node: Node, path: Path, is_data: bool
@@ -252,7 +243,7 @@ class Target:
         plans = self.plan_children(target, keys, node, path)
         own = saved.own()
         extra = {key: one for key, one in own.items() if not (key in known or one.claimed)}
-        gained, left = _growth.divide(target, saved, extra, bool(self._owners))
+        gained, left = _growth.divide(target, saved, extra, bool(self.owners))
         if not (target or node.own):
             left = [key for key in saved if key not in own]
         if left:
@@ -262,12 +253,15 @@ class Target:
             )
         self._check_keys(node, gained)
         for stored in gained:
+            first = len(self.wants.all)
             grown = self._grown(target, saved[stored])
+            for want in self.wants.all[first:]:
+                want.optional = bool(target)
             plans[decode_key(stored)] = self._optional(grown) if target else grown
         if is_data:
             nodes = {key: saved.get(encode_key(key)) for key in plans}
-            in_order = self.saved.in_order(filter(None, nodes.values()))
-            order = {child: place for place, child in enumerate(in_order)}
+            ordered = self.saved.in_order(filter(None, nodes.values()))
+            order = {child: place for place, child in enumerate(ordered)}
             return dict(sorted(plans.items(), key=lambda plan: order.get(nodes[plan[0]], -1)))
         return plans
 
@@ -299,14 +293,14 @@ class Target:
         for key, child in own.items():
             if int(key) >= len(target):
                 plans[key] = self.rebuild(child.node)
-        private = bool(self._owners)
+        private = bool(self.owners)
 
         def finish() -> object:
             if node is not None and type(target) in (list, tuple, deque):
                 is_tuple = node.kind is Kind.TUPLE
                 if (is_tuple, node.tag) != (type(target) is tuple, sequence_tag(target)):
                     return assemble(node, plans)
-            items = _in_order(plans)
+            items = in_order(plans)
             if isinstance(target, tuple):
                 return (
                     tuple.__new__(type(target), items) if hasattr(target, "_fields") else (*items,)
@@ -325,46 +319,9 @@ def _claim(node: Node | None) -> None:
         node = node.parent
 
 
-def _overwrite(tensor: Any, want: Want) -> object:
-    """For a value in a tensor's place: in place if it is a pickled tensor of the same kind."""
-    value = want.value()
-    alike = type(value) is type(tensor) and not tensor.is_meta
-    if alike and (value.shape, value.dtype, value.layout) == (
-        tensor.shape,
-        tensor.dtype,
-        tensor.layout,
-    ):
-        # What detach() gives would keep new indices or scales to itself.
-        if tensor.is_sparse or tensor.is_quantized:
-            tensor.data = value.to(tensor.device)
-        elif tensor.layout in _COMPRESSED:
-            with torch.no_grad():
-                tensor.resize_as_sparse_(value.to(tensor.device)).copy_(value)
-        else:
-            tensor.detach().copy_(value)
-        return tensor
-    return value
-
-
-def _in_order(plans: Mapping[Key, Finish]) -> list[Any]:
-    # DCP leaves no trace of an empty mapping in a list.
-    length = max((int(index) + 1 for index in plans), default=0)
-    return [plans[index]() if index in plans else {} for index in range(length)]
-
-
-def assemble(node: Node, plans: Mapping[Key, Finish]) -> Any:
-    """A new container like `node`."""
-    if node.kind is Kind.MAPPING:
-        return new_mapping(node.tag, {decode_key(key): plan() for key, plan in plans.items()})
-    items = _in_order(plans)
-    return new_sequence(node.tag, tuple(items) if node.kind is Kind.TUPLE else items)
-
-
-def _refill(mapping: Any, plans: dict[Any, Finish], reorder: bool = False) -> Any:
-    loaded = {key: plan() for key, plan in plans.items()}
-    for key in [key for key in mapping if reorder or key not in loaded]:
-        del mapping[key]
-    for key, value in loaded.items():
-        if value is not ABSENT and (key not in mapping or mapping[key] is not value):
-            mapping[key] = value
-    return mapping
+def _has_packs_for(target: Mapping[Any, Any], node: Node) -> bool:
+    """Looks at other ranks' entries only where the load needs them in any case."""
+    if not node.own or PACKED in node.children.own():
+        return PACKED in node.children
+    saved = node.children_like(target)
+    return any(encode_key(key) not in saved for key in target) and PACKED in node.children

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from shardkeep._containers import decode_key, is_utf8, new_mapping, new_sequence
+from shardkeep._containers import PACKED, decode_key, is_utf8, new_mapping, new_sequence
 from shardkeep._native import Blob, Marked
 
 PAIRS = "pairs"
+COLUMNS = "columns"
 _PICKLED = "torch.save"
 
 
@@ -77,8 +78,13 @@ _CODECS: dict[type, tuple[str, _Convert, _Convert]] = {
     np.generic: ("numpy.generic", _to_npy, lambda data: _from_npy(data)[()]),
 }
 _DECODERS: dict[str, _Convert] = {tag: decoder for tag, _, decoder in _CODECS.values()}
-_DECODERS |= {"set": set, "frozenset": frozenset}
+_DECODERS |= {
+    "set": set,
+    "frozenset": frozenset,
+    COLUMNS: lambda both: dict(zip(*both, strict=True)),
+}
 _NATIVE = (type(None), bool, int, float, bytes)
+_DECODED = frozenset((*_NATIVE, str))
 
 NOT_PLAIN = object()
 
@@ -112,6 +118,8 @@ def encode_pickled(value: object) -> tuple[Marked, bool]:
 
 def decode(tree: Any, weights_only: bool = True) -> Any:
     """Raises UnpicklingError for an object that `weights_only` does not admit."""
+    if type(tree) in _DECODED:
+        return tree
     tag = ""
     if isinstance(tree, Marked):
         tag, tree = tree.tag, tree.value
@@ -119,6 +127,9 @@ def decode(tree: Any, weights_only: bool = True) -> Any:
         if tag != _PICKLED:
             return tree.data
         return torch.load(io.BytesIO(tree.data), to_own_device, weights_only=weights_only)
+    if isinstance(tree, dict) and PACKED in tree:
+        (pack,) = tree[PACKED].values()
+        return new_mapping(tag, decode(pack, weights_only))
     if isinstance(tree, dict):
         items = {decode_key(key): decode(child, weights_only) for key, child in tree.items()}
         return new_mapping(tag, items)

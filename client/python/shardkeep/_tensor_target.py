@@ -1,0 +1,205 @@
+"""Plans the target's tensors: those that are tied, have no memory yet, or take another shape."""
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.distributed.tensor import DTensor
+
+from shardkeep import _allocate, _dtensor, _modules, _subclass
+from shardkeep._containers import Path, dotted
+from shardkeep._refill import Finish
+from shardkeep._report import listing
+from shardkeep._saved import Kind, Node
+from shardkeep._shards import identity, is_whole, local_of
+from shardkeep._values import dtype_named
+from shardkeep._wants import Want
+
+if TYPE_CHECKING:
+    from shardkeep._target import Target
+
+_COMPRESSED = (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
+
+
+@dataclass
+class _Unsaved:
+    """A tensor under a name that the checkpoint lacks. Another of its names may be there."""
+
+    tensor: Any
+    want: Want
+    owners: list[Any]
+
+
+class TensorPlanner:
+    def __init__(self, target: "Target") -> None:
+        self._target = target
+        self._found: list[Any] = []
+        self._unsaved: list[_Unsaved] = []
+        # What takes the place of each meta tensor, by its identity.
+        self._memory: dict[object, torch.Tensor] = {}
+        # The ids of the objects whose state has such a tensor.
+        self._given_memory: set[int] = set()
+        self._composites: list[torch.Tensor] = []
+        self._ambiguous: list[tuple[Path, DTensor]] = []
+        self._resizable: dict[int, set[object]] = {}
+
+    def plan(self, tensor: Any, node: Node | None, path: Path, fresh: bool = False) -> Finish:
+        """A `fresh` tensor was made for this load, and is not the program's."""
+        wants = self._target.wants
+        if node is None:
+            wants.add_tensor(path, None, torch.empty(0) if _is_lazy(tensor) else tensor)
+            unsaved = _Unsaved(tensor, wants.all[-1], list(self._target.owners))
+            self._unsaved.append(unsaved)
+            return lambda: unsaved.tensor
+        if node.kind is Kind.VALUE:
+            self._found.append(tensor)
+            return self._from_value(tensor, wants.add_value(path, node))
+        if self._takes_saved_shape(tensor, node, path):
+            device = _allocate.group_device() if tensor.is_meta else tensor.device
+            resized = _allocate.whole(node, device)
+            wants.add_tensor(path, node, resized, fresh=True)
+            return lambda: resized
+        self._found.append(tensor)
+        if _is_meta(tensor):
+            tensor, fresh = self._give_memory(tensor, node)
+        if isinstance(tensor, DTensor) and _dtensor.is_ambiguous(tensor):
+            self._ambiguous.append((path, tensor))
+        if not fresh and _subclass.is_composite(local := local_of(tensor)):
+            self._composites.append(local)
+        self._target.optimizers.notice(tensor)
+        wants.add_tensor(path, node, tensor, fresh)
+        return lambda: tensor
+
+    def _takes_saved_shape(self, tensor: Any, node: Node, path: Path) -> bool:
+        """The module that gets it decides on its shape, so it is read into a new tensor."""
+        if _is_lazy(tensor):
+            return True
+        if type(tensor) is not torch.Tensor:
+            return False
+        if tensor.shape == node.shape:
+            return tensor.dtype != dtype_named(node.dtype) and _modules.is_extra_state(path)
+        return _modules.is_extra_state(path) or self._is_resizable(tensor)
+
+    def _is_resizable(self, tensor: torch.Tensor) -> bool:
+        for owner in self._target.owners:
+            if id(owner) not in self._resizable:
+                self._resizable[id(owner)] = _modules.resizable_buffers(owner)
+        return any(identity(tensor) in self._resizable[id(one)] for one in self._target.owners)
+
+    def _give_memory(self, tensor: Any, node: Node) -> tuple[torch.Tensor, bool]:
+        """Also whether it is fresh: a subclass whose values alone were saved keeps its class."""
+        self._given_memory.update(map(id, self._target.owners))
+        fresh = node.grid is not None or not _subclass.is_composite(local_of(tensor))
+        if (key := identity(tensor)) in self._memory:
+            return self._memory[key], False
+        memory = _allocate.like(tensor, tensor.dtype, plain=fresh)
+        if isinstance(tensor, torch.nn.Parameter):
+            memory = torch.nn.Parameter(memory, tensor.requires_grad)
+        self._memory[key] = memory
+        return memory, fresh
+
+    def _from_value(self, tensor: Any, want: Want) -> Finish:
+        owner = self._target.owners[-1] if self._target.owners else None
+        if isinstance(owner, torch.nn.Module) and not _modules.is_extra_state(want.path):
+            self._target.wants.checks.append(functools.partial(_check_fit, tensor, want, owner))
+        return lambda: _overwrite(tensor, want)
+
+    def close(self) -> None:
+        """Call it when all of the target has been planned."""
+        self._fill_through_ties()
+        self._warn_of_guesses()
+
+    def _fill_through_ties(self) -> None:
+        found = set(map(identity, self._found)) if self._unsaved else set()
+        tied = [one for one in self._unsaved if identity(one.tensor) in found]
+        for one in tied:
+            if (memory := self._memory.get(identity(one.tensor))) is not None:
+                one.tensor = memory
+                self._given_memory.update(map(id, one.owners))
+        if dropped := {id(one.want) for one in tied}:
+            wants = self._target.wants
+            wants.all[:] = [want for want in wants.all if id(want) not in dropped]
+
+    def _warn_of_guesses(self) -> None:
+        if not self._ambiguous:
+            return
+        seen = (*self._found, *self._target.optimizers.parameters)
+        sure = {
+            _dtensor.layout_of(one)
+            for one in seen
+            if isinstance(one, DTensor)
+            and _dtensor.is_ambiguous(one)
+            and _dtensor.is_padded_by_fsdp(one)
+        }
+        for path, tensor in self._ambiguous:
+            if _dtensor.layout_of(tensor) not in sure:
+                maker = "FSDP2" if _dtensor.follows_fsdp(tensor) else "distribute_tensor"
+                self._target.warnings.append(
+                    f"'{dotted(path)}' has shape {list(tensor.shape)} and placements "
+                    f"{tensor.placements}, for which FSDP2 and distribute_tensor give this rank "
+                    f"different elements. It was loaded as {maker} lays it out; a size that "
+                    "divides evenly leaves no doubt"
+                )
+
+    def gave_memory_to(self, owner: object) -> bool:
+        return id(owner) in self._given_memory
+
+    def stays_meta(self, tensor: torch.Tensor) -> bool:
+        return _is_meta(tensor) and identity(tensor) not in self._memory
+
+    def after_load(self, module: torch.nn.Module, path: Path) -> None:
+        """Call it once `module` has taken its state."""
+        members = dict(_modules.members(module))
+        if left := [f"'{dotted((*path, name))}'" for name, t in members.items() if _is_meta(t)]:
+            self._target.warnings.append(
+                f"these stay on the meta device, because the checkpoint has no value for them: "
+                f"{listing(left)}"
+            )
+        # state_dict() gave other objects around the same inner tensors, and those got the settings.
+        loaded = {identity(one): one for one in self._composites}
+        for member in members.values() if loaded else ():
+            if (source := loaded.get(identity(local := local_of(member)))) is not None:
+                _subclass.adopt_settings(local, source)
+
+
+def _is_lazy(tensor: object) -> bool:
+    return isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
+
+
+def _is_meta(tensor: Any) -> bool:
+    # Other kinds may raise when they are asked, as a ShardedTensor with several shards does.
+    return (isinstance(tensor, DTensor) or is_whole(tensor)) and bool(tensor.is_meta)
+
+
+def _check_fit(tensor: Any, want: Want, module: torch.nn.Module) -> None:
+    """Module.load_state_dict would refuse such a value only after it has taken the others."""
+    value = want.value()
+    shape = list(value.shape) if isinstance(value, torch.Tensor) else None
+    if shape != list(tensor.shape) and not _modules.has_own_loader_anywhere(module):
+        saved = f"a {type(value).__name__}" if shape is None else f"a tensor of shape {shape}"
+        raise ValueError(
+            f"Size mismatch: '{dotted(want.path)}' was saved as {saved}, and the target's shape is "
+            f"{list(tensor.shape)}"
+        )
+
+
+def _overwrite(tensor: Any, want: Want) -> object:
+    """For a value in a tensor's place: in place if it is a pickled tensor of the same kind."""
+    value = want.value()
+    alike = type(value) is type(tensor) and not tensor.is_meta
+    if alike and (value.shape, value.dtype, value.layout) == (
+        tensor.shape,
+        tensor.dtype,
+        tensor.layout,
+    ):
+        # What detach() gives would keep new indices or scales to itself.
+        if tensor.is_sparse or tensor.is_quantized:
+            tensor.data = value.to(tensor.device)
+        elif tensor.layout in _COMPRESSED:
+            with torch.no_grad():
+                tensor.resize_as_sparse_(value.to(tensor.device)).copy_(value)
+        else:
+            tensor.detach().copy_(value)
+        return tensor
+    return value
