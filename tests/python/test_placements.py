@@ -84,7 +84,12 @@ def test_every_placement_agrees_with_distribute_tensor(shape):
     def choices(axis):
         later = shape[axis + 1 :]
         factors = {*later, math.prod(later), 2} - {1}
-        return [Replicate(), Shard(0), Shard(1), *(_StridedShard(0, sf=one) for one in factors)]
+        return [
+            Replicate(),
+            Shard(0),
+            Shard(1),
+            *(_StridedShard(0, split_factor=one) for one in factors),
+        ]
 
     rows = range(1, 30) if len(shape) < 3 else (1, 5, 7, 11, 13, 27)
     fulls = [numbered(count, 3) for count in rows]
@@ -140,7 +145,7 @@ def test_a_load_warns_where_only_a_guess_tells_the_readings_apart(tmp_path):
     full = numbered(27, 2)
     dcp.save({"w0": full, "moment": full}, checkpoint_id=tmp_path)
     with as_rank(10, (3, 4)) as mesh:
-        placements = [_StridedShard(0, sf=4), Shard(0)]
+        placements = [_StridedShard(0, split_factor=4), Shard(0)]
         target = distributed(torch.zeros(27, 2), mesh, placements)
         assert is_ambiguous(target)
         with pytest.warns(dcp.CheckpointWarning, match="'w0'.*as distribute_tensor"):
@@ -158,7 +163,7 @@ def test_a_load_warns_where_only_a_guess_tells_the_readings_apart(tmp_path):
 @on_ranks(12)
 def test_both_readings_go_round_on_real_ranks(tmp_path):
     mesh = init_device_mesh("cpu", (3, 4), mesh_dim_names=("a", "b"))
-    full, placements = numbered(27, 2), [_StridedShard(0, sf=4), Shard(0)]
+    full, placements = numbered(27, 2), [_StridedShard(0, split_factor=4), Shard(0)]
     saved, target = (distributed(one, mesh, placements) for one in (full, torch.zeros(27, 2)))
     dcp.save({"w0": saved}, checkpoint_id=tmp_path / "a")
     with warnings.catch_warnings(record=True) as caught:

@@ -227,6 +227,39 @@ def test_nf4_weights_load_into_a_meta_model_and_into_plain_tensors(tmp_path):
     assert_same(plain["model"].weight.detach(), nf4(0).get_original_weight())
 
 
+@pytest.mark.parametrize("saver", [dcp, stock])
+def test_nf4_weights_that_are_tied_or_have_no_memory(tmp_path, saver):
+    def pair(weight):
+        model = torch.nn.Sequential(holding(weight), torch.nn.Module())
+        model[1].weight = model[0].weight
+        return model
+
+    saver.save({"model": pair(nf4(0))}, checkpoint_id=tmp_path)
+    for weight in (nf4(1), nf4(1).to("meta")):
+        dcp.load({"model": (model := pair(weight))}, checkpoint_id=tmp_path)
+        assert model[0].weight is model[1].weight
+        assert_same(parts(model[0].weight), parts(nf4(0)))
+
+
+def test_plain_weights_are_quantized_for_an_nf4_target(tmp_path):
+    dcp.save({"model": holding(linear(0, 256).weight.bfloat16())}, checkpoint_id=tmp_path)
+    for weight in (nf4(1), nf4(1).to("meta")):
+        dcp.load({"model": (model := holding(weight))}, checkpoint_id=tmp_path)
+        assert_same(parts(model.weight), parts(nf4(0)))
+
+
+def test_int8_weights_come_back(tmp_path):
+    def quantized(seed):
+        quantization = torchao().quantization
+        quantization.quantize_(model := linear(seed), quantization.Int8WeightOnlyConfig(version=2))
+        return model
+
+    dcp.save({"model": quantized(0)}, checkpoint_id=tmp_path)
+    dcp.load({"model": (model := quantized(1))}, checkpoint_id=tmp_path)
+    for loaded in (model.weight, dcp.read(tmp_path)["model"]["weight"]):
+        assert_same(parts(loaded), parts(quantized(0).weight))
+
+
 def test_another_block_size_is_refused_and_nothing_changes(tmp_path):
     dcp.save(training(0, 1), checkpoint_id=tmp_path)
     model = linear(1)
@@ -301,3 +334,6 @@ def test_subclasses_under_fsdp_resume_and_are_cut_anew(tmp_path):
             dcp.load(resumed := training(1, 0, kind), checkpoint_id=tmp_path / f"{kind}-{name}")
             assert_resumes(resumed, training(0, 2, kind))
     assert_same(parts(dcp.read(tmp_path / "nf4")["model"]["weight"]), parts(nf4(0, 512)))
+    reader = dcp.ShardkeepReader(tmp_path / "nf4")
+    stock.load(target := {"model": {"weight": nf4(1, 512)}}, storage_reader=reader)
+    assert_same(parts(target["model"]["weight"]), parts(nf4(0, 512)))

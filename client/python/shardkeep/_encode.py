@@ -172,7 +172,10 @@ class Encoder:
     def _goes_in_pieces(self, tensor: Any) -> bool:
         local = _shards.local_of(tensor)
         if _subclass.is_composite(local):
-            return _shards.is_whole(local) and not local.is_nested
+            is_strided = all(
+                one.layout == torch.strided for one in _subclass.leaves(local).values()
+            )
+            return is_strided and _shards.is_whole(local) and not local.is_nested
         # An optimizer may leave a short or an empty shard plain, and quantize those of other ranks.
         # All ranks must store such a tensor in one way.
         may_differ = self._quantizes and isinstance(tensor, DTensor)

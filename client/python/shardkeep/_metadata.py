@@ -36,11 +36,8 @@ class Describer:
         properties = TensorProperties(dtype_named(node.dtype))
         origin = ChunkStorageMetadata(torch.Size([0] * len(node.shape)), torch.Size(node.shape))
         per_rank = any(one.per_rank for one in node.lineage())
-        if node.grid is not None:
-            cells = node.grid.cells(origin.offsets, node.shape)
-            chunks = [ChunkStorageMetadata(*map(torch.Size, cell[:2])) for cell in cells]
-        else:
-            chunks = [origin] if per_rank else self._chunks[node.layout]
+        # A subclass counts as one chunk, because only Shardkeep's own load can cut and join it.
+        chunks = [origin] if per_rank or node.grid else self._chunks[node.layout]
         return TensorStorageMetadata(properties, torch.Size(node.shape), chunks)
 
 

@@ -1,33 +1,95 @@
 """Pairs an optimizer's parameter groups with the saved ones, which may lack frozen parameters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch.distributed.tensor import DTensor
 
-from shardkeep._containers import Key
+from shardkeep._containers import Key, Path, dotted
 from shardkeep._dtensor import layout_of
+from shardkeep._report import listing
 from shardkeep._saved import Node
+from shardkeep._wants import Want
 
-Ids = Sequence[Sequence[Any]]
 
+class Groups:
+    """The `param_groups` of the optimizer at `path`. `wants` has the reads of the saved groups."""
 
-def by_position(own: Ids, saved: Ids, parameters: Mapping[Any, Any]) -> dict[Any, Any] | None:
-    """The optimizer's id for each saved id, or None if the groups do not fit.
+    def __init__(self, own: list[Any], wants: list[Want], path: Path, allow_partial: bool) -> None:
+        # The load fills the target's own groups in place.
+        self._own = [{**group, "params": list(group["params"])} for group in own]
+        self._wants, self._path, self._allow_partial = wants, path, allow_partial
+        self._frozen_names: set[str] = set()
+        # The optimizer's position for each saved one, where the two differ.
+        self.renumbered: dict[Any, Any] = {}
 
-    A saved group lists all of the parameters of the optimizer's group, or all that are trainable.
-    """
-    if len(own) != len(saved):
-        return None
-    pairs: dict[Any, Any] = {}
-    for ids, saved_ids in zip(own, saved, strict=True):
-        if len(ids) != len(saved_ids):
-            ids = [one for one in ids if parameters[one].requires_grad]
-        if len(ids) != len(saved_ids):
-            return None
-        pairs.update(zip(saved_ids, ids, strict=True))
-    return pairs
+    def check_names(self, stateless: list[str], trainable: list[str]) -> None:
+        """Of the names that have no saved state, the saved groups must list the `trainable`."""
+        known = {name for ids in self._saved_ids() for name in ids}
+        has_none = all(known.isdisjoint(group["params"]) for group in self._own)
+        lacking = [name for name in (stateless if has_none else trainable) if name not in known]
+        if lacking and not self._allow_partial:
+            raise KeyError(f"the saved optimizer '{dotted(self._path)}' lacks {listing(lacking)}")
+        self._frozen_names = set(stateless).difference(known, lacking)
+
+    def check_positions(
+        self, optimizer: Any, parameters: Mapping[Any, Any], templates: Mapping[Any, Any]
+    ) -> None:
+        """`templates` has, by saved position, the parameter that the state was laid out for."""
+        saved, own = self._saved_ids(), [group["params"] for group in self._own]
+        sizes, own_sizes = list(map(len, saved)), list(map(len, own))
+        fitting = [
+            ids if len(ids) == size else [one for one in ids if parameters[one].requires_grad]
+            for ids, size in zip(own, sizes, strict=False)
+        ]
+        if len(own) != len(saved) or list(map(len, fitting)) != sizes:
+            if _has_stock_loader(optimizer):
+                raise ValueError(
+                    f"the saved optimizer '{dotted(self._path)}' has parameter groups of sizes "
+                    f"{sizes}, and the target's have {own_sizes}. The target's groups may differ "
+                    "only by frozen parameters that the saved ones lack"
+                )
+        elif sizes != own_sizes:
+            self.renumbered = dict(zip(sum(saved, []), sum(fitting, []), strict=True))
+        for one, template in templates.items():
+            if not _are_alike(template, parameters[self.renumbered.get(one, one)]):
+                raise ValueError(
+                    f"the shapes in '{dotted(self._path)}' do not tell which parameter has state "
+                    f"{one}; build the optimizer from the same parameters as the saved one"
+                )
+
+    def completed(self, loaded: list[Any]) -> list[Any]:
+        """The loaded groups, with the frozen parameters that they lack."""
+        for own, group in zip(self._own, loaded, strict=False):
+            if self._allow_partial:
+                group.update({key: value for key, value in own.items() if key not in group})
+            if self.renumbered:
+                group["params"] = own["params"]
+                group.pop("param_names", None)
+        for own in self._own:
+            names = own["params"]
+            if self._frozen_names.isdisjoint(names):
+                continue
+            host = next((one for one in loaded if not set(one["params"]).isdisjoint(names)), None)
+            if host is None:
+                loaded.append(own)
+            else:
+                listed = self._frozen_names.union(host["params"])
+                first = [name for name in names if name in listed]
+                host["params"] = list(dict.fromkeys([*first, *host["params"]]))
+        return loaded
+
+    def _saved_ids(self) -> list[list[Any]]:
+        """Each saved group's parameters. Groups that hold a tensor were saved key by key."""
+        ids: dict[Key, list[Any]] = {}
+        for want in (one for one in self._wants if one.decode is not None):
+            below = want.path[len(self._path) :]
+            if below == ("param_groups",):
+                return [list(group["params"]) for group in want.value()]
+            if below[0] == "param_groups" and below[2:] == ("params",):
+                ids[below[1]] = list(want.value())
+        return [ids[index] for index in sorted(ids)] or [group["params"] for group in self._own]
 
 
 def likely_parameters(parameters: Mapping[Any, Any], saved: Mapping[Key, Node]) -> dict[Any, Any]:
@@ -51,30 +113,20 @@ def likely_parameters(parameters: Mapping[Any, Any], saved: Mapping[Key, Node]) 
         )
         return sum(alike), sum(candidates[one].requires_grad for one in positions)
 
-    return dict(max(parameters, trainable, key=fit))
+    return trainable if fit(trainable) > fit(parameters) else dict(parameters)
 
 
-def are_alike(first: torch.Tensor, second: torch.Tensor) -> bool:
+def _are_alike(first: torch.Tensor, second: torch.Tensor) -> bool:
     """State that was laid out for one parameter suits the other."""
     if isinstance(first, DTensor) and isinstance(second, DTensor):
         return layout_of(first) == layout_of(second)
     return not (isinstance(first, DTensor) or isinstance(second, DTensor))
 
 
-def add_by_name(own: list[dict[str, Any]], loaded: list[Any], frozen: set[str]) -> list[Any]:
-    """Puts each `frozen` name into the loaded group that has the others of its own group."""
-    for group in own:
-        names = list(group["params"])
-        if frozen.isdisjoint(names):
-            continue
-        host = next((one for one in loaded if not set(one["params"]).isdisjoint(names)), None)
-        if host is None:
-            loaded.append(group)
-        else:
-            listed = frozen.union(host["params"])
-            first = [name for name in names if name in listed]
-            host["params"] = list(dict.fromkeys([*first, *host["params"]]))
-    return loaded
+def _has_stock_loader(optimizer: Any) -> bool:
+    """Another loader, or a hook, may know what to do with groups of other sizes."""
+    is_stock = type(optimizer).load_state_dict is torch.optim.Optimizer.load_state_dict
+    return is_stock and not getattr(optimizer, "_optimizer_load_state_dict_pre_hooks", None)
 
 
 def same_settings(first: Mapping[Any, Any], second: Mapping[Any, Any]) -> bool:

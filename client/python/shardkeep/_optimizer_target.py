@@ -14,14 +14,12 @@ from torch.distributed.tensor import DTensor
 from shardkeep import _allocate, _optimizer_groups
 from shardkeep._containers import Key, Path, decode_key, dotted, encode_key, new_mapping
 from shardkeep._refill import Finish, finished
-from shardkeep._report import listing
 from shardkeep._saved import Kind, Node
 from shardkeep._shards import is_tensor
 from shardkeep._values import dtype_named
 
 if TYPE_CHECKING:
     from shardkeep._target import Target
-    from shardkeep._wants import Want
 
 _Plans = dict[Any, Callable[[], Any]]
 
@@ -85,78 +83,46 @@ class OptimizerPlanner:
         likely = _optimizer_groups.likely_parameters(parameters, saved) if by_position else {}
         templates = likely or parameters
         states: _Plans = {}
+        # What a partial load keeps of the optimizer's own state.
         kept: _Plans = {}
         for one in dict.fromkeys([*ids, *shared, *current]):
             if (child := saved.get(encode_key(one))) is not None:
                 # While it is open whose state this is, none of the optimizer's is written to.
                 held = None if one in likely else current.get(one)
                 states[one] = self._state(held, child, templates.get(one))
-            if one in current and self._target.allow_partial and (child is None or likely):
-                own = current[one]
-                plan = None if child else self._target.plan(own, None, (*path, "state", one))
-                kept[one] = plan or functools.partial(current.get, one)
-        self._with_state.append((path, [templates[one] for one in states if one in templates]))
+                if one in current and one in likely and self._target.allow_partial:
+                    kept[one] = functools.partial(current.get, one)
+            elif one in current and self._target.allow_partial:
+                kept[one] = self._target.plan(current[one], None, (*path, "state", one))
+        templates = {one: templates[one] for one in states if one in templates}
+        self._with_state.append((path, list(templates.values())))
         planned = states.keys() | kept.keys()
         stateless = [one for one in ids if one not in planned and isinstance(one, str)]
-        others = [key for key in state_dict if key != "state"]
-        first_want = len(self._target.wants.all)
+
+        wants, others = self._target.wants, [key for key in state_dict if key != "state"]
+        first = len(wants.all)
         plans = self._target.plan_children(state_dict, others, node, path)
-        group_wants = self._target.wants.all[first_want:]
-        groups, before = plans["param_groups"], [dict(one) for one in state_dict["param_groups"]]
-        own_ids = [list(group["params"]) for group in before]
-        # The check fills these: the names that the saved groups lack, and the id for each saved id.
-        frozen: set[str] = set()
-        renumbered: dict[Any, Any] = {}
-
-        def check_names() -> None:
-            known = {one for group in _saved_ids(group_wants, path) or own_ids for one in group}
-            unknown = [one for one in stateless if one not in known]
+        groups = _optimizer_groups.Groups(
+            state_dict["param_groups"], wants.all[first:], path, self._target.allow_partial
+        )
+        if not by_position:
             # get_state_dict gives state to each trainable parameter, if the optimizer keeps any.
-            trainable = [one for one in unknown if one in current or states and not current]
-            if trainable and not self._target.allow_partial:
-                raise KeyError(f"the saved optimizer '{dotted(path)}' lacks {listing(trainable)}")
-            frozen.update(one for one in unknown if one not in trainable)
-
-        def check_positions() -> None:
-            saved_ids = _saved_ids(group_wants, path) or own_ids
-            pairs = _optimizer_groups.by_position(own_ids, saved_ids, parameters)
-            sizes, own_sizes = list(map(len, saved_ids)), list(map(len, own_ids))
-            if pairs is None and _has_stock_loader(owner):
-                raise ValueError(
-                    f"the saved optimizer '{dotted(path)}' has parameter groups of sizes {sizes}, "
-                    f"and the target's have {own_sizes}; only frozen parameters may be added"
-                )
-            renumbered.update(pairs if pairs and sizes != own_sizes else {})
-            for one in states.keys() & templates.keys():
-                parameter = parameters[renumbered.get(one, one)]
-                if not _optimizer_groups.are_alike(templates[one], parameter):
-                    raise ValueError(
-                        f"the shapes in '{dotted(path)}' do not tell which parameter has state "
-                        f"{one}; build the optimizer from the same parameters as the saved one"
-                    )
-
-        def finish_groups() -> object:
-            loaded = groups()
-            for old, new, own in zip(before, loaded, own_ids, strict=False):
-                if self._target.allow_partial:
-                    new.update({key: value for key, value in old.items() if key not in new})
-                if renumbered:
-                    new["params"] = own
-                    new.pop("param_names", None)
-            return _optimizer_groups.add_by_name(before, loaded, frozen)
+            trainable = [one for one in stateless if one in current or states and not current]
+            wants.checks.append(lambda: groups.check_names(stateless, trainable))
+        elif parameters:
+            wants.checks.append(lambda: groups.check_positions(owner, parameters, templates))
 
         def finish_state() -> object:
-            loaded = {renumbered.get(one, one): plan() for one, plan in states.items()}
+            loaded = {groups.renumbered.get(one, one): plan() for one, plan in states.items()}
             if any(parameters[one].is_meta for one in loaded if one in parameters):
                 raise _on_meta(path)
             loaded |= {one: plan() for one, plan in kept.items() if one not in loaded}
             # set_state_dict wants an entry for each name.
             return loaded | {one: {} for one in stateless}
 
-        if not by_position:
-            self._target.wants.checks.append(check_names)
-        elif parameters:
-            self._target.wants.checks.append(check_positions)
+        def finish_groups() -> object:
+            return groups.completed(plans["param_groups"]())
+
         return plans | {"param_groups": finish_groups, "state": finish_state}
 
     def _flat(self, state_dict: Mapping[Any, Any], node: Node, path: Path) -> _Plans:
@@ -278,24 +244,6 @@ def _by_name(flat: Mapping[Any, Any], prefix: str) -> dict[str, dict[Key, Any]]:
 
 def _saved_fields(flat: Node, name: str) -> dict[Key, Node]:
     return {field: one for field, one in flat.children.under(name).items() if "." not in field}
-
-
-def _saved_ids(wants: "list[Want]", path: Path) -> list[list[Any]]:
-    """Each saved group's parameters. Groups that hold a tensor were saved key by key."""
-    ids: dict[Key, list[Any]] = {}
-    for want in wants:
-        below = want.path[len(path) :]
-        if want.decode is not None and below == ("param_groups",):
-            return [group["params"] for group in want.value()]
-        if want.decode is not None and below[0] == "param_groups" and below[2:] == ("params",):
-            ids[below[1]] = want.value()
-    return [ids[index] for index in sorted(ids)]
-
-
-def _has_stock_loader(optimizer: Any) -> bool:
-    """Another loader, or a hook, may know what to do with groups of other sizes."""
-    is_stock = type(optimizer).load_state_dict is torch.optim.Optimizer.load_state_dict
-    return is_stock and not getattr(optimizer, "_optimizer_load_state_dict_pre_hooks", None)
 
 
 def _on_meta(path: Path) -> ValueError:

@@ -44,6 +44,7 @@ class Packs:
         own = [child.node for child in node.children.own().values()] if node.own else []
         nodes = [*own, *(node.children.values() if others or self._inherits else ())]
         self._has_own = bool(own)
+        self._passes_over = not (node.parent.own or self._inherits)
         self._wants = [target.wants.add_value(one.path, one) for one in dict.fromkeys(nodes)]
 
     def gained(self) -> _Data:
@@ -51,7 +52,7 @@ class Packs:
         if self._has_own:
             return dict(self._wants[0].value())
         first, *others = [want.value() for want in self._wants] if self._inherits else [{}]
-        if others:
+        if others or self._passes_over:
             self._warnings.append(
                 f"'{self._name}' was saved with other keys on each rank, and this rank gains only "
                 "those that all of them had"
@@ -61,9 +62,9 @@ class Packs:
     def merged(self, warns: bool = True) -> _Data:
         """All packs that were read. Where they share a key, this rank's value is taken."""
         clashes: list[str] = []
-        merged = functools.reduce(
-            lambda data, want: _union(data, want.value(), clashes), self._wants, {}
-        )
+        merged: _Data = {}
+        for want in self._wants:
+            _add(merged, want.value(), clashes)
         if clashes and warns:
             self._warnings.append(
                 f"ranks saved different values in '{self._name}', and one rank's were loaded: "
@@ -72,12 +73,11 @@ class Packs:
         return merged
 
 
-def _union(first: Any, second: Any, clashes: list[str]) -> _Data:
-    union = {**first}
-    for key, value in second.items():
+def _add(union: _Data, more: Mapping[Any, Any], clashes: list[str]) -> _Data:
+    for key, value in more.items():
         known = union.setdefault(key, value)
         if isinstance(known, Mapping) and isinstance(value, Mapping) and known is not value:
-            union[key] = new_mapping(mapping_tag(known), _union(known, value, clashes))
+            union[key] = new_mapping(mapping_tag(known), _add(dict(known), value, clashes))
         elif known is not value and pickle.dumps(known) != pickle.dumps(value):
             clashes.append(f"'{key}'")
     return union

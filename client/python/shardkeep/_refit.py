@@ -68,9 +68,9 @@ class Refit:
                     f"it was saved with the inner tensors {sorted(source.dtypes)}, and the target "
                     f"has {sorted(wanted or first.dtypes)}"
                 )
-        if self._fresh:
-            # The subclass takes its place, so its memory is free for the inner tensors.
-            self._local.data = self._local.new_empty(()).expand(self._sizes)
+        if self._fresh and not self._local.is_cpu:
+            # The subclass takes its place. Host memory that is never written to costs nothing.
+            self._local.untyped_storage().resize_(0)
         for name in first.dtypes:
             self._plan_inner(name, wanted)
 
@@ -119,7 +119,8 @@ class Refit:
 
     def finish(self) -> None:
         if not self._exact:
-            return self._convert()
+            self._convert()
+            return
         with torch.inference_mode():
             for _, place, copies in self._shared:
                 place.copy_(copies[0])
@@ -128,7 +129,8 @@ class Refit:
             built = _subclass.build(first.recipe(), self._inner, self._sizes)
             if isinstance(local, torch.nn.Parameter):
                 built = torch.nn.Parameter(built, local.requires_grad)
-            return torch.utils.swap_tensors(local, built)
+            torch.utils.swap_tensors(local, built)
+            return
         same_cut = first.piece.sizes == self._sizes
         inner = self._inner
         if not same_cut:

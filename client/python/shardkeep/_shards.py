@@ -9,6 +9,7 @@ from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed._shard.sharded_tensor import ShardedTensor
 from torch.distributed.checkpoint.metadata import MetadataIndex
 from torch.distributed.tensor import DTensor
+from torch.nn.parameter import is_lazy
 
 from shardkeep import _native, _subclass
 from shardkeep._dtensor import Dims, boxes_of
@@ -97,8 +98,7 @@ def identity(tensor: Any) -> object:
     local = local_of(tensor)
     if _subclass.is_composite(local):
         return tuple(map(identity, _subclass.leaves(local).values()))
-    is_lazy = isinstance(local, torch.nn.parameter.UninitializedTensorMixin)
-    if is_lazy or not (is_whole(local) and is_dense(local)):
+    if is_lazy(local) or not (is_whole(local) and is_dense(local)):
         return id(tensor)
     memory = local.untyped_storage()._cdata, local.storage_offset()
     return memory, local.dtype, local.shape, local.stride()

@@ -30,8 +30,9 @@ def encode(
     add_value: Callable[[Any], object],
 ) -> Marked:
     """This rank's piece of a DTensor, or a whole tensor as its only piece."""
-    is_cut = isinstance(tensor, DTensor)
-    lengths = shard_lengths(tensor) if is_cut else tuple((n,) for n in tensor.shape)
+    lengths: tuple[Dims, ...] = tuple((extent,) for extent in sharded.shape)
+    if isinstance(tensor, DTensor):
+        lengths = shard_lengths(tensor)
     grid = grid_of(tuple(one or (0,) for one in lengths))
     stacks = {}
     for offsets, local in sharded.shards:

@@ -33,14 +33,14 @@ class Recipe(NamedTuple):
 def is_composite(tensor: object) -> bool:
     """Its data are in inner tensors, and not in memory of its own."""
     kind: Any = type(tensor)
-    if not hasattr(kind, "__tensor_flatten__") or isinstance(tensor, DTensor):
+    if not hasattr(kind, "__tensor_unflatten__") or isinstance(tensor, DTensor):
         return False
     return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
 def leaves(tensor: Any, prefix: str = "") -> dict[str, torch.Tensor]:
     """The plain tensors within `tensor`, by their attributes joined with dots."""
-    found = {}
+    found: dict[str, torch.Tensor] = {}
     for name in tensor.__tensor_flatten__()[0]:
         inner = getattr(tensor, name)
         if is_composite(inner):

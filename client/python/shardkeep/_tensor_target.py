@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.distributed.tensor import DTensor
+from torch.nn.parameter import is_lazy
 
 from shardkeep import _allocate, _dtensor, _modules, _subclass
 from shardkeep._containers import Path, dotted
@@ -48,7 +49,7 @@ class TensorPlanner:
         """A `fresh` tensor was made for this load, and is not the program's."""
         wants = self._target.wants
         if node is None:
-            wants.add_tensor(path, None, torch.empty(0) if _is_lazy(tensor) else tensor)
+            wants.add_tensor(path, None, torch.empty(0) if is_lazy(tensor) else tensor)
             unsaved = _Unsaved(tensor, wants.all[-1], list(self._target.owners))
             self._unsaved.append(unsaved)
             return lambda: unsaved.tensor
@@ -73,7 +74,7 @@ class TensorPlanner:
 
     def _takes_saved_shape(self, tensor: Any, node: Node, path: Path) -> bool:
         """The module that gets it decides on its shape, so it is read into a new tensor."""
-        if _is_lazy(tensor):
+        if is_lazy(tensor):
             return True
         if type(tensor) is not torch.Tensor:
             return False
@@ -92,7 +93,7 @@ class TensorPlanner:
         self._given_memory.update(map(id, self._target.owners))
         fresh = node.grid is not None or not _subclass.is_composite(local_of(tensor))
         if (key := identity(tensor)) in self._memory:
-            return self._memory[key], False
+            return self._memory[key], fresh
         memory = _allocate.like(tensor, tensor.dtype, plain=fresh)
         if isinstance(tensor, torch.nn.Parameter):
             memory = torch.nn.Parameter(memory, tensor.requires_grad)
@@ -161,10 +162,6 @@ class TensorPlanner:
         for member in members.values() if loaded else ():
             if (source := loaded.get(identity(local := local_of(member)))) is not None:
                 _subclass.adopt_settings(local, source)
-
-
-def _is_lazy(tensor: object) -> bool:
-    return isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin)
 
 
 def _is_meta(tensor: Any) -> bool:

@@ -1,0 +1,34 @@
+"""Reads what a load's checks need before the load writes to any tensor."""
+
+import functools
+from typing import Any
+
+from shardkeep import _native, _values
+from shardkeep._errors import CheckpointError
+from shardkeep._saved import Saved
+from shardkeep._wants import Wants
+
+
+def check_first(path: bytes, saved: Saved, wants: Wants, rank: int, weights_only: bool) -> None:
+    """Raises what `wants.check` raises. Call it when the load has been planned.
+
+    This rank reads alone. If that fails, the load itself meets the same fault and reports it with
+    the right code, or else checks after its reads.
+    """
+    early = [want for want in wants.all if want.early]
+    if not (early and wants.checks):
+        return
+    read: dict[int, object] = {}
+
+    def build(tree: _native.SavedTree) -> list[Any]:
+        if tree.id != saved.id:
+            raise LookupError("the checkpoint was replaced")
+        return [(one.path, one.tensor and one.tensor.to_native()) for one in early]
+
+    try:
+        _native.load(None, path, build, read.update, rank, True, False, False)
+    except CheckpointError:
+        return
+    for index, tree in read.items():
+        early[index].decode = functools.partial(_values.decode, tree, weights_only)
+    wants.check()
