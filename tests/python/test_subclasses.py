@@ -109,6 +109,26 @@ def test_a_subclass_keeps_its_inner_tensors_and_its_context(tmp_path):
     assert_same(parts(dcp.read(tmp_path, "nested")["nested"]), parts(nested))
 
 
+class Opaque(torch.Tensor):
+    """It wraps a tensor without naming it."""
+
+    def __new__(cls, held):
+        return torch.Tensor._make_wrapper_subclass(cls, held.shape)
+
+    def __init__(self, held):
+        self.held = held
+
+    @classmethod
+    def __torch_dispatch__(cls, func, types, args, kwargs=None):
+        raise NotImplementedError(func)
+
+
+def test_a_subclass_that_names_no_inner_tensors_is_pickled(tmp_path):
+    with torch.serialization.safe_globals([Opaque]):
+        dcp.save({"w": Opaque(numbered(3))}, checkpoint_id=tmp_path)
+        assert_same(dcp.read(tmp_path)["w"].held, numbered(3))
+
+
 @on_ranks(2)
 def test_a_subclass_that_cannot_slice_itself_is_cut_by_its_shapes(tmp_path):
     mesh, rank = init_device_mesh("cpu", (2,)), dist.get_rank()

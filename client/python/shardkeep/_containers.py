@@ -65,8 +65,9 @@ def is_plain_key(key: object) -> bool:
 
 
 def encode_key(key: Any) -> Key:
-    if type(key) is str and is_plain_key(key):
-        return key
+    if is_plain_key(key):
+        plain: Key = key
+        return plain
     if isinstance(key, np.number | np.bool_):
         key = key.item()
     if isinstance(key, str):

@@ -141,6 +141,12 @@ def decode(tree: Any, weights_only: bool = True) -> Any:
     return _DECODERS[tag](tree) if tag in _DECODERS else tree
 
 
-def to_own_device(storage: Any, location: str) -> Any:
-    # The saver's GPU is another rank's, and touching it would create a context there.
-    return storage.cuda() if location.startswith("cuda") and torch.cuda.is_available() else storage
+class _OwnDevice(dict[str, str]):
+    """A map_location. It is no function, since torch.load refuses those for a tensor subclass."""
+
+    def get(self, location: object, _: object = None) -> str:  # type: ignore[override]
+        # The saver's GPU is another rank's, and touching it would create a context there.
+        return "cuda" if str(location).startswith("cuda") and torch.cuda.is_available() else "cpu"
+
+
+to_own_device = _OwnDevice()
