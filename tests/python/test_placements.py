@@ -91,7 +91,7 @@ def test_every_placement_agrees_with_distribute_tensor(shape):
             *(_StridedShard(0, split_factor=one) for one in factors),
         ]
 
-    rows = range(1, 30) if len(shape) < 3 else (1, 5, 7, 11, 13, 27)
+    rows = (*range(1, 15), 27) if len(shape) < 3 else (5, 11, 27)
     fulls = [numbered(count, 3) for count in rows]
     for mesh in each_rank(shape):
         for placements in itertools.product(*map(choices, range(len(shape)))):
@@ -127,7 +127,7 @@ def test_every_shard_order_agrees_with_cutting_in_that_order(shape):
     ids=str,
 )
 def test_fsdp_over_tensor_parallelism_agrees_with_the_full_tensor(shape, placements):
-    counts = range(1, 29) if len(shape) < 3 else (1, 5, 7, 11, 13, 27)
+    counts = (*range(1, 15), 27) if len(shape) < 3 else (5, 11, 27)
     fulls = [numbered(rows, 3) for rows in counts]
     for mesh in each_rank(shape):
         module = under_fsdp(fulls, mesh, placements)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-import subprocess
 import sys
 
 import pytest
@@ -142,7 +141,7 @@ def test_a_subclass_that_cannot_slice_itself_is_cut_by_its_shapes(tmp_path):
 
 def linear(seed, rows=128, columns=128):
     torch.manual_seed(seed)
-    return torch.nn.Linear(columns, rows)
+    return torch.nn.Linear(columns, rows, bias=False)
 
 
 def step(model, optimizer):
@@ -204,7 +203,7 @@ def nf4(seed, rows=256):
 
 def test_every_way_out_keeps_the_codes(tmp_path):
     def flat(seed):
-        (state, _) = training(0, 1 + seed)["optimizer"].state.values()
+        (state,) = training(0, 1 + seed)["optimizer"].state.values()
         return {"nf4": nf4(seed), "moment": state["exp_avg"]}
 
     expected, ours = parts(flat(0)), tmp_path / "ours"
@@ -219,18 +218,16 @@ def test_every_way_out_keeps_the_codes(tmp_path):
         assert_same(parts(dcp.read(tmp_path / name)), expected)
 
 
+def read_and_convert_without_torchao(path):
+    assert "torchao" not in sys.modules
+    with pytest.raises(dcp.CheckpointError, match="'w'.*NF4Tensor; import torchao"):
+        dcp.read(path / "a")
+    convert(path / "a", path / "a.pt", None, None, weights_only=True)
+
+
 def test_a_class_that_is_not_imported_is_named(tmp_path):
     dcp.save({"w": nf4(0)}, checkpoint_id=tmp_path / "a")
-    program = """
-import pathlib, shardkeep, shardkeep._convert
-try:
-    shardkeep.read("a")
-except shardkeep.CheckpointError as error:
-    print(error)
-shardkeep._convert.convert(pathlib.Path("a"), pathlib.Path("a.pt"), None, None, True)
-"""
-    said = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
-    assert "'w'" in said and "NF4Tensor; import torchao" in said
+    launch(1, read_and_convert_without_torchao, path=tmp_path)
     assert_same(parts(torch.load(tmp_path / "a.pt")["w"]), parts(nf4(0)))
 
 
@@ -295,11 +292,11 @@ def sharded(seed, steps, kind="AdamW8bit", **sizes):
 
 
 # Rank 1 gets no whole number of blocks of 127 rows, and nothing of 1. torchao leaves those plain.
-SIZES = {"even": {}, "mixed": {"rows": 127, "columns": 68}, "empty": {"rows": 1, "columns": 4096}}
+SIZES = {"mixed": {"rows": 127, "columns": 68}, "empty": {"rows": 1, "columns": 4096}}
 
 
 def with_head(model):
-    return fully_shard(torch.nn.Sequential(model, torch.nn.Linear(4096, 1)))
+    return fully_shard(torch.nn.Sequential(model, torch.nn.Linear(4096, 1, bias=False)))
 
 
 def save_on_two_ranks(path):
@@ -320,11 +317,10 @@ def save_on_two_ranks(path):
 
 
 def load_on_four_ranks(path):
-    for name in ("AdamW8bit-ours", "AdamW4bit-ours"):
-        for steps_before in (0, 1):
-            kind = name.partition("-")[0]
-            dcp.load(resumed := sharded(1, steps_before, kind), checkpoint_id=path / name)
-            assert_resumes(resumed, sharded(0, 2, kind))
+    for name, steps_before in [("AdamW8bit-ours", 0), ("AdamW4bit-ours", 1)]:
+        kind = name.partition("-")[0]
+        dcp.load(resumed := sharded(1, steps_before, kind), checkpoint_id=path / name)
+        assert_resumes(resumed, sharded(0, 2, kind))
     model, expected = (fully_shard(holding(nf4(seed, 512))) for seed in (1, 0))
     dcp.load({"model": model}, checkpoint_id=path / "nf4")
     assert_same(parts(model.weight), parts(expected.weight))

@@ -128,6 +128,9 @@ class Children(Mapping[Key, Node]):
             for key, id, kind in self._saved.tree.own_children(self._id)
         }
 
+    def own_keys(self) -> set[Key]:
+        return {self.key_for(key) for key, _, _ in self._saved.tree.own_children(self._id)}
+
     def under(self, name: str) -> dict[str, Node]:
         """Those whose keys are `name`, a dot and more, by that remainder."""
         parent = self._saved.node(self._id)

@@ -321,7 +321,6 @@ def _claim(node: Node | None) -> None:
 
 def _has_packs_for(target: Mapping[Any, Any], node: Node) -> bool:
     """Looks at other ranks' entries only where the load needs them in any case."""
-    if not node.own or PACKED in node.children.own():
-        return PACKED in node.children
-    saved = node.children_like(target)
-    return any(encode_key(key) not in saved for key in target) and PACKED in node.children
+    own = node.children_like(target).own_keys() if node.own else set()
+    is_covered = node.own and PACKED not in own and own.issuperset(map(encode_key, target))
+    return not is_covered and PACKED in node.children

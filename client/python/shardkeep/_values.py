@@ -144,7 +144,7 @@ def decode(tree: Any, weights_only: bool = True) -> Any:
 class _OwnDevice(dict[str, str]):
     """A map_location. It is no function, since torch.load refuses those for a tensor subclass."""
 
-    def get(self, location: object, _: object = None) -> str:  # type: ignore[override]
+    def get(self, location: object, _: object = None) -> str:
         # The saver's GPU is another rank's, and touching it would create a context there.
         return "cuda" if str(location).startswith("cuda") and torch.cuda.is_available() else "cpu"
 
