@@ -1,7 +1,7 @@
 """What counting NaNs and infinities adds to a save.
 
-A save counts them in floating-point tensors only. So the same memory, viewed as integers of the same
-width, gives a save that differs in nothing else.
+A save counts them in floating-point tensors only. So the same memory, viewed as integers of the
+same width, gives a save that differs in nothing else.
 """
 
 import argparse
@@ -41,7 +41,8 @@ def measure(dtype: torch.dtype, fill: float, size_bytes: int, pairs: int, run: P
     counted = {str(i): one.clone() for i in range(size_bytes // TENSOR_BYTES)}
     plain = {name: tensor.view(INTEGERS[dtype.itemsize]) for name, tensor in counted.items()}
     timed_save(counted, run)
-    with_count, without = [], []
+    with_count: list[tuple[float, float]] = []
+    without: list[tuple[float, float]] = []
     for pair in range(pairs):
         for is_counted in (pair % 2 == 0, pair % 2 == 1):
             taken = timed_save(counted if is_counted else plain, run)
@@ -59,7 +60,9 @@ def main() -> None:
     parser.add_argument("--pairs", type=int, default=15)
     parser.add_argument("--folder", type=Path, default=Path("build"), help="on the disk to use")
     flags = parser.parse_args()
-    cases = [(one, 0.0) for one in (torch.float32, torch.bfloat16, torch.float8_e4m3fn, torch.float64)]
+    cases = [
+        (one, 0.0) for one in (torch.float32, torch.bfloat16, torch.float8_e4m3fn, torch.float64)
+    ]
     rows = [["dtype", "numbers", "processor", "added", "wall", "added"]]
     with tempfile.TemporaryDirectory(dir=flags.folder) as run:
         for dtype, fill in [*cases, (torch.bfloat16, math.nan)]:

@@ -47,6 +47,12 @@ MUTANTS = {
         RIVALS,
     ),
     "fence of pins": (FOLDER, "FencePins()", OK, RIVALS),
+    "fence of a lease": (
+        "common/run/checkpoint_removal.cc",
+        "SK_RETURN_IF_ERROR(FenceRemovals().status());\n  return storage_->KindOf",
+        "return storage_->KindOf",
+        ("shardkeep_test", "LiveRunTest.ALeaseStops*"),
+    ),
     "sync of the catalog": (
         "server/catalog/catalog.cc",
         "FromRocksDb(db_->SyncWAL())",

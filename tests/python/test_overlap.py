@@ -92,19 +92,19 @@ def test_a_save_within_a_step_is_copied_before_the_call_returns(tmp_path):
     assert_saved(tmp_path, expected)
 
 
-def test_an_interrupted_call_leaves_the_state_free(tmp_path, monkeypatch):
+def test_an_interrupted_call_leaves_the_state_free_and_saves_nothing(tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
     model = start()
-    expected = copy.deepcopy(model.state_dict())
     optimizer = torch.optim.SGD(model.parameters(), fused=True)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(dcp._overlap.Overlap, "hold_steps", interrupt)
         dcp.async_save({"model": model}, checkpoint_id=tmp_path / "a", overlap=optimizer)
     optimizer.step()
-    dcp.save({}, checkpoint_id=tmp_path / "b")
-    assert_saved(tmp_path / "a", expected)
+    dcp.save({"model": model}, checkpoint_id=tmp_path / "b")
+    assert_saved(tmp_path / "b", model.state_dict())
+    assert not (tmp_path / "a/.metadata").exists()
 
 
 def test_parameters_may_be_given_other_memory(tmp_path):

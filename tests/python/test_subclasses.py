@@ -317,7 +317,11 @@ def save_on_two_ranks(path):
 
 
 def load_on_four_ranks(path):
-    for name, steps_before in [("AdamW8bit-ours", 0), ("AdamW4bit-ours", 1)]:
+    for name, steps_before in [
+        ("AdamW8bit-ours", 0),
+        ("AdamW8bit-theirs", 0),
+        ("AdamW4bit-ours", 1),
+    ]:
         kind = name.partition("-")[0]
         dcp.load(resumed := sharded(1, steps_before, kind), checkpoint_id=path / name)
         assert_resumes(resumed, sharded(0, 2, kind))

@@ -16,8 +16,8 @@ pytestmark = pytest.mark.filterwarnings("error::shardkeep.CheckpointWarning")
 @pytest.fixture
 def reload(tmp_path):
     def call(saved, target, **options):
-        dcp.save({"x": saved}, checkpoint_id=tmp_path)
-        dcp.load(state := {"x": target}, checkpoint_id=tmp_path, **options)
+        dcp.save({"x": saved}, checkpoint_id=tmp_path / "a")
+        dcp.load(state := {"x": target}, checkpoint_id=tmp_path / "a", **options)
         return state["x"]
 
     return call

@@ -45,7 +45,8 @@ int64_t VersionIn(const State& state, int rank, int world_size) {
 }
 
 absl::StatusOr<int64_t> ReadVersion(Storage& storage, const std::string& path) {
-  SK_ASSIGN_OR_RETURN(LocalLoader loader, LocalLoader::Open(storage, path, {1, 1 << 20}));
+  SK_ASSIGN_OR_RETURN(LocalLoader loader,
+                      LocalLoader::Open(storage, path, {1, 1 << 20}, /*protect=*/false));
   State state = StateOf(-1, 0, 1);
   SK_RETURN_IF_ERROR(loader.Load(state, {}, 0).status());
   return VersionIn(state, 0, 1);

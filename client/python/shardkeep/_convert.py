@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 
 def convert(
-    source: Path, destination: Path, to: str | None, rank: int | None, weights_only: bool
+    source: Path, destination: Path, to: str | None, rank: int | None, weights_only: bool | None
 ) -> str:
     """Returns the format that it wrote. The destination appears whole or not at all."""
     if os.path.lexists(destination) and not _is_empty_folder(destination):
@@ -102,9 +102,10 @@ def _reserve(descriptor: int, size_bytes: int) -> None:
             raise
 
 
-def _read_torch(source: Path, weights_only: bool) -> Any:
+def _read_torch(source: Path, weights_only: bool | None) -> Any:
     # Files from before PyTorch 1.6 cannot be mapped.
-    state = torch.load(source, "cpu", weights_only=weights_only, mmap=zipfile.is_zipfile(source))
+    safe = weights_only is not False
+    state = torch.load(source, "cpu", weights_only=safe, mmap=zipfile.is_zipfile(source))
     if not isinstance(state, Mapping):
         raise ValueError(f"{source} holds a {type(state).__name__}, and a checkpoint needs a dict")
     return state
@@ -116,7 +117,7 @@ def _size_bytes(node: Node) -> int:
 
 
 def _read(
-    source: Path, scratch: Path, rank: int | None, weights_only: bool
+    source: Path, scratch: Path, rank: int | None, weights_only: bool | None
 ) -> tuple[Any, int | None]:
     """Into memory that a file backs, so that the checkpoint may be larger than the machine's."""
 
@@ -136,7 +137,7 @@ def _read(
             memory = mmap.mmap(file.fileno(), 0)
 
         def allocate(target: Target, node: Node) -> torch.Tensor:
-            if node.grid is not None and not weights_only:
+            if node.grid is not None and weights_only is False:
                 for name in _stacks.classes_of(node):
                     importlib.import_module(name.partition(" ")[0])
             if _size_bytes(node) == 0:

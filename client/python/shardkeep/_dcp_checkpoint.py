@@ -163,10 +163,14 @@ def read(
         _check_keys(report, planner.faults, job)
         reader.set_up_storage_reader(metadata, False)
         planners.append(planner)
+        read_items(values=True)
+        wants.check()
 
-    def read_pieces() -> None:
-        with torch.inference_mode():
-            reader.read_data(LoadPlan(planners[0].items), planners[0]).wait()
+    def read_items(values: bool = False) -> None:
+        items = [one for one in planners[0].items if (one.type is LoadItemType.BYTE_IO) == values]
+        # Under inference_mode, DCP's reader cannot cut a saved tensor subclass.
+        with torch.no_grad():
+            reader.read_data(LoadPlan(items), planners[0]).wait()
 
     def new_report(_: object) -> LoadReport:
         new = copy.deepcopy(report)
@@ -178,6 +182,6 @@ def read(
         return new
 
     # No rank takes a step before all have taken the one before.
-    for step in (plan, read_pieces):
+    for step in (plan, read_items):
         _native.collect(client, "gather", step, None, 0)
     return functools.partial(_native.collect, client, "gather", job.finish, None, 0), new_report

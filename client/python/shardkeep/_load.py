@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from shardkeep import _dcp_checkpoint, _native, _pending, _values
+from shardkeep import _dcp_checkpoint, _native, _pending, _preview, _values
 from shardkeep._calls import Call
 from shardkeep._collector import collector_paused
 from shardkeep._errors import warn
@@ -90,16 +90,22 @@ class Load:
         return self._result, report
 
     def _native_load(self, client: _native.Client | None) -> "Callable[[], _Report]":
+        weights_only = self.weights_only is None or bool(self.weights_only)
+
         @collector_paused()
         def build(tree: _native.SavedTree) -> list[Any]:
             self.begin(Saved(tree, self.rank), Wants())
+            size = self.call.group.size if self.call is not None else 1
+            if _preview.is_affordable(self.path, size):
+                _preview.check_first(
+                    self.path, self.target.saved, self.target.wants, self.rank, weights_only
+                )
             return [
                 (one.path, one.tensor and one.tensor.to_native()) for one in self.target.wants.all
             ]
 
         @collector_paused()
         def accept(values: dict[int, object]) -> None:
-            weights_only = self.weights_only is None or bool(self.weights_only)
             for index, tree in values.items():
                 decode = functools.partial(_values.decode, tree, weights_only)
                 self.target.wants.all[index].decode = decode

@@ -1,12 +1,25 @@
 """Reads what a load's checks need before the load writes to any tensor."""
 
 import functools
+import os
 from typing import Any
 
 from shardkeep import _native, _values
 from shardkeep._errors import CheckpointError
 from shardkeep._saved import Saved
 from shardkeep._wants import Wants
+
+# Each rank reads the whole manifest for this. All ranks together may read so much.
+_MOST_MANIFEST_BYTES = 1 << 30
+
+
+def is_affordable(path: bytes, world_size: int) -> bool:
+    """If it is not, the load makes its checks after its reads."""
+    try:
+        size = os.path.getsize(os.path.join(path, b".metadata"))
+    except OSError:
+        return True
+    return world_size * size <= _MOST_MANIFEST_BYTES
 
 
 def check_first(path: bytes, saved: Saved, wants: Wants, rank: int, weights_only: bool) -> None:
@@ -26,7 +39,7 @@ def check_first(path: bytes, saved: Saved, wants: Wants, rank: int, weights_only
         return [(one.path, one.tensor and one.tensor.to_native()) for one in early]
 
     try:
-        _native.load(None, path, build, read.update, rank, True, False, False)
+        _native.load(None, path, build, read.update, rank, True, False, False, False)
     except CheckpointError:
         return
     for index, tree in read.items():
