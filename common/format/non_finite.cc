@@ -6,90 +6,88 @@
 namespace shardkeep {
 namespace {
 
-// A number is not finite if `(bits ^ flip) & mask` is at least `least`. It is an infinity if that
-// equals `least` and the format has infinities, and a NaN otherwise.
+// A number is not finite if `(bits ^ flip) & mask`, as a signed word, is at least `least`. It is an
+// infinity if that equals `least` and the format has infinities, and a NaN otherwise.
 template <typename Word>
 struct Encoding {
   Word flip, mask, least;
   bool has_infinities;
 };
 
-// Nearly all tensors are finite, so each piece is first searched for its largest exponent alone.
-// A piece is short enough that no lane of a count overflows.
-constexpr size_t kVectorsPerPiece = 252;
+// These two are inlined into a caller that is compiled for vectors of `kBytes`.
 
-// These are inlined into a caller that is compiled for vectors of `kBytes`.
+// Nearly all tensors are finite, and finding the largest word is quicker than counting. Returns the
+// rest of `bytes`, from near its first number that is not finite.
 template <typename Word, size_t kBytes>
-class Scanner {
- public:
-  [[gnu::always_inline]] static NonFinite Count(Encoding<Word> encoding, absl::string_view bytes) {
-    uint64_t non_finite = 0;
-    uint64_t least = 0;
-    while (bytes.size() >= kStride) {
-      const size_t size = std::min(bytes.size() / kStride * kStride, kVectorsPerPiece * kBytes);
-      if (HasAny(encoding, bytes.data(), size))
-        Tally(encoding, bytes.data(), size, non_finite, least);
-      bytes.remove_prefix(size);
-    }
-    for (; bytes.size() >= sizeof(Word); bytes.remove_prefix(sizeof(Word))) {
-      Word word = 0;
-      std::memcpy(&word, bytes.data(), sizeof(Word));
-      word = (word ^ encoding.flip) & encoding.mask;
-      non_finite += word >= encoding.least ? 1 : 0;
-      least += word == encoding.least ? 1 : 0;
-    }
-    const uint64_t infinities = encoding.has_infinities ? least : 0;
-    return {non_finite - infinities, infinities};
-  }
-
- private:
+[[gnu::always_inline]] inline absl::string_view SkipFinite(Encoding<Word> encoding,
+                                                           absl::string_view bytes) {
   typedef Word Vector __attribute__((vector_size(kBytes)));  // NOLINT(modernize-use-using)
-  static constexpr size_t kLanes = kBytes / sizeof(Word);
-  // So many vectors are in flight at once.
-  static constexpr size_t kWays = 4;
-  static constexpr size_t kStride = kWays * kBytes;
-
-  [[gnu::always_inline]] static bool HasAny(Encoding<Word> encoding, const char* data,
-                                            size_t size) {
-    Vector largest[kWays] = {};  // NOLINT(modernize-avoid-c-arrays)
-    for (size_t at = 0; at < size; at += kStride) {
-#pragma GCC unroll 4
-      for (size_t way = 0; way < kWays; ++way) {
-        Vector words;
-        std::memcpy(&words, data + at + way * kBytes, kBytes);
-        words = (words ^ encoding.flip) & encoding.mask;
-        largest[way] = words > largest[way] ? words : largest[way];
-      }
+  constexpr size_t kPieceBytes = 4 << 10;
+  for (; bytes.size() >= kPieceBytes; bytes.remove_prefix(kPieceBytes)) {
+    Vector largest = {};
+#pragma GCC unroll 8
+    for (size_t at = 0; at < kPieceBytes; at += kBytes) {
+      Vector words;
+      std::memcpy(&words, bytes.data() + at, kBytes);
+      if constexpr (sizeof(Word) == 1) words ^= encoding.flip;
+      words &= encoding.mask;
+      largest = words > largest ? words : largest;
     }
-    const auto found = (largest[0] >= encoding.least) | (largest[1] >= encoding.least) |
-                       (largest[2] >= encoding.least) | (largest[3] >= encoding.least);
+    const auto found = largest >= encoding.least;
     const decltype(found) none = {};
-    return std::memcmp(&found, &none, kBytes) != 0;
+    if (std::memcmp(&found, &none, kBytes) != 0) break;
   }
+  return bytes;
+}
 
-  [[gnu::always_inline]] static void Tally(Encoding<Word> encoding, const char* data, size_t size,
-                                           uint64_t& non_finite, uint64_t& least) {
-    Vector at_least = {};
+template <typename Word, size_t kBytes>
+[[gnu::always_inline]] inline NonFinite CountByVectors(Encoding<Word> encoding,
+                                                       absl::string_view bytes) {
+  typedef Word Vector __attribute__((vector_size(kBytes)));  // NOLINT(modernize-use-using)
+  // No lane of a count overflows within so many vectors.
+  constexpr size_t kMostVectors = sizeof(Word) == 1 ? 124 : 1 << 14;
+  // AVX2 has no maximum of 64-bit words.
+  if constexpr (sizeof(Word) < 8) bytes = SkipFinite<Word, kBytes>(encoding, bytes);
+  const Vector none = {};
+  const auto most_finite = static_cast<Word>(encoding.least - 1);
+  uint64_t non_finite = 0;
+  uint64_t least = 0;
+  while (bytes.size() >= kBytes) {
+    const size_t size = std::min(bytes.size() / kBytes, kMostVectors) * kBytes;
+    Vector above = {};
     Vector equal = {};
+#pragma GCC unroll 4
     for (size_t at = 0; at < size; at += kBytes) {
       Vector words;
-      std::memcpy(&words, data + at, kBytes);
-      words = (words ^ encoding.flip) & encoding.mask;
+      std::memcpy(&words, bytes.data() + at, kBytes);
+      if constexpr (sizeof(Word) == 1) words ^= encoding.flip;
+      words &= encoding.mask;
       // A comparison gives -1 in each lane where it holds.
-      at_least -= __builtin_convertvector(words >= encoding.least, Vector);
+      above -= __builtin_convertvector(words > most_finite, Vector);
       equal -= __builtin_convertvector(words == encoding.least, Vector);
     }
-    for (size_t lane = 0; lane < kLanes; ++lane) {
-      non_finite += at_least[lane];
+    bytes.remove_prefix(size);
+    if (std::memcmp(&above, &none, kBytes) == 0) continue;
+    for (size_t lane = 0; lane < kBytes / sizeof(Word); ++lane) {
+      non_finite += above[lane];
       least += equal[lane];
     }
   }
-};
+  for (; bytes.size() >= sizeof(Word); bytes.remove_prefix(sizeof(Word))) {
+    Word word = 0;
+    std::memcpy(&word, bytes.data(), sizeof(Word));
+    word = static_cast<Word>((word ^ encoding.flip) & encoding.mask);
+    non_finite += word > most_finite ? 1 : 0;
+    least += word == encoding.least ? 1 : 0;
+  }
+  const uint64_t infinities = encoding.has_infinities ? least : 0;
+  return {non_finite - infinities, infinities};
+}
 
 #ifdef __x86_64__
 template <typename Word>
 [[gnu::target("avx2")]] NonFinite CountWithAvx2(Encoding<Word> encoding, absl::string_view bytes) {
-  return Scanner<Word, 32>::Count(encoding, bytes);
+  return CountByVectors<Word, 32>(encoding, bytes);
 }
 #endif
 
@@ -98,7 +96,7 @@ NonFinite CountIn(absl::string_view bytes, Encoding<Word> encoding) {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2")) return CountWithAvx2(encoding, bytes);
 #endif
-  return Scanner<Word, 16>::Count(encoding, bytes);
+  return CountByVectors<Word, 16>(encoding, bytes);
 }
 
 }  // namespace
@@ -107,27 +105,28 @@ NonFinite CountNonFinite(DType dtype, absl::string_view bytes) {
   switch (dtype) {
     case DType::kFloat64:
     case DType::kComplex128:
-      return CountIn<uint64_t>(bytes, {0, 0x7fff'ffff'ffff'ffff, 0x7ff0'0000'0000'0000, true});
+      return CountIn<int64_t>(bytes, {0, 0x7fff'ffff'ffff'ffff, 0x7ff0'0000'0000'0000, true});
     case DType::kFloat32:
     case DType::kComplex64:
-      return CountIn<uint32_t>(bytes, {0, 0x7fff'ffff, 0x7f80'0000, true});
+      return CountIn<int32_t>(bytes, {0, 0x7fff'ffff, 0x7f80'0000, true});
     case DType::kFloat16:
     case DType::kComplex32:
-      return CountIn<uint16_t>(bytes, {0, 0x7fff, 0x7c00, true});
+      return CountIn<int16_t>(bytes, {0, 0x7fff, 0x7c00, true});
     case DType::kBFloat16:
     case DType::kBComplex32:
-      return CountIn<uint16_t>(bytes, {0, 0x7fff, 0x7f80, true});
+      return CountIn<int16_t>(bytes, {0, 0x7fff, 0x7f80, true});
     case DType::kFloat8E5M2:
-      return CountIn<uint8_t>(bytes, {0, 0x7f, 0x7c, true});
+      return CountIn<int8_t>(bytes, {0, 0x7f, 0x7c, true});
     case DType::kFloat8E4M3Fn:
-      return CountIn<uint8_t>(bytes, {0, 0x7f, 0x7f, false});
+      return CountIn<int8_t>(bytes, {0, 0x7f, 0x7f, false});
     // Their one NaN has the bits of a negative zero.
     case DType::kFloat8E4M3Fnuz:
     case DType::kFloat8E5M2Fnuz:
-      return CountIn<uint8_t>(bytes, {0x7f, 0xff, 0xff, false});
+      return CountIn<int8_t>(bytes, {-1, -1, 0x7f, false});
+    // These have no sign, and their one NaN has every bit set.
     case DType::kFloat8E5M3Fnu:
     case DType::kFloat8E8M0Fnu:
-      return CountIn<uint8_t>(bytes, {0, 0xff, 0xff, false});
+      return CountIn<int8_t>(bytes, {-128, -1, 0x7f, false});
     default:
       return {};
   }
