@@ -50,6 +50,7 @@ add_library(shardkeep_common STATIC
   run/leftovers.cc
   run/listing.cc
   run/notes.cc
+  run/order.cc
   run/retention.cc
   run/upkeep.cc
   run/usage.cc

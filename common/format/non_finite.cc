@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <type_traits>
 
 namespace shardkeep {
 namespace {
@@ -22,18 +23,22 @@ template <typename Word, size_t kBytes>
 [[gnu::always_inline]] inline absl::string_view SkipFinite(Encoding<Word> encoding,
                                                            absl::string_view bytes) {
   typedef Word Vector __attribute__((vector_size(kBytes)));  // NOLINT(modernize-use-using)
+  // AVX2 has no maximum of 64-bit words. Their exponents lie in their upper halves.
+  using Lane = std::conditional_t<sizeof(Word) == 8, int32_t, Word>;
+  typedef Lane Lanes __attribute__((vector_size(kBytes)));  // NOLINT(modernize-use-using)
+  const Word mask = sizeof(Word) == 8 ? encoding.least : encoding.mask;
   constexpr size_t kPieceBytes = 4 << 10;
   for (; bytes.size() >= kPieceBytes; bytes.remove_prefix(kPieceBytes)) {
-    Vector largest = {};
+    Lanes largest = {};
 #pragma GCC unroll 8
     for (size_t at = 0; at < kPieceBytes; at += kBytes) {
       Vector words;
       std::memcpy(&words, bytes.data() + at, kBytes);
       if constexpr (sizeof(Word) == 1) words ^= encoding.flip;
-      words &= encoding.mask;
-      largest = words > largest ? words : largest;
+      const auto lanes = reinterpret_cast<Lanes>(words & mask);
+      largest = lanes > largest ? lanes : largest;
     }
-    const auto found = largest >= encoding.least;
+    const auto found = reinterpret_cast<Vector>(largest) >= encoding.least;
     const decltype(found) none = {};
     if (std::memcmp(&found, &none, kBytes) != 0) break;
   }
@@ -46,8 +51,7 @@ template <typename Word, size_t kBytes>
   typedef Word Vector __attribute__((vector_size(kBytes)));  // NOLINT(modernize-use-using)
   // No lane of a count overflows within so many vectors.
   constexpr size_t kMostVectors = sizeof(Word) == 1 ? 124 : 1 << 14;
-  // AVX2 has no maximum of 64-bit words.
-  if constexpr (sizeof(Word) < 8) bytes = SkipFinite<Word, kBytes>(encoding, bytes);
+  bytes = SkipFinite<Word, kBytes>(encoding, bytes);
   const Vector none = {};
   const auto most_finite = static_cast<Word>(encoding.least - 1);
   uint64_t non_finite = 0;

@@ -1,11 +1,9 @@
 #include "common/run/listing.h"
 
 #include <algorithm>
-#include <tuple>
 
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/ascii.h"
 #include "common/base/random_id.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -17,6 +15,7 @@
 #include "common/run/damage.h"
 #include "common/run/leases.h"
 #include "common/run/notes.h"
+#include "common/run/order.h"
 #include "common/storage/path.h"
 
 namespace shardkeep {
@@ -270,61 +269,6 @@ void ExamineSome(Storage& storage, const std::set<std::string>& paths,
   }
   listing = std::move(examined);
   SortRun(listing);
-}
-
-void SortRun(std::vector<Listed>& listing) {
-  struct Place {
-    int64_t step;
-    absl::Time time;
-    bool is_folder;
-    size_t index;
-    auto Key() const { return std::tie(step, time, is_folder, index); }
-    bool operator<(const Place& other) const { return Key() < other.Key(); }
-  };
-  // A number that merely ends "epoch2-batch50" is no step if "epoch1-batch900" is there too.
-  std::vector<std::string> other_numbers(listing.size());
-  std::set<absl::string_view> distinct;
-  for (size_t i = 0; i < listing.size(); ++i) {
-    const Summary& summary = listing[i].summary;
-    if (!summary.has_step()) continue;
-    if (!summary.step_given() && TrailingNumber(listing[i].path) == summary.step()) {
-      other_numbers[i] = NumbersBesideStep(listing[i].path);
-    }
-    distinct.insert(other_numbers[i]);
-  }
-  std::vector<Place> by_step;
-  std::vector<Place> by_time;
-  for (size_t i = 0; i < listing.size(); ++i) {
-    const Summary& summary = listing[i].summary;
-    const bool has_step = summary.has_step() && (other_numbers[i].empty() || distinct.size() == 1);
-    // A damaged manifest has no time, and may have been the newest.
-    const absl::Time time =
-        summary.has_committed_at() ? FromTimestamp(summary.committed_at()) : absl::InfiniteFuture();
-    (has_step ? by_step : by_time)
-        .push_back({has_step ? summary.step() : 0, time, !summary.link(), i});
-  }
-  absl::c_sort(by_step);
-  absl::c_sort(by_time);
-  std::vector<size_t> latest_first;
-  std::vector<size_t> unnumbered;
-  for (auto next = by_time.rbegin(); next != by_time.rend() || !by_step.empty();) {
-    if (next != by_time.rend() && !by_step.empty() &&
-        absl::c_none_of(BaseName(listing[next->index].path), absl::ascii_isdigit)) {
-      unnumbered.push_back(next++->index);
-    } else if (next != by_time.rend() && (by_step.empty() || next->time > by_step.back().time)) {
-      latest_first.push_back(next++->index);
-    } else {
-      latest_first.push_back(by_step.back().index);
-      by_step.pop_back();
-      if (by_step.empty()) absl::c_copy(unnumbered, std::back_inserter(latest_first));
-    }
-  }
-  std::vector<Listed> sorted;
-  sorted.reserve(listing.size());
-  for (auto it = latest_first.rbegin(); it != latest_first.rend(); ++it) {
-    sorted.push_back(std::move(listing[*it]));
-  }
-  listing = std::move(sorted);
 }
 
 }  // namespace shardkeep

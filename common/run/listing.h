@@ -59,11 +59,6 @@ absl::StatusOr<std::vector<Listed>> ListRunQuickly(Storage& storage, const std::
 void ExamineSome(Storage& storage, const std::set<std::string>& paths,
                  std::vector<Listed>& listing);
 
-// Puts the latest last. Checkpoints that have a step go by step and then by time of commit, and the
-// others fall in among them by time. A name with no number at all, such as "best", comes before
-// every step.
-void SortRun(std::vector<Listed>& listing);
-
 }  // namespace shardkeep
 
 #endif  // SHARDKEEP_COMMON_RUN_LISTING_H_

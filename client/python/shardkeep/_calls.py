@@ -105,11 +105,13 @@ class Call:
 
     def _others_know(self, error: BaseException) -> bool:
         is_outcome = isinstance(error, CheckpointError) and error.code != "UNKNOWN"
+        if self._epilogue is None and not self._in_background:
+            # The last attempt may be that of a call within this one, whose error was caught.
+            return is_outcome and self._entry.last_failed_for_all
         if self._entry.last_failed_for_all:
             return is_outcome or not self.may_try_again
         # A save is one attempt, which tells the others itself once it has begun.
-        has_saved = self._name == "save" and self._entry.last_is_save
-        return has_saved or is_outcome and self._epilogue is not None
+        return is_outcome or self._name == "save" and self._entry.last_is_save
 
     def _notice(self, error: BaseException) -> Notice:
         return Notice(self._entry.give_up(), self._name, self.path, error)
