@@ -190,7 +190,16 @@ class ExportNamer {
 
   absl::Status CheckNames() const {
     absl::flat_hash_map<absl::string_view, const Entry*> sources;
+    const auto is_subclass = [](const PathStep& step) {
+      return step.container_tag.starts_with("stack ");
+    };
     for (const auto& [entry, name] : tensors_) {
+      if (absl::c_any_of(entry->path, is_subclass)) {
+        return Invalid(Quoted(entry->name),
+                       " is a part of a tensor subclass, such as a quantized weight, which "
+                       "safetensors cannot hold; leave the tensor out with --exclude, or use "
+                       "`python -m shardkeep convert`");
+      }
       if (IsReservedKey(name)) {
         return Invalid(Quoted(entry->name), " would be exported as ", Quoted(name),
                        ", which is a reserved name; leave it out with --exclude");

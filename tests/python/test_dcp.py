@@ -19,6 +19,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard
 
 import shardkeep as dcp
+from shardkeep import _session
 from shardkeep.__main__ import main
 from shardkeep._torch_version import RELEASE
 
@@ -311,6 +312,21 @@ def test_convert_goes_round_all_formats(tmp_path, convert):
         warnings.simplefilter("ignore")
         stock.load(target := {"model": network(1).state_dict()}, checkpoint_id=tmp_path / "theirs")
     assert_same(dict(target["model"]), state["model"])
+
+
+def test_a_checkpoint_that_is_converted_into_a_run_is_compared_with_it(tmp_path, convert):
+    dcp.save({"w": torch.ones(1)}, checkpoint_id=tmp_path / "run/step-1")
+    torch.save({"w": torch.tensor([torch.nan])}, tmp_path / "a.pt")
+    with pytest.warns(dcp.CheckpointWarning, match="step-2 is saved, but is not clean"):
+        convert("a.pt", "run/step-2")
+
+
+def test_convert_does_not_take_the_name_of_a_running_job(tmp_path, convert, monkeypatch):
+    monkeypatch.setenv("SHARDKEEP_JOB", "training")
+    torch.save({"w": torch.ones(1)}, tmp_path / "a.pt")
+    _session.close_all()
+    convert("a.pt", "out")
+    assert not _session.session_of(_session.Group()).is_named
 
 
 def test_convert_refuses_what_would_lose_data(tmp_path, convert):

@@ -176,3 +176,17 @@ def test_other_buffers_of_another_shape_are_refused_before_anything_changes(tmp_
     with pytest.raises(dcp.CheckpointError, match=r"model\.3\..*\[3\].*\[4\]"):
         dcp.load({"model": model}, checkpoint_id=tmp_path)
     assert_same(model[:3].state_dict(), network(1).state_dict())
+
+
+def test_a_buffer_that_its_loader_does_not_resize_is_reported(tmp_path):
+    class Lenient(torch.nn.Module):
+        def __init__(self, size):
+            super().__init__()
+            self.register_buffer("table", torch.ones(size))
+
+        def load_state_dict(self, state):
+            pass
+
+    dcp.save({"model": Lenient(3)}, checkpoint_id=tmp_path)
+    with pytest.warns(dcp.CheckpointWarning, match="did not give them that shape: 'model.table'"):
+        dcp.load({"model": Lenient(4)}, checkpoint_id=tmp_path)

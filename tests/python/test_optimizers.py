@@ -209,6 +209,58 @@ def test_an_optimizer_may_list_frozen_parameters_that_the_saved_one_lacks(
     assert train(*resumed, steps=3) == train(*original, steps=3)
 
 
+class PlainApp:
+    def __init__(self, model, optimizer):
+        self.model, self.optimizer = model, optimizer
+
+    def state_dict(self):
+        return {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
+
+    def load_state_dict(self, state):
+        self.model.load_state_dict(state["model"])
+        self.optimizer.load_state_dict(state["optimizer"])
+
+
+def two_layers(frozen, width=4):
+    model = torch.nn.Sequential(torch.nn.Linear(4, width), torch.nn.Linear(width, 4))
+    model[frozen].requires_grad_(False)
+    return model
+
+
+def save_the_second_layers_state(path, width):
+    model = two_layers(0, width)
+    optimizer = torch.optim.Adam([one for one in model.named_parameters() if one[1].requires_grad])
+    model(torch.ones(4)).sum().backward()
+    optimizer.step()
+    dcp.save({"app": PlainApp(model, optimizer)}, checkpoint_id=path)
+    return optimizer.state[model[1].weight]
+
+
+@pytest.mark.parametrize("own_group", [False, True])
+def test_a_wrapped_optimizer_may_list_frozen_parameters_in_any_group(tmp_path, own_group):
+    saved = save_the_second_layers_state(tmp_path, 6)
+    model = two_layers(0, 6)
+    groups = [{"params": list(one.parameters())} for one in (model if own_group else [model])]
+    optimizer = torch.optim.Adam(groups)
+    dcp.load({"app": PlainApp(model, optimizer)}, checkpoint_id=tmp_path)
+    assert_same(optimizer.state[model[1].weight], saved)
+    assert not optimizer.state[model[0].weight]
+
+
+@pytest.mark.parametrize(
+    ("width", "parameters", "cause"),
+    [(6, "parameters", "do not tell which"), (4, "named_parameters", "state for '1.weight'")],
+)
+def test_state_never_goes_to_another_layer_than_its_own(tmp_path, width, parameters, cause):
+    save_the_second_layers_state(tmp_path, width)
+    model = two_layers(1, width)
+    optimizer = torch.optim.Adam(getattr(model, parameters)())
+    before = model[0].weight.clone()
+    with pytest.raises(dcp.CheckpointError, match=cause):
+        dcp.load({"app": PlainApp(model, optimizer)}, checkpoint_id=tmp_path)
+    assert torch.equal(model[0].weight, before)
+
+
 @on_ranks(2)
 def test_frozen_parameters_may_be_added_under_fsdp(tmp_path):
     model, optimizer = fine_tuning(0, 0, False, fully_shard)

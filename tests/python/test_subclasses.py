@@ -10,6 +10,7 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as stock
 from ranks import launch, on_ranks
 from releases import distribute_own_copy
+from service import cli
 from states import assert_same, numbered
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
@@ -106,6 +107,14 @@ def test_a_subclass_keeps_its_inner_tensors_and_its_context(tmp_path):
     assert_same(parts({"model": {"weight": weight}, "nested": target}), expected)
     assert_same(parts(dcp.read(tmp_path)), expected)
     assert_same(parts(dcp.read(tmp_path, "nested")["nested"]), parts(nested))
+
+
+def test_an_export_refuses_a_subclass(tmp_path):
+    dcp.save({"q": scaled(0), "w": numbered(2)}, checkpoint_id=tmp_path / "step-1")
+    export = ("export", tmp_path / "step-1", tmp_path / "out")
+    assert "tensor subclass" in cli(*export, status=1).stderr
+    cli(*export, "--exclude", "q")
+    assert list(dcp.read(tmp_path / "out")) == ["w"]
 
 
 class Opaque(torch.Tensor):

@@ -1,6 +1,7 @@
 """python -m shardkeep convert SOURCE DESTINATION, and python -m shardkeep doctor [LOCATION]"""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -32,6 +33,8 @@ def main() -> int:
         "checkpoints may have them, with a warning",
     )
     flags = parser.parse_args()
+    # Under the name of a running job, this process would supersede that job.
+    os.environ.pop("SHARDKEEP_JOB", None)
     if flags.command == "doctor":
         return _doctor.run(flags.location, flags.json)
     try:

@@ -51,12 +51,15 @@ def convert(
             return _read(source, Path(scratch), rank, weights_only)
 
         state, step = _with_torchao(read)
-        written = Path(scratch, "new", destination.name)
-        written.parent.mkdir()
         if to == "shardkeep":
             named = _native.step_in_name(bytes(destination))
-            save(state, checkpoint_id=written, no_dist=True, step=step if named is None else named)
-        elif to == "dcp":
+            step = step if named is None else named
+            # A save is atomic, and in place it is compared with the run's last clean checkpoint.
+            save(state, checkpoint_id=destination, no_dist=True, step=step)
+            return to
+        written = Path(scratch, "new", destination.name)
+        written.parent.mkdir()
+        if to == "dcp":
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", UserWarning)
                 call_dcp(dcp.save, state, checkpoint_id=written, no_dist=True)

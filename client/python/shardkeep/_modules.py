@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch.nn import Module
@@ -10,6 +10,7 @@ from torch.nn import Module
 from shardkeep._containers import Path
 from shardkeep._shards import identity
 
+T = TypeVar("T")
 _EXTRA_STATE = "_extra_state"
 # The loaders and hooks of these packages rename keys or add them, and resize nothing.
 _RIGID = ("torch.nn.", "torch.distributed.")
@@ -38,7 +39,7 @@ def resizable_buffers(owner: object) -> set[object]:
         for child in module.children():
             visit(child, custom)
 
-    for module in _modules_of(owner):
+    for module in held_by(owner, Module):
         visit(module, _is_custom(type(module).load_state_dict))
     return found
 
@@ -47,12 +48,13 @@ def has_own_loader_anywhere(module: Module) -> bool:
     return _is_custom(type(module).load_state_dict) or any(map(_has_own_loader, module.modules()))
 
 
-def _modules_of(owner: object) -> list[Module]:
-    if isinstance(owner, Module):
+def held_by(owner: object, kind: type[T]) -> list[T]:
+    """Returns `owner` if it is of that kind, and otherwise its attributes that are."""
+    if isinstance(owner, kind):
         return [owner]
     held = getattr(owner, "__dict__", {}).values()
     parts = (one for value in held for one in (value if type(value) in (list, tuple) else [value]))
-    return [one for one in parts if isinstance(one, Module)]
+    return [one for one in parts if isinstance(one, kind)]
 
 
 def _has_own_loader(module: Module) -> bool:

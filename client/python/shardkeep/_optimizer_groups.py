@@ -21,6 +21,8 @@ class Groups:
         self._own = [{**group, "params": list(group["params"])} for group in own]
         self._wants, self._path, self._allow_partial = wants, path, allow_partial
         self._frozen_names: set[str] = set()
+        # The indexes of the groups that have only frozen parameters, and were not saved.
+        self._unsaved_groups: list[int] = []
         # The optimizer's position for each saved one, where the two differ.
         self.renumbered: dict[Any, Any] = {}
 
@@ -34,16 +36,22 @@ class Groups:
         self._frozen_names = set(stateless).difference(known, lacking)
 
     def check_positions(
-        self, optimizer: Any, parameters: Mapping[Any, Any], templates: Mapping[Any, Any]
+        self,
+        optimizer: Any,
+        parameters: Mapping[Any, Any],
+        templates: Mapping[Any, Any],
+        states: Mapping[Key, Node],
     ) -> None:
         """`templates` has, by saved position, the parameter that the state was laid out for."""
         saved, own = self._saved_ids(), [group["params"] for group in self._own]
         sizes, own_sizes = list(map(len, saved)), list(map(len, own))
+        trainable = [[one for one in ids if parameters[one].requires_grad] for ids in own]
+        paired = [i for i in range(len(own)) if len(own) == len(saved) or trainable[i]]
         fitting = [
-            ids if len(ids) == size else [one for one in ids if parameters[one].requires_grad]
-            for ids, size in zip(own, sizes, strict=False)
+            own[i] if len(own[i]) == size else trainable[i]
+            for i, size in zip(paired, sizes, strict=False)
         ]
-        if len(own) != len(saved) or list(map(len, fitting)) != sizes:
+        if len(paired) != len(saved) or list(map(len, fitting)) != sizes:
             if _has_stock_loader(optimizer):
                 raise ValueError(
                     f"the saved optimizer '{dotted(self._path)}' has parameter groups of sizes "
@@ -52,15 +60,39 @@ class Groups:
                 )
         elif sizes != own_sizes:
             self.renumbered = dict(zip(sum(saved, []), sum(fitting, []), strict=True))
+            self._unsaved_groups = [i for i in range(len(own)) if i not in paired]
+            self._check_renumbering(parameters, states)
         for one, template in templates.items():
             if not _are_alike(template, parameters[self.renumbered.get(one, one)]):
+                raise self._mismatch(one)
+
+    def _check_renumbering(self, parameters: Mapping[Any, Any], states: Mapping[Key, Node]) -> None:
+        """The saved optimizer may have left out other parameters than those now frozen."""
+        saved_names = sum(self._saved_lists("param_names"), [])
+        own_names = [name for group in self._own for name in group.get("param_names", ())]
+        names = dict(zip(parameters, own_names, strict=False))
+        for index, (saved, own) in enumerate(self.renumbered.items()):
+            if (
+                index < len(saved_names)
+                and names.get(own, saved_names[index]) != saved_names[index]
+            ):
                 raise ValueError(
-                    f"the shapes in '{dotted(self._path)}' do not tell which parameter has state "
-                    f"{one}; build the optimizer from the same parameters as the saved one"
+                    f"'{dotted(self._path)}' has state for '{saved_names[index]}' where the target "
+                    f"trains '{names[own]}'; freeze the same parameters as when it was saved"
                 )
+            if saved in states and not _suits(states[saved], parameters[own]):
+                raise self._mismatch(saved)
+
+    def _mismatch(self, position: object) -> ValueError:
+        return ValueError(
+            f"the shapes in '{dotted(self._path)}' do not tell which parameter has state "
+            f"{position}; build the optimizer from the same parameters as the saved one"
+        )
 
     def completed(self, loaded: list[Any]) -> list[Any]:
         """The loaded groups, with the frozen parameters that they lack."""
+        for index in self._unsaved_groups:
+            loaded.insert(index, dict(self._own[index]))
         for own, group in zip(self._own, loaded, strict=False):
             if self._allow_partial:
                 group.update({key: value for key, value in own.items() if key not in group})
@@ -81,15 +113,18 @@ class Groups:
         return loaded
 
     def _saved_ids(self) -> list[list[Any]]:
-        """Each saved group's parameters. Groups that hold a tensor were saved key by key."""
-        ids: dict[Key, list[Any]] = {}
+        return self._saved_lists("params") or [group["params"] for group in self._own]
+
+    def _saved_lists(self, field: str) -> list[list[Any]]:
+        """That field of each saved group. Groups that hold a tensor were saved key by key."""
+        lists: dict[Key, list[Any]] = {}
         for want in (one for one in self._wants if one.decode is not None):
             below = want.path[len(self._path) :]
             if below == ("param_groups",):
-                return [list(group["params"]) for group in want.value()]
-            if below[0] == "param_groups" and below[2:] == ("params",):
-                ids[below[1]] = list(want.value())
-        return [ids[index] for index in sorted(ids)] or [group["params"] for group in self._own]
+                return [list(group.get(field, ())) for group in want.value()]
+            if below[0] == "param_groups" and below[2:] == (field,):
+                lists[below[1]] = list(want.value())
+        return [lists[index] for index in sorted(lists)]
 
 
 def likely_parameters(parameters: Mapping[Any, Any], saved: Mapping[Key, Node]) -> dict[Any, Any]:
@@ -114,6 +149,17 @@ def likely_parameters(parameters: Mapping[Any, Any], saved: Mapping[Key, Node]) 
         return sum(alike), sum(candidates[one].requires_grad for one in positions)
 
     return trainable if fit(trainable) > fit(parameters) else dict(parameters)
+
+
+def _suits(state: Node, parameter: torch.Tensor) -> bool:
+    """Some tensor of the state has the parameter's shape, or that shape factored or flattened."""
+    shapes = [leaf.shape for leaf in state.leaves() if leaf.shape]
+    return not shapes or any(
+        shape == (parameter.numel(),)
+        or len(shape) == parameter.ndim
+        and all(size in (1, full) for size, full in zip(shape, parameter.shape, strict=True))
+        for shape in shapes
+    )
 
 
 def _are_alike(first: torch.Tensor, second: torch.Tensor) -> bool:

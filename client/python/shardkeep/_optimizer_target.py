@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.distributed.tensor import DTensor
 
-from shardkeep import _allocate, _optimizer_groups
+from shardkeep import _allocate, _modules, _optimizer_groups
 from shardkeep._containers import Key, Path, decode_key, dotted, encode_key, new_mapping
 from shardkeep._refill import Finish, finished
 from shardkeep._saved import Kind, Node
@@ -69,9 +69,8 @@ class OptimizerPlanner:
         self, state_dict: Mapping[Any, Any], node: Node, path: Path, owner: object
     ) -> _Plans:
         ids = [one for group in state_dict["param_groups"] for one in group["params"]]
-        owned: list[Any] = []
-        if isinstance(owner, torch.optim.Optimizer):
-            owned = [one for group in owner.param_groups for one in group["params"]]
+        optimizer = _optimizer_behind(state_dict, owner)
+        owned = [one for group in getattr(optimizer, "param_groups", ()) for one in group["params"]]
         parameters = dict(zip(ids, owned, strict=True)) if len(ids) == len(owned) else {}
         self.parameters += parameters.values()
         saved: Mapping[Key, Node]
@@ -110,7 +109,9 @@ class OptimizerPlanner:
             trainable = [one for one in stateless if one in current or states and not current]
             wants.checks.append(lambda: groups.check_names(stateless, trainable))
         elif parameters:
-            wants.checks.append(lambda: groups.check_positions(owner, parameters, templates))
+            wants.checks.append(
+                lambda: groups.check_positions(optimizer, parameters, templates, saved)
+            )
 
         def finish_state() -> object:
             loaded = {groups.renumbered.get(one, one): plan() for one, plan in states.items()}
@@ -217,6 +218,22 @@ class OptimizerPlanner:
                 "place of its state_dict()"
             )
         return next(iter(alike.values()), None)
+
+
+def _optimizer_behind(state_dict: Mapping[Any, Any], owner: object) -> Any:
+    """Returns the optimizer that made `state_dict`: `owner`, one of its attributes, or None."""
+    if isinstance(owner, torch.optim.Optimizer):
+        return owner
+    groups = state_dict["param_groups"]
+    if not all(isinstance(one, int) for group in groups for one in group["params"]):
+        return None
+    sizes = [len(group["params"]) for group in groups]
+    fitting = [
+        one
+        for one in _modules.held_by(owner, torch.optim.Optimizer)
+        if [len(group["params"]) for group in one.param_groups] == sizes
+    ]
+    return fitting[0] if len(fitting) == 1 else None
 
 
 def _is_group(group: object) -> bool:

@@ -68,6 +68,7 @@ class Target:
             refill(state_dict, finished(plans))
             for module, path, _ in self._modules:
                 self.tensors.after_load(module, path)
+            self.tensors.warn_of_unresized_buffers()
             return state_dict
 
         return finish

@@ -44,6 +44,8 @@ class TensorPlanner:
         self._composites: list[torch.Tensor] = []
         self._ambiguous: list[tuple[Path, DTensor]] = []
         self._resizable: dict[int, set[object]] = {}
+        # The buffers that were saved with another shape: path, identity and owners.
+        self._resized: list[tuple[Path, object, list[Any]]] = []
 
     def plan(self, tensor: Any, node: Node | None, path: Path, fresh: bool = False) -> Finish:
         """A `fresh` tensor was made for this load, and is not the program's."""
@@ -60,6 +62,8 @@ class TensorPlanner:
             device = _allocate.group_device() if tensor.is_meta else tensor.device
             resized = _allocate.whole(node, device)
             wants.add_tensor(path, node, resized, fresh=True)
+            if not is_lazy(tensor) and not _modules.is_extra_state(path):
+                self._resized.append((path, identity(tensor), list(self._target.owners)))
             return lambda: resized
         self._found.append(tensor)
         if _is_meta(tensor):
@@ -142,6 +146,16 @@ class TensorPlanner:
                     f"different elements. It was loaded as {maker} lays it out; a size that "
                     "divides evenly leaves no doubt"
                 )
+
+    def warn_of_unresized_buffers(self) -> None:
+        """Call it once every object has taken its state."""
+        owners = {id(one): one for _, _, around in self._resized for one in around}
+        left = set().union(*map(_modules.resizable_buffers, owners.values()))
+        if names := [f"'{dotted(path)}'" for path, buffer, _ in self._resized if buffer in left]:
+            self._target.warnings.append(
+                "these buffers were saved with another shape, and their module's loader did not "
+                f"give them that shape: {listing(names)}"
+            )
 
     def gave_memory_to(self, owner: object) -> bool:
         return id(owner) in self._given_memory
