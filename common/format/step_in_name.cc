@@ -41,17 +41,35 @@ std::vector<NumberInName> NumbersIn(absl::string_view path) {
   return numbers;
 }
 
+// The word in front of the number, in lower case.
+std::string LabelOf(const NumberInName& number) {
+  absl::string_view label = number.before;
+  if (!label.empty() && !absl::ascii_isalpha(label.back())) label.remove_suffix(1);
+  size_t start = label.size();
+  while (start > 0 && absl::ascii_isalpha(label[start - 1])) --start;
+  return absl::AsciiStrToLower(label.substr(start));
+}
+
 bool HasStepLabel(const NumberInName& number) {
   // "step-10k" is not step 10.
   if (number.after == "." || (!number.after.empty() && absl::ascii_isalpha(number.after[0]))) {
     return false;
   }
-  absl::string_view label = number.before;
-  if (!label.empty() && !absl::ascii_isalpha(label.back())) label.remove_suffix(1);
-  size_t start = label.size();
-  while (start > 0 && absl::ascii_isalpha(label[start - 1])) --start;
-  const std::string word = absl::AsciiStrToLower(label.substr(start));
+  const std::string word = LabelOf(number);
   return word == "step" || word == "globalstep" || word == "iter" || word == "iteration";
+}
+
+bool HasEpochLabel(const NumberInName& number) {
+  const std::string word = LabelOf(number);
+  return word == "epoch" || word == "ep" || word == "e";
+}
+
+// True for the 100 of "sft-100" and "ckpt100", and false for "epoch-2", "rank0" and "seed=42".
+bool CountsCheckpoints(const NumberInName& number) {
+  const std::string word = LabelOf(number);
+  if (word == "checkpoint" || word == "ckpt") return true;
+  return !HasEpochLabel(number) &&
+         (absl::EndsWith(number.before, "-") || absl::EndsWith(number.before, "_"));
 }
 
 // For a name that ends in a number.
@@ -81,12 +99,19 @@ bool EndsInSomethingElse(const std::vector<NumberInName>& numbers) {
 
 std::optional<int64_t> StepInName(absl::string_view path) {
   const std::vector<NumberInName> numbers = NumbersIn(path);
+  const bool may_end_in_step =
+      !numbers.empty() && numbers.back().after.empty() && !EndsInSomethingElse(numbers);
+  // In "iter2-checkpoint-100", the labelled number names a stage of the training.
+  if (may_end_in_step && CountsCheckpoints(numbers.back())) return numbers.back().value();
   const auto labelled = std::find_if(numbers.rbegin(), numbers.rend(), HasStepLabel);
   if (labelled != numbers.rend()) return labelled->value();
-  if (numbers.empty() || !numbers.back().after.empty() || EndsInSomethingElse(numbers)) {
-    return std::nullopt;
-  }
-  return numbers.back().value();
+  return may_end_in_step ? numbers.back().value() : std::nullopt;
+}
+
+std::optional<int64_t> EpochInName(absl::string_view path) {
+  const std::vector<NumberInName> numbers = NumbersIn(path);
+  const auto labelled = absl::c_find_if(numbers, HasEpochLabel);
+  return labelled == numbers.end() ? std::nullopt : labelled->value();
 }
 
 std::optional<int64_t> TrailingNumber(absl::string_view path) {
@@ -97,7 +122,8 @@ std::optional<int64_t> TrailingNumber(absl::string_view path) {
 std::string NumbersBesideStep(absl::string_view path) {
   const std::vector<NumberInName> numbers = NumbersIn(path);
   std::string text;
-  if (numbers.empty() || absl::c_any_of(numbers, HasStepLabel)) return text;
+  if (numbers.empty() || HasStepLabel(numbers.back())) return text;
+  if (absl::c_any_of(numbers, HasStepLabel) && !CountsCheckpoints(numbers.back())) return text;
   const bool may_be_a_time = numbers.back().value() > 20'000'000;
   for (size_t i = 0; i < numbers.size() - (may_be_a_time ? 0 : 1); ++i) {
     absl::StrAppend(&text, numbers[i].digits, " ");

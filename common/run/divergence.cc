@@ -9,6 +9,7 @@
 #include "common/base/text.h"
 #include "common/format/leaf.h"
 #include "common/format/manifest_file.h"
+#include "common/protocol/operator_text.h"
 #include "common/run/retention.h"
 #include "common/storage/path.h"
 
@@ -38,21 +39,36 @@ UsualByName UsualIn(const v1::Manifest& baseline) {
   return usual;
 }
 
-// The checkpoints that `commit` follows on from, the latest first.
+bool IsAhead(const Listed& listed, const std::string& path, const v1::Commit& commit) {
+  return commit.has_step() && listed.summary.step() > commit.step() && listed.path != path &&
+         NamePrefix(listed.path) == NamePrefix(path);
+}
+
+// The checkpoints to compare `commit` with, the latest first. Those with higher steps belong to a
+// history that was rolled back, and serve only if the run has no others.
 std::vector<const Listed*> Predecessors(const std::vector<Listed>& listing, const std::string& path,
                                         const v1::Commit& commit) {
-  std::vector<const Listed*> all;
-  std::vector<const Listed*> named_alike;
+  std::vector<const Listed*> named_alike, others, ahead;
   const std::optional<std::string> prefix = NamePrefix(path);
   for (auto it = listing.rbegin(); it != listing.rend(); ++it) {
     // A checkpoint whose shards are damaged still tells what was finite.
     if (it->summary.id().empty() || it->summary.link()) continue;
-    const bool alike = NamePrefix(it->path) == prefix;
-    const bool is_later = commit.has_step() && it->summary.step() > commit.step();
-    if (is_later && alike && it->path != path) continue;
-    (alike ? named_alike : all).push_back(&*it);
+    if (IsAhead(*it, path, commit)) {
+      ahead.push_back(&*it);
+    } else {
+      (NamePrefix(it->path) == prefix ? named_alike : others).push_back(&*it);
+    }
   }
-  return named_alike.empty() ? all : named_alike;
+  if (!named_alike.empty()) return named_alike;
+  return others.empty() ? ahead : others;
+}
+
+// The checkpoint that the job saved last, which after a rollback does not have the highest step.
+const Listed* SavedLast(const std::vector<const Listed*>& checkpoints) {
+  const auto found = absl::c_max_element(checkpoints, [](const Listed* a, const Listed* b) {
+    return FromTimestamp(a->summary.committed_at()) < FromTimestamp(b->summary.committed_at());
+  });
+  return found == checkpoints.end() ? nullptr : *found;
 }
 
 std::string DescribeTensor(const v1::Manifest& manifest, const v1::NonFiniteTensor& tensor) {
@@ -69,7 +85,7 @@ std::string JudgeDivergence(Storage& storage, const std::vector<Listed>& listing
                             const std::string& path, v1::Manifest& manifest) {
   v1::Commit& commit = *manifest.mutable_commit();
   std::vector<const Listed*> earlier = Predecessors(listing, path, commit);
-  const Listed* previous = earlier.empty() ? nullptr : earlier.front();
+  const Listed* previous = SavedLast(earlier);
   const auto preference = [](const Listed* listed) {
     return listed->summary.has_clean() ? (listed->summary.clean() ? 0 : 1) : 2;
   };
@@ -108,7 +124,8 @@ std::string JudgeDivergence(Storage& storage, const std::vector<Listed>& listing
   if (commit.clean()) return "";
 
   v1::Divergence& divergence = *commit.mutable_divergence();
-  if (previous != nullptr && previous->summary.has_divergence()) {
+  if (previous != nullptr && previous->summary.has_divergence() &&
+      !IsAhead(*previous, path, commit)) {
     const v1::Divergence& known = previous->summary.divergence();
     divergence.set_first_name(known.first_name());
     if (known.has_first_step()) divergence.set_first_step(known.first_step());

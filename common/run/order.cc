@@ -10,6 +10,27 @@
 #include "common/storage/path.h"
 
 namespace shardkeep {
+namespace {
+
+std::optional<int64_t> EpochOfGuessedStep(const Listed& listed) {
+  const bool is_guessed = listed.summary.has_step() && !listed.summary.step_given();
+  return is_guessed ? EpochInName(listed.path) : std::nullopt;
+}
+
+// True if the names have a later epoch with a lower step, as "epoch1_step900" and "epoch2_step50".
+bool StepsRestartInEachEpoch(const std::vector<Listed>& listing) {
+  std::vector<std::pair<int64_t, int64_t>> epochs_and_steps;
+  for (const Listed& listed : listing) {
+    if (const std::optional<int64_t> epoch = EpochOfGuessedStep(listed)) {
+      epochs_and_steps.emplace_back(*epoch, listed.summary.step());
+    }
+  }
+  absl::c_sort(epochs_and_steps);
+  return !absl::c_is_sorted(epochs_and_steps,
+                            [](const auto& a, const auto& b) { return a.second < b.second; });
+}
+
+}  // namespace
 
 void SortRun(std::vector<Listed>& listing) {
   struct Place {
@@ -31,11 +52,14 @@ void SortRun(std::vector<Listed>& listing) {
     }
     distinct.insert(other_numbers[i]);
   }
+  const bool steps_restart = StepsRestartInEachEpoch(listing);
   std::vector<Place> by_step;
   std::vector<Place> by_time;
   for (size_t i = 0; i < listing.size(); ++i) {
     const Summary& summary = listing[i].summary;
-    const bool has_step = summary.has_step() && (other_numbers[i].empty() || distinct.size() == 1);
+    const bool has_step = summary.has_step() &&
+                          (other_numbers[i].empty() || distinct.size() == 1) &&
+                          !(steps_restart && EpochOfGuessedStep(listing[i]));
     // A damaged manifest has no time, and may have been the newest.
     const absl::Time time =
         summary.has_committed_at() ? FromTimestamp(summary.committed_at()) : absl::InfiniteFuture();

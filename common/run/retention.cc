@@ -73,6 +73,13 @@ void KeepForFollower(const LeaseTerms& follower, const std::vector<Ruling*>& cou
   }
 }
 
+// False once the follower has taken two checkpoints, and so has finished with one.
+bool MayYetScore(const LeaseTerms& follower, const std::vector<Ruling*>& counted) {
+  return absl::c_count_if(counted, [&](const Ruling* ruling) {
+           return FromTimestamp(ruling->checkpoint->summary.committed_at()) <= follower.after;
+         }) < 2;
+}
+
 // With no clean checkpoint, one of unknown state is the best hope.
 void KeepNewestClean(const std::vector<Ruling*>& counted) {
   const auto summary = [](const Ruling* ruling) -> auto& { return ruling->checkpoint->summary; };
@@ -93,7 +100,8 @@ absl::Status CheckNaming(const std::vector<Listed>& listing, const Listed& ancho
     return listed.committed() && !listed.summary.link() && NamePattern(listed.path) == pattern &&
            &listed != &anchor &&
            (!NamePrefix(anchor.path) || !anchor.summary.has_step() ||
-            NamePrefix(listed.path) != NamePrefix(anchor.path));
+            NamePrefix(listed.path) != NamePrefix(anchor.path) ||
+            (!anchor.summary.step_given() && listed.summary.step() == anchor.summary.step()));
   };
   if (std::count_if(listing.begin(), listing.end(), is_out_of_reach) < 2) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat("names such as ", Quoted(BaseName(anchor.path)),
@@ -130,7 +138,8 @@ absl::StatusOr<std::vector<Ruling>> ApplyRetention(const v1::Retention& retentio
 
   std::vector<Ruling*> ranked;
   if (retention.keep_best() > 0) ranked = ByMetric(retention, counted);
-  if (retention.keep_best() > 0 && ranked.empty() && !followers.empty()) {
+  const auto may_score = [&](const LeaseTerms& follower) { return MayYetScore(follower, counted); };
+  if (retention.keep_best() > 0 && ranked.empty() && absl::c_any_of(followers, may_score)) {
     for (Ruling* ruling : counted) Keep(*ruling, "no follower has attached a score yet");
   } else if (retention.keep_best() > 0 && ranked.empty()) {
     return absl::FailedPreconditionError(

@@ -75,6 +75,19 @@ TEST_F(DivergenceTest, TheLastCleanCheckpointOutlastsTheRetentionAndTheCatalog) 
   ExpectSteps({8, 9});
 }
 
+TEST_F(DivergenceTest, ASecondDivergenceAfterARollbackHasItsOwnFirstStep) {
+  Save(At(1), With(1));
+  for (int step : {2, 4}) Save(At(step), With(NAN));
+  Save(At(3), With(1));
+  EXPECT_EQ(Save(At(5), With(NAN)).checkpoint.divergence.value().first_step, 5);
+}
+
+TEST_F(DivergenceTest, AJobThatStartsOverIsComparedWithTheHigherSteps) {
+  Save(At(10), With(1));
+  Save(At(11), With(NAN));
+  EXPECT_EQ(Save(At(1), With(NAN)).checkpoint.divergence.value().first_step, 1);
+}
+
 TEST_F(DivergenceTest, AMaskIsNewsOnlyWhenItTurnsToNan) {
   EXPECT_EQ(Save(At(1), With(1)).checkpoint.clean, true);
   EXPECT_EQ(Save(At(2), With(1, NAN)).checkpoint.divergence.value().tensor, "mask");

@@ -14,7 +14,8 @@ TEST(OrderTest, NamesThatHaveAStep) {
        {"step-100", "100", "ckpt100", "checkpoint-100", "iter_0000100", "global_step100",
         "gpt2-100", "llama-3-70-100", "epoch=1-step=100.ckpt", "step=100-val_loss=0.93",
         "Step_100_final", "2026-12-28_23-46-59_step100", "2026-12-28-100", "model.100",
-        "warmup_steps=5-100"}) {
+        "warmup_steps=5-100", "iter2-checkpoint-100", "step1_sft-100", "step100_rank0",
+        "step_100_epoch_2"}) {
     EXPECT_EQ(StepInName(absl::StrCat("/step-7/", name)), 100) << name;
   }
 }
@@ -62,6 +63,10 @@ TEST(OrderTest, WithoutTrueStepsTheTimeOfCommitDecides) {
       {"epoch1-batch900", "epoch2-batch50", "epoch2-batch60"},
       {"step-900", "2026-12-29_08-10-05", "step-1000", "2026-12-30_01-00-00"},
       {"epoch1-batch900", "step-5"},
+      {"epoch1_step900.ckpt", "epoch2_step50.ckpt"},
+      {"epoch1_step900", "epoch2_step50"},
+      {"step900_epoch1", "step50_epoch2"},
+      {"iter1-checkpoint-900", "iter2-checkpoint-50"},
       {"ckpt_20261228", "ckpt_1766965619", "step-100"},
       {"last", "2026-12-29_08-10-05", "best"}};
   for (const std::vector<std::string>& names : runs) EXPECT_EQ(InRunOrder(names), names);

@@ -36,6 +36,28 @@ std::set<std::string> Doomed(const v1::Retention& rules, const std::vector<Liste
   return ids;
 }
 
+TEST(RetentionRulesTest, NamesThatAllGiveOneStepAreReported) {
+  const std::vector<Listed> listing = {Committed("step1_v10", 1), Committed("step1_v20", 1),
+                                       Committed("step1_v30", 1)};
+  EXPECT_THAT(ApplyRetention(Rules(1), listing, listing[2]),
+              Fails(absl::StatusCode::kFailedPrecondition, "must differ only in a step"));
+}
+
+TEST(RetentionRulesTest, AFollowerThatMovesOnWithoutScoringIsReported) {
+  std::vector<Listed> listing;
+  for (int step : {1, 2, 3}) {
+    listing.push_back(Committed(absl::StrCat("step-", step), step));
+    listing.back().summary.mutable_committed_at()->set_seconds(step);
+  }
+  const auto apply = [&](int step_in_hand) {
+    LeaseTerms follower;
+    follower.after = absl::FromUnixSeconds(step_in_hand);
+    return ApplyRetention(Rules(1, 0, 1), listing, listing[2], {follower});
+  };
+  EXPECT_TRUE(Must(apply(1))[0].keep);
+  EXPECT_THAT(apply(2), Fails(absl::StatusCode::kFailedPrecondition, "no checkpoint has a value"));
+}
+
 TEST(RetentionRulesTest, TheyAgreeWithCountingOneByOne) {
   size_t doomed = 0;
   for (uint64_t seed = 0; seed < 2000; ++seed) {
