@@ -30,31 +30,28 @@ add_library(shardkeep_client STATIC
   load/export.cc
   load/export_names.cc
   load/load_executor.cc
+  load/load_latest.cc
   load/local_load.cc
   load/optimizer.cc
   load/rank_load.cc
+  load/resume.cc
   load/saved_tree.cc
   load/value_reader.cc
   load/window_target.cc
   microbatch/chunk_plan.cc
   microbatch/chunks.cc
   microbatch/pieces.cc
-  pace/pacer.cc
-  pace/preemption.cc
   protocol/call_scope.cc
   protocol/exchange.cc
+  protocol/exchange_runner.cc
   protocol/link.cc
-  protocol/session.cc
   protocol/task.cc
   rank.cc
-  run/follower.cc
-  run/lease.cc
-  run/load_latest.cc
-  run/local_upkeep.cc
-  run/resume.cc
-  run/retention.cc
+  retention.cc
   save/replica_hasher.cc
   save/save_executor.cc
+  schedule/preemption.cc
+  schedule/save_scheduler.cc
   state/flat_state.cc
   state/mesh.cc
   state/shard_view.cc

@@ -6,7 +6,7 @@
 namespace shardkeep {
 
 absl::StatusOr<Client> Client::Connect(const ClientOptions& options) {
-  SK_ASSIGN_OR_RETURN(std::unique_ptr<Rank> rank, Rank::Create(options, LocalStorage()));
+  SK_ASSIGN_OR_RETURN(std::unique_ptr<Rank> rank, Rank::Create(options, LocalFileSystem()));
   return Client(std::move(rank));
 }
 

@@ -4,13 +4,13 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "client/pace/preemption.h"
+#include "client/schedule/preemption.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/token.h"
 #include "common/base/units.h"
-#include "common/storage/file_url.h"
-#include "common/storage/path.h"
+#include "common/store/file_url.h"
+#include "common/store/location.h"
 #include "shardkeep/client.h"
 
 namespace shardkeep {

@@ -16,7 +16,7 @@
 #include "common/format/shard_file.h"
 #include "common/plan/binding.h"
 #include "common/protocol/messages.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 #include "shardkeep/failure.h"
 
 namespace shardkeep {
@@ -67,16 +67,16 @@ absl::Status Rank::CheckProcess() const {
   return absl::FailedPreconditionError("a forked child cannot use its parent's Shardkeep client");
 }
 
-std::unique_ptr<Session> Rank::NewSession(CallState& call, v1::Task task) {
+std::unique_ptr<ExchangeRunner> Rank::NewRunner(CallState& call, v1::Task task) {
   PlanMemory* memory = task.has_save() ? &plan_memory_ : nullptr;
   Exchange exchange(MakeCaller(options_, call.next_attempt(), process_), std::move(task),
                     HostName(), memory);
   // This throws if its thread cannot start, and the attempt has then not begun.
-  auto session =
-      std::make_unique<Session>(*link_, std::move(exchange), HeartbeatInterval(options_),
-                                options_.coordinator_timeout, pipeline_->NewInterruption());
+  auto runner =
+      std::make_unique<ExchangeRunner>(*link_, std::move(exchange), HeartbeatInterval(options_),
+                                       options_.coordinator_timeout, pipeline_->NewInterruption());
   call.BeginAttempt(/*is_save=*/memory != nullptr);
-  return session;
+  return runner;
 }
 
 bool Rank::AwaitBackground(Interruption& interruption) {
@@ -96,8 +96,8 @@ Rank::Call Rank::Begin(absl::string_view path, v1::Task task) {
   call.status.Update(clean.status());
   call.path = clean.value_or("");
   task.set_path(call.path);
-  call.session = NewSession(CallScope(calls_).call(), std::move(task));
-  call.session->progress().interruption = std::move(interruption);
+  call.runner = NewRunner(CallScope(calls_).call(), std::move(task));
+  call.runner->progress().interruption = std::move(interruption);
   return call;
 }
 
@@ -115,30 +115,30 @@ Rank::Call Rank::BeginSave(absl::string_view path, const State& state, const Sav
 }
 
 absl::StatusOr<SaveResult> Rank::FinishSave(Call call) {
-  Session& session = *call.session;
-  Exchange& exchange = session.exchange();
+  ExchangeRunner& runner = *call.runner;
+  Exchange& exchange = runner.exchange();
   if (call.status.ok()) {
     call.status = Guarded([&] {
       exchange.Offer(EncodePlan(call.state));
       return absl::OkStatus();
     });
   }
-  if (!call.status.ok()) session.Fail(call.status);
+  if (!call.status.ok()) runner.Fail(call.status);
   SaveResult result;
-  while (session.Talk() == Next::kCarryOut) {
-    session.SetPhase(v1::PHASE_WRITING);
+  while (runner.Talk() == Next::kCarryOut) {
+    runner.SetPhase(v1::PHASE_WRITING);
     const absl::Status status = Guarded([&] {
-      SK_ASSIGN_OR_RETURN(
-          Written written,
-          ExecuteSave(*pipeline_, storage_, call.path, exchange.ticket(), options_.rank, call.state,
-                      exchange.finished_plan(), call.strict_replicas, session.progress()));
+      SK_ASSIGN_OR_RETURN(Written written,
+                          ExecuteSave(*pipeline_, storage_, call.path, exchange.plan_id(),
+                                      options_.rank, call.state, exchange.finished_plan(),
+                                      call.strict_replicas, runner.progress()));
       result.bytes_written = 0;
       for (const v1::ShardFile& file : written.files) result.bytes_written += FileBytes(file);
       exchange.Report(written.files, std::move(written.replicas), result.bytes_written,
                       ReportNonFinite(written.non_finite, options_.world_size));
       return absl::OkStatus();
     });
-    if (!status.ok()) session.Fail(status);
+    if (!status.ok()) runner.Fail(status);
   }
   SK_RETURN_IF_ERROR(exchange.result().status());
   result.checkpoint = DescribeCommit(call.path, exchange.result()->commit(), options_.world_size);
@@ -204,7 +204,7 @@ PendingSave Rank::AsyncSave(absl::string_view path, const State& state, const Sa
   PendingSave pending{
       work->staged.get_future(), work->committed.get_future(),
       [marks = work->marked.get_future().share()](const std::vector<GpuStream>& streams) {
-        return Fence(marks.get(), streams);
+        return WaitForCopies(marks.get(), streams);
       }};
   if (const absl::Status status = CheckProcess(); !status.ok()) {
     work->marked.set_value({});
@@ -222,9 +222,9 @@ PendingSave Rank::AsyncSave(absl::string_view path, const State& state, const Sa
   }
   background_result_ = pending.committed;
   if (call.status.ok()) {
-    call.session->SetPhase(v1::PHASE_STAGING);
+    call.runner->SetPhase(v1::PHASE_STAGING);
     call.status =
-        Guarded([&] { return snapshot_.Begin(call.state, options, call.session->progress()); });
+        Guarded([&] { return snapshot_.Begin(call.state, options, call.runner->progress()); });
   }
   const absl::Status started = Guarded([&] {
     background_ = std::thread([this, work] { Continue(*work); });
@@ -242,7 +242,7 @@ void Rank::Continue(Background& work) {
   Snapshot::Marks marks;
   if (call.status.ok()) {
     call.status = Guarded([&] {
-      SK_ASSIGN_OR_RETURN(marks, snapshot_.Continue(call.session->progress()));
+      SK_ASSIGN_OR_RETURN(marks, snapshot_.Continue(call.runner->progress()));
       return absl::OkStatus();
     });
   }
@@ -261,17 +261,17 @@ absl::StatusOr<bool> Rank::ShouldSave(int64_t step) {
   SK_RETURN_IF_ERROR(CheckProcess());
   {
     const std::lock_guard lock(pacer_mu_);
-    if (!pacer_)
-      pacer_ =
-          std::make_unique<Pacer>(*link_, options_, MakeCaller(options_, 0, process_), HostName());
+    if (!save_scheduler_)
+      save_scheduler_ = std::make_unique<SaveScheduler>(
+          *link_, options_, MakeCaller(options_, 0, process_), HostName());
   }
-  return pacer_->ShouldSave(step, pipeline_->NewInterruption());
+  return save_scheduler_->ShouldSave(step, pipeline_->NewInterruption());
 }
 
 bool Rank::preempted() {
   if (!CheckProcess().ok()) return false;
   const std::lock_guard lock(pacer_mu_);
-  return pacer_ && pacer_->preempted();
+  return save_scheduler_ && save_scheduler_->preempted();
 }
 
 absl::StatusOr<v1::Contribution> Rank::Collect(const v1::CollectiveTask& task,
@@ -279,26 +279,26 @@ absl::StatusOr<v1::Contribution> Rank::Collect(const v1::CollectiveTask& task,
   SK_RETURN_IF_ERROR(CheckProcess());
   const std::lock_guard lock(mu_);
   const CallScope scope(calls_);
-  const std::unique_ptr<Session> session = NewSession(scope.call(), MakeTask(options_, task));
-  Exchange& exchange = session->exchange();
+  const std::unique_ptr<ExchangeRunner> runner = NewRunner(scope.call(), MakeTask(options_, task));
+  Exchange& exchange = runner->exchange();
   if (absl::StatusOr<v1::Contribution> given = contribute(); given.ok()) {
     v1::LocalPlan plan;
     *plan.mutable_contribution() = *std::move(given);
     const std::string bytes = plan.SerializeAsString();
     exchange.Offer(std::make_shared<EncodedPlan>(EncodedPlan{bytes, Fingerprint(bytes)}));
   } else {
-    session->Fail(given.status());
+    runner->Fail(given.status());
   }
   v1::Contribution received;
-  while (session->Talk() == Next::kCarryOut) {
+  while (runner->Talk() == Next::kCarryOut) {
     received.ParseFromString(exchange.finished_plan()) ? exchange.Report({})
-                                                       : session->Fail(PlanMisfit());
+                                                       : runner->Fail(PlanMisfit());
   }
-  SK_RETURN_IF_ERROR(NoteResult(exchange, scope.call()));
+  SK_RETURN_IF_ERROR(RecordResult(exchange, scope.call()));
   return received;
 }
 
-absl::Status Rank::NoteResult(const Exchange& exchange, CallState& call) {
+absl::Status Rank::RecordResult(const Exchange& exchange, CallState& call) {
   const absl::Status& status = exchange.result().status();
   call.last_failed_for_all = !absl::IsUnknown(status) && !FailuresOf(status).empty();
   return status;

@@ -10,10 +10,10 @@
 
 #include "client/io/snapshot.h"
 #include "client/load/load_extras.h"
-#include "client/pace/pacer.h"
 #include "client/protocol/call_scope.h"
-#include "client/protocol/session.h"
-#include "common/storage/storage.h"
+#include "client/protocol/exchange_runner.h"
+#include "client/schedule/save_scheduler.h"
+#include "common/store/posix/file_system.h"
 #include "shardkeep/client.h"
 
 namespace shardkeep {
@@ -65,7 +65,7 @@ class Rank {
  private:
   // One attempt. Even one that is wrong from the start takes a number and tells the other ranks.
   struct Call {
-    std::unique_ptr<Session> session;
+    std::unique_ptr<ExchangeRunner> runner;
     std::string path;
     FlatState state;
     bool strict_replicas = false;
@@ -77,9 +77,9 @@ class Rank {
        std::unique_ptr<Pipeline> pipeline);
 
   // Takes the number of the next attempt of `call`.
-  std::unique_ptr<Session> NewSession(CallState& call, v1::Task task);
+  std::unique_ptr<ExchangeRunner> NewRunner(CallState& call, v1::Task task);
   // Returns the result of an exchange that has ended, and notes it in its call.
-  static absl::Status NoteResult(const Exchange& exchange, CallState& call);
+  static absl::Status RecordResult(const Exchange& exchange, CallState& call);
   // False if it was interrupted while the previous save is still running.
   bool AwaitBackground(Interruption& interruption);
   absl::StatusOr<LoadReport> ReadTogether(absl::string_view path, State& target,
@@ -104,7 +104,7 @@ class Rank {
 
   // Made by the first ShouldSave.
   std::mutex pacer_mu_;
-  std::unique_ptr<Pacer> pacer_;
+  std::unique_ptr<SaveScheduler> save_scheduler_;
 
   // Held for the foreground part of each call. The rest belongs to the current call, and so to the
   // background thread while that runs.

@@ -25,15 +25,30 @@ add_library(shardkeep_common STATIC
   geometry/box.cc
   geometry/box_index.cc
   geometry/tiling.cc
+  lifecycle/damage.cc
+  lifecycle/divergence.cc
+  lifecycle/follower.cc
+  lifecycle/held_lease.cc
+  lifecycle/latest.cc
+  lifecycle/leases.cc
+  lifecycle/listing.cc
+  lifecycle/local_run_manager.cc
+  lifecycle/order.cc
+  lifecycle/path_locks.cc
+  lifecycle/retention.cc
+  lifecycle/run_cache.cc
+  lifecycle/run_files.cc
+  lifecycle/run_manager.cc
+  lifecycle/run_supervisor.cc
   plan/binding.cc
   plan/dedup.cc
-  plan/holding.cc
   plan/inputs.cc
   plan/key_mismatch.cc
   plan/load_planner.cc
   plan/local_plan.cc
   plan/matcher.cc
   plan/merged_tree.cc
+  plan/ownership.cc
   plan/save_planner.cc
   plan/tree_parts.cc
   protocol/json.cc
@@ -41,26 +56,16 @@ add_library(shardkeep_common STATIC
   protocol/non_finite_report.cc
   protocol/operator_text.cc
   protocol/replicas.cc
-  run/checkpoint_folder.cc
-  run/checkpoint_removal.cc
-  run/damage.cc
-  run/divergence.cc
-  run/latest.cc
-  run/leases.cc
-  run/leftovers.cc
-  run/listing.cc
-  run/notes.cc
-  run/order.cc
-  run/retention.cc
-  run/upkeep.cc
-  run/usage.cc
-  storage/file_url.cc
-  storage/local_file.cc
-  storage/local_storage.cc
-  storage/path.cc
-  storage/rooted_storage.cc
-  storage/second_try.cc
-  storage/system_call.cc)
+  store/file_url.cc
+  store/location.cc
+  store/posix/checkpoint_folder.cc
+  store/posix/checkpoint_removal.cc
+  store/posix/leftovers.cc
+  store/posix/local_file.cc
+  store/posix/local_file_system.cc
+  store/posix/rooted_file_system.cc
+  store/posix/system_call.cc
+  store/retry.cc)
 target_include_directories(shardkeep_common PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_compile_definitions(shardkeep_common INTERFACE SHARDKEEP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shardkeep_common

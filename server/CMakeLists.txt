@@ -10,33 +10,31 @@ add_library(shardkeep_server STATIC
   base/executor.cc
   base/log.cc
   catalog/catalog.cc
+  catalog/run_index.cc
   daemon.cc
   http/http_server.cc
-  rpc/health_service.cc
-  rpc/operator_service.cc
-  rpc/rpc_server.cc
-  rendezvous/allowance.cc
+  page_files.cc
   rendezvous/arrival.cc
   rendezvous/attempt.cc
-  rendezvous/attempt_survey.cc
+  rendezvous/attempt_describe.cc
+  rendezvous/attempt_progress.cc
   rendezvous/collective_work.cc
   rendezvous/coordinator.cc
+  rendezvous/failure_text.cc
   rendezvous/load_work.cc
+  rendezvous/memory_quota.cc
   rendezvous/plan_intake.cc
   rendezvous/roster.cc
   rendezvous/save_work.cc
   rendezvous/schedule.cc
-  rendezvous/survey.cc
   rendezvous/timeline.cc
-  rendezvous/verdict.cc
-  runs/run_index.cc
-  runs/run_keeper.cc
-  runs/run_memory.cc
+  rpc/health_service.cc
+  rpc/operator_service.cc
+  rpc/rpc_server.cc
   status/history.cc
   status/metrics.cc
   status/operations.cc
-  status/overview.cc
-  page_files.cc)
+  status/overview.cc)
 set_source_files_properties(page_files.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(shardkeep_server
   PUBLIC shardkeep_common

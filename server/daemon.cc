@@ -6,7 +6,7 @@
 #include "common/base/address.h"
 #include "common/base/limits.h"
 #include "common/base/status.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 #include "server/http/http_server.h"
 #include "server/rpc/rpc_server.h"
 #include "server/status/metrics.h"
@@ -40,14 +40,14 @@ absl::Status CheckAddress(const Access& access, const std::string& text) {
 struct Daemon::Parts {
   TickClock clock;
   std::optional<Access> access;
-  std::unique_ptr<RootedStorage> storage;
+  std::unique_ptr<RootedFileSystem> storage;
   std::unique_ptr<Catalog> catalog;
   Metrics metrics;
   Schedule schedule{clock};
   std::unique_ptr<History> history;
   // An attempt's work, and the pruning that it may wait for.
   ThreadPool pool{3 * kMaxOpenAttempts};
-  std::optional<RunKeeper> runs;
+  std::optional<RunSupervisor> runs;
   std::optional<Coordinator> coordinator;
   std::optional<Operations> operations;
   std::unique_ptr<RpcServer> rpc;
@@ -78,7 +78,7 @@ absl::Status Daemon::Open(const DaemonOptions& options, Storage& storage) {
   const Access& access = parts.access.emplace(options.access);
   SK_RETURN_IF_ERROR(Annotate(CheckAddress(access, options.listen), "--listen"));
   if (options.http) SK_RETURN_IF_ERROR(Annotate(CheckAddress(access, *options.http), "--http"));
-  auto rooted = RootedStorage::Create(storage, options.roots);
+  auto rooted = RootedFileSystem::Create(storage, options.roots);
   SK_RETURN_IF_ERROR(Annotate(rooted.status(), "--root"));
   parts.storage = *std::move(rooted);
   auto catalog = OpenCatalog(options.catalog);
@@ -87,7 +87,7 @@ absl::Status Daemon::Open(const DaemonOptions& options, Storage& storage) {
   auto history = History::Open(*parts.catalog, [&parts](const v1::AttemptSummary& ended) {
     parts.metrics.Count(ended);
     if (ended.kind() == v1::AttemptSummary::KIND_SAVE)
-      parts.schedule.NoteSave(ended.job(), ended.launch());
+      parts.schedule.RecordSave(ended.job(), ended.launch());
   });
   SK_RETURN_IF_ERROR(CatalogError(history.status()));
   parts.history = *std::move(history);

@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "server/access.h"
-#include "server/rendezvous/allowance.h"
+#include "server/rendezvous/memory_quota.h"
 
 namespace shardkeep {
 

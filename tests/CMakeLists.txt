@@ -9,11 +9,11 @@ add_compile_options($<$<CONFIG:Release>:-O1>)
 add_library(test_support STATIC
   support/arrays.cc
   support/cluster.cc
-  support/faulty_storage.cc
+  support/faulty_file_system.cc
   support/files.cc
   support/fixtures.cc
   support/main.cc
-  support/memory_storage.cc
+  support/memory_file_system.cc
   support/sample_state.cc)
 # On its own, so that a program can bring another main.
 set_source_files_properties(support/main.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
@@ -38,13 +38,13 @@ add_executable(shardkeep_test
   client/live_run_test.cc
   client/load_test.cc
   client/optimizer_test.cc
-  client/pace_test.cc
+  client/save_scheduler_test.cc
   client/replicas_test.cc
   client/reshard_test.cc
   client/resume_test.cc
   client/save_test.cc
   client/state_test.cc
-  client/upkeep_test.cc
+  client/lifecycle_test.cc
   common/sync_test.cc
   faults/coordinator_faults_test.cc
   faults/damage_test.cc

@@ -6,7 +6,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/protocol/operator_text.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -34,7 +34,8 @@ ExitCode SetPins(const Arguments& arguments, bool pinned) {
     v1::PinRequest request;
     request.set_path(PathToText(path));
     request.set_pinned(pinned);
-    SK_ASSIGN_OR_RETURN(const auto checkpoint, runs.Call(&Stub::SetPin, &Upkeep::SetPin, request));
+    SK_ASSIGN_OR_RETURN(const auto checkpoint,
+                        runs.Call(&Stub::SetPin, &RunManager::SetPin, request));
     checkpoints.push_back(ToJson(checkpoint));
     if (!arguments.json)
       std::cout << (pinned ? "pinned " : "unpinned ") << Printable(checkpoint.path()) << "\n";
@@ -79,7 +80,7 @@ absl::StatusOr<v1::CleanupReply> CollectGarbage(const Arguments& arguments) {
   request.set_dry_run(arguments.dry_run);
   if (arguments.min_age_seconds) request.set_min_age_seconds(*arguments.min_age_seconds);
   if (arguments.retention) *request.mutable_retention() = ToMessage(*arguments.retention);
-  return runs.Call(&Stub::CollectGarbage, &Upkeep::CollectGarbage, request);
+  return runs.Call(&Stub::CollectGarbage, &RunManager::CollectGarbage, request);
 }
 
 absl::StatusOr<v1::Retention> ExchangeRetention(const Arguments& arguments) {
@@ -95,7 +96,7 @@ absl::StatusOr<v1::Retention> ExchangeRetention(const Arguments& arguments) {
   SK_ASSIGN_OR_RETURN(*request.mutable_run(), PathArgument(arguments.path));
   *request.mutable_retention() = ToMessage(*arguments.retention);
   absl::StatusOr<v1::Retention> stored =
-      runs.Call(&Stub::SetRetention, &Upkeep::SetRetention, request);
+      runs.Call(&Stub::SetRetention, &RunManager::SetRetention, request);
   if (!absl::IsResourceExhausted(stored.status())) return stored;
   // The commit that would apply the rules cannot come either.
   std::cerr << "shardkeep: there is no room to store the rules, so they are applied first\n";
@@ -106,7 +107,7 @@ absl::StatusOr<v1::Retention> ExchangeRetention(const Arguments& arguments) {
     std::cerr << "shardkeep: removed " << Printable(item.path()) << ", "
               << FormatBytes(item.bytes()) << "\n";
   }
-  return runs.Call(&Stub::SetRetention, &Upkeep::SetRetention, request);
+  return runs.Call(&Stub::SetRetention, &RunManager::SetRetention, request);
 }
 
 }  // namespace
@@ -130,11 +131,11 @@ ExitCode RunRm(const Arguments& arguments) {
   v1::CleanupReply all;
   all.set_dry_run(arguments.dry_run);
   const ExitCode code = ForEachPath(arguments, [&](Runs& runs, const std::string& path) {
-    runs.SpareWhatIsInUse(ParentPath(LocalStorage().Resolve(path).value_or(path)));
+    runs.SpareWhatIsInUse(ParentPath(LocalFileSystem().Resolve(path).value_or(path)));
     v1::RemoveRequest request;
     request.set_path(PathToText(path));
     request.set_dry_run(arguments.dry_run);
-    SK_ASSIGN_OR_RETURN(const auto reply, runs.Call(&Stub::Remove, &Upkeep::Remove, request));
+    SK_ASSIGN_OR_RETURN(const auto reply, runs.Call(&Stub::Remove, &RunManager::Remove, request));
     all.MergeFrom(reply);
     return absl::OkStatus();
   });

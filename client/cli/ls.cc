@@ -6,7 +6,7 @@
 #include "client/cli/output.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 
 namespace shardkeep::cli {
 namespace {

@@ -8,7 +8,7 @@
 #include "client/cli/remote.h"
 #include "client/inspect/describe.h"
 #include "common/base/text.h"
-#include "common/run/divergence.h"
+#include "common/lifecycle/divergence.h"
 
 namespace shardkeep::cli {
 namespace {

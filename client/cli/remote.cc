@@ -11,9 +11,9 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/token.h"
+#include "common/lifecycle/run_files.h"
 #include "common/protocol/operator_text.h"
-#include "common/run/notes.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -62,7 +62,7 @@ absl::StatusOr<Remote> Remote::Named(const Arguments& arguments) {
 }
 
 std::vector<Remote> Remote::Private(const std::string& run, size_t most) {
-  const v1::Contacts contacts = ReadContacts(LocalStorage(), run).value_or(v1::Contacts());
+  const v1::Contacts contacts = ReadContacts(LocalFileSystem(), run).value_or(v1::Contacts());
   v1::HistoryRequest probe;
   probe.mutable_page()->set_size(1);
   std::vector<Remote> found;
@@ -84,7 +84,7 @@ absl::StatusOr<Remote> Remote::For(const Arguments& arguments) {
   if (const std::vector<Remote> found = Private(run, 1); !found.empty()) return found[0];
   SK_ASSIGN_OR_RETURN(Remote remote, Named(arguments));
   if (!arguments.address.empty()) return remote;
-  const absl::StatusOr<v1::Contacts> contacts = ReadContacts(LocalStorage(), run);
+  const absl::StatusOr<v1::Contacts> contacts = ReadContacts(LocalFileSystem(), run);
   remote.advice_ =
       "set SHARDKEEP_ADDRESS. The run names no private coordinator, as it would from its job's "
       "first save or load until the job ends";

@@ -8,7 +8,7 @@ namespace shardkeep::cli {
 absl::StatusOr<Runs> Runs::Open(const Arguments& arguments) {
   Runs runs;
   if (arguments.address.empty()) {
-    runs.local_ = std::make_unique<LocalUpkeep>();
+    runs.local_ = std::make_unique<LocalRunManager>();
   } else {
     SK_ASSIGN_OR_RETURN(runs.remote_, Remote::Named(arguments));
   }
@@ -22,7 +22,7 @@ absl::StatusOr<v1::CheckpointsReply> Runs::List(const std::string& run) const {
   v1::CheckpointsReply all;
   do {
     SK_ASSIGN_OR_RETURN(const v1::CheckpointsReply page,
-                        Call(&Stub::ListCheckpoints, &Upkeep::ListCheckpoints, request));
+                        Call(&Stub::ListCheckpoints, &RunManager::ListCheckpoints, request));
     *all.mutable_run() = page.run();
     all.mutable_checkpoints()->MergeFrom(page.checkpoints());
     request.mutable_page()->set_token(page.next_page_token());
@@ -36,7 +36,7 @@ absl::StatusOr<v1::RunSummary> Runs::Latest(const std::string& run, bool clean) 
   request.set_latest_only(true);
   request.set_clean(clean);
   SK_ASSIGN_OR_RETURN(const v1::CheckpointsReply reply,
-                      Call(&Stub::ListCheckpoints, &Upkeep::ListCheckpoints, request));
+                      Call(&Stub::ListCheckpoints, &RunManager::ListCheckpoints, request));
   // The first release knows neither field, and lists the checkpoints.
   if (clean && !reply.checkpoints().empty()) {
     return absl::UnimplementedError(

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "client/cli/remote.h"
-#include "client/run/local_upkeep.h"
+#include "common/lifecycle/local_run_manager.h"
 
 namespace shardkeep::cli {
 
@@ -17,9 +17,9 @@ class Runs {
   template <typename Request, typename Reply>
   absl::StatusOr<Reply> Call(grpc::Status (Stub::*remote)(grpc::ClientContext*, const Request&,
                                                           Reply*),
-                             absl::StatusOr<Reply> (Upkeep::*local)(const Request&) const,
+                             absl::StatusOr<Reply> (RunManager::*local)(const Request&) const,
                              const Request& request) const {
-    return remote_ ? remote_->Call(remote, request) : (local_->upkeep().*local)(request);
+    return remote_ ? remote_->Call(remote, request) : (local_->manager().*local)(request);
   }
 
   // All pages in one. `run` is from the command line.
@@ -33,7 +33,7 @@ class Runs {
 
  private:
   std::optional<Remote> remote_;
-  std::unique_ptr<LocalUpkeep> local_;
+  std::unique_ptr<LocalRunManager> local_;
 };
 
 }  // namespace shardkeep::cli

@@ -7,7 +7,7 @@
 #include "client/inspect/selection.h"
 #include "common/base/text.h"
 #include "common/format/rank_ranges.h"
-#include "common/run/notes.h"
+#include "common/lifecycle/run_files.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -179,8 +179,8 @@ ExitCode RunShow(const Arguments& arguments) {
   }
   const CheckpointInfo& info = metadata->info;
   shown.scores =
-      ReadScores(LocalStorage(), info.path,
-                 LocalStorage().List(info.path).value_or(std::vector<FolderEntry>()), info.id);
+      ReadScores(LocalFileSystem(), info.path,
+                 LocalFileSystem().List(info.path).value_or(std::vector<FolderEntry>()), info.id);
   if (arguments.json) {
     PrintShownJson(*metadata, shown);
   } else {

@@ -9,7 +9,7 @@
 #include "absl/time/clock.h"
 #include "client/cli/output.h"
 #include "common/base/text.h"
-#include "common/run/damage.h"
+#include "common/lifecycle/damage.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -89,10 +89,13 @@ ExitCode RunVerify(const Arguments& arguments) {
   const auto is_damage = [](const auto& problem) { return absl::IsDataLoss(problem.status); };
   const bool damaged = std::any_of(report->problems.begin(), report->problems.end(), is_damage);
   if (!damaged && !report->problems.empty()) return kError;
-  const auto deserves_note = [](const auto& problem) { return DeservesNote(problem.status); };
-  const bool note = std::any_of(report->problems.begin(), report->problems.end(), deserves_note);
+  const auto deserves_damage_mark = [](const auto& problem) {
+    return DeservesDamageMark(problem.status);
+  };
+  const bool note =
+      std::any_of(report->problems.begin(), report->problems.end(), deserves_damage_mark);
   if (const CheckpointInfo& info = report->checkpoint; !info.plain && (note || !damaged)) {
-    NoteDamage(LocalStorage(), info.path, info.id, damaged);
+    MarkDamaged(LocalFileSystem(), info.path, info.id, damaged);
   }
   return damaged ? kDamaged : kSuccess;
 }

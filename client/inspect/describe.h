@@ -4,7 +4,7 @@
 
 #include <string>
 
-#include "common/run/listing.h"
+#include "common/lifecycle/listing.h"
 #include "shardkeep/metadata.h"
 #include "shardkeep/v1/manifest.pb.h"
 

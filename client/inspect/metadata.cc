@@ -5,9 +5,9 @@
 #include "client/inspect/describe.h"
 #include "common/base/status.h"
 #include "common/format/checkpoint.h"
+#include "common/lifecycle/listing.h"
 #include "common/protocol/operator_text.h"
-#include "common/run/listing.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 
 namespace shardkeep {
 
@@ -37,13 +37,13 @@ ListedCheckpoint DescribeListed(const Listed& listed) {
 
 absl::StatusOr<Metadata> ReadMetadata(absl::string_view path) {
   SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(path));
-  SK_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(LocalStorage(), clean));
+  SK_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(LocalFileSystem(), clean));
   return Describe(clean, checkpoint.manifest());
 }
 
 absl::StatusOr<std::vector<ListedCheckpoint>> ListCheckpoints(absl::string_view run) {
   SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(run));
-  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, ListRun(LocalStorage(), clean));
+  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, ListRun(LocalFileSystem(), clean));
   const auto sound =
       std::stable_partition(listing.begin(), listing.end(), std::not_fn(&Listed::committed));
   std::sort(listing.begin(), sound,

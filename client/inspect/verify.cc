@@ -6,14 +6,14 @@
 #include "client/inspect/describe.h"
 #include "client/io/box_reader.h"
 #include "client/io/checked_file.h"
-#include "client/run/lease.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/checkpoint.h"
 #include "common/format/leaf.h"
 #include "common/format/manifest_file.h"
 #include "common/format/shard_file.h"
-#include "common/storage/path.h"
+#include "common/lifecycle/held_lease.h"
+#include "common/store/location.h"
 
 namespace shardkeep {
 namespace {
@@ -92,7 +92,7 @@ class Verifier {
       // Waiting for each of thousands of lost files would take minutes.
       const absl::Duration patience = open_failed_ ? absl::ZeroDuration() : ReadPatience(commit);
       file.opened =
-          CheckedFile::Open(LocalStorage(), PathOf(file), commit.id(), *file.record, patience);
+          CheckedFile::Open(LocalFileSystem(), PathOf(file), commit.id(), *file.record, patience);
       if (!file.opened.ok()) open_failed_ = true;
     });
     SK_RETURN_IF_ERROR(file.opened.status());
@@ -134,8 +134,8 @@ class Verifier {
 
 absl::StatusOr<VerifyReport> Verify(absl::string_view path, const VerifyOptions& options) {
   SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(path));
-  const std::unique_ptr<Lease> lease = Lease::ForLoad(LocalStorage(), clean);
-  SK_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(LocalStorage(), clean));
+  const std::unique_ptr<Lease> lease = Lease::ForLoad(LocalFileSystem(), clean);
+  SK_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(LocalFileSystem(), clean));
   const v1::Manifest& manifest = checkpoint.manifest();
   VerifyReport report;
   report.checkpoint = DescribeCommit(clean, manifest.commit(), manifest.structure().world_size());
@@ -151,7 +151,7 @@ absl::StatusOr<VerifyReport> Verify(absl::string_view path, const VerifyOptions&
   report.problems = verifier.Problems();
   if (report.problems.empty()) return report;
   // Files that are gone are damage only if the manifest that names them is still there.
-  const absl::StatusOr<v1::Manifest> now = ReadManifest(LocalStorage(), clean);
+  const absl::StatusOr<v1::Manifest> now = ReadManifest(LocalFileSystem(), clean);
   if (absl::IsNotFound(now.status()) ||
       (now.ok() && now->commit().id() != manifest.commit().id())) {
     return absl::NotFoundError(absl::StrCat(Printable(clean), " was ",

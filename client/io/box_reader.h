@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "client/io/pipeline.h"
-#include "common/storage/storage.h"
+#include "common/store/posix/file_system.h"
 #include "shardkeep/v1/manifest.pb.h"
 
 namespace shardkeep {

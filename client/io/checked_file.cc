@@ -6,7 +6,7 @@
 #include "common/format/little_endian.h"
 #include "common/format/manifest_file.h"
 #include "common/format/shard_file.h"
-#include "common/run/damage.h"
+#include "common/lifecycle/damage.h"
 
 namespace shardkeep {
 

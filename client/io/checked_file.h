@@ -7,7 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "common/storage/storage.h"
+#include "common/store/posix/file_system.h"
 #include "shardkeep/v1/manifest.pb.h"
 
 namespace shardkeep {

@@ -10,7 +10,7 @@
 #include "common/format/names.h"
 #include "common/format/shard_file.h"
 #include "common/geometry/box.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 
 namespace shardkeep {
 namespace {

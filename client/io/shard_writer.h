@@ -8,7 +8,7 @@
 #include "client/io/pipeline.h"
 #include "common/format/non_finite.h"
 #include "common/format/safetensors.h"
-#include "common/storage/storage.h"
+#include "common/store/posix/file_system.h"
 #include "shardkeep/v1/manifest.pb.h"
 
 namespace shardkeep {

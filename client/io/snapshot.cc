@@ -210,7 +210,7 @@ absl::Status Snapshot::CopyFromHost(const std::vector<Copy>& copies, Progress& p
   });
 }
 
-absl::Status Fence(const Snapshot::Marks& marks, const std::vector<GpuStream>& streams) {
+absl::Status WaitForCopies(const Snapshot::Marks& marks, const std::vector<GpuStream>& streams) {
   for (const auto& [ordinal, mark] : marks) {
     bool ordered = false;
     for (const GpuStream& stream : streams) {

@@ -74,7 +74,7 @@ class Snapshot {
 };
 
 // PendingSave::fence, once Continue has ended.
-absl::Status Fence(const Snapshot::Marks& marks, const std::vector<GpuStream>& streams);
+absl::Status WaitForCopies(const Snapshot::Marks& marks, const std::vector<GpuStream>& streams);
 
 }  // namespace shardkeep
 

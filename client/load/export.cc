@@ -18,7 +18,7 @@
 #include "common/format/names.h"
 #include "common/format/safetensors.h"
 #include "common/format/weight_files.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 
 namespace shardkeep {
 namespace {
@@ -74,7 +74,7 @@ absl::Status WriteWeights(LocalLoader& loader, std::vector<Weight> weights, cons
   SK_ASSIGN_OR_RETURN(const std::string header,
                       EncodeSafetensorsHeader(entries, SafetensorsUse::kWholeTensors));
   SK_ASSIGN_OR_RETURN(const auto file,
-                      LocalStorage().CreateFile(path, header.size() + total, Readers::kAll));
+                      LocalFileSystem().CreateFile(path, header.size() + total, Readers::kAll));
   SK_RETURN_IF_ERROR(file->WriteAt(0, header));
   auto weight = weights.begin();
   int64_t start = 0;  // Of `weight`.
@@ -99,21 +99,22 @@ absl::Status WriteWeights(LocalLoader& loader, std::vector<Weight> weights, cons
 
 absl::Status WriteIndex(const nlohmann::json& index, const std::string& path) {
   const std::string text = index.dump(2) + "\n";
-  SK_ASSIGN_OR_RETURN(const auto file, LocalStorage().CreateFile(path, text.size(), Readers::kAll));
+  SK_ASSIGN_OR_RETURN(const auto file,
+                      LocalFileSystem().CreateFile(path, text.size(), Readers::kAll));
   SK_RETURN_IF_ERROR(file->WriteAt(0, text));
   return file->Finish();
 }
 
 // Adds the folders that it makes to `made`, outermost first.
 absl::Status PrepareFolder(const std::string& folder, std::vector<std::string>& made) {
-  if (absl::IsNotFound(LocalStorage().KindOf(folder).status())) {
-    if (!LocalStorage().KindOf(ParentPath(folder)).ok())
+  if (absl::IsNotFound(LocalFileSystem().KindOf(folder).status())) {
+    if (!LocalFileSystem().KindOf(ParentPath(folder)).ok())
       SK_RETURN_IF_ERROR(PrepareFolder(ParentPath(folder), made));
-    SK_RETURN_IF_ERROR(LocalStorage().MakeFolder(folder));
+    SK_RETURN_IF_ERROR(LocalFileSystem().MakeFolder(folder));
     made.push_back(folder);
-    return LocalStorage().SyncFolder(ParentPath(folder));
+    return LocalFileSystem().SyncFolder(ParentPath(folder));
   }
-  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, LocalStorage().List(folder));
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, LocalFileSystem().List(folder));
   for (const FolderEntry& entry : listing) {
     if (entry.name == kManifestName || entry.name == kWeightsIndexName ||
         (absl::StartsWith(entry.name, "model") && absl::EndsWith(entry.name, ".safetensors"))) {
@@ -129,7 +130,7 @@ absl::Status PrepareFolder(const std::string& folder, std::vector<std::string>& 
 
 absl::StatusOr<ExportReport> Export(absl::string_view checkpoint, absl::string_view folder,
                                     const ExportOptions& options) {
-  Storage& storage = LocalStorage();
+  Storage& storage = LocalFileSystem();
   SK_ASSIGN_OR_RETURN(const std::string out, CleanPath(folder));
   SK_ASSIGN_OR_RETURN(LocalLoader loader, LocalLoader::Open(storage, checkpoint, options.io));
   const Metadata metadata = loader.Tree();
@@ -162,7 +163,7 @@ absl::StatusOr<ExportReport> Export(absl::string_view checkpoint, absl::string_v
   SK_RETURN_IF_ERROR(
       WriteIndex(index, JoinPath(out, hidden + report.files.emplace_back(kWeightsIndexName))));
   for (const std::string& name : report.files) {
-    SK_RETURN_IF_ERROR(storage.Publish(JoinPath(out, hidden + name), JoinPath(out, name)));
+    SK_RETURN_IF_ERROR(storage.Rename(JoinPath(out, hidden + name), JoinPath(out, name)));
     ++published;
     SK_RETURN_IF_ERROR(storage.SyncFolder(out));
   }

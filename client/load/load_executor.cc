@@ -16,8 +16,8 @@
 #include "common/format/packed.h"
 #include "common/format/shard_file.h"
 #include "common/geometry/box.h"
+#include "common/lifecycle/damage.h"
 #include "common/plan/binding.h"
-#include "common/run/damage.h"
 
 namespace shardkeep {
 namespace {
@@ -80,8 +80,8 @@ class LoadExecutor {
     if (now.ok() && now->commit().id() != summary_.commit().id()) {
       return absl::UnavailableError("the checkpoint was replaced during the load");
     }
-    if (on_damage == OnDamage::kLeaveNote && DeservesNote(error)) {
-      NoteDamage(storage, path_, summary_.commit().id(), /*damaged=*/true);
+    if (on_damage == OnDamage::kMark && DeservesDamageMark(error)) {
+      MarkDamaged(storage, path_, summary_.commit().id(), /*damaged=*/true);
     }
     return error;
   }

@@ -7,7 +7,7 @@
 #include "client/io/pipeline.h"
 #include "client/load/load_extras.h"
 #include "client/state/flat_state.h"
-#include "common/storage/storage.h"
+#include "common/store/posix/file_system.h"
 #include "shardkeep/load.h"
 
 namespace shardkeep {

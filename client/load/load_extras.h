@@ -13,7 +13,7 @@ enum class OnDamage {
   kOnlyFail,
   // The rank that finds wrong bytes also marks the version that it read, so that the retention
   // does not count on it.
-  kLeaveNote,
+  kMark,
 };
 
 struct LoadExtras {

@@ -7,7 +7,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/plan/load_planner.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 
 namespace shardkeep {
 namespace {
@@ -67,7 +67,7 @@ absl::StatusOr<LoadReport> LocalLoader::Load(State& target, const LoadOptions& o
 
 absl::StatusOr<LoadReport> Load(absl::string_view path, State& target,
                                 const LocalLoadOptions& options) {
-  SK_ASSIGN_OR_RETURN(LocalLoader loader, LocalLoader::Open(LocalStorage(), path, options.io));
+  SK_ASSIGN_OR_RETURN(LocalLoader loader, LocalLoader::Open(LocalFileSystem(), path, options.io));
   return loader.Load(target, options.load, options.rank);
 }
 

@@ -4,8 +4,8 @@
 
 #include "client/io/pipeline.h"
 #include "client/load/load_extras.h"
-#include "client/run/lease.h"
 #include "common/format/checkpoint.h"
+#include "common/lifecycle/held_lease.h"
 #include "shardkeep/load.h"
 
 namespace shardkeep {

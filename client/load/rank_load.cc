@@ -4,10 +4,10 @@
 #include "client/load/partial_load.h"
 #include "client/protocol/task.h"
 #include "client/rank.h"
-#include "client/run/lease.h"
 #include "common/base/status.h"
 #include "common/format/checkpoint.h"
 #include "common/format/packed.h"
+#include "common/lifecycle/held_lease.h"
 
 namespace shardkeep {
 namespace {
@@ -24,13 +24,13 @@ absl::StatusOr<std::string> BuildTarget(const std::string& path, const std::stri
   return tree.commit().id();
 }
 
-// The same, from a tree that fetches its parts through the session. That can end the exchange.
-absl::StatusOr<std::string> BuildTargetByLookup(Session& session, int rank,
+// The same, from a tree that fetches its parts through the runner. That can end the exchange.
+absl::StatusOr<std::string> BuildTargetByLookup(ExchangeRunner& runner, int rank,
                                                 const LoadExtras& extras, State& target) {
-  const auto open_session = std::make_shared<Session*>(&session);
+  const auto open_session = std::make_shared<ExchangeRunner*>(&runner);
   const auto fetch = [weak = std::weak_ptr(open_session)](
                          const std::string& name) -> absl::StatusOr<v1::StepReply::Opened> {
-    const std::shared_ptr<Session*> still_open = weak.lock();
+    const std::shared_ptr<ExchangeRunner*> still_open = weak.lock();
     if (!still_open) return absl::FailedPreconditionError("the target has already been built");
     Exchange& exchange = (*still_open)->exchange();
     if (exchange.ended()) return exchange.result().status();
@@ -41,7 +41,7 @@ absl::StatusOr<std::string> BuildTargetByLookup(Session& session, int rank,
     if ((*still_open)->Talk() != Next::kBuildTarget) return exchange.result().status();
     return exchange.opened();
   };
-  SK_ASSIGN_OR_RETURN(SavedTree opened, SavedTree::Open(session.exchange().opened(), rank, fetch));
+  SK_ASSIGN_OR_RETURN(SavedTree opened, SavedTree::Open(runner.exchange().opened(), rank, fetch));
   const auto tree = std::make_shared<SavedTree>(std::move(opened));
   SK_RETURN_IF_ERROR(extras.build_target(tree, target));
   return tree->info().id;
@@ -77,13 +77,13 @@ absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& tar
   Call call = Begin(path, MakeTask(options_, options));
   std::unique_ptr<Lease> lease;
   if (options_.rank == 0 && call.status.ok()) lease = Lease::ForLoad(storage_, call.path);
-  Session& session = *call.session;
-  Exchange& exchange = session.exchange();
+  ExchangeRunner& runner = *call.runner;
+  Exchange& exchange = runner.exchange();
   LoadReport report;
   const auto offer = [&] {
     std::string opened_id;
     if (extras.build_target) {
-      SK_ASSIGN_OR_RETURN(opened_id, BuildTargetByLookup(session, options_.rank, extras, target));
+      SK_ASSIGN_OR_RETURN(opened_id, BuildTargetByLookup(runner, options_.rank, extras, target));
     } else if (options.build_target) {
       SK_ASSIGN_OR_RETURN(opened_id,
                           BuildTarget(call.path, exchange.opened().tree(), options, target));
@@ -93,10 +93,10 @@ absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& tar
     return absl::OkStatus();
   };
   const auto read = [&] {
-    session.SetPhase(v1::PHASE_READING);
+    runner.SetPhase(v1::PHASE_READING);
     SK_ASSIGN_OR_RETURN(
         report, ExecuteLoad(*pipeline_, storage_, call.path, call.state, exchange.finished_plan(),
-                            options_.world_size, session.progress(), extras.on_damage));
+                            options_.world_size, runner.progress(), extras.on_damage));
     exchange.Report({}, {}, report.bytes_read);
     return absl::OkStatus();
   };
@@ -110,12 +110,12 @@ absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& tar
     status = Guarded(offer);
   }
   while (!exchange.ended()) {
-    if (!status.ok()) session.Fail(status);
-    const Next next = session.Talk();
+    if (!status.ok()) runner.Fail(status);
+    const Next next = runner.Talk();
     if (next == Next::kDone) break;
     status = next == Next::kBuildTarget ? Guarded(offer) : Guarded(read);
   }
-  SK_RETURN_IF_ERROR(NoteResult(exchange, scope.call()));
+  SK_RETURN_IF_ERROR(RecordResult(exchange, scope.call()));
   if (options.allow_partial) WarnOfPartialLoad(report);
   return report;
 }

@@ -39,7 +39,7 @@ void Exchange::Offer(std::shared_ptr<const EncodedPlan> plan, std::string opened
 }
 
 void Exchange::RequestPlan(bool with_plan, const v1::StepReply::Need& need) {
-  ticket_.clear();
+  plan_id_.clear();
   own_failure_ = absl::OkStatus();
   request_.clear_failed_ticket();
   request_.clear_step();
@@ -62,9 +62,9 @@ void Exchange::RequestPlan(bool with_plan, const v1::StepReply::Need& need) {
 void Exchange::Report(const std::vector<v1::ShardFile>& files, ReplicaHashes replicas,
                       uint64_t moved_bytes, std::optional<v1::NonFiniteReport> non_finite) {
   replicas_ = std::move(replicas);
-  reported_ticket_ = ticket_;
+  reported_plan_id_ = plan_id_;
   v1::StepRequest::Report& report = *request_.mutable_report();
-  report.set_ticket(ticket_);
+  report.set_ticket(plan_id_);
   report.set_moved_bytes(moved_bytes);
   if (non_finite) *report.mutable_non_finite() = *std::move(non_finite);
   report.mutable_files()->Assign(files.begin(), files.end());
@@ -74,7 +74,7 @@ void Exchange::Report(const std::vector<v1::ShardFile>& files, ReplicaHashes rep
 void Exchange::Fail(const absl::Status& cause, v1::Phase phase) {
   *request_.mutable_failure() =
       ToFailure({cause.code(), cause.message().substr(0, kMaxCauseBytes)}, phase);
-  request_.set_failed_ticket(ticket_);
+  request_.set_failed_ticket(plan_id_);
   own_failure_ = {static_cast<absl::StatusCode>(request_.failure().code()), cause.message()};
 }
 
@@ -86,7 +86,7 @@ Exchange::Next Exchange::OnReply(v1::StepReply reply) {
     return Next::kBuildTarget;
   }
   if (reply.has_planned() && request_.has_plan()) return OnPlanned(*reply.mutable_planned());
-  if ((reply.has_need() && request_.has_plan()) || (reply.has_replan() && !ticket_.empty())) {
+  if ((reply.has_need() && request_.has_plan()) || (reply.has_replan() && !plan_id_.empty())) {
     RequestPlan(true, reply.need());
     return Next::kSend;
   }
@@ -110,9 +110,9 @@ Exchange::Next Exchange::OnPlanned(v1::StepReply::Planned& planned) {
   }
   if (!finished_plan_ || !IsId(planned.ticket())) return Unexpected();
   if (memory_ != nullptr) memory_->sent_fingerprint = plan_->fingerprint;
-  ticket_ = planned.ticket();
+  plan_id_ = planned.ticket();
   // All ranks have asked for this plan, so none has had a success under an earlier one.
-  reported_ticket_.clear();
+  reported_plan_id_.clear();
   return Next::kCarryOut;
 }
 
@@ -123,7 +123,7 @@ Exchange::Next Exchange::OnOutcome(v1::Outcome outcome) {
     return Next::kDone;
   }
   absl::Status status(static_cast<absl::StatusCode>(outcome.code()), outcome.message());
-  if (!reported_ticket_.empty() && reported_ticket_ != outcome.voided_ticket() &&
+  if (!reported_plan_id_.empty() && reported_plan_id_ != outcome.voided_ticket() &&
       !outcome.all_ranks_met() && !absl::IsUnknown(status)) {
     status = Doubt(absl::StrCat("this rank had done its part, but the coordinator no longer knows ",
                                 "of that. Since then: ", status.message()));
@@ -151,7 +151,7 @@ absl::Status Exchange::Doubt(absl::string_view cause) const {
 
 void Exchange::GiveUp(const absl::Status& cause) {
   const std::string subject = Subject(request_.task());
-  if (!reported_ticket_.empty()) {
+  if (!reported_plan_id_.empty()) {
     result_ = Doubt(cause.message());
   } else if (!own_failure_.ok()) {
     // Damage is a verdict on which the ranks act together, and the others have not heard of it.

@@ -31,7 +31,7 @@ class Exchange {
     kPauseAndSend,
     // Use opened(), then Open, Offer or Fail.
     kBuildTarget,
-    // Use ticket() and finished_plan(), then Report or Fail.
+    // Use plan_id() and finished_plan(), then Report or Fail.
     kCarryOut,
     // See result().
     kDone,
@@ -54,7 +54,7 @@ class Exchange {
   void GiveUp(const absl::Status& cause);
 
   const v1::StepReply::Opened& opened() const { return opened_; }
-  const std::string& ticket() const { return ticket_; }
+  const std::string& plan_id() const { return plan_id_; }
   const std::string& finished_plan() const { return *finished_plan_; }
   bool ended() const { return result_.has_value(); }
   // Once it has ended. An error is ready to be returned to the caller.
@@ -73,9 +73,9 @@ class Exchange {
   std::string opened_id_;
   v1::StepReply::Opened opened_;
   // Empty unless the rank holds a finished plan.
-  std::string ticket_;
+  std::string plan_id_;
   // Set while a report of this rank's may have led to a success that it has not heard of.
-  std::string reported_ticket_;
+  std::string reported_plan_id_;
   std::shared_ptr<const std::string> finished_plan_;
   ReplicaHashes replicas_;
   absl::Status own_failure_;

@@ -46,7 +46,7 @@ class GrpcLink : public Link {
       : channel_(channel), stub_(channel), token_(std::move(token)), notice_(std::move(notice)) {}
 
   // For each kPollInterval spent waiting. `polls` counts those without a connection.
-  void NoteWait(int& polls) {
+  void RecordWait(int& polls) {
     if (channel_->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY) {
       polls = 0;
     } else if (++polls == kPollsBeforeNotice && !noticed_.exchange(true)) {
@@ -86,7 +86,7 @@ class GrpcLink : public Link {
     int polls = 0;
     while (queue.AsyncNext(&tag, &ok, std::chrono::system_clock::now() + kPollInterval) ==
            grpc::CompletionQueue::TIMEOUT) {
-      NoteWait(polls);
+      RecordWait(polls);
       if (give_up()) context.TryCancel();
     }
     if (!status.ok()) return ToStatus(status);
@@ -139,7 +139,7 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> MakeChannel(const std::string& ad
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // Connecting is the slow part of a large job, so the connection is kept between saves.
   arguments.SetInt(GRPC_ARG_CLIENT_IDLE_TIMEOUT_MS, INT_MAX);
-  // The session retries by itself, and nothing is configured through DNS.
+  // The runner retries by itself, and nothing is configured through DNS.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
@@ -166,7 +166,7 @@ absl::StatusOr<std::unique_ptr<Link>> ConnectLink(const std::string& address,
   const absl::Time deadline = absl::Now() + options.connect_timeout;
   int polls = 0;
   while (!channel->WaitForConnected(std::chrono::system_clock::now() + kPollInterval)) {
-    link->NoteWait(polls);
+    link->RecordWait(polls);
     if (interruption.Fired()) return Interruption::Error();
     if (absl::Now() < deadline) continue;
     return absl::UnavailableError(absl::StrCat("no coordinator answered at ", address, " within ",

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "client/pace/preemption.h"
+#include "client/schedule/preemption.h"
 #include "common/base/limits.h"
 #include "common/base/random_id.h"
 #include "common/base/status.h"

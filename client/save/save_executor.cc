@@ -14,8 +14,8 @@
 #include "common/geometry/box.h"
 #include "common/geometry/box_index.h"
 #include "common/plan/binding.h"
-#include "common/storage/path.h"
-#include "common/storage/second_try.h"
+#include "common/store/location.h"
+#include "common/store/retry.h"
 
 namespace shardkeep {
 namespace {

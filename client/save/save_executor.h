@@ -9,7 +9,7 @@
 #include "client/state/flat_state.h"
 #include "common/protocol/non_finite_report.h"
 #include "common/protocol/replicas.h"
-#include "common/storage/storage.h"
+#include "common/store/posix/file_system.h"
 
 namespace shardkeep {
 

@@ -12,8 +12,8 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
-#include "common/storage/file_url.h"
-#include "common/storage/path.h"
+#include "common/store/file_url.h"
+#include "common/store/location.h"
 
 namespace shardkeep {
 

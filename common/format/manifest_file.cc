@@ -14,8 +14,8 @@
 #include "common/format/little_endian.h"
 #include "common/format/names.h"
 #include "common/format/parsed_size.h"
-#include "common/storage/path.h"
-#include "common/storage/second_try.h"
+#include "common/store/location.h"
+#include "common/store/retry.h"
 
 namespace shardkeep {
 namespace {
@@ -175,7 +175,7 @@ absl::StatusOr<v1::Manifest> FindManifest(Storage& storage, const std::string& f
   // The check lists the folder, after which this host may see a manifest that its cache had hidden.
   absl::Duration patience;
   if (!CheckManifestNotLost(storage, folder).ok()) {
-    const absl::StatusOr<FileInfo> info = storage.Examine(folder);
+    const absl::StatusOr<FileInfo> info = storage.Stat(folder);
     if (info.ok()) patience = ReadPatience(info->changed_at);
   }
   const auto look = [&] { return (manifest = ReadManifest(storage, folder)).status(); };

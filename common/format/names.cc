@@ -40,14 +40,13 @@ bool IsRemovalFolderName(absl::string_view name) {
   return IdAfter(RemovalFolderName(""), name).has_value();
 }
 
-std::string NoteDraftName(absl::string_view note, absl::string_view id) {
+std::string DraftName(absl::string_view note, absl::string_view id) {
   return absl::StrFormat("%s.%s", note, id);
 }
 
-bool IsNoteDraftName(absl::string_view name) {
-  return IdAfter(NoteDraftName(kPinName, ""), name) ||
-         IdAfter(NoteDraftName(kRetentionName, ""), name) ||
-         IdAfter(NoteDraftName(kContactName, ""), name);
+bool IsDraftName(absl::string_view name) {
+  return IdAfter(DraftName(kPinName, ""), name) || IdAfter(DraftName(kRetentionName, ""), name) ||
+         IdAfter(DraftName(kContactName, ""), name);
 }
 
 std::string ScoreFileName(absl::string_view id, absl::string_view metric) {

@@ -39,8 +39,8 @@ std::string RemovalFolderName(absl::string_view id);
 bool IsRemovalFolderName(absl::string_view name);
 
 // "<note>.<id>", under which a pin, or a note in a run's folder, is written before it is renamed.
-std::string NoteDraftName(absl::string_view note, absl::string_view id);
-bool IsNoteDraftName(absl::string_view name);
+std::string DraftName(absl::string_view note, absl::string_view id);
+bool IsDraftName(absl::string_view name);
 
 // ".shardkeep-score-<id>-<hash of the metric's name>", a score of the checkpoint `id`.
 std::string ScoreFileName(absl::string_view id, absl::string_view metric);

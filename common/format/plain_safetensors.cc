@@ -14,7 +14,7 @@
 #include "common/format/weight_files.h"
 #include "common/geometry/box.h"
 #include "common/geometry/tiling.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 
 namespace shardkeep {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/format/file_map.h"
-#include "common/storage/storage.h"
+#include "common/store/posix/file_system.h"
 #include "shardkeep/v1/manifest.pb.h"
 
 namespace shardkeep {

@@ -18,7 +18,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/names.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 
 namespace shardkeep {
 namespace {

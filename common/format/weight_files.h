@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/storage/storage.h"
+#include "common/store/posix/file_system.h"
 
 namespace shardkeep {
 

@@ -87,25 +87,26 @@ class Balancer {
   std::vector<double> costs_;
 };
 
-Writers ChooseAmongHolders(const MergedTree& tree, const std::vector<Holding>& holdings,
+Writers ChooseAmongHolders(const MergedTree& tree, const std::vector<Ownership>& ownerships,
                            uint32_t world_size, bool to_lowest_rank) {
   Writers writers;
   writers.rotation.resize(tree.leaves.size());
-  for (const Holding& holding : holdings) writers.first_choice.emplace_back(holding.boxes.size());
+  for (const Ownership& ownership : ownerships)
+    writers.first_choice.emplace_back(ownership.boxes.size());
   if (to_lowest_rank) return writers;
 
   // What has no choice is counted first, so that the rest can even it out.
   std::vector<double>& loads = writers.bytes;
   loads.resize(world_size);
   std::vector<std::pair<uint32_t, std::unique_ptr<Balancer>>> balancers;
-  for (uint32_t family = 0; family < holdings.size(); ++family) {
-    const Holding& holding = holdings[family];
-    const int64_t element_bytes = LeafElementBytes(holding.type->dtype());
-    const bool small = IsSmall(holding);
+  for (uint32_t family = 0; family < ownerships.size(); ++family) {
+    const Ownership& ownership = ownerships[family];
+    const int64_t element_bytes = LeafElementBytes(ownership.type->dtype());
+    const bool small = IsSmall(ownership);
     std::vector<Contested> contested;
-    for (uint32_t box = 0; box < holding.boxes.size(); ++box) {
-      const auto bytes = static_cast<double>(Volume(holding.boxes[box].sizes) * element_bytes);
-      const absl::Span<const uint32_t> holders = holding.HoldersOf(box);
+    for (uint32_t box = 0; box < ownership.boxes.size(); ++box) {
+      const auto bytes = static_cast<double>(Volume(ownership.boxes[box].sizes) * element_bytes);
+      const absl::Span<const uint32_t> holders = ownership.HoldersOf(box);
       if (small || holders.size() == 1) {
         loads[holders[0]] += bytes * static_cast<double>(tree.families[family].leaves.size());
       } else {
@@ -136,27 +137,27 @@ Writers ChooseAmongHolders(const MergedTree& tree, const std::vector<Holding>& h
 }
 
 // Empty if no box is large enough. Each piece has the holders of its box.
-absl::StatusOr<std::optional<Holding>> CutUp(const Holding& holding, double mean_bytes,
-                                             uint32_t world_size, const Spend& spend) {
+absl::StatusOr<std::optional<Ownership>> CutUp(const Ownership& ownership, double mean_bytes,
+                                               uint32_t world_size, const ChargeMemory& charge) {
   const double per_holder = std::min(kMaxPiecesPerHolder, kMaxPiecesLoaded / world_size);
-  const int64_t element_bytes = LeafElementBytes(holding.type->dtype());
+  const int64_t element_bytes = LeafElementBytes(ownership.type->dtype());
   const auto piece_count = [&](size_t box) {
-    const auto holders = static_cast<double>(holding.HoldersOf(box).size());
+    const auto holders = static_cast<double>(ownership.HoldersOf(box).size());
     const double piece_bytes = mean_bytes * std::max(1 / kPiecesPerWriter, holders / per_holder);
-    const auto bytes = static_cast<double>(Volume(holding.boxes[box].sizes) * element_bytes);
+    const auto bytes = static_cast<double>(Volume(ownership.boxes[box].sizes) * element_bytes);
     const double count = std::min(std::ceil(bytes / piece_bytes), bytes / kMinPieceBytes);
     return static_cast<int64_t>(std::clamp(count, 1.0, holders));
   };
   size_t first = 0;
-  while (first < holding.boxes.size() && piece_count(first) == 1) ++first;
-  if (first == holding.boxes.size()) return std::nullopt;
+  while (first < ownership.boxes.size() && piece_count(first) == 1) ++first;
+  if (first == ownership.boxes.size()) return std::nullopt;
 
   std::vector<std::pair<Box, size_t>> pieces;
-  for (size_t b = 0; b < holding.boxes.size(); ++b) {
-    const Box& box = holding.boxes[b];
+  for (size_t b = 0; b < ownership.boxes.size(); ++b) {
+    const Box& box = ownership.boxes[b];
     const int64_t count = std::min(piece_count(b), *absl::c_max_element(box.sizes));
     SK_RETURN_IF_ERROR(
-        spend(count * (2 * sizeof(Box) + sizeof(uint32_t) * holding.HoldersOf(b).size())));
+        charge(count * (2 * sizeof(Box) + sizeof(uint32_t) * ownership.HoldersOf(b).size())));
     // The outermost dimension that will do, so that a piece has long runs.
     const size_t d =
         absl::c_find_if(box.sizes, [&](int64_t size) { return size >= count; }) - box.sizes.begin();
@@ -168,10 +169,10 @@ absl::StatusOr<std::optional<Holding>> CutUp(const Holding& holding, double mean
     }
   }
   absl::c_sort(pieces);
-  Holding cut{holding.type, holding.per_rank, holding.ranks};
+  Ownership cut{ownership.type, ownership.per_rank, ownership.ranks};
   for (auto& [piece, b] : pieces) {
     cut.boxes.push_back(std::move(piece));
-    absl::c_copy(holding.HoldersOf(b), std::back_inserter(cut.holders));
+    absl::c_copy(ownership.HoldersOf(b), std::back_inserter(cut.holders));
     cut.starts.push_back(cut.holders.size());
   }
   return cut;
@@ -179,32 +180,32 @@ absl::StatusOr<std::optional<Holding>> CutUp(const Holding& holding, double mean
 
 }  // namespace
 
-bool IsSmall(const Holding& holding) {
-  return Volume(ToDims(holding.type->shape())) * LeafElementBytes(holding.type->dtype()) <=
+bool IsSmall(const Ownership& ownership) {
+  return Volume(ToDims(ownership.type->shape())) * LeafElementBytes(ownership.type->dtype()) <=
          kSmallTensorBytes;
 }
 
-absl::StatusOr<Writers> ChooseWriters(const MergedTree& tree, std::vector<Holding>& holdings,
+absl::StatusOr<Writers> ChooseWriters(const MergedTree& tree, std::vector<Ownership>& ownerships,
                                       uint32_t world_size, bool to_lowest_rank,
-                                      const Spend& spend) {
-  Writers whole = ChooseAmongHolders(tree, holdings, world_size, to_lowest_rank);
+                                      const ChargeMemory& charge) {
+  Writers whole = ChooseAmongHolders(tree, ownerships, world_size, to_lowest_rank);
   if (to_lowest_rank) return whole;
   const double mean_bytes = absl::c_accumulate(whole.bytes, 0.0) / world_size;
   const double busiest_bytes = *absl::c_max_element(whole.bytes);
   if (busiest_bytes <= kTolerance * mean_bytes) return whole;
 
-  std::vector<std::pair<size_t, Holding>> replaced;
-  for (size_t family = 0; family < holdings.size(); ++family) {
-    SK_ASSIGN_OR_RETURN(std::optional<Holding> cut,
-                        CutUp(holdings[family], mean_bytes, world_size, spend));
-    if (cut) replaced.emplace_back(family, std::exchange(holdings[family], *std::move(cut)));
+  std::vector<std::pair<size_t, Ownership>> replaced;
+  for (size_t family = 0; family < ownerships.size(); ++family) {
+    SK_ASSIGN_OR_RETURN(std::optional<Ownership> cut,
+                        CutUp(ownerships[family], mean_bytes, world_size, charge));
+    if (cut) replaced.emplace_back(family, std::exchange(ownerships[family], *std::move(cut)));
   }
   if (replaced.empty()) return whole;
-  Writers in_pieces = ChooseAmongHolders(tree, holdings, world_size, false);
+  Writers in_pieces = ChooseAmongHolders(tree, ownerships, world_size, false);
   const double now_bytes = *absl::c_max_element(in_pieces.bytes);
   if (now_bytes <= kTolerance * mean_bytes || kTolerance * now_bytes < busiest_bytes)
     return in_pieces;
-  for (auto& [family, holding] : replaced) holdings[family] = std::move(holding);
+  for (auto& [family, ownership] : replaced) ownerships[family] = std::move(ownership);
   return whole;
 }
 

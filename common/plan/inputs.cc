@@ -41,11 +41,11 @@ absl::Status Check(const v1::LocalPlan& plan) {
   return absl::OkStatus();
 }
 
-absl::Status Parse(const std::string& bytes, const Spend& spend, absl::string_view context,
+absl::Status Parse(const std::string& bytes, const ChargeMemory& charge, absl::string_view context,
                    auto& message) {
   const uint64_t weight = ParsedBytes(bytes, *message.descriptor());
   SK_RETURN_IF_ERROR(CheckLimit(weight, kMaxParsedBytes, "bytes of memory for a plan"));
-  SK_RETURN_IF_ERROR(spend(weight));
+  SK_RETURN_IF_ERROR(charge(weight));
   if (!message.ParseFromString(bytes)) return Invalid(context, ": it does not parse");
   return Annotate(Check(message), context);
 }
@@ -58,16 +58,16 @@ std::shared_ptr<const Parsed<Message>> Share(Message message, const std::string&
 
 }  // namespace
 
-absl::StatusOr<TablePtr> ParseTable(const std::string& bytes, const Spend& spend) {
+absl::StatusOr<TablePtr> ParseTable(const std::string& bytes, const ChargeMemory& charge) {
   v1::Table table;
-  SK_RETURN_IF_ERROR(Parse(bytes, spend, "malformed table", table));
+  SK_RETURN_IF_ERROR(Parse(bytes, charge, "malformed table", table));
   return Share(std::move(table), bytes);
 }
 
-absl::StatusOr<LocalPlanPtr> ParseLocalPlan(const std::string& bytes, const Spend& spend) {
+absl::StatusOr<LocalPlanPtr> ParseLocalPlan(const std::string& bytes, const ChargeMemory& charge) {
   google::protobuf::Arena arena;
   auto& plan = *google::protobuf::Arena::CreateMessage<v1::LocalPlan>(&arena);
-  SK_RETURN_IF_ERROR(Parse(bytes, spend, "malformed plan", plan));
+  SK_RETURN_IF_ERROR(Parse(bytes, charge, "malformed plan", plan));
   return Share(LocalPlan(std::move(plan)), bytes);
 }
 

@@ -34,13 +34,14 @@ struct PlanInputs {
 
 // Told roughly how much more memory a planner is about to take. An error ends the planning. Small
 // plans can call for much: one list of boxes may serve many layouts, and meet many stored boxes.
-using Spend = std::function<absl::Status(uint64_t bytes)>;
-inline absl::Status SpendFreely(uint64_t /*bytes*/) { return absl::OkStatus(); }
+using ChargeMemory = std::function<absl::Status(uint64_t bytes)>;
+inline absl::Status ChargeNothing(uint64_t /*bytes*/) { return absl::OkStatus(); }
 
 // Each checks all that can be checked without the other. `spend` is told once, before the parse.
-absl::StatusOr<TablePtr> ParseTable(const std::string& bytes, const Spend& spend = SpendFreely);
+absl::StatusOr<TablePtr> ParseTable(const std::string& bytes,
+                                    const ChargeMemory& spend = ChargeNothing);
 absl::StatusOr<LocalPlanPtr> ParseLocalPlan(const std::string& bytes,
-                                            const Spend& spend = SpendFreely);
+                                            const ChargeMemory& spend = ChargeNothing);
 
 // The same plans seen by table. It points into the PlanInputs.
 struct TableUsage {

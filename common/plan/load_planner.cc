@@ -33,8 +33,9 @@ std::vector<std::vector<bool>> FindShared(const TableUsage::Table& table) {
 // Builds one rank's plan.
 class PlanBuilder {
  public:
-  PlanBuilder(const Checkpoint& checkpoint, uint32_t rank, v1::LoadPlan& plan, const Spend& spend)
-      : checkpoint_(checkpoint), rank_(rank), plan_(plan), spend_(spend) {}
+  PlanBuilder(const Checkpoint& checkpoint, uint32_t rank, v1::LoadPlan& plan,
+              const ChargeMemory& charge)
+      : checkpoint_(checkpoint), rank_(rank), plan_(plan), charge_(charge) {}
 
   absl::Status AddSource(uint32_t part, uint32_t slot, uint32_t group,
                          const std::vector<Box>& wanted, bool shared) {
@@ -48,8 +49,8 @@ class PlanBuilder {
     for (uint32_t w = 0; w < wanted.size(); ++w) {
       int64_t covered = 0;
       const auto found = StoredBoxes(group, wanted[w]);
-      SK_RETURN_IF_ERROR(spend_(found.size() * (sizeof(v1::LoadPlan::Piece) +
-                                                2 * sizeof(int64_t) * wanted[w].sizes.size())));
+      SK_RETURN_IF_ERROR(charge_(found.size() * (sizeof(v1::LoadPlan::Piece) +
+                                                 2 * sizeof(int64_t) * wanted[w].sizes.size())));
       for (uint32_t box : found) {
         const FileMap::Place& place = checkpoint_.file_map().places[group][box];
         v1::LoadPlan::Piece& piece = *source.add_pieces();
@@ -101,7 +102,7 @@ class PlanBuilder {
   const Checkpoint& checkpoint_;
   const uint32_t rank_;
   v1::LoadPlan& plan_;
-  const Spend& spend_;
+  const ChargeMemory& charge_;
   Interner<uint32_t> files_;
   size_t pieces_ = 0;
 };
@@ -119,7 +120,7 @@ std::string PackSummary(const Checkpoint& checkpoint, const Matcher& matcher) {
 
 absl::StatusOr<std::vector<std::string>> PlanLoad(const Checkpoint& checkpoint,
                                                   const PlanInputs& inputs, MatchOptions options,
-                                                  uint32_t first_rank, const Spend& spend) {
+                                                  uint32_t first_rank, const ChargeMemory& charge) {
   SK_ASSIGN_OR_RETURN(const TableUsage usage, IndexTables(inputs));
   Matcher matcher(checkpoint, usage, options);
   for (uint32_t r = 0; r < inputs.plans.size(); ++r) {
@@ -139,7 +140,7 @@ absl::StatusOr<std::vector<std::string>> PlanLoad(const Checkpoint& checkpoint,
     const uint32_t rank = first_rank + r;
     plan.Clear();
     plan.set_summary(summary);
-    PlanBuilder builder(checkpoint, rank, plan, spend);
+    PlanBuilder builder(checkpoint, rank, plan, charge);
     for (uint32_t p = 0; p < inputs.plans[r]->message.parts.size(); ++p) {
       const LocalPlan::Part& part = inputs.plans[r]->message.parts[p];
       const uint32_t table = usage.tables_of_rank[r][p];
@@ -155,7 +156,7 @@ absl::StatusOr<std::vector<std::string>> PlanLoad(const Checkpoint& checkpoint,
     }
     total_bytes += plans.emplace_back(plan.SerializeAsString()).size();
     SK_RETURN_IF_ERROR(CheckLimit(total_bytes, kMaxPlanBytes, "bytes of finished plans"));
-    SK_RETURN_IF_ERROR(spend(plans.back().size()));
+    SK_RETURN_IF_ERROR(charge(plans.back().size()));
   }
   return plans;
 }

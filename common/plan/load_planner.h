@@ -20,7 +20,7 @@ namespace shardkeep {
 absl::StatusOr<std::vector<std::string>> PlanLoad(const Checkpoint& checkpoint,
                                                   const PlanInputs& inputs, MatchOptions options,
                                                   uint32_t first_rank = 0,
-                                                  const Spend& spend = SpendFreely);
+                                                  const ChargeMemory& spend = ChargeNothing);
 
 }  // namespace shardkeep
 

@@ -71,13 +71,13 @@ class Matcher {
   uint32_t EntryFor(uint32_t saved, uint32_t rank) const;
   Match Bind(uint32_t table, uint32_t rank);
   std::optional<std::string> Misfit(const v1::Table& table, int row, uint32_t group) const;
-  void Note(std::vector<std::string>& list, std::string line);
+  void AddLine(std::vector<std::string>& list, std::string line);
   const v1::Entry& entry(uint32_t index) const {
     return checkpoint_.structure().entries(static_cast<int>(index));
   }
 
   const Checkpoint& checkpoint_;
-  const TableUsage& usage_;
+  const TableUsage& locks_;
   const MatchOptions options_;
   std::vector<Saved> saved_;
   absl::flat_hash_map<std::string, uint32_t> by_path_;

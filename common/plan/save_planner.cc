@@ -26,14 +26,14 @@ uint32_t AddOnce(Message message, Interner<std::string>& ids,
   return id;
 }
 
-v1::Layout MakeLayout(const Holding& holding, const Writers& writers, uint32_t family,
+v1::Layout MakeLayout(const Ownership& ownership, const Writers& writers, uint32_t family,
                       uint32_t rotation) {
   v1::Layout layout;
-  *layout.mutable_shape() = holding.type->shape();
-  layout.set_per_rank(holding.per_rank);
-  for (size_t box = 0; box < holding.boxes.size(); ++box) {
-    AppendBox(holding.boxes[box], *layout.mutable_boxes());
-    layout.add_ranks(writers.WriterOf(holding, family, box, rotation));
+  *layout.mutable_shape() = ownership.type->shape();
+  layout.set_per_rank(ownership.per_rank);
+  for (size_t box = 0; box < ownership.boxes.size(); ++box) {
+    AppendBox(ownership.boxes[box], *layout.mutable_boxes());
+    layout.add_ranks(writers.WriterOf(ownership, family, box, rotation));
   }
   return layout;
 }
@@ -57,32 +57,32 @@ void SortGroups(v1::Structure& structure) {
 }
 
 absl::StatusOr<v1::Structure> BuildStructure(const MergedTree& tree,
-                                             const std::vector<Holding>& holdings,
+                                             const std::vector<Ownership>& ownerships,
                                              const Writers& writers, uint32_t world_size,
-                                             const Spend& spend) {
+                                             const ChargeMemory& charge) {
   v1::Structure structure;
   structure.set_world_size(world_size);
   Interner<std::string> holder_ids;
   Interner<std::string> layout_ids;
   Interner<std::string> group_ids;
   std::vector<uint32_t> holders_of_family;
-  holders_of_family.reserve(holdings.size());
-  for (const Holding& holding : holdings) {
+  holders_of_family.reserve(ownerships.size());
+  for (const Ownership& ownership : ownerships) {
     holders_of_family.push_back(
-        AddOnce(ToRanges(holding.ranks), holder_ids, *structure.mutable_holders()));
+        AddOnce(ToRanges(ownership.ranks), holder_ids, *structure.mutable_holders()));
   }
   absl::flat_hash_map<std::pair<uint32_t, uint32_t>, uint32_t> group_of_rotation;
   for (size_t i = 0; i < tree.leaves.size(); ++i) {
     const MergedTree::Leaf& leaf = tree.leaves[i];
     const auto [known, is_new] = group_of_rotation.try_emplace({leaf.family, writers.rotation[i]});
     if (is_new) {
-      const Holding& holding = holdings[leaf.family];
+      const Ownership& ownership = ownerships[leaf.family];
       // The layout, its encoding, and the duty and the place of each box.
-      SK_RETURN_IF_ERROR(spend(holding.boxes.size() * (48 + 24 * holding.type->shape_size())));
+      SK_RETURN_IF_ERROR(charge(ownership.boxes.size() * (48 + 24 * ownership.type->shape_size())));
       v1::Group group;
-      group.set_kind(holding.type->kind());
-      group.set_dtype(holding.type->dtype());
-      group.set_layout(AddOnce(MakeLayout(holding, writers, leaf.family, writers.rotation[i]),
+      group.set_kind(ownership.type->kind());
+      group.set_dtype(ownership.type->dtype());
+      group.set_layout(AddOnce(MakeLayout(ownership, writers, leaf.family, writers.rotation[i]),
                                layout_ids, *structure.mutable_layouts()));
       known->second = AddOnce(std::move(group), group_ids, *structure.mutable_groups());
     }
@@ -106,18 +106,18 @@ struct Comparisons {
   std::vector<std::vector<std::pair<uint32_t, int32_t>>> weights;
 };
 
-absl::StatusOr<Comparisons> WeighReplicas(const std::vector<Holding>& holdings, uint32_t world_size,
-                                          const Spend& spend) {
+absl::StatusOr<Comparisons> WeighReplicas(const std::vector<Ownership>& ownerships,
+                                          uint32_t world_size, const ChargeMemory& charge) {
   Comparisons comparisons;
   comparisons.weights.resize(world_size);
-  for (uint32_t family = 0; family < holdings.size(); ++family) {
-    const Holding& holding = holdings[family];
-    comparisons.compared.push_back(holding.holders.size() > holding.boxes.size());
-    comparisons.small.push_back(IsSmall(holding));
+  for (uint32_t family = 0; family < ownerships.size(); ++family) {
+    const Ownership& ownership = ownerships[family];
+    comparisons.compared.push_back(ownership.holders.size() > ownership.boxes.size());
+    comparisons.small.push_back(IsSmall(ownership));
     if (!comparisons.compared.back()) continue;
-    SK_RETURN_IF_ERROR(spend(holding.holders.size() * sizeof(std::pair<uint32_t, int32_t>)));
-    for (size_t box = 0; box < holding.boxes.size(); ++box) {
-      const absl::Span<const uint32_t> holders = holding.HoldersOf(box);
+    SK_RETURN_IF_ERROR(charge(ownership.holders.size() * sizeof(std::pair<uint32_t, int32_t>)));
+    for (size_t box = 0; box < ownership.boxes.size(); ++box) {
+      const absl::Span<const uint32_t> holders = ownership.HoldersOf(box);
       for (uint32_t rank : holders) {
         comparisons.weights[rank].emplace_back(family + 1,
                                                rank == holders[0] ? 1 - std::ssize(holders) : 1);
@@ -153,7 +153,7 @@ absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
                                                      const MergedTree& tree,
                                                      const Comparisons& comparisons,
                                                      const v1::Structure& structure,
-                                                     const Spend& spend) {
+                                                     const ChargeMemory& charge) {
   struct Duty {
     uint32_t group;
     uint32_t dims;
@@ -203,7 +203,7 @@ absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
     }
     total_bytes += plans.emplace_back(plan.SerializeAsString()).size();
     SK_RETURN_IF_ERROR(CheckLimit(total_bytes, kMaxPlanBytes, "bytes of finished plans"));
-    SK_RETURN_IF_ERROR(spend(plans.back().size()));
+    SK_RETURN_IF_ERROR(charge(plans.back().size()));
   }
   return plans;
 }
@@ -211,17 +211,17 @@ absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
 }  // namespace
 
 absl::StatusOr<PlannedSave> PlanSave(const PlanInputs& inputs, bool dedup_to_lowest_rank,
-                                     const Spend& spend) {
+                                     const ChargeMemory& charge) {
   const auto world_size = static_cast<uint32_t>(inputs.plans.size());
   SK_ASSIGN_OR_RETURN(const TableUsage usage, IndexTables(inputs));
   SK_ASSIGN_OR_RETURN(const MergedTree tree, MergeTables(usage));
-  SK_ASSIGN_OR_RETURN(std::vector<Holding> holdings, GatherHoldings(usage, tree, spend));
-  SK_ASSIGN_OR_RETURN(const Comparisons comparisons, WeighReplicas(holdings, world_size, spend));
+  SK_ASSIGN_OR_RETURN(std::vector<Ownership> ownerships, GatherOwnership(usage, tree, charge));
+  SK_ASSIGN_OR_RETURN(const Comparisons comparisons, WeighReplicas(ownerships, world_size, charge));
   SK_ASSIGN_OR_RETURN(const Writers writers,
-                      ChooseWriters(tree, holdings, world_size, dedup_to_lowest_rank, spend));
+                      ChooseWriters(tree, ownerships, world_size, dedup_to_lowest_rank, charge));
   PlannedSave planned;
   SK_ASSIGN_OR_RETURN(planned.structure,
-                      BuildStructure(tree, holdings, writers, world_size, spend));
+                      BuildStructure(tree, ownerships, writers, world_size, charge));
   // What is saved must open again, so a manifest that readers would refuse is refused now.
   const std::string encoded = planned.structure.SerializeAsString();
   SK_RETURN_IF_ERROR(
@@ -230,7 +230,7 @@ absl::StatusOr<PlannedSave> PlanSave(const PlanInputs& inputs, bool dedup_to_low
       CheckLimit(ParsedBytes(encoded, *v1::Structure::descriptor()) + size_t{256} * world_size,
                  kMaxParsedBytes, "bytes of memory for the manifest"));
   SK_ASSIGN_OR_RETURN(planned.finished_plans,
-                      FinishPlans(usage, tree, comparisons, planned.structure, spend));
+                      FinishPlans(usage, tree, comparisons, planned.structure, charge));
   return planned;
 }
 

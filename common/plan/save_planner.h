@@ -19,7 +19,7 @@ struct PlannedSave {
 //   InvalidArgument:   the ranks disagree, or their boxes do not tile a tensor.
 //   ResourceExhausted: past a limit.
 absl::StatusOr<PlannedSave> PlanSave(const PlanInputs& inputs, bool dedup_to_lowest_rank,
-                                     const Spend& spend = SpendFreely);
+                                     const ChargeMemory& spend = ChargeNothing);
 
 }  // namespace shardkeep
 

@@ -10,7 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 
 namespace shardkeep {
 namespace {

@@ -8,7 +8,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/checksum.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 #include "server/catalog/change.h"
 
 namespace shardkeep {
@@ -137,10 +137,10 @@ absl::StatusOr<std::optional<v1::Manifest>> Catalog::FindCheckpoint(const std::s
 }
 
 absl::Status Catalog::RecordPlanned(const v1::AttemptId& id, const v1::Task& task,
-                                    const std::string& ticket, const NamedStructure& structure) {
+                                    const std::string& plan_id, const NamedStructure& structure) {
   v1::AttemptRecord record;
   *record.mutable_task() = task;
-  record.set_ticket(ticket);
+  record.set_ticket(plan_id);
   record.set_structure(structure.fingerprint);
   return Update([&](Change& change) {
     SK_ASSIGN_OR_RETURN(const auto old, FindAttempt(id));

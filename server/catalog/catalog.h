@@ -65,7 +65,7 @@ class Catalog {
 
   // These two leave an attempt that has an outcome as it is.
   absl::Status RecordPlanned(const v1::AttemptId& id, const v1::Task& task,
-                             const std::string& ticket, const NamedStructure& structure);
+                             const std::string& plan_id, const NamedStructure& structure);
   absl::Status RecordOutcome(const v1::AttemptId& id, const v1::Task& task,
                              const v1::Outcome& outcome, Sync sync = Sync::kYes);
 

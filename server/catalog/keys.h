@@ -11,7 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 #include "shardkeep/v1/manifest.pb.h"
 
 namespace shardkeep {

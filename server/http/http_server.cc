@@ -96,7 +96,7 @@ std::unique_ptr<httplib::Server> MakeServer(const AccessOptions& options) {
     if (!options.tls_client_ca_file.empty()) {
       // A certificate is checked if there is one. The probes come with none.
       SSL_CTX_set_verify(&tls, SSL_VERIFY_PEER, nullptr);
-      const unsigned char context = 1;  // Without one, a client cannot resume a session.
+      const unsigned char context = 1;  // Without one, a client cannot resume a tracked.
       SSL_CTX_set_session_id_context(&tls, &context, 1);
       if (SSL_CTX_load_verify_locations(&tls, options.tls_client_ca_file.c_str(), nullptr) != 1) {
         return false;

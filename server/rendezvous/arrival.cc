@@ -8,7 +8,7 @@
 #include "common/base/text.h"
 #include "common/format/checksum.h"
 #include "common/protocol/messages.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 
 namespace shardkeep {
 namespace {
@@ -37,11 +37,11 @@ absl::Status CheckAddressing(const v1::StepRequest& request) {
 template <typename Message>
 absl::StatusOr<std::shared_ptr<const Parsed<Message>>> ParseCharged(
     absl::StatusOr<std::shared_ptr<const Parsed<Message>>> (*parse)(const std::string&,
-                                                                    const Spend&),
-    const std::string& bytes, const std::string& job, Allowance& allowance) {
-  Allowance::Charge charge;
+                                                                    const ChargeMemory&),
+    const std::string& bytes, const std::string& job, MemoryQuota& quota) {
+  MemoryQuota::Charge charge;
   const auto pay = [&](uint64_t weight) {
-    SK_ASSIGN_OR_RETURN(charge, allowance.Take(job, weight));
+    SK_ASSIGN_OR_RETURN(charge, quota.Take(job, weight));
     return absl::OkStatus();
   };
   SK_ASSIGN_OR_RETURN(const auto parsed, parse(bytes, pay));
@@ -49,22 +49,20 @@ absl::StatusOr<std::shared_ptr<const Parsed<Message>>> ParseCharged(
       parsed.get(), [parsed, charge = std::move(charge)](const void* /*unused*/) {});
 }
 
-absl::Status ParsePlan(v1::StepRequest::Plan& step, Arrival& arrival, Allowance& allowance) {
+absl::Status ParsePlan(v1::StepRequest::Plan& step, Arrival& arrival, MemoryQuota& quota) {
   const std::string& job = arrival.request.caller().attempt().job();
   if (step.fingerprint().size() != kFingerprintBytes) {
     return Invalid("malformed plan: it has no fingerprint");
   }
   if (step.has_local_plan()) {
-    SK_ASSIGN_OR_RETURN(arrival.plan,
-                        ParseCharged(ParseLocalPlan, step.local_plan(), job, allowance));
+    SK_ASSIGN_OR_RETURN(arrival.plan, ParseCharged(ParseLocalPlan, step.local_plan(), job, quota));
     if (arrival.plan->fingerprint != step.fingerprint()) {
       return Invalid("malformed plan: it does not match its fingerprint");
     }
   }
   SK_RETURN_IF_ERROR(CheckLimit(step.tables_size(), kMaxTablesPerRank, "tables"));
   for (const std::string& table : step.tables()) {
-    SK_ASSIGN_OR_RETURN(arrival.tables.emplace_back(),
-                        ParseCharged(ParseTable, table, job, allowance));
+    SK_ASSIGN_OR_RETURN(arrival.tables.emplace_back(), ParseCharged(ParseTable, table, job, quota));
   }
   // Clearing would keep their memory.
   delete step.release_local_plan();
@@ -72,17 +70,17 @@ absl::Status ParsePlan(v1::StepRequest::Plan& step, Arrival& arrival, Allowance&
   return absl::OkStatus();
 }
 
-absl::Status ParseStep(Arrival& arrival, Allowance& allowance) {
+absl::Status ParseStep(Arrival& arrival, MemoryQuota& quota) {
   v1::StepRequest& request = arrival.request;
   // A rank that could not make sense of its path says so, and has none to give.
   if (request.has_failure()) return absl::OkStatus();
   if (!request.task().has_collective() && !IsCleanPath(request.task().path()))
     return Invalid("the path is not absolute and clean");
   SK_RETURN_IF_ERROR(CheckMetrics(request.task().save().metrics()));
-  if (request.has_plan()) return ParsePlan(*request.mutable_plan(), arrival, allowance);
+  if (request.has_plan()) return ParsePlan(*request.mutable_plan(), arrival, quota);
   if (request.has_open() && request.task().has_load()) return absl::OkStatus();
   if (!request.has_report()) return Invalid("the request has no step that fits its task");
-  if (!IsId(request.report().ticket())) return Invalid("malformed report: it has no ticket");
+  if (!IsId(request.report().ticket())) return Invalid("malformed report: it has no plan_id");
   SK_RETURN_IF_ERROR(CheckLimit(request.report().files_size(), kMaxBoxesPerRank, "files"));
   for (const v1::ShardFile& file : request.report().files()) {
     if (file.rank() != request.caller().rank() || !file.plain_name().empty()) {
@@ -125,21 +123,21 @@ auto Essence(const v1::Task& task) {
 
 }  // namespace
 
-absl::StatusOr<Arrival> ParseArrival(v1::StepRequest request, Allowance& allowance) {
+absl::StatusOr<Arrival> ParseArrival(v1::StepRequest request, MemoryQuota& quota) {
   SK_RETURN_IF_ERROR(CheckAddressing(request));
   Arrival arrival{std::move(request), nullptr, {}};
   v1::Task& task = *arrival.request.mutable_task();
   task.set_timeout_ms(std::min(task.timeout_ms(), kMaxWaitMs));
   task.set_lease_ms(std::min(task.lease_ms(), kMaxWaitMs));
   arrival.request.set_host(Printable(arrival.request.host().substr(0, kMaxNameBytes)));
-  absl::Status status = ParseStep(arrival, allowance);
+  absl::Status status = ParseStep(arrival, quota);
   const auto charge = [&] {
     const bool small = arrival.request.ByteSizeLong() <= kSmallBytes;
     // The task outlasts the charge.
     if (!small) task.DiscardUnknownFields();
     SK_ASSIGN_OR_RETURN(arrival.charge,
-                        allowance.Take(arrival.request.caller().attempt().job(),
-                                       kCallBytes + (small ? 0 : arrival.request.SpaceUsedLong())));
+                        quota.Take(arrival.request.caller().attempt().job(),
+                                   kCallBytes + (small ? 0 : arrival.request.SpaceUsedLong())));
     return absl::OkStatus();
   };
   if (status.ok()) status = charge();

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/plan/inputs.h"
-#include "server/rendezvous/allowance.h"
+#include "server/rendezvous/memory_quota.h"
 #include "shardkeep/v1/coordinator.pb.h"
 
 namespace shardkeep {
@@ -20,11 +20,11 @@ struct Arrival {
   LocalPlanPtr plan;
   std::vector<TablePtr> tables;
   // For the request and its call. The plan and the tables carry their own.
-  Allowance::Charge charge = nullptr;
+  MemoryQuota::Charge charge = nullptr;
 };
 
 // An error means that the request belongs to no attempt, so only its sender can be told.
-absl::StatusOr<Arrival> ParseArrival(v1::StepRequest request, Allowance& allowance);
+absl::StatusOr<Arrival> ParseArrival(v1::StepRequest request, MemoryQuota& quota);
 
 // How `other` differs from `first` in what all ranks must agree on: each side's view, in words.
 std::optional<std::pair<std::string, std::string>> Disagreement(const v1::Task& first,

@@ -88,10 +88,10 @@ v1::HeartbeatReply Attempt::OnHeartbeat(const v1::HeartbeatRequest& request, abs
 void Attempt::Serve(Member& member, Effects& effects) {
   if (stage_ == Stage::kOpening || stage_ >= Stage::kFinishing) return;
   const v1::StepRequest& request = member.arrival->request;
-  const std::string& ticket =
+  const std::string& plan_id =
       request.has_failure() ? request.failed_ticket() : request.report().ticket();
-  if (!ticket.empty() && (stage_ != Stage::kWorking || ticket != planned_.ticket)) {
-    DiscardOnce(ticket, effects);
+  if (!plan_id.empty() && (stage_ != Stage::kWorking || plan_id != planned_.plan_id)) {
+    DiscardOnce(plan_id, effects);
     auto reply = std::make_shared<v1::StepReply>();
     reply->mutable_replan();
     Answer(member, std::move(reply), effects);
@@ -119,7 +119,7 @@ void Attempt::ServePlan(Member& member, Effects& effects) {
   } else if (stage_ == Stage::kWorking) {
     const uint32_t rank = member.arrival->request.caller().rank();
     const FinishedPlans& finished = *planned_.plans;
-    std::shared_ptr<const v1::StepReply> reply = ticket_alone_;
+    std::shared_ptr<const v1::StepReply> reply = plan_id_alone_;
     if (finished.fingerprints.empty() || finished.fingerprints[rank] != step.kept_plan()) {
       auto with_plan = std::make_shared<v1::StepReply>(*reply);
       with_plan->mutable_planned()->set_finished_plan(finished.plans[rank]);
@@ -161,7 +161,7 @@ void Attempt::ServeReport(Member& member, Effects& effects) {
   roster_.MarkReady(member);
   if (roster_.ready_count() < task_.world_size()) return;
 
-  Reports reports{planned_.ticket, task_of_rank_0_};
+  Reports reports{planned_.plan_id, task_of_rank_0_};
   for (auto& [rank, other] : roster_.members()) {
     reports.files.MergeFrom(other.report->files());
     reports.differing_replicas.push_back(std::move(*other.report->mutable_replicas()));
@@ -189,7 +189,7 @@ void Attempt::ServeAll(Effects& effects) {
 
 void Attempt::Gather(Effects& effects) {
   stage_ = Stage::kGathering;
-  DiscardOnce(std::exchange(planned_, {}).ticket, effects);
+  DiscardOnce(std::exchange(planned_, {}).plan_id, effects);
   intake_.emplace(task_.world_size(), std::move(previous_));
   roster_.ClearReady();
   differing_buckets_ = 0;
@@ -198,18 +198,18 @@ void Attempt::Gather(Effects& effects) {
 
 void Attempt::OnOpened(absl::StatusOr<Opened> opened, absl::Time now, Effects& effects) {
   if (stage_ != Stage::kOpening) {
-    if (opened.ok()) DiscardOnce(opened->resumed_ticket, effects);
+    if (opened.ok()) DiscardOnce(opened->resumed_plan_id, effects);
     return;
   }
   progress_at_ = now;
-  if (opened.ok()) planned_.ticket = opened->resumed_ticket;
+  if (opened.ok()) planned_.plan_id = opened->resumed_plan_id;
   if (opened.ok() && opened->outcome) {
     End(*std::move(opened->outcome), effects);
   } else if (first_failure_) {
     Fail(*first_failure_, effects);
   } else if (!opened.ok()) {
     Fail(CoordinatorFailed(task_, v1::PHASE_PREPARING, InDoubt(opened.status())), effects);
-  } else if (!planned_.ticket.empty()) {
+  } else if (!planned_.plan_id.empty()) {
     stage_ = Stage::kWorking;
     ServeAll(effects);
   } else {
@@ -221,7 +221,7 @@ void Attempt::OnOpened(absl::StatusOr<Opened> opened, absl::Time now, Effects& e
 
 void Attempt::OnPlanned(absl::StatusOr<Planned> planned, absl::Time now, Effects& effects) {
   if (stage_ != Stage::kPlanning) {
-    if (planned.ok()) DiscardOnce(planned->ticket, effects);
+    if (planned.ok()) DiscardOnce(planned->plan_id, effects);
   } else if (!planned.ok()) {
     Abort(planned.status(), effects);
   } else if (planned->failure) {
@@ -231,8 +231,8 @@ void Attempt::OnPlanned(absl::StatusOr<Planned> planned, absl::Time now, Effects
     progress_at_ = now;
     planned_ = *std::move(planned);
     auto reply = std::make_shared<v1::StepReply>();
-    reply->mutable_planned()->set_ticket(planned_.ticket);
-    ticket_alone_ = std::move(reply);
+    reply->mutable_planned()->set_ticket(planned_.plan_id);
+    plan_id_alone_ = std::move(reply);
     roster_.ClearReady();
     ServeAll(effects);
   }
@@ -289,7 +289,7 @@ void Attempt::Expire(absl::Time now, Effects& effects) {
 void Attempt::Abort(const absl::Status& cause, Effects& effects) {
   if (stage_ == Stage::kFinishing) {
     // The clean-up and the commit race safely, and Finish tells which won.
-    DiscardOnce(planned_.ticket, effects);
+    DiscardOnce(planned_.plan_id, effects);
   } else if (stage_ != Stage::kOpening && stage_ < Stage::kFinishing) {
     Fail(CoordinatorFailed(task_, v1::PHASE_PLANNING, cause), effects);
   }
@@ -310,12 +310,12 @@ void Attempt::FailRank(const Member& member, v1::Failure failure, Effects& effec
 
 void Attempt::Fail(v1::Outcome outcome, Effects& effects) {
   stage_ = Stage::kRecording;
-  outcome.set_voided_ticket(planned_.ticket);
+  outcome.set_voided_ticket(planned_.plan_id);
   outcome.set_all_ranks_met(all_ranks_met_);
   outcome_ = OutcomeReply(outcome);
   effects.record = std::move(outcome);
   // Even if it was asked for before: the manifest may have been renamed since, or not after all.
-  if (!planned_.ticket.empty()) effects.discard.push_back(planned_.ticket);
+  if (!planned_.plan_id.empty()) effects.discard.push_back(planned_.plan_id);
 }
 
 void Attempt::End(v1::Outcome outcome, Effects& effects) {
@@ -352,9 +352,9 @@ absl::Status Attempt::InDoubt(const absl::Status& cause) const {
   return settled ? cause : absl::UnknownError(cause.message());
 }
 
-void Attempt::DiscardOnce(const std::string& ticket, Effects& effects) {
-  if (!ticket.empty() && discarded_.size() < kMaxDiscards && discarded_.insert(ticket).second) {
-    effects.discard.push_back(ticket);
+void Attempt::DiscardOnce(const std::string& plan_id, Effects& effects) {
+  if (!plan_id.empty() && discarded_.size() < kMaxDiscards && discarded_.insert(plan_id).second) {
+    effects.discard.push_back(plan_id);
   }
 }
 

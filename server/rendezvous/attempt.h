@@ -14,9 +14,9 @@
 #include <string>
 #include <vector>
 
+#include "server/rendezvous/attempt_progress.h"
 #include "server/rendezvous/plan_intake.h"
 #include "server/rendezvous/roster.h"
-#include "server/rendezvous/survey.h"
 #include "server/rendezvous/timeline.h"
 #include "server/rendezvous/work.h"
 
@@ -75,7 +75,7 @@ class Attempt {
   v1::AttemptSummary::State state() const;
   MovedBytes moved() const;
   // Fills in the ranks, the heartbeat interval and the time of the last progress.
-  void Describe(Survey& survey) const;
+  void Describe(AttemptProgress& progress) const;
 
  private:
   enum class Stage { kOpening, kGathering, kPlanning, kWorking, kFinishing, kRecording, kEnded };
@@ -93,7 +93,7 @@ class Attempt {
   std::shared_ptr<const v1::StepReply> OutcomeFor(const v1::StepRequest& request) const;
   // What a failure to open means: a rank that has reported may have been committed long ago.
   absl::Status InDoubt(const absl::Status& cause) const;
-  void DiscardOnce(const std::string& ticket, Effects& effects);
+  void DiscardOnce(const std::string& plan_id, Effects& effects);
   MovedBytes MovedBy(uint32_t rank, const Member& member) const;
 
   const v1::Task task_;
@@ -114,7 +114,7 @@ class Attempt {
   // While Working, `plans` is null if the attempt was resumed.
   Planned planned_;
   // For every rank that has kept its finished plan.
-  std::shared_ptr<const v1::StepReply> ticket_alone_;
+  std::shared_ptr<const v1::StepReply> plan_id_alone_;
   v1::Task task_of_rank_0_;
   // Not 0 once the first reports have shown that replicas differ.
   uint32_t differing_buckets_ = 0;

@@ -4,7 +4,7 @@
 #include "common/base/random_id.h"
 #include "common/base/status.h"
 #include "server/base/log.h"
-#include "server/rendezvous/verdict.h"
+#include "server/rendezvous/failure_text.h"
 
 namespace shardkeep {
 namespace {
@@ -15,11 +15,11 @@ class CollectiveWork : public Work {
       : catalog_(catalog), id_(std::move(id)), task_(std::move(task)) {}
 
   absl::StatusOr<Opened> Open(const std::optional<v1::AttemptRecord>& /*record*/,
-                              const std::string& /*reported_ticket*/) override {
+                              const std::string& /*reported_plan_id*/) override {
     return Opened();
   }
 
-  absl::StatusOr<Planned> Plan(const PlanInputs& inputs, const Spend& spend) override {
+  absl::StatusOr<Planned> Plan(const PlanInputs& inputs, const ChargeMemory& charge) override {
     std::vector<std::pair<uint32_t, absl::Status>> failures;
     // The values of all ranks that have any to give, in order.
     v1::Contribution all;
@@ -43,7 +43,7 @@ class CollectiveWork : public Work {
     const uint64_t delivered = all.ByteSizeLong() * (to_all ? task_.world_size() : 1);
     SK_RETURN_IF_ERROR(
         CheckLimit(delivered, kMaxCollectiveBytes, "bytes delivered to all ranks together"));
-    SK_RETURN_IF_ERROR(spend(delivered));
+    SK_RETURN_IF_ERROR(charge(delivered));
     auto finished = std::make_shared<FinishedPlans>();
     finished->plans.resize(task_.world_size(), to_all ? all.SerializeAsString() : "");
     if (flow == v1::CollectiveTask::FLOW_GATHER)
@@ -65,7 +65,7 @@ class CollectiveWork : public Work {
     return v1::Outcome();
   }
 
-  void Discard(const std::string& /*ticket*/) override {}
+  void Discard(const std::string& /*plan_id*/) override {}
 
  private:
   uint32_t ValuesDue(uint32_t rank) const {

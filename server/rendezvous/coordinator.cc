@@ -26,7 +26,7 @@ absl::Status FromCatalog(const absl::Status& status) {
 }  // namespace
 
 void Coordinator::Step(v1::StepRequest request, Responder responder) {
-  absl::StatusOr<Arrival> arrival = ParseArrival(std::move(request), allowance_);
+  absl::StatusOr<Arrival> arrival = ParseArrival(std::move(request), quota_);
   if (!arrival.ok()) {
     responder(*OutcomeReply(Refusal(arrival.status())));
     return;
@@ -34,26 +34,26 @@ void Coordinator::Step(v1::StepRequest request, Responder responder) {
   Outbox outbox;
   {
     const absl::MutexLock lock(&mu_);
-    const absl::StatusOr<SessionPtr> session = JoinLocked(arrival->request, outbox);
-    if (session.ok()) {
+    const absl::StatusOr<TrackedAttemptPtr> tracked = JoinLocked(arrival->request, outbox);
+    if (tracked.ok()) {
       const auto step = [&](Attempt& attempt, Effects& effects) {
         attempt.OnStep(*std::move(arrival), std::move(responder), services_.clock.Now(), effects);
       };
-      ApplyLocked(*session, step, outbox);
+      ApplyLocked(*tracked, step, outbox);
     } else {
       // A rank that has reported may belong to a commit, so it is never turned away for good.
       const bool retry =
-          absl::IsUnavailable(session.status()) ||
-          (arrival->request.has_report() && absl::IsResourceExhausted(session.status()));
+          absl::IsUnavailable(tracked.status()) ||
+          (arrival->request.has_report() && absl::IsResourceExhausted(tracked.status()));
       outbox.replies.push_back(
-          {std::move(responder), retry ? RetryReply() : OutcomeReply(Refusal(session.status()))});
+          {std::move(responder), retry ? RetryReply() : OutcomeReply(Refusal(tracked.status()))});
     }
   }
   Send(std::move(outbox));
 }
 
-absl::StatusOr<Coordinator::SessionPtr> Coordinator::JoinLocked(const v1::StepRequest& request,
-                                                                Outbox& outbox) {
+absl::StatusOr<Coordinator::TrackedAttemptPtr> Coordinator::JoinLocked(
+    const v1::StepRequest& request, Outbox& outbox) {
   if (stopped_) return absl::UnavailableError("stopping");
   const v1::Caller& caller = request.caller();
   const v1::AttemptId& id = caller.attempt();
@@ -67,7 +67,7 @@ absl::StatusOr<Coordinator::SessionPtr> Coordinator::JoinLocked(const v1::StepRe
         absl::StrCat("another client is already rank ", caller.rank(), " of the launch ",
                      Quoted(id.launch()), "; each start of a job needs a new launch id"));
   }
-  if (const auto known = launch.sessions.find(id.number()); known != launch.sessions.end()) {
+  if (const auto known = launch.attempts.find(id.number()); known != launch.attempts.end()) {
     return known->second;
   }
 
@@ -78,13 +78,15 @@ absl::StatusOr<Coordinator::SessionPtr> Coordinator::JoinLocked(const v1::StepRe
   }
 
   size_t open = 1;
-  for (auto it = launch.sessions.begin(); it != launch.sessions.end();) {
+  for (auto it = launch.attempts.begin(); it != launch.attempts.end();) {
     if (it->second->is_open()) ++open;
-    const bool drop = !it->second->is_open() && launch.sessions.size() > kEndedAttemptsKept;
-    it = drop ? launch.sessions.erase(it) : std::next(it);
+    const bool drop = !it->second->is_open() && launch.attempts.size() > kEndedAttemptsKept;
+    it = drop ? launch.attempts.erase(it) : std::next(it);
   }
   SK_RETURN_IF_ERROR(CheckLimit(open, kMaxOpenAttemptsPerLaunch, "open attempts of one launch"));
-  const auto is_of_job = [&](const SessionPtr& other) { return other->id.job() == id.job(); };
+  const auto is_of_job = [&](const TrackedAttemptPtr& other) {
+    return other->id.job() == id.job();
+  };
   SK_RETURN_IF_ERROR(CheckLimit(std::count_if(open_.begin(), open_.end(), is_of_job) + 1,
                                 kMaxOpenAttemptsPerJob, "open attempts of one job"));
   SK_RETURN_IF_ERROR(CheckLimit(open_.size() + 1, kMaxOpenAttempts, "open attempts"));
@@ -94,14 +96,14 @@ absl::StatusOr<Coordinator::SessionPtr> Coordinator::JoinLocked(const v1::StepRe
   if (task.has_save()) work = MakeSaveWork(services_, id, task, launch.cache);
   if (task.has_load()) work = MakeLoadWork(services_, id, task);
   if (task.has_collective()) work = MakeCollectiveWork(services_, id, task);
-  auto session = std::make_shared<Session>(
-      Session{id, Attempt(request, launch.last_inputs, launch.used_at), std::move(work),
-              Timeline(id, task, services_.clock.WallTime()), launch.used_at});
-  launch.sessions.emplace(id.number(), session);
-  open_.push_back(session);
+  auto tracked = std::make_shared<TrackedAttempt>(
+      TrackedAttempt{id, Attempt(request, launch.last_inputs, launch.used_at), std::move(work),
+                     Timeline(id, task, services_.clock.WallTime()), launch.used_at});
+  launch.attempts.emplace(id.number(), tracked);
+  open_.push_back(tracked);
   outbox.tasks.emplace_back(
-      [this, session, ticket = request.report().ticket()] { Begin(session, ticket); });
-  return session;
+      [this, tracked, plan_id = request.report().ticket()] { Begin(tracked, plan_id); });
+  return tracked;
 }
 
 void Coordinator::DropPlansLocked(const std::string& job) {
@@ -117,13 +119,13 @@ v1::HeartbeatReply Coordinator::Heartbeat(const v1::HeartbeatRequest& request) {
   const absl::MutexLock lock(&mu_);
   const auto launch = launches_.find({caller.attempt().job(), caller.attempt().launch()});
   if (launch == launches_.end()) return {};
-  const auto session = launch->second.sessions.find(caller.attempt().number());
+  const auto tracked = launch->second.attempts.find(caller.attempt().number());
   const auto process = launch->second.processes.find(caller.rank());
-  if (session == launch->second.sessions.end() ||
+  if (tracked == launch->second.attempts.end() ||
       (process != launch->second.processes.end() && process->second.id != caller.process())) {
     return {};
   }
-  return session->second->attempt.OnHeartbeat(request, services_.clock.Now());
+  return tracked->second->attempt.OnHeartbeat(request, services_.clock.Now());
 }
 
 void Coordinator::ExpireOverdue() {
@@ -138,7 +140,7 @@ void Coordinator::ForgetIdleLocked(absl::Time now) {
   std::vector<std::pair<absl::Time, const LaunchKey*>> idle;
   for (const auto& [key, launch] : launches_) {
     const auto is_open = [](const auto& entry) { return entry.second->is_open(); };
-    if (std::none_of(launch.sessions.begin(), launch.sessions.end(), is_open)) {
+    if (std::none_of(launch.attempts.begin(), launch.attempts.end(), is_open)) {
       idle.emplace_back(launch.used_at, &key);
     }
   }
@@ -151,33 +153,35 @@ void Coordinator::ForgetIdleLocked(absl::Time now) {
   }
 }
 
-std::vector<Survey> Coordinator::SurveyOpen(absl::FunctionRef<bool(const v1::AttemptId&)> filter) {
-  std::vector<Survey> surveys;
+std::vector<AttemptProgress> Coordinator::ProgressOfOpenAttempts(
+    absl::FunctionRef<bool(const v1::AttemptId&)> filter) {
+  std::vector<AttemptProgress> attempts;
   {
     const absl::MutexLock lock(&mu_);
-    for (const SessionPtr& session : open_) {
-      if (!filter(session->id)) continue;
-      Survey& survey = surveys.emplace_back();
-      survey.summary = session->timeline.Summarize(session->attempt.moved(), nullptr,
-                                                   services_.clock.WallTime());
-      survey.now = services_.clock.Now();
-      survey.stage_began_at = session->stage_began_at;
-      session->attempt.Describe(survey);
+    for (const TrackedAttemptPtr& tracked : open_) {
+      if (!filter(tracked->id)) continue;
+      AttemptProgress& progress = attempts.emplace_back();
+      progress.summary = tracked->timeline.Summarize(tracked->attempt.moved(), nullptr,
+                                                     services_.clock.WallTime());
+      progress.now = services_.clock.Now();
+      progress.stage_began_at = tracked->stage_began_at;
+      tracked->attempt.Describe(progress);
       for (const auto& [rank, process] :
-           launches_.at({session->id.job(), session->id.launch()}).processes) {
-        if (rank < survey.ranks.size()) survey.ranks[rank].status.host = process.host;
+           launches_.at({tracked->id.job(), tracked->id.launch()}).processes) {
+        if (rank < progress.ranks.size()) progress.ranks[rank].status.host = process.host;
       }
     }
   }
-  for (Survey& survey : surveys) Judge(survey);
-  return surveys;
+  for (AttemptProgress& progress : attempts) Judge(progress);
+  return attempts;
 }
 
 std::vector<v1::AttemptSummary> Coordinator::Cancel(const std::string& job,
                                                     const absl::Status& cause) {
   const auto is_its = [&](const v1::AttemptId& id) { return id.job() == job; };
   std::vector<v1::AttemptSummary> attempts;
-  for (Survey& survey : SurveyOpen(is_its)) attempts.push_back(std::move(survey.summary));
+  for (AttemptProgress& progress : ProgressOfOpenAttempts(is_its))
+    attempts.push_back(std::move(progress.summary));
   // Not one that has begun since, which the caller would not be told of.
   const auto was_seen = [&](const v1::AttemptId& id) {
     return is_its(id) && std::any_of(attempts.begin(), attempts.end(), [&](const auto& attempt) {
@@ -203,8 +207,8 @@ bool Coordinator::draining() {
 bool Coordinator::busy() {
   const absl::MutexLock lock(&mu_);
   const auto awaits_acceptance = [&](const auto& entry) {
-    if (entry.second.sessions.empty()) return false;
-    const Session& last = *entry.second.sessions.rbegin()->second;
+    if (entry.second.attempts.empty()) return false;
+    const TrackedAttempt& last = *entry.second.attempts.rbegin()->second;
     return last.attempt.task().load().then_accept() && last.attempt.outcome()->code() == 0 &&
            services_.clock.Now() - entry.second.used_at <
                absl::Milliseconds(last.attempt.task().lease_ms());
@@ -220,63 +224,63 @@ void Coordinator::Stop() {
   ApplyToOpen([](const v1::AttemptId&) { return true; }, &Attempt::Dismiss);
 }
 
-void Coordinator::ApplyLocked(const SessionPtr& session, Event event, Outbox& outbox) {
-  const bool was_open = session->is_open();
+void Coordinator::ApplyLocked(const TrackedAttemptPtr& tracked, Event event, Outbox& outbox) {
+  const bool was_open = tracked->is_open();
   Effects effects;
-  event(session->attempt, effects);
+  event(tracked->attempt, effects);
   std::move(effects.replies.begin(), effects.replies.end(), std::back_inserter(outbox.replies));
   if (!effects.former_members.empty()) {
     outbox.former_members.push_back(std::move(effects.former_members));
   }
   if (effects.plan) {
-    if (session->attempt.task().has_save()) {
-      launches_.at({session->id.job(), session->id.launch()}).last_inputs = effects.plan;
+    if (tracked->attempt.task().has_save()) {
+      launches_.at({tracked->id.job(), tracked->id.launch()}).last_inputs = effects.plan;
     }
-    outbox.tasks.emplace_back([this, session, inputs = std::move(effects.plan)] {
-      absl::StatusOr<Planned> planned = Plan(*session, *inputs);
-      Apply(session, [&](Attempt& attempt, Effects& next) {
+    outbox.tasks.emplace_back([this, tracked, inputs = std::move(effects.plan)] {
+      absl::StatusOr<Planned> planned = Plan(*tracked, *inputs);
+      Apply(tracked, [&](Attempt& attempt, Effects& next) {
         attempt.OnPlanned(std::move(planned), services_.clock.Now(), next);
       });
     });
   }
   if (effects.finish) {
-    outbox.tasks.emplace_back([this, session, finish = *std::move(effects.finish)]() mutable {
-      absl::StatusOr<v1::Outcome> outcome = session->work->Finish(std::move(finish));
-      Apply(session,
+    outbox.tasks.emplace_back([this, tracked, finish = *std::move(effects.finish)]() mutable {
+      absl::StatusOr<v1::Outcome> outcome = tracked->work->Finish(std::move(finish));
+      Apply(tracked,
             [&](Attempt& attempt, Effects& next) { attempt.OnFinished(std::move(outcome), next); });
     });
   }
   if (effects.record) {
-    outbox.tasks.emplace_back([this, session, failure = *std::move(effects.record)] {
-      Record(*session, failure);
-      Apply(session, &Attempt::OnRecorded);
+    outbox.tasks.emplace_back([this, tracked, failure = *std::move(effects.record)] {
+      Record(*tracked, failure);
+      Apply(tracked, &Attempt::OnRecorded);
     });
   }
-  for (std::string& ticket : effects.discard) {
+  for (std::string& plan_id : effects.discard) {
     outbox.tasks.emplace_back(
-        [session, ticket = std::move(ticket)] { session->work->Discard(ticket); });
+        [tracked, plan_id = std::move(plan_id)] { tracked->work->Discard(plan_id); });
   }
-  const v1::AttemptSummary::State state = session->attempt.state();
-  if (state != v1::AttemptSummary::STATE_UNSPECIFIED && state != session->timeline.state()) {
-    session->timeline.Enter(state, services_.clock.WallTime());
-    session->stage_began_at = services_.clock.Now();
+  const v1::AttemptSummary::State state = tracked->attempt.state();
+  if (state != v1::AttemptSummary::STATE_UNSPECIFIED && state != tracked->timeline.state()) {
+    tracked->timeline.Enter(state, services_.clock.WallTime());
+    tracked->stage_began_at = services_.clock.Now();
   }
-  if (was_open && !session->is_open()) {
-    std::function<void()> store = services_.history.Add(session->timeline.Summarize(
-        session->attempt.moved(), session->attempt.outcome(), services_.clock.WallTime()));
+  if (was_open && !tracked->is_open()) {
+    std::function<void()> store = services_.history.Add(tracked->timeline.Summarize(
+        tracked->attempt.moved(), tracked->attempt.outcome(), services_.clock.WallTime()));
     if (store) outbox.tasks.push_back(std::move(store));
-    const auto code = static_cast<absl::StatusCode>(session->attempt.outcome()->code());
-    if (code == absl::StatusCode::kResourceExhausted) DropPlansLocked(session->id.job());
-    session->hold.reset();
-    std::erase(open_, session);
+    const auto code = static_cast<absl::StatusCode>(tracked->attempt.outcome()->code());
+    if (code == absl::StatusCode::kResourceExhausted) DropPlansLocked(tracked->id.job());
+    tracked->path_lock.reset();
+    std::erase(open_, tracked);
   }
 }
 
-void Coordinator::Apply(const SessionPtr& session, Event event) {
+void Coordinator::Apply(const TrackedAttemptPtr& tracked, Event event) {
   Outbox outbox;
   {
     const absl::MutexLock lock(&mu_);
-    ApplyLocked(session, event, outbox);
+    ApplyLocked(tracked, event, outbox);
   }
   Send(std::move(outbox));
 }
@@ -285,9 +289,9 @@ void Coordinator::ApplyToOpen(absl::FunctionRef<bool(const v1::AttemptId&)> filt
   Outbox outbox;
   {
     const absl::MutexLock lock(&mu_);
-    const std::vector<SessionPtr> open = open_;
-    for (const SessionPtr& session : open) {
-      if (filter(session->id)) ApplyLocked(session, event, outbox);
+    const std::vector<TrackedAttemptPtr> open = open_;
+    for (const TrackedAttemptPtr& tracked : open) {
+      if (filter(tracked->id)) ApplyLocked(tracked, event, outbox);
     }
   }
   Send(std::move(outbox));
@@ -302,70 +306,70 @@ void Coordinator::Send(Outbox outbox) {
   }
 }
 
-void Coordinator::Begin(const SessionPtr& session, const std::string& reported_ticket) {
-  const std::string& path = session->attempt.task().path();
+void Coordinator::Begin(const TrackedAttemptPtr& tracked, const std::string& reported_plan_id) {
+  const std::string& path = tracked->attempt.task().path();
   // If the path cannot be resolved, opening it fails too, and says why.
   const std::string folder = path.empty() ? "" : services_.storage.Resolve(path).value_or("");
-  Usage::Hold hold;
+  PathLocks::Lock path_lock;
   if (!folder.empty()) {
-    hold = services_.runs.usage().Use(folder, [this, session, reported_ticket] {
-      executor_.Post([this, session, reported_ticket] { Begin(session, reported_ticket); });
+    hold = services_.runs.locks().LockShared(folder, [this, tracked, reported_plan_id] {
+      executor_.Post([this, tracked, reported_plan_id] { Begin(tracked, reported_plan_id); });
     });
     if (!hold) return;
   }
-  absl::StatusOr<Opened> opened = Open(*session, reported_ticket);
-  Apply(session, [&](Attempt& attempt, Effects& effects) {
-    if (session->is_open()) session->hold = std::move(hold);
-    if (!folder.empty()) session->timeline.SetFolder(folder);
+  absl::StatusOr<Opened> opened = Open(*tracked, reported_plan_id);
+  Apply(tracked, [&](Attempt& attempt, Effects& effects) {
+    if (tracked->is_open()) tracked->path_lock = std::move(hold);
+    if (!folder.empty()) tracked->timeline.SetFolder(folder);
     attempt.OnOpened(std::move(opened), services_.clock.Now(), effects);
   });
 }
 
-absl::StatusOr<Opened> Coordinator::Open(const Session& session,
-                                         const std::string& reported_ticket) {
-  const auto found = services_.catalog.FindAttempt(session.id);
+absl::StatusOr<Opened> Coordinator::Open(const TrackedAttempt& tracked,
+                                         const std::string& reported_plan_id) {
+  const auto found = services_.catalog.FindAttempt(tracked.id);
   SK_RETURN_IF_ERROR(FromCatalog(found.status()));
   const std::optional<v1::AttemptRecord>& record = *found;
   if (record && record->has_outcome()) {
     // The coordinator that gave this verdict may have died before it cleaned up.
-    if (record->outcome().code() != 0) session.work->Discard(reported_ticket);
+    if (record->outcome().code() != 0) tracked.work->Discard(reported_plan_id);
     return Opened{record->outcome()};
   }
-  const absl::Status admitted = FromCatalog(services_.catalog.AdmitLaunch(session.id));
-  if (session.attempt.task().path().empty()) return Opened();
+  const absl::Status admitted = FromCatalog(services_.catalog.AdmitLaunch(tracked.id));
+  if (tracked.attempt.task().path().empty()) return Opened();
   // A commit stands even if its launch has since been superseded.
-  SK_ASSIGN_OR_RETURN(Opened opened, session.work->Open(record, reported_ticket));
+  SK_ASSIGN_OR_RETURN(Opened opened, tracked.work->Open(record, reported_plan_id));
   if (admitted.ok() || opened.outcome) return opened;
-  session.work->Discard(opened.resumed_ticket.empty() ? reported_ticket : opened.resumed_ticket);
+  tracked.work->Discard(opened.resumed_plan_id.empty() ? reported_plan_id : opened.resumed_plan_id);
   return admitted;
 }
 
-absl::StatusOr<Planned> Coordinator::Plan(const Session& session, const PlanInputs& inputs) {
+absl::StatusOr<Planned> Coordinator::Plan(const TrackedAttempt& tracked, const PlanInputs& inputs) {
   // Only a launch whose ranks have all met can supersede another. A lone survivor of an old
   // launch, which the coordinator may never have seen, therefore disturbs nobody.
-  const auto superseded = services_.catalog.PromoteLaunch(session.id);
+  const auto superseded = services_.catalog.PromoteLaunch(tracked.id);
   SK_RETURN_IF_ERROR(FromCatalog(superseded.status()));
   const auto is_superseded = [&](const v1::AttemptId& id) {
-    return id.job() == session.id.job() &&
+    return id.job() == tracked.id.job() &&
            std::find(superseded->begin(), superseded->end(), id.launch()) != superseded->end();
   };
   ApplyToOpen(is_superseded, [&](Attempt& attempt, Effects& effects) {
-    attempt.Abort(absl::AbortedError(absl::StrCat("the newer launch ", Quoted(session.id.launch()),
+    attempt.Abort(absl::AbortedError(absl::StrCat("the newer launch ", Quoted(tracked.id.launch()),
                                                   " of the job has superseded this one")),
                   effects);
   });
-  return session.work->Plan(inputs, allowance_.Tab(session.id.job()));
+  return tracked.work->Plan(inputs, quota_.Tab(tracked.id.job()));
 }
 
-void Coordinator::Record(const Session& session, const v1::Outcome& failure) {
+void Coordinator::Record(const TrackedAttempt& tracked, const v1::Outcome& failure) {
   // A doubt is no verdict: a later look at the folder can settle it.
   if (failure.code() == static_cast<uint32_t>(absl::StatusCode::kUnknown)) return;
   const absl::Status status =
-      services_.catalog.RecordOutcome(session.id, session.attempt.task(), failure);
+      services_.catalog.RecordOutcome(tracked.id, tracked.attempt.task(), failure);
   if (status.ok()) return;
   LogWarning("catalog", status.message());
   // Before any rank hears of the failure, or the next coordinator could resume and commit it.
-  session.work->Discard(failure.voided_ticket());
+  tracked.work->Discard(failure.voided_ticket());
 }
 
 }  // namespace shardkeep

@@ -22,7 +22,7 @@ class Coordinator {
   // The executor must have run or dropped its last task before the coordinator is destroyed.
   Coordinator(Services services, Executor& executor,
               uint64_t job_memory_bytes = kDefaultJobMemoryBytes)
-      : services_(services), executor_(executor), allowance_(job_memory_bytes) {}
+      : services_(services), executor_(executor), quota_(job_memory_bytes) {}
 
   void Step(v1::StepRequest request, Responder responder);
   v1::HeartbeatReply Heartbeat(const v1::HeartbeatRequest& request);
@@ -31,7 +31,8 @@ class Coordinator {
   void ExpireOverdue();
 
   // The attempts in flight that `filter` accepts, the oldest first, with their ranks judged.
-  std::vector<Survey> SurveyOpen(absl::FunctionRef<bool(const v1::AttemptId&)> filter);
+  std::vector<AttemptProgress> ProgressOfOpenAttempts(
+      absl::FunctionRef<bool(const v1::AttemptId&)> filter);
   // Fails the job's attempts in flight, and returns them as they were.
   std::vector<v1::AttemptSummary> Cancel(const std::string& job, const absl::Status& cause);
 
@@ -48,7 +49,7 @@ class Coordinator {
  private:
   // Job, then launch.
   using LaunchKey = std::pair<std::string, std::string>;
-  struct Session {
+  struct TrackedAttempt {
     v1::AttemptId id;
     Attempt attempt;
     std::unique_ptr<Work> work;
@@ -56,18 +57,18 @@ class Coordinator {
     // On the deadlines' clock.
     absl::Time stage_began_at;
     // Keeps its folder from being removed while it is open.
-    Usage::Hold hold;
+    PathLocks::Lock path_lock;
 
     bool is_open() const { return attempt.outcome() == nullptr; }
   };
-  using SessionPtr = std::shared_ptr<Session>;
+  using TrackedAttemptPtr = std::shared_ptr<TrackedAttempt>;
   struct Process {
     uint64_t id;
     std::string host;
   };
   struct Launch {
     // By number: the open attempts, and the last few that ended.
-    std::map<uint64_t, SessionPtr, ByCall> sessions;
+    std::map<uint64_t, TrackedAttemptPtr, ByCall> attempts;
     // By rank.
     absl::flat_hash_map<uint32_t, Process> processes;
     std::shared_ptr<const PlanInputs> last_inputs;
@@ -82,30 +83,30 @@ class Coordinator {
   };
   using Event = absl::FunctionRef<void(Attempt&, Effects&)>;
 
-  absl::StatusOr<SessionPtr> JoinLocked(const v1::StepRequest& request, Outbox& outbox)
+  absl::StatusOr<TrackedAttemptPtr> JoinLocked(const v1::StepRequest& request, Outbox& outbox)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
-  void ApplyLocked(const SessionPtr& session, Event event, Outbox& outbox)
+  void ApplyLocked(const TrackedAttemptPtr& tracked, Event event, Outbox& outbox)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Applies `event` to the open attempts that `filter` accepts.
   void ApplyToOpen(absl::FunctionRef<bool(const v1::AttemptId&)> filter, Event event);
-  void Apply(const SessionPtr& session, Event event);
+  void Apply(const TrackedAttemptPtr& tracked, Event event);
   void Send(Outbox outbox);
   // What the job's launches have kept must not stand in the way of its next save.
   void DropPlansLocked(const std::string& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void ForgetIdleLocked(absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
   // These block, and run unlocked: of the attempt they read only its task, which never changes.
-  void Begin(const SessionPtr& session, const std::string& reported_ticket);
-  absl::StatusOr<Opened> Open(const Session& session, const std::string& reported_ticket);
-  absl::StatusOr<Planned> Plan(const Session& session, const PlanInputs& inputs);
-  void Record(const Session& session, const v1::Outcome& failure);
+  void Begin(const TrackedAttemptPtr& tracked, const std::string& reported_plan_id);
+  absl::StatusOr<Opened> Open(const TrackedAttempt& tracked, const std::string& reported_plan_id);
+  absl::StatusOr<Planned> Plan(const TrackedAttempt& tracked, const PlanInputs& inputs);
+  void Record(const TrackedAttempt& tracked, const v1::Outcome& failure);
 
   const Services services_;
   Executor& executor_;
-  Allowance allowance_;
+  MemoryQuota quota_;
   absl::Mutex mu_;
   std::map<LaunchKey, Launch> launches_ ABSL_GUARDED_BY(mu_);
-  std::vector<SessionPtr> open_ ABSL_GUARDED_BY(mu_);
+  std::vector<TrackedAttemptPtr> open_ ABSL_GUARDED_BY(mu_);
   // Null unless it is draining.
   std::function<bool(const v1::AttemptId&)> drain_admits_ ABSL_GUARDED_BY(mu_);
   bool stopped_ ABSL_GUARDED_BY(mu_) = false;

@@ -15,7 +15,7 @@ class LoadWork : public Work {
 
   // A load is never resumed: after a restart of the coordinator the ranks read again.
   absl::StatusOr<Opened> Open(const std::optional<v1::AttemptRecord>& /*record*/,
-                              const std::string& /*reported_ticket*/) override {
+                              const std::string& /*reported_plan_id*/) override {
     absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(services_.storage, task_.path());
     if (absl::IsNotFound(checkpoint.status())) return ExplainAbsence(checkpoint.status());
     SK_ASSIGN_OR_RETURN(checkpoint_, std::move(checkpoint));
@@ -26,11 +26,11 @@ class LoadWork : public Work {
                   .tree = std::make_shared<TreeParts>(checkpoint_->Tree())};
   }
 
-  absl::StatusOr<Planned> Plan(const PlanInputs& inputs, const Spend& spend) override {
+  absl::StatusOr<Planned> Plan(const PlanInputs& inputs, const ChargeMemory& charge) override {
     auto finished = std::make_shared<FinishedPlans>();
     const MatchOptions options{task_.load().allow_partial(), task_.load().strict_dtypes()};
     SK_ASSIGN_OR_RETURN(finished->plans,
-                        PlanLoad(*checkpoint_, inputs, options, /*first_rank=*/0, spend));
+                        PlanLoad(*checkpoint_, inputs, options, /*first_rank=*/0, charge));
     checkpoint_.reset();
     return Planned{RandomId(), std::move(finished)};
   }
@@ -43,7 +43,7 @@ class LoadWork : public Work {
     return success;
   }
 
-  void Discard(const std::string& /*ticket*/) override {}
+  void Discard(const std::string& /*plan_id*/) override {}
 
  private:
   // Tells a checkpoint that was lost from one that never was.

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "server/rendezvous/arrival.h"
-#include "server/rendezvous/verdict.h"
+#include "server/rendezvous/failure_text.h"
 
 namespace shardkeep {
 

@@ -7,11 +7,11 @@
 #include "common/format/checksum.h"
 #include "common/format/names.h"
 #include "common/format/shard_file.h"
+#include "common/lifecycle/divergence.h"
 #include "common/plan/save_planner.h"
 #include "common/protocol/non_finite_report.h"
 #include "common/protocol/replicas.h"
-#include "common/run/checkpoint_folder.h"
-#include "common/run/divergence.h"
+#include "common/store/posix/checkpoint_folder.h"
 #include "server/base/log.h"
 
 namespace shardkeep {
@@ -55,20 +55,20 @@ class SaveWork : public Work {
       : services_(services), id_(std::move(id)), task_(std::move(task)), cache_(std::move(cache)) {}
 
   absl::StatusOr<Opened> Open(const std::optional<v1::AttemptRecord>& record,
-                              const std::string& reported_ticket) override {
+                              const std::string& reported_plan_id) override {
     SK_ASSIGN_OR_RETURN(folder_, CheckpointFolder::At(services_.storage, task_.path()));
     services_.runs.BeforeSave(folder_->path(), id_.launch());
     Opened opened;
     if (record && record->task().path() == task_.path() && folder_->IsPending(record->ticket())) {
-      // Holding the catalog's lock proves that the coordinator which planned this is gone.
-      opened.resumed_ticket = record->ticket();
-    } else if (!reported_ticket.empty()) {
+      // Ownership the catalog's lock proves that the coordinator which planned this is gone.
+      opened.resumed_plan_id = record->ticket();
+    } else if (!reported_plan_id.empty()) {
       // That coordinator may only be frozen. It must not commit after the manifest is read below.
-      SK_RETURN_IF_ERROR(folder_->Fence(reported_ticket));
+      SK_RETURN_IF_ERROR(folder_->Fence(reported_plan_id));
     }
 
     const absl::StatusOr<std::optional<v1::Manifest>> current = folder_->Current();
-    if (!reported_ticket.empty()) SK_RETURN_IF_ERROR(current.status());
+    if (!reported_plan_id.empty()) SK_RETURN_IF_ERROR(current.status());
     if (current.ok() && *current && IsThisAttempt((*current)->commit().attempt())) {
       const v1::Manifest& manifest = **current;
       SK_RETURN_IF_ERROR(folder_->Seal(manifest.commit().id()));
@@ -80,7 +80,7 @@ class SaveWork : public Work {
       return Opened{Conclude(manifest, Named(manifest.structure()))};
     }
 
-    if (!opened.resumed_ticket.empty()) {
+    if (!opened.resumed_plan_id.empty()) {
       SK_ASSIGN_OR_RETURN(auto structure, services_.catalog.FindStructure(record->structure()));
       if (!structure) return Damaged("the catalog has lost this attempt's global metadata");
       SK_ASSIGN_OR_RETURN(plan_, MakeEntry(*std::move(structure)));
@@ -89,24 +89,24 @@ class SaveWork : public Work {
     return opened;
   }
 
-  absl::StatusOr<Planned> Plan(const PlanInputs& inputs, const Spend& spend) override {
+  absl::StatusOr<Planned> Plan(const PlanInputs& inputs, const ChargeMemory& charge) override {
     if (task_.save().keep_existing() && folder_->HasMetadata()) {
       return absl::AlreadyExistsError(
           "Checkpoint already exists in that folder, and overwrite is off");
     }
     SK_RETURN_IF_ERROR(folder_->CheckReplaceable());
-    SK_RETURN_IF_ERROR(FindOrMakePlan(inputs, spend));
+    SK_RETURN_IF_ERROR(FindOrMakePlan(inputs, charge));
     SK_ASSIGN_OR_RETURN(earlier_, folder_->ShardsIds());
-    const std::string ticket = RandomId();
-    SK_RETURN_IF_ERROR(services_.catalog.RecordPlanned(id_, task_, ticket, plan_->metadata));
-    if (absl::Status status = folder_->Begin(ticket); !status.ok()) {
-      Discard(ticket);
+    const std::string plan_id = RandomId();
+    SK_RETURN_IF_ERROR(services_.catalog.RecordPlanned(id_, task_, plan_id, plan_->metadata));
+    if (absl::Status status = folder_->Begin(plan_id); !status.ok()) {
+      Discard(plan_id);
       return status;
     }
-    if (const auto made = services_.storage.Examine(folder_->ShardsPath(ticket)); made.ok()) {
+    if (const auto made = services_.storage.Stat(folder_->ShardsPath(plan_id)); made.ok()) {
       begun_at_ = made->changed_at;
     }
-    return Planned{ticket, {plan_, &plan_->finished}};
+    return Planned{plan_id, {plan_, &plan_->finished}};
   }
 
   absl::StatusOr<v1::Outcome> Finish(Reports reports) override {
@@ -120,7 +120,7 @@ class SaveWork : public Work {
     *manifest.mutable_structure() = plan_->metadata.structure;
     manifest.mutable_files()->Swap(&reports.files);
     v1::Commit& commit = *manifest.mutable_commit();
-    commit.set_id(reports.ticket);
+    commit.set_id(reports.plan_id);
     *commit.mutable_attempt() = id_;
     const std::optional<int64_t> step =
         task_.save().has_step() ? task_.save().step() : StepInName(task_.path());
@@ -128,7 +128,7 @@ class SaveWork : public Work {
     commit.set_step_given(task_.save().has_step());
     commit.set_time_us(absl::ToUnixMicros(services_.clock.WallTime()));
     *commit.mutable_metrics() = reports.task.save().metrics();
-    SK_RETURN_IF_ERROR(NoteNonFinite(reports.non_finite, manifest));
+    SK_RETURN_IF_ERROR(RecordNonFinite(reports.non_finite, manifest));
     // A manifest that cannot be read is replaced too, but its shards stay.
     if (const auto old = folder_->Current(); old.ok() && *old) {
       commit.set_replaced_id((*old)->commit().id());
@@ -137,12 +137,12 @@ class SaveWork : public Work {
     return Conclude(manifest, plan_->metadata);
   }
 
-  void Discard(const std::string& ticket) override {
-    if (ticket.empty()) return;
+  void Discard(const std::string& plan_id) override {
+    if (plan_id.empty()) return;
     const auto folder = CheckpointFolder::At(services_.storage, task_.path());
     if (!folder.ok()) return;
-    if (const absl::Status status = folder->Discard(ticket); !status.ok()) {
-      LogWarning("cleanup", absl::StrCat("left ", ShardsFolderName(ticket), " in ", folder->path(),
+    if (const absl::Status status = folder->Discard(plan_id); !status.ok()) {
+      LogWarning("cleanup", absl::StrCat("left ", ShardsFolderName(plan_id), " in ", folder->path(),
                                          ": ", status.message()));
     }
   }
@@ -152,7 +152,7 @@ class SaveWork : public Work {
     return id.job() == id_.job() && id.launch() == id_.launch() && id.number() == id_.number();
   }
 
-  absl::Status FindOrMakePlan(const PlanInputs& inputs, const Spend& spend) {
+  absl::Status FindOrMakePlan(const PlanInputs& inputs, const ChargeMemory& charge) {
     const bool to_lowest_rank = task_.save().dedup_to_lowest_rank();
     std::string key(1, to_lowest_rank ? 'L' : 'B');
     for (const LocalPlanPtr& plan : inputs.plans) key += plan->fingerprint;
@@ -160,7 +160,7 @@ class SaveWork : public Work {
     cached_ = plan_ != nullptr;
     if (cached_) return absl::OkStatus();
 
-    SK_ASSIGN_OR_RETURN(PlannedSave planned, PlanSave(inputs, to_lowest_rank, spend));
+    SK_ASSIGN_OR_RETURN(PlannedSave planned, PlanSave(inputs, to_lowest_rank, charge));
     SK_ASSIGN_OR_RETURN(std::shared_ptr<Entry> entry, MakeEntry(std::move(planned.structure)));
     entry->key = std::move(key);
     entry->finished.plans = std::move(planned.finished_plans);
@@ -172,8 +172,8 @@ class SaveWork : public Work {
     return absl::OkStatus();
   }
 
-  absl::Status NoteNonFinite(const std::vector<v1::NonFiniteReport>& by_rank,
-                             v1::Manifest& manifest) {
+  absl::Status RecordNonFinite(const std::vector<v1::NonFiniteReport>& by_rank,
+                               v1::Manifest& manifest) {
     // The first release's ranks do not look, so the state of their checkpoints is unknown.
     if (by_rank.size() != task_.world_size()) return absl::OkStatus();
     SK_RETURN_IF_ERROR(

@@ -148,7 +148,7 @@ void Schedule::ListAbsent(const Launch& launch, Pacing& pacing) const {
   }
 }
 
-void Schedule::NoteSave(const std::string& job, const std::string& launch) {
+void Schedule::RecordSave(const std::string& job, const std::string& launch) {
   const absl::MutexLock lock(&mu_);
   if (const auto found = launches_.find({job, launch}); found != launches_.end()) {
     found->second.owes_save = false;

@@ -47,7 +47,7 @@ class Schedule {
   std::vector<Pacing> Launches();
 
   // For each save that ends, however it does.
-  void NoteSave(const std::string& job, const std::string& launch);
+  void RecordSave(const std::string& job, const std::string& launch);
   // True if a launch that is still heard has yet to make a save that is due: any, or that of `id`.
   bool OwesSave();
   bool OwesSave(const v1::AttemptId& id);

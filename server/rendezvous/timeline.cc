@@ -4,7 +4,7 @@
 #include "common/format/names.h"
 #include "common/protocol/messages.h"
 #include "common/protocol/operator_text.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 
 namespace shardkeep {
 namespace {

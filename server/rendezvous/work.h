@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/lifecycle/run_supervisor.h"
 #include "common/plan/inputs.h"
 #include "common/plan/tree_parts.h"
 #include "server/base/clock.h"
 #include "server/catalog/catalog.h"
-#include "server/runs/run_keeper.h"
 #include "server/status/history.h"
 
 namespace shardkeep {
@@ -20,9 +20,9 @@ namespace shardkeep {
 // All outlive the coordinator.
 struct Services {
   Clock& clock;
-  RootedStorage& storage;
+  RootedFileSystem& storage;
   Catalog& catalog;
-  RunKeeper& runs;
+  RunSupervisor& runs;
   History& history;
 };
 
@@ -30,7 +30,7 @@ struct Opened {
   // Set if the attempt had already ended.
   std::optional<v1::Outcome> outcome;
   // Set if the ranks hold finished plans that an earlier coordinator gave out, and that still hold.
-  std::string resumed_ticket;
+  std::string resumed_plan_id;
   // Loads: the version being loaded, and its tree.
   std::string version;
   std::shared_ptr<const TreeParts> tree;
@@ -46,7 +46,7 @@ struct FinishedPlans {
 };
 
 struct Planned {
-  std::string ticket;
+  std::string plan_id;
   std::shared_ptr<const FinishedPlans> plans;
   // Set instead if the plans show that ranks have failed.
   std::optional<v1::Outcome> failure;
@@ -54,7 +54,7 @@ struct Planned {
 
 // What all ranks have reported.
 struct Reports {
-  std::string ticket;
+  std::string plan_id;
   // Rank 0's view.
   v1::Task task;
   google::protobuf::RepeatedPtrField<v1::ShardFile> files;
@@ -70,20 +70,20 @@ class Work {
  public:
   virtual ~Work() = default;
 
-  // `record` is the catalog's, if it has one. `reported_ticket` is set if the first rank to call
+  // `record` is the catalog's, if it has one. `reported_plan_id` is set if the first rank to call
   // has already carried out a plan.
   virtual absl::StatusOr<Opened> Open(const std::optional<v1::AttemptRecord>& record,
-                                      const std::string& reported_ticket) = 0;
+                                      const std::string& reported_plan_id) = 0;
 
-  virtual absl::StatusOr<Planned> Plan(const PlanInputs& inputs, const Spend& spend) = 0;
+  virtual absl::StatusOr<Planned> Plan(const PlanInputs& inputs, const ChargeMemory& charge) = 0;
 
   // Records the success of a save or a load in the catalog. Unknown if it cannot tell whether it
   // succeeded.
   virtual absl::StatusOr<v1::Outcome> Finish(Reports reports) = 0;
 
-  // Makes sure that `ticket` will not be finished, and unless it has been, removes what it left.
-  // Does nothing for an empty ticket.
-  virtual void Discard(const std::string& ticket) = 0;
+  // Makes sure that `plan_id` will not be finished, and unless it has been, removes what it left.
+  // Does nothing for an empty plan_id.
+  virtual void Discard(const std::string& plan_id) = 0;
 };
 
 }  // namespace shardkeep

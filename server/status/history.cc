@@ -36,7 +36,7 @@ bool Accepts(const v1::Filter& filter, const std::string& job, const std::string
          (filter.run().empty() || filter.run() == run);
 }
 
-void NoteActivity(const v1::AttemptSummary& attempt, History::Job& job) {
+void RecordActivity(const v1::AttemptSummary& attempt, History::Job& job) {
   v1::JobStatus& status = job.status;
   if (status.name().empty()) job.first_seen_at = FromTimestamp(attempt.started_at());
   status.set_name(attempt.job());
@@ -57,7 +57,7 @@ absl::StatusOr<std::unique_ptr<History>> History::Open(Catalog& catalog, Observe
 
 void History::UpdateJobLocked(const v1::AttemptSummary& attempt) {
   Job& job = jobs_[attempt.job()];
-  NoteActivity(attempt, job);
+  RecordActivity(attempt, job);
   job.last_seen_at = EndOf(attempt);
   const bool is_save = attempt.kind() == v1::AttemptSummary::KIND_SAVE;
   if (!Succeeded(attempt)) {

@@ -59,7 +59,7 @@ class History {
 };
 
 // Adds to `job` what any attempt tells of it, ended or not.
-void NoteActivity(const v1::AttemptSummary& attempt, History::Job& job);
+void RecordActivity(const v1::AttemptSummary& attempt, History::Job& job);
 
 absl::Time EndOf(const v1::AttemptSummary& attempt);
 

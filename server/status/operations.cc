@@ -52,7 +52,7 @@ absl::StatusOr<v1::StatusReply> Operations::GetStatus(const v1::StatusRequest& r
   SK_ASSIGN_OR_RETURN(const v1::Filter filter, Resolve(request.filter()));
   SK_ASSIGN_OR_RETURN(const uint64_t first, PageNumber(request.page(), 0));
   // In this order, an attempt that ends meanwhile is seen twice, which beats not seeing its job.
-  const std::vector<Survey> in_flight = coordinator_.SurveyOpen(
+  const std::vector<AttemptProgress> in_flight = coordinator_.ProgressOfOpenAttempts(
       [&](const v1::AttemptId& id) { return filter.job().empty() || filter.job() == id.job(); });
   const absl::Time now = services_.clock.WallTime();
   std::vector<v1::JobStatus> jobs = Overview(services_.history.Jobs(), in_flight,
@@ -83,10 +83,11 @@ absl::StatusOr<v1::StatusReply> Operations::GetStatus(const v1::StatusRequest& r
 
 absl::StatusOr<v1::RanksReply> Operations::ListRanks(const v1::RanksRequest& request) {
   SK_ASSIGN_OR_RETURN(const uint64_t first, PageNumber(request.page(), 0));
-  const std::vector<Survey> found = coordinator_.SurveyOpen([&](const v1::AttemptId& id) {
-    return id.job() == request.job() && id.launch() == request.launch() &&
-           id.number() == request.number();
-  });
+  const std::vector<AttemptProgress> found =
+      coordinator_.ProgressOfOpenAttempts([&](const v1::AttemptId& id) {
+        return id.job() == request.job() && id.launch() == request.launch() &&
+               id.number() == request.number();
+      });
   if (found.empty()) return absl::NotFoundError("that attempt is not in flight");
   v1::RanksReply reply;
   for (uint64_t rank = first; rank < found[0].ranks.size(); ++rank) {
@@ -110,7 +111,7 @@ absl::StatusOr<v1::RunsReply> Operations::ListRuns(const v1::RunsRequest& reques
 
 absl::StatusOr<v1::CheckpointsReply> Operations::ListCheckpoints(
     const v1::CheckpointsRequest& request) {
-  return OnStorage([&] { return services_.runs.upkeep().ListCheckpoints(request); });
+  return OnStorage([&] { return services_.runs.manager().ListCheckpoints(request); });
 }
 
 absl::StatusOr<v1::AbortReply> Operations::Abort(const v1::AbortRequest& request) {
@@ -134,21 +135,21 @@ absl::StatusOr<v1::SaveReply> Operations::RequestSave(const v1::SaveRequest& req
 
 absl::StatusOr<v1::CheckpointSummary> Operations::SetPin(const v1::PinRequest& request) {
   return Logged(request.pinned() ? "pin" : "unpin", request,
-                OnStorage([&] { return services_.runs.upkeep().SetPin(request); }));
+                OnStorage([&] { return services_.runs.manager().SetPin(request); }));
 }
 
 absl::StatusOr<v1::Retention> Operations::SetRetention(const v1::RetentionRequest& request) {
   return Logged("retention", request,
-                OnStorage([&] { return services_.runs.upkeep().SetRetention(request); }));
+                OnStorage([&] { return services_.runs.manager().SetRetention(request); }));
 }
 
 absl::StatusOr<v1::CleanupReply> Operations::Remove(const v1::RemoveRequest& request) {
-  return Logged("rm", request, OnStorage([&] { return services_.runs.upkeep().Remove(request); }));
+  return Logged("rm", request, OnStorage([&] { return services_.runs.manager().Remove(request); }));
 }
 
 absl::StatusOr<v1::CleanupReply> Operations::CollectGarbage(const v1::GarbageRequest& request) {
   return Logged("gc", request,
-                OnStorage([&] { return services_.runs.upkeep().CollectGarbage(request); }));
+                OnStorage([&] { return services_.runs.manager().CollectGarbage(request); }));
 }
 
 absl::StatusOr<v1::ScanReply> Operations::Scan(const v1::ScanRequest& request,

@@ -5,7 +5,7 @@
 namespace shardkeep {
 
 std::vector<v1::JobStatus> Overview(std::map<std::string, History::Job> jobs,
-                                    const std::vector<Survey>& in_flight,
+                                    const std::vector<AttemptProgress>& in_flight,
                                     const std::vector<Schedule::Pacing>& pacing,
                                     bool with_rank_maps, absl::Time now) {
   for (const Schedule::Pacing& launch : pacing) {
@@ -24,13 +24,13 @@ std::vector<v1::JobStatus> Overview(std::map<std::string, History::Job> jobs,
     status.set_absent_count(launch.absent_count);
     status.mutable_absent()->Assign(launch.absent.begin(), launch.absent.end());
   }
-  for (const Survey& survey : in_flight) {
-    History::Job& job = jobs[survey.summary.job()];
-    NoteActivity(survey.summary, job);
-    *job.status.add_in_flight() = StatusOf(survey, with_rank_maps);
-    for (const SurveyedRank& rank : survey.ranks) {
+  for (const AttemptProgress& progress : in_flight) {
+    History::Job& job = jobs[progress.summary.job()];
+    RecordActivity(progress.summary, job);
+    *job.status.add_in_flight() = StatusOf(progress, with_rank_maps);
+    for (const RankProgress& rank : progress.ranks) {
       if (!rank.joined) continue;
-      job.last_seen_at = std::max(job.last_seen_at, now - (survey.now - rank.status.heard_at));
+      job.last_seen_at = std::max(job.last_seen_at, now - (progress.now - rank.status.heard_at));
     }
   }
 

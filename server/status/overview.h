@@ -6,15 +6,15 @@
 #include <string>
 #include <vector>
 
+#include "server/rendezvous/attempt_progress.h"
 #include "server/rendezvous/schedule.h"
-#include "server/rendezvous/survey.h"
 #include "server/status/history.h"
 
 namespace shardkeep {
 
 // In the order of StatusReply.jobs. `now` is the wall clock's.
 std::vector<v1::JobStatus> Overview(std::map<std::string, History::Job> jobs,
-                                    const std::vector<Survey>& in_flight,
+                                    const std::vector<AttemptProgress>& in_flight,
                                     const std::vector<Schedule::Pacing>& pacing,
                                     bool with_rank_maps, absl::Time now);
 

@@ -20,7 +20,7 @@
 #include "common/format/checksum.h"
 #include "common/format/names.h"
 #include "common/format/packed.h"
-#include "common/storage/storage.h"
+#include "common/store/posix/file_system.h"
 #include "tests/bench/simulated_state.h"
 #include "tests/bench/swarm.h"
 
@@ -38,7 +38,7 @@ class SimulatedJob {
         swarm_(address, connections),
         first_rank_(launch.empty() ? 0 : 1),
         options_{.world_size = states.ranks(), .launch = launch.empty() ? RandomId() : launch},
-        memories_(states.ranks()),
+        caches_(states.ranks()),
         exchanges_(states.ranks()),
         reports_(states.ranks()) {
     // No heartbeat is sent while the clock is stopped. Their interval stays as it is.
@@ -55,13 +55,13 @@ class SimulatedJob {
       Begin(rank, task, attempts_).Offer(states_.plan(rank));
     }
     const Swarm::Cost plan = Talk([](int, Next next) { return next != Next::kCarryOut; });
-    const std::string shards = path + "/" + ShardsFolderName(exchanges_.back()->ticket());
+    const std::string shards = path + "/" + ShardsFolderName(exchanges_.back()->plan_id());
     std::vector<uint64_t> written;
     for (int rank = first_rank_; rank < states_.ranks(); ++rank) {
       written.push_back(PretendToWrite(rank, shards));
     }
     // Real ranks have synced their files by now.
-    LocalStorage().SyncFolder(shards).IgnoreError();
+    LocalFileSystem().SyncFolder(shards).IgnoreError();
     const Swarm::Cost report = Talk([](int, Next next) { return next != Next::kDone; });
     Json figures = Figures({plan, report});
     figures["busiest_bytes"] = *std::max_element(written.begin(), written.end());
@@ -125,7 +125,7 @@ class SimulatedJob {
     options_.rank = rank;
     return exchanges_[rank].emplace(MakeCaller(options_, attempt, 1), task,
                                     absl::StrCat("node-", rank / 8),
-                                    task.has_save() ? &memories_[rank] : nullptr);
+                                    task.has_save() ? &caches_[rank] : nullptr);
   }
 
   // `go_on` is given what the rank is to do next, and returns true if it has a request to send.
@@ -174,7 +174,7 @@ class SimulatedJob {
   ClientOptions options_;
   bool connected_ = false;
   uint64_t attempts_ = 0;
-  std::vector<PlanMemory> memories_;
+  std::vector<PlanMemory> caches_;
   std::vector<std::optional<Exchange>> exchanges_;
   // A save's report, with the sums of its replicas, in place of the exchange's.
   std::vector<std::optional<v1::StepRequest>> reports_;

@@ -6,7 +6,7 @@
 #include "common/base/random_id.h"
 #include "common/format/boxes.h"
 #include "common/format/checksum.h"
-#include "common/storage/storage.h"
+#include "common/store/posix/file_system.h"
 #include "shardkeep/mesh.h"
 
 namespace shardkeep {

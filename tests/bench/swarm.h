@@ -26,7 +26,7 @@ class Swarm {
     std::function<bool(int rank, v1::StepReply)> on_reply;
     // Optional: how long a rank waits before its first request.
     std::function<absl::Duration()> delay = nullptr;
-    // A rank sends heartbeats from its first request to its last reply, as a Session does.
+    // A rank sends heartbeats from its first request to its last reply, as a ExchangeRunner does.
     absl::Duration heartbeat_interval = absl::InfiniteDuration();
   };
 

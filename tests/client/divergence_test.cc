@@ -41,7 +41,7 @@ class DivergenceTest : public testing::Test {
 
   // Takes out of a manifest what the first release did not write.
   static void MakeOld(const std::string& path) {
-    v1::Manifest manifest = Must(ReadManifest(LocalStorage(), path));
+    v1::Manifest manifest = Must(ReadManifest(LocalFileSystem(), path));
     manifest.clear_non_finite();
     manifest.mutable_commit()->clear_clean();
     manifest.mutable_commit()->clear_step_given();

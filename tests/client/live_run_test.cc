@@ -2,12 +2,12 @@
 #include <filesystem>
 
 #include "absl/strings/match.h"
-#include "client/run/follower.h"
-#include "client/run/lease.h"
 #include "common/base/random_id.h"
 #include "common/format/manifest_file.h"
-#include "common/run/checkpoint_folder.h"
-#include "common/run/latest.h"
+#include "common/lifecycle/follower.h"
+#include "common/lifecycle/held_lease.h"
+#include "common/lifecycle/latest.h"
+#include "common/store/posix/checkpoint_folder.h"
 #include "tests/support/cluster.h"
 
 namespace shardkeep {
@@ -29,7 +29,7 @@ class LiveRunTest : public testing::Test {
   }
 
   // Runs `act` once, before the first operation of that kind on such a path.
-  static void Once(FaultyStorage& storage, Op when, const std::string& ending,
+  static void Once(FaultyFileSystem& storage, Op when, const std::string& ending,
                    const std::function<void()>& act) {
     storage.SetHook(
         [=, done = std::make_shared<std::atomic<bool>>()](Op op, const std::string& path) {
@@ -42,7 +42,7 @@ class LiveRunTest : public testing::Test {
   Job job_{cluster_, 2};
   const std::string run_ = cluster_.Path("run");
   // The storage as another process sees it.
-  FaultyStorage reader_;
+  FaultyFileSystem reader_;
 };
 
 TEST_F(LiveRunTest, ALoadInOneProcessOutlastsTheRetention) {
@@ -59,10 +59,10 @@ TEST_F(LiveRunTest, ALoadInOneProcessOutlastsTheRetention) {
 
 TEST_F(LiveRunTest, ALeaseStopsARemovalThatHasNotSeenIt) {
   const std::string id = Save(1).checkpoint.id;
-  const auto storage = Must(RootedStorage::Create(reader_, {cluster_.root()}));
+  const auto storage = Must(RootedFileSystem::Create(reader_, {cluster_.root()}));
   std::unique_ptr<Lease> lease;
-  Once(reader_, Op::kPublish, "",
-       [&] { lease = Lease::OnCheckpoint(LocalStorage(), At(1), absl::Minutes(1)); });
+  Once(reader_, Op::kRename, "",
+       [&] { lease = Lease::OnCheckpoint(LocalFileSystem(), At(1), absl::Minutes(1)); });
   EXPECT_THAT(Must(CheckpointFolder::At(*storage, At(1))).Remove(id, {id}), Fails(Code::kAborted));
   EXPECT_NE(lease, nullptr);
   EXPECT_THAT(StoredW(At(1)), Each(1));
@@ -133,7 +133,7 @@ TEST_F(LiveRunTest, AFolderThatCannotBeReadMattersOnlyIfItMayBeTheLatest) {
 
 TEST_F(LiveRunTest, TheRetentionRemovesTheSavesThatDiedBelowItsStep) {
   Must(SetRetention(run_, {.keep_last = 1}));
-  const auto storage = Must(RootedStorage::Create(LocalStorage(), {cluster_.root()}));
+  const auto storage = Must(RootedFileSystem::Create(LocalFileSystem(), {cluster_.root()}));
   for (const int step : {1, 2, 9}) {
     const CheckpointFolder folder = Must(CheckpointFolder::At(*storage, At(step)));
     const std::string id = RandomId();
@@ -173,7 +173,7 @@ TEST_F(LiveRunTest, ALongRunCostsASaveNoMoreOpensThanAShortOne) {
   const auto opens_of_a_save = [&](int step) {
     std::atomic<int> opens = 0;
     cluster_.storage().SetHook([&](Op op, const std::string&) {
-      opens += op == Op::kOpen || op == Op::kExamine || op == Op::kList ? 1 : 0;
+      opens += op == Op::kOpen || op == Op::kStat || op == Op::kList ? 1 : 0;
       return absl::OkStatus();
     });
     Save(step);
@@ -187,7 +187,7 @@ TEST_F(LiveRunTest, ALongRunCostsASaveNoMoreOpensThanAShortOne) {
     Must(SetRetention(run_, {.keep_last = length}));
     while (NamesIn(run_).size() <= length) {
       std::filesystem::copy(At(step), At(step + 1), std::filesystem::copy_options::recursive);
-      v1::Manifest manifest = Must(ReadManifest(LocalStorage(), At(++step)));
+      v1::Manifest manifest = Must(ReadManifest(LocalFileSystem(), At(++step)));
       manifest.mutable_commit()->set_step(step);
       WriteFile(At(step) + "/.metadata", EncodeManifest(manifest));
     }

@@ -1,9 +1,9 @@
 // Which number in a name is a step, and the order of a run that follows from it.
-#include "common/run/order.h"
+#include "common/lifecycle/order.h"
 
 #include "common/format/step_in_name.h"
 #include "common/protocol/operator_text.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 #include "tests/support/matchers.h"
 
 namespace shardkeep {

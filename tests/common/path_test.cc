@@ -1,8 +1,7 @@
-#include "common/storage/path.h"
-
 #include <filesystem>
 
 #include "common/base/address.h"
+#include "common/store/location.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 

@@ -1,4 +1,4 @@
-#include "common/run/retention.h"
+#include "common/lifecycle/retention.h"
 
 #include <cmath>
 #include <set>
@@ -30,8 +30,8 @@ v1::Retention Rules(uint32_t last, uint32_t every = 0, uint32_t best = 0) {
 std::set<std::string> Doomed(const v1::Retention& rules, const std::vector<Listed>& listing,
                              size_t anchor) {
   std::set<std::string> ids;
-  for (const Ruling& ruling : Must(ApplyRetention(rules, listing, listing[anchor]))) {
-    if (!ruling.keep) ids.insert(ruling.checkpoint->summary.id());
+  for (const RetentionDecision& decision : Must(ApplyRetention(rules, listing, listing[anchor]))) {
+    if (!decision.keep) ids.insert(decision.checkpoint->summary.id());
   }
   return ids;
 }

@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "common/storage/storage.h"
+#include "common/store/posix/file_system.h"
 #include "server/catalog/catalog.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
@@ -25,7 +25,7 @@ class Syncs : public testing::Test {
   ~Syncs() override { sync_spy = nullptr; }
 
   static absl::Status Write(const std::string& path, size_t size) {
-    const auto file = Must(LocalStorage().CreateFile(path, size, Readers::kAll));
+    const auto file = Must(LocalFileSystem().CreateFile(path, size, Readers::kAll));
     Must(file->WriteAt(0, std::string(size, 'x')));
     return file->Finish();
   }
@@ -38,7 +38,7 @@ TEST_F(Syncs, AFileIsSyncedAtItsFinalSize) {
   // The second is written directly, in whole pages, and then trimmed.
   Must(Write(folder_ / "small", 5));
   Must(Write(folder_ / "large", (8 << 20) + 5));
-  Must(LocalStorage().SyncFolder(folder_.path()));
+  Must(LocalFileSystem().SyncFolder(folder_.path()));
   using testing::Pair;
   EXPECT_THAT(spy_.synced,
               ElementsAre(Pair(folder_ / "small", 5), Pair(folder_ / "large", (8 << 20) + 5),
@@ -48,7 +48,8 @@ TEST_F(Syncs, AFileIsSyncedAtItsFinalSize) {
 TEST_F(Syncs, OneThatFailsIsAnError) {
   spy_.error = ENOSPC;
   EXPECT_THAT(Write(folder_ / "file", 5), Fails(Code::kResourceExhausted, "sync"));
-  EXPECT_THAT(LocalStorage().SyncFolder(folder_.path()), Fails(Code::kResourceExhausted, "sync"));
+  EXPECT_THAT(LocalFileSystem().SyncFolder(folder_.path()),
+              Fails(Code::kResourceExhausted, "sync"));
 }
 
 TEST_F(Syncs, AnOutcomeIsSyncedToTheCatalogsLog) {

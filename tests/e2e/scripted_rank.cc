@@ -14,7 +14,7 @@
 #include "common/base/text.h"
 #include "common/format/names.h"
 #include "tests/support/arrays.h"
-#include "tests/support/faulty_storage.h"
+#include "tests/support/faulty_file_system.h"
 #include "tests/support/matchers.h"
 
 namespace shardkeep {
@@ -27,7 +27,7 @@ State Part(const ClientOptions& options, float number) {
                               std::vector<float>(kElements, number))}};
 }
 
-absl::StatusOr<std::string> Obey(Rank& rank, FaultyStorage& storage, const std::string& verb,
+absl::StatusOr<std::string> Obey(Rank& rank, FaultyFileSystem& storage, const std::string& verb,
                                  const std::string& path, std::optional<int64_t> number) {
   const int64_t step = StepInName(path).value_or(0);
   if (verb == "step") {
@@ -62,7 +62,7 @@ absl::StatusOr<std::string> Obey(Rank& rank, FaultyStorage& storage, const std::
 int main() {  // NOLINT(bugprone-exception-escape)
   shardkeep::ClientOptions options = shardkeep::Must(shardkeep::ClientOptions::FromEnvironment());
   options.io = {.threads = 1, .buffer_bytes = 1 << 20};
-  shardkeep::FaultyStorage storage;
+  shardkeep::FaultyFileSystem storage;
   const auto rank = shardkeep::Must(shardkeep::Rank::Create(options, storage));
   std::optional<int64_t> number;
   for (std::string verb, path; std::cin >> verb >> std::ws && std::getline(std::cin, path);) {

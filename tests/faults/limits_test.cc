@@ -95,7 +95,7 @@ TEST_F(Limits, OneTensorTooManyIsRefused) {
 TEST_F(Limits, SizesThatOverflowAreRefusedInPlansAndInManifests) {
   constexpr int64_t kHuge = int64_t{1} << 32;
   EXPECT_THAT(OfferShape({kMaxTensorBytes / 4}), Ok());
-  const v1::Manifest sound = Must(ReadManifest(LocalStorage(), FixturePath("run-1/step-7")));
+  const v1::Manifest sound = Must(ReadManifest(LocalFileSystem(), FixturePath("run-1/step-7")));
   for (const Dims& shape : std::vector<Dims>{{kMaxTensorBytes / 4 + 1},
                                              {kHuge, kHuge},
                                              {kHuge, kHuge, kHuge + 1},
@@ -253,7 +253,7 @@ TEST(MemoryLimits, AllRanksGiveTheirsBackBeforeTheFirstHearsOfAFailure) {
 }
 
 TEST(ManifestLimits, AGroupCannotBeRepeatedToMultiplyItsBoxes) {
-  v1::Manifest manifest = Must(ReadManifest(LocalStorage(), FixturePath("run-1/step-7")));
+  v1::Manifest manifest = Must(ReadManifest(LocalFileSystem(), FixturePath("run-1/step-7")));
   *manifest.mutable_structure()->add_groups() = v1::Group(manifest.structure().groups(0));
   EXPECT_THAT(Checkpoint::Create(manifest, ""), Fails(Code::kDataLoss, "groups are the same"));
 }
@@ -265,7 +265,7 @@ TEST(ParsedBytes, IsWithinAFactorOfTwoOfTheTruth) {
     empty_rows.add_rows()->mutable_leaf();
     numbers.mutable_boxes()->add_sizes(i);
   }
-  const v1::Manifest real = Must(ReadManifest(LocalStorage(), FixturePath("run-1/step-7")));
+  const v1::Manifest real = Must(ReadManifest(LocalFileSystem(), FixturePath("run-1/step-7")));
   for (const google::protobuf::Message* message :
        std::vector<const google::protobuf::Message*>{&empty_rows, &numbers, &real}) {
     const uint64_t estimate = ParsedBytes(message->SerializeAsString(), *message->GetDescriptor());

@@ -9,12 +9,12 @@ import tempfile
 from pathlib import Path
 
 REPO = Path(__file__).resolve().parents[2]
-FOLDER = "common/run/checkpoint_folder.cc"
+FOLDER = "common/store/posix/checkpoint_folder.cc"
 POWER = "simulation_test", "*WhateverAPowerLoss*"
 SCHEDULES = "simulation_test", "Schedules.KeepEveryPromise"
 THAW = "simulation_test", "*AThawedCoordinator*"
 CLEANER = "simulation_test", "*ACleanerRelies*"
-RIVALS = "shardkeep_test", "UpkeepTest.APin*"
+RIVALS = "shardkeep_test", "LifecycleTest.APin*"
 DAMAGE = "shardkeep_test", "RandomDamage.*"
 SCHEDULE_COUNT = 10_000
 OK = "absl::OkStatus()"
@@ -22,18 +22,18 @@ OK = "absl::OkStatus()"
 # The file, the text in it, what takes its place, and the test.
 MUTANTS = {
     "sync of a shard file": ("client/io/shard_writer.cc", "file->Finish()", OK, POWER),
-    "sync of the manifest": ("common/storage/second_try.cc", "file->Finish()", OK, POWER),
+    "sync of the manifest": ("common/store/retry.cc", "file->Finish()", OK, POWER),
     "sync of the folders above": (FOLDER, "storage_->SyncFolder(folder)", OK, POWER),
     "sync after the rename": (FOLDER, "storage_->SyncFolder(path_); !", f"{OK}; !", POWER),
-    "sync before pruning": ("common/run/upkeep.cc", "storage.SyncFolder(path)", OK, CLEANER),
+    "sync before pruning": ("common/lifecycle/run_manager.cc", "storage.SyncFolder(path)", OK, CLEANER),
     "sync of another's removal": (
-        "common/run/checkpoint_removal.cc",
+        "common/store/posix/checkpoint_removal.cc",
         "if (!IsRemoval(entry) ||",
         "if (true ||",
         CLEANER,
     ),
     "sync in the kernel": (
-        "common/storage/local_file.cc",
+        "common/store/posix/local_file.cc",
         "fsync(file_.fd())",
         "0",
         ("shardkeep_test", "Syncs.*"),
@@ -48,7 +48,7 @@ MUTANTS = {
     ),
     "fence of pins": (FOLDER, "FencePins()", OK, RIVALS),
     "fence of a lease": (
-        "common/run/checkpoint_removal.cc",
+        "common/store/posix/checkpoint_removal.cc",
         "SK_RETURN_IF_ERROR(FenceRemovals().status());\n  return storage_->KindOf",
         "return storage_->KindOf",
         ("shardkeep_test", "LiveRunTest.ALeaseStops*"),
@@ -61,7 +61,7 @@ MUTANTS = {
     ),
     "doubt after a report": (
         "client/protocol/exchange.cc",
-        "reported_ticket_ = ticket_;",
+        "reported_plan_id_ = plan_id_;",
         "",
         SCHEDULES,
     ),

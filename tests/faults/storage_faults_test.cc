@@ -49,7 +49,7 @@ TEST_F(StorageFaults, AFailedOverwriteLeavesTheOldCheckpointWhole) {
   Job job(cluster_, 2);
   ASSERT_THAT(job.Save(path_, Halves(1)), Each(Ok()));
   for (Op op : {Op::kCreate, Op::kWrite, Op::kFinish}) {
-    for (FaultyStorage* storage : {&job.storage(1), &cluster_.storage()}) {
+    for (FaultyFileSystem* storage : {&job.storage(1), &cluster_.storage()}) {
       const Fault fault = storage->FailNext(op, disk_full_);
       EXPECT_THAT(job.Save(path_, Halves(2)), Each(Fails(Code::kResourceExhausted, "No space")));
       EXPECT_TRUE(fault.fired());

@@ -19,16 +19,16 @@ namespace {
 class Playback : private Executor {
  public:
   Playback(Catalog& catalog, History& history)
-      : rooted_(RootedStorage::Create(disk_, {"/run"}).value()),
+      : rooted_(RootedFileSystem::Create(disk_, {"/run"}).value()),
         runs_(*rooted_, catalog, *this),
         coordinator_({clock_, *rooted_, catalog, runs_, history}, *this) {}
 
   void Call(v1::StepRequest request) {
-    if (request.has_report() && request.report().ticket().empty() && !ticket_.empty()) {
-      request.mutable_report()->set_ticket(ticket_);
+    if (request.has_report() && request.report().ticket().empty() && !plan_id_.empty()) {
+      request.mutable_report()->set_ticket(plan_id_);
       for (const v1::ShardFile& file : request.report().files()) {
         disk_
-            .CreateFile(absl::StrCat(request.task().path(), "/", ShardsFolderName(ticket_), "/",
+            .CreateFile(absl::StrCat(request.task().path(), "/", ShardsFolderName(plan_id_), "/",
                                      ShardFileName(file.rank(), file.index())),
                         0, Readers::kAll)
             .IgnoreError();
@@ -37,14 +37,14 @@ class Playback : private Executor {
     ++unanswered_;
     coordinator_.Step(std::move(request), [this](const v1::StepReply& reply) {
       --unanswered_;
-      if (reply.has_planned()) ticket_ = reply.planned().ticket();
+      if (reply.has_planned()) plan_id_ = reply.planned().ticket();
     });
     RunTasks();
   }
 
   // Every call is answered once, and whatever was committed can be opened.
   void End() {
-    coordinator_.SurveyOpen([](const v1::AttemptId&) { return true; });
+    coordinator_.ProgressOfOpenAttempts([](const v1::AttemptId&) { return true; });
     clock_.Advance(absl::Hours(24 * 400));
     coordinator_.ExpireOverdue();
     RunTasks();
@@ -65,13 +65,13 @@ class Playback : private Executor {
     for (; !tasks_.empty(); tasks_.pop_front()) tasks_.front()();
   }
 
-  MemoryStorage disk_ = DiskWithFixture();
+  MemoryFileSystem disk_ = DiskWithFixture();
   TickClock clock_;
-  const std::unique_ptr<RootedStorage> rooted_;
-  RunKeeper runs_;
+  const std::unique_ptr<RootedFileSystem> rooted_;
+  RunSupervisor runs_;
   Coordinator coordinator_;
   std::deque<std::function<void()>> tasks_;
-  std::string ticket_;
+  std::string plan_id_;
   int unanswered_ = 0;
 };
 

@@ -9,8 +9,8 @@
 #include "common/format/little_endian.h"
 #include "common/format/manifest_file.h"
 #include "common/geometry/box.h"
-#include "common/run/listing.h"
-#include "common/storage/path.h"
+#include "common/lifecycle/listing.h"
+#include "common/store/location.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/files.h"
 
@@ -42,7 +42,7 @@ void RunManifest(const std::string& body) {
   std::string bytes = EncodeManifest({});
   bytes.replace(bytes.size() - sizeof(uint64_t), sizeof(uint64_t), body);
   AppendLittle(bytes, Hash64(bytes));
-  MemoryStorage disk = DiskWithFixture();
+  MemoryFileSystem disk = DiskWithFixture();
   Store(disk, kFuzzedCheckpoint + "/.metadata", bytes);
   SK_CHECK(ListRun(disk, ParentPath(kFuzzedCheckpoint)).ok());
   LoadAll(disk, kFuzzedCheckpoint);
@@ -61,7 +61,7 @@ std::string WithLengthAndData(absl::string_view header) {
 
 // The input is tried as a whole file, as a file's header, and as a folder's index.
 void RunSafetensors(const std::string& input) {
-  MemoryStorage disk;
+  MemoryFileSystem disk;
   Store(disk, "/whole", input);
   Store(disk, "/header", WithLengthAndData(input));
   Store(disk, "/folder/m.safetensors", WithLengthAndData(kHeader));
@@ -71,7 +71,7 @@ void RunSafetensors(const std::string& input) {
 
 }  // namespace
 
-void Store(MemoryStorage& disk, const std::string& path, const std::string& bytes) {
+void Store(MemoryFileSystem& disk, const std::string& path, const std::string& bytes) {
   for (size_t slash = 0; (slash = path.find('/', slash + 1)) != std::string::npos;) {
     disk.MakeFolder(path.substr(0, slash)).IgnoreError();
   }
@@ -80,9 +80,9 @@ void Store(MemoryStorage& disk, const std::string& path, const std::string& byte
   SK_CHECK(file.ok() && (*file)->WriteAt(0, bytes).ok() && (*file)->Finish().ok());
 }
 
-MemoryStorage DiskWithFixture() {
-  static const MemoryStorage* const original = [] {
-    auto* disk = new MemoryStorage;
+MemoryFileSystem DiskWithFixture() {
+  static const MemoryFileSystem* const original = [] {
+    auto* disk = new MemoryFileSystem;
     const std::string folder = FixturePath("run-1/step-7");
     for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
       const std::string path = entry.path();
@@ -95,7 +95,7 @@ MemoryStorage DiskWithFixture() {
 }
 
 FuzzTarget ManifestTarget() {
-  MemoryStorage disk = DiskWithFixture();
+  MemoryFileSystem disk = DiskWithFixture();
   const v1::Manifest whole = ReadManifest(disk, kFuzzedCheckpoint).value();
   // With fewer entries, a mutation is likelier to hit something new. They take up no bytes.
   v1::Manifest bare;

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "tests/support/memory_storage.h"
+#include "tests/support/memory_file_system.h"
 
 namespace shardkeep {
 
@@ -23,11 +23,11 @@ FuzzTarget SafetensorsTarget();
 FuzzTarget PlanIntakeTarget();
 
 // Holds the first format's fixture at kFuzzedCheckpoint.
-MemoryStorage DiskWithFixture();
+MemoryFileSystem DiskWithFixture();
 inline const std::string kFuzzedCheckpoint = "/run/step-7";
 
 // Makes the folders above it, and replaces a file that is there.
-void Store(MemoryStorage& disk, const std::string& path, const std::string& bytes);
+void Store(MemoryFileSystem& disk, const std::string& path, const std::string& bytes);
 
 }  // namespace shardkeep
 

@@ -58,7 +58,7 @@ TEST_F(CatalogTest, AnOutcomeNeverChanges) {
   failure.set_code(4);
   Must(catalog_->RecordOutcome(Id("a"), {}, failure));
   Must(catalog_->RecordOutcome(Id("a"), {}, {}));
-  Must(catalog_->RecordPlanned(Id("a"), {}, "ticket", Named(1)));
+  Must(catalog_->RecordPlanned(Id("a"), {}, "plan_id", Named(1)));
   EXPECT_EQ(Must(catalog_->FindAttempt(Id("a"))).value().outcome().code(), 4);
 }
 

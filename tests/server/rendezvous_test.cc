@@ -62,7 +62,7 @@ TEST_F(RendezvousTest, ACommitIsInTheCatalogAndInTheManifest) {
   ASSERT_THAT(Finish(ranks), Each(Ok()));
   EXPECT_EQ(
       Must(rig_.catalog().FindCheckpoint(rig_.Path("run/step-7"))).value().SerializeAsString(),
-      Must(ReadManifest(LocalStorage(), rig_.Path("run/step-7"))).SerializeAsString());
+      Must(ReadManifest(LocalFileSystem(), rig_.Path("run/step-7"))).SerializeAsString());
   EXPECT_THAT(StoredW(rig_.Path("run/step-7")), ElementsAre(1, 1, 1));
 }
 
@@ -285,10 +285,10 @@ TEST_F(RendezvousTest, TheManifestIsSyncedThenRenamedThenItsFolderIsSynced) {
   std::vector<Puppet> ranks = Launch(1);
   Plan(ranks, "run/a", 1);
   const std::string folder = rig_.Path("run/a");
-  const std::string shards = folder + "/shards-" + ranks[0].exchange().ticket();
+  const std::string shards = folder + "/shards-" + ranks[0].exchange().plan_id();
   std::vector<std::pair<Op, std::string>> steps;
   rig_.storage().SetHook([&](Op op, const std::string& path) {
-    if (op == Op::kFinish || op == Op::kSyncFolder || op == Op::kPublish)
+    if (op == Op::kFinish || op == Op::kSyncFolder || op == Op::kRename)
       steps.emplace_back(op, path + "/");
     return absl::OkStatus();
   });
@@ -299,7 +299,7 @@ TEST_F(RendezvousTest, TheManifestIsSyncedThenRenamedThenItsFolderIsSynced) {
       ElementsAre(Pair(Op::kFinish, shards + "/pending/.metadata/"),
                   Pair(Op::kSyncFolder, shards + "/"), Pair(Op::kSyncFolder, folder + "/"),
                   Pair(Op::kSyncFolder, rig_.Path("run/")), Pair(Op::kSyncFolder, rig_.Path("")),
-                  Pair(Op::kPublish, folder + "/.metadata/"), Pair(Op::kSyncFolder, folder + "/")));
+                  Pair(Op::kRename, folder + "/.metadata/"), Pair(Op::kSyncFolder, folder + "/")));
 }
 
 TEST_F(RendezvousTest, AFaultAtAnyStepOfAnOverwriteLeavesTheOldOrTheNew) {

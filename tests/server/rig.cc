@@ -31,10 +31,10 @@ void Rig::Restart(bool keep_catalog) {
   runs_.reset();
   catalog_.reset();
   if (!keep_catalog) catalog_folder_ = std::make_unique<TempFolder>();
-  rooted_ = Must(RootedStorage::Create(storage_, {root_.path()}));
+  rooted_ = Must(RootedFileSystem::Create(storage_, {root_.path()}));
   catalog_ = Must(Catalog::Open(catalog_folder_->path()));
   Executor& executor = *this;
-  runs_ = std::make_unique<RunKeeper>(*rooted_, *catalog_, executor);
+  runs_ = std::make_unique<RunSupervisor>(*rooted_, *catalog_, executor);
   history_ = Must(History::Open(*catalog_, nullptr));
   const Services services{clock_, *rooted_, *catalog_, *runs_, *history_};
   coordinator_ = std::make_unique<Coordinator>(services, executor, job_memory_bytes_);
@@ -76,12 +76,12 @@ void Puppet::WriteAndReport() {
   Progress progress;
   // It would wait some seconds for a folder that is gone.
   progress.cancelled =
-      !LocalStorage()
-           .KindOf(exchange_->request().task().path() + "/shards-" + exchange_->ticket())
+      !LocalFileSystem()
+           .KindOf(exchange_->request().task().path() + "/shards-" + exchange_->plan_id())
            .ok();
   const auto files =
-      ExecuteSave(*Must(Pipeline::Create({1, 1 << 20})), LocalStorage(),
-                  exchange_->request().task().path(), exchange_->ticket(), options.rank, state_,
+      ExecuteSave(*Must(Pipeline::Create({1, 1 << 20})), LocalFileSystem(),
+                  exchange_->request().task().path(), exchange_->plan_id(), options.rank, state_,
                   exchange_->finished_plan(), /*strict_replicas=*/false, progress);
   files.ok() ? exchange_->Report(files->files, files->replicas)
              : exchange_->Fail(files.status(), v1::PHASE_WRITING);

@@ -7,7 +7,7 @@
 #include "client/protocol/exchange.h"
 #include "server/status/operations.h"
 #include "shardkeep/client.h"
-#include "tests/support/faulty_storage.h"
+#include "tests/support/faulty_file_system.h"
 #include "tests/support/files.h"
 
 namespace shardkeep {
@@ -23,7 +23,7 @@ class Rig : private Executor {
   }
 
   std::string Path(const std::string& name) const { return root_ / name; }
-  FaultyStorage& storage() { return storage_; }
+  FaultyFileSystem& storage() { return storage_; }
   Coordinator& coordinator() { return *coordinator_; }
   Schedule& schedule() { return *schedule_; }
   Operations& operations() { return *operations_; }
@@ -49,10 +49,10 @@ class Rig : private Executor {
   TempFolder root_;
   std::unique_ptr<TempFolder> catalog_folder_;
   TickClock clock_;
-  FaultyStorage storage_;
-  std::unique_ptr<RootedStorage> rooted_;
+  FaultyFileSystem storage_;
+  std::unique_ptr<RootedFileSystem> rooted_;
   std::unique_ptr<Catalog> catalog_;
-  std::unique_ptr<RunKeeper> runs_;
+  std::unique_ptr<RunSupervisor> runs_;
   std::unique_ptr<History> history_;
   std::unique_ptr<Coordinator> coordinator_;
   std::unique_ptr<Schedule> schedule_;

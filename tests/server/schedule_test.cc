@@ -152,10 +152,10 @@ TEST_F(TwoPacedRanks, ASaveIsOwedUntilOneEndsAfterItsTick) {
   for (PacedRank& rank : ranks_) rank.Poll(schedule_, 3);
   EXPECT_FALSE(schedule_.OwesSave());
   Must(schedule_.RequestSave("job"));
-  schedule_.NoteSave("job", "launch");  // A regular one, before that tick.
+  schedule_.RecordSave("job", "launch");  // A regular one, before that tick.
   for (PacedRank& rank : ranks_) rank.RunTo(10, schedule_);
   EXPECT_TRUE(schedule_.OwesSave());
-  schedule_.NoteSave("job", "launch");
+  schedule_.RecordSave("job", "launch");
   EXPECT_FALSE(schedule_.OwesSave());
 }
 

@@ -33,7 +33,7 @@ void CleanUp(World& world) {
   world.Settle();
   world.Launch("job", 2, {{Order::kSave, 2}, {Order::kSave, 3}});
   world.SetHook([&world](Process&, Op op, const std::string& path) {
-    if (op == Op::kPublish && absl::EndsWith(path, "step-3/.metadata")) {
+    if (op == Op::kRename && absl::EndsWith(path, "step-3/.metadata")) {
       world.Soon([&world] { world.LosePower(World::Records::kLost, [](size_t) { return true; }); });
     }
     return absl::OkStatus();
@@ -46,7 +46,7 @@ void CleanUp(World& world) {
 }
 
 bool IsDurable(Op op) {
-  return op != Op::kOpen && op != Op::kRead && op != Op::kExamine && op != Op::kList;
+  return op != Op::kOpen && op != Op::kRead && op != Op::kStat && op != Op::kList;
 }
 
 // Strikes before the `index`-th durable operation from now. False if there were not that many.
@@ -171,7 +171,7 @@ void FreezeAfterRenameTo(World& world, const std::string& name) {
   world.SetHook([&](Process& process, Op op, const std::string& path) {
     if (&process == renamer && !std::exchange(frozen, true))
       world.Soon([&world] { world.Replace(/*ranks_move=*/false); });
-    if (op == Op::kPublish && absl::StrContains(path, name)) renamer = &process;
+    if (op == Op::kRename && absl::StrContains(path, name)) renamer = &process;
     return absl::OkStatus();
   });
   while (!frozen) ASSERT_TRUE(world.Step());

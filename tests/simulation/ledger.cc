@@ -7,7 +7,7 @@
 #include "common/base/status.h"
 #include "common/format/manifest_file.h"
 #include "common/format/names.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 #include "tests/support/arrays.h"
 
 namespace shardkeep {
@@ -84,15 +84,15 @@ void Ledger::Ended(int64_t version, const absl::Status& status, int64_t loaded) 
   }
 }
 
-void Ledger::Changed(MemoryStorage::Change change, const std::string& path, int catalog) {
+void Ledger::Changed(MemoryFileSystem::Change change, const std::string& path, int catalog) {
   const std::string name(BaseName(path));
   const std::string folder = ParentPath(path);
-  if (change == MemoryStorage::Change::kMade && name == kPendingName) {
+  if (change == MemoryFileSystem::Change::kMade && name == kPendingName) {
     planned_at_[std::string(BaseName(folder))] = ++now_;
-  } else if (change == MemoryStorage::Change::kPublished && name == kManifestName &&
+  } else if (change == MemoryFileSystem::Change::kRenamed && name == kManifestName &&
              ParentPath(folder) == kSimulatedRun) {
     Committed(ReadManifest(disk_, folder).value().commit(), catalog);
-  } else if (change == MemoryStorage::Change::kRemoved && IsShardFileName(name)) {
+  } else if (change == MemoryFileSystem::Change::kRemoved && IsShardFileName(name)) {
     const absl::StatusOr<v1::Manifest> current = ReadManifest(disk_, ParentPath(folder));
     Promise(!current.ok() || ShardsFolderName(current->commit().id()) != BaseName(folder), path,
             " was removed from under its manifest");

@@ -13,7 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "shardkeep/state.h"
 #include "shardkeep/v1/manifest.pb.h"
-#include "tests/support/memory_storage.h"
+#include "tests/support/memory_file_system.h"
 
 namespace shardkeep {
 
@@ -37,14 +37,14 @@ int64_t VersionIn(const State& state, int rank, int world_size);
 
 class Ledger {
  public:
-  explicit Ledger(MemoryStorage& disk) : disk_(disk) {}
+  explicit Ledger(MemoryFileSystem& disk) : disk_(disk) {}
 
   void Launched(int launch, const std::string& job);
   void Began(int64_t version, const Order& order);
   // One rank's result. `loaded` is the version that a successful load gave it.
   void Ended(int64_t version, const absl::Status& status, int64_t loaded);
   // `catalog` numbers that of the coordinator which made the change.
-  void Changed(MemoryStorage::Change change, const std::string& path, int catalog);
+  void Changed(MemoryFileSystem::Change change, const std::string& path, int catalog);
   void Pinned(const Order& order);
   // From now on a checkpoint may go once this many higher steps are there.
   void AllowPruning(int keep_last) { keep_last_ = keep_last; }
@@ -88,7 +88,7 @@ class Ledger {
   void Committed(const v1::Commit& commit, int catalog);
   void CheckNotSuperseded(int64_t version, int catalog) const;
 
-  MemoryStorage& disk_;
+  MemoryFileSystem& disk_;
   int64_t now_ = 0;
   int pins_ = 0;
   int keep_last_ = INT_MAX;

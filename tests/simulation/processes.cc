@@ -6,7 +6,7 @@
 #include "common/base/status.h"
 #include "common/format/checksum.h"
 #include "common/format/packed.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 #include "tests/simulation/world.h"
 #include "tests/support/matchers.h"
 
@@ -31,7 +31,7 @@ SimulatedCoordinator::SimulatedCoordinator(World& world, std::string name,
                                            std::shared_ptr<Records> records)
     : Process(world, std::move(name)),
       records_(std::move(records)),
-      rooted_(Must(RootedStorage::Create(storage(), {ParentPath(kSimulatedRun)}))),
+      rooted_(Must(RootedFileSystem::Create(storage(), {ParentPath(kSimulatedRun)}))),
       runs_(*rooted_, *records_->catalog, *this),
       coordinator_({*this, *rooted_, *records_->catalog, runs_, *records_->history}, *this) {}
 
@@ -45,7 +45,7 @@ void SimulatedCoordinator::CollectGarbage() {
   Spawn([this] {
     v1::GarbageRequest request;
     request.set_run(kSimulatedRun);
-    runs_.upkeep().CollectGarbage(request).IgnoreError();
+    runs_.manager().CollectGarbage(request).IgnoreError();
   });
 }
 
@@ -54,7 +54,7 @@ void SimulatedCoordinator::Pin(const Order& order) {
     v1::PinRequest request;
     request.set_path(order.path());
     request.set_pinned(true);
-    if (runs_.upkeep().SetPin(request).ok()) world_.ledger().Pinned(order);
+    if (runs_.manager().SetPin(request).ok()) world_.ledger().Pinned(order);
   });
 }
 
@@ -77,7 +77,7 @@ SimulatedRank::SimulatedRank(World& world, int launch, ClientOptions options,
   storage().SetHook([this](Op op, const std::string& path) {
     absl::Status status = world_.Before(*this, op, path);
     // It would wait some seconds of real time for a folder that it cannot see.
-    if (op == Op::kExamine && !world_.disk().KindOf(path).ok()) progress_->cancelled = true;
+    if (op == Op::kStat && !world_.disk().KindOf(path).ok()) progress_->cancelled = true;
     return status;
   });
 }
@@ -159,7 +159,7 @@ absl::Status SimulatedRank::CarryOut() {
   if (order().kind == Order::kSave) {
     SK_ASSIGN_OR_RETURN(
         written,
-        ExecuteSave(*pipeline_, storage(), order().path(), exchange_->ticket(), options_.rank,
+        ExecuteSave(*pipeline_, storage(), order().path(), exchange_->plan_id(), options_.rank,
                     flat_, exchange_->finished_plan(), /*strict_replicas=*/false, progress));
   } else if (order().kind == Order::kLoad) {
     SK_RETURN_IF_ERROR(ExecuteLoad(*pipeline_, storage(), order().path(), flat_,

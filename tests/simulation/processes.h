@@ -11,7 +11,7 @@
 #include "shardkeep/client.h"
 #include "tests/simulation/fiber.h"
 #include "tests/simulation/ledger.h"
-#include "tests/support/faulty_storage.h"
+#include "tests/support/faulty_file_system.h"
 
 namespace shardkeep {
 
@@ -31,7 +31,7 @@ class Process {
   bool alive() const { return alive_; }
   bool running() const { return alive_ && !frozen; }
   std::list<Fiber>& fibers() { return fibers_; }
-  FaultyStorage& storage() { return storage_; }
+  FaultyFileSystem& storage() { return storage_; }
 
   bool frozen = false;
 
@@ -41,7 +41,7 @@ class Process {
  private:
   const std::string name_;
   bool alive_ = true;
-  FaultyStorage storage_;
+  FaultyFileSystem storage_;
   std::list<Fiber> fibers_;
 };
 
@@ -70,12 +70,12 @@ class SimulatedCoordinator : public Process, private Executor, private TickClock
   absl::Time WallTime() const override;
 
   const std::shared_ptr<Records> records_;
-  const std::unique_ptr<RootedStorage> rooted_;
-  RunKeeper runs_;
+  const std::unique_ptr<RootedFileSystem> rooted_;
+  RunSupervisor runs_;
   Coordinator coordinator_;
 };
 
-// In Session's place, it retries when the World tells it to.
+// In ExchangeRunner's place, it retries when the World tells it to.
 class SimulatedRank : public Process {
  public:
   SimulatedRank(World& world, int launch, ClientOptions options, std::vector<Order> orders,

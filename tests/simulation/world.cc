@@ -3,8 +3,8 @@
 #include <sys/prctl.h>
 
 #include "common/format/names.h"
-#include "common/run/notes.h"
-#include "common/storage/path.h"
+#include "common/lifecycle/run_files.h"
+#include "common/store/location.h"
 #include "server/base/log.h"
 #include "tests/support/matchers.h"
 
@@ -231,7 +231,7 @@ void World::LoseMessage() {
   if (rank.alive()) rank.Retry();
 }
 
-void World::LosePower(Records records, const MemoryStorage::Luck& luck) {
+void World::LosePower(Records records, const MemoryFileSystem::Luck& luck) {
   Log("the power fails");
   for (Process* process : Processes()) process->Kill();
   network_.clear();
@@ -253,7 +253,7 @@ void World::Soon(std::function<void()> fault) {
   Fiber::Yield();
 }
 
-void World::OnChange(MemoryStorage::Change change, const std::string& path) {
+void World::OnChange(MemoryFileSystem::Change change, const std::string& path) {
   constexpr std::array kVerbs = {" makes ", " writes ", " syncs ", " publishes ", " removes "};
   Log(running_->name(), kVerbs[static_cast<int>(change)], path);
   const auto* coordinator = dynamic_cast<SimulatedCoordinator*>(running_);
@@ -266,7 +266,7 @@ void World::CheckPowerLosses() {
   const size_t subsets = size_t{1} << std::min(changes, kChangesEnumerated);
   for (size_t subset = 0; subset < subsets; ++subset) {
     // The newest changes are those that the last check did not have.
-    MemoryStorage after = disk_.AfterPowerLoss([&](size_t index) {
+    MemoryFileSystem after = disk_.AfterPowerLoss([&](size_t index) {
       const size_t age = changes - 1 - index;
       return age < kChangesEnumerated ? (subset >> age & 1) != 0 : dice_.OneIn(2);
     });

@@ -43,7 +43,7 @@ class World {
   void Thaw();
   void LoseMessage();
   // Kills every process, and starts a coordinator.
-  void LosePower(Records records, const MemoryStorage::Luck& luck);
+  void LosePower(Records records, const MemoryFileSystem::Luck& luck);
 
   void SetHook(Hook hook) { hook_ = std::move(hook); }
   // For the hook: pauses the fiber before its operation, and runs `fault` before the next event.
@@ -54,7 +54,7 @@ class World {
   SimulatedCoordinator& current() { return coordinators_.back(); }
   std::deque<SimulatedCoordinator>& coordinators() { return coordinators_; }
   std::deque<SimulatedRank>& ranks() { return ranks_; }
-  MemoryStorage& disk() { return disk_; }
+  MemoryFileSystem& disk() { return disk_; }
   Ledger& ledger() { return ledger_; }
   Dice& dice() { return dice_; }
   int64_t events() const { return events_; }
@@ -83,14 +83,14 @@ class World {
   void Start(Records records);
   void Deliver(const Message& message);
   void Run(Process& process, std::list<Fiber>::iterator fiber);
-  void OnChange(MemoryStorage::Change change, const std::string& path);
+  void OnChange(MemoryFileSystem::Change change, const std::string& path);
   void CheckPowerLosses();
   std::vector<Process*> Processes();
 
   Dice dice_;
   // A fiber is paused before one operation in this many.
   const int64_t stride_;
-  MemoryStorage disk_;
+  MemoryFileSystem disk_;
   Ledger ledger_{disk_};
   std::deque<SimulatedCoordinator> coordinators_;
   std::deque<SimulatedRank> ranks_;

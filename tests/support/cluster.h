@@ -9,7 +9,7 @@
 #include "server/daemon.h"
 #include "shardkeep/shardkeep.h"
 #include "tests/support/arrays.h"
-#include "tests/support/faulty_storage.h"
+#include "tests/support/faulty_file_system.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 
@@ -24,7 +24,7 @@ class Cluster {
   const std::string& root() const { return root_.path(); }
   const std::string& address() const { return address_; }
   // The coordinator's.
-  FaultyStorage& storage() { return storage_; }
+  FaultyFileSystem& storage() { return storage_; }
 
   void Stop() { daemon_.reset(); }
   // Stops the coordinator if it runs, and starts another at its address.
@@ -34,7 +34,7 @@ class Cluster {
   const uint64_t job_memory_bytes_;
   TempFolder root_;
   std::unique_ptr<TempFolder> catalog_;
-  FaultyStorage storage_;
+  FaultyFileSystem storage_;
   std::string address_ = "127.0.0.1:0";
   std::unique_ptr<Daemon> daemon_;
 };
@@ -49,7 +49,7 @@ class Job {
   Job(Cluster& cluster, int world_size, const Tweak& tweak = nullptr);
 
   Rank& rank(int rank) { return *ranks_[rank]; }
-  FaultyStorage& storage(int rank) { return storages_[rank]; }
+  FaultyFileSystem& storage(int rank) { return storages_[rank]; }
 
   // Runs `work(rank)` for all ranks at once, and returns the results by rank.
   template <typename Work>
@@ -71,7 +71,7 @@ class Job {
   Loads Load(const std::string& path, std::vector<State>& targets, const LoadOptions& options = {});
 
  private:
-  std::deque<FaultyStorage> storages_;
+  std::deque<FaultyFileSystem> storages_;
   std::vector<std::unique_ptr<Rank>> ranks_;
 };
 

@@ -1,12 +1,12 @@
 // Connecting and saving.
 #include "absl/cleanup/cleanup.h"
-#include "client/pace/preemption.h"
 #include "client/protocol/task.h"
 #include "client/python/native/call.h"
 #include "client/python/native/entry.h"
 #include "client/rank.h"
+#include "client/schedule/preemption.h"
 #include "common/base/status.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
 
 namespace shardkeep::python {
 namespace {

@@ -4,7 +4,7 @@
 #include "client/python/native/call.h"
 #include "common/base/status.h"
 #include "common/format/rank_ranges.h"
-#include "common/storage/second_try.h"
+#include "common/store/retry.h"
 
 namespace shardkeep::python {
 namespace {
@@ -32,7 +32,7 @@ uint64_t TryDirectWrite(const nb::bytes& file_path) {
   const std::string path = ToString(file_path);
   return Call().Run([&]() -> absl::StatusOr<uint64_t> {
     SK_ASSIGN_OR_RETURN(const std::unique_ptr<WritableFile> file,
-                        LocalStorage().CreateFile(path, kTrialFileBytes, Readers::kAll));
+                        LocalFileSystem().CreateFile(path, kTrialFileBytes, Readers::kAll));
     SK_RETURN_IF_ERROR(file->WriteAt(0, std::string(kTrialFileBytes, 'x')));
     SK_RETURN_IF_ERROR(file->Finish());
     return file->direct_alignment();
@@ -42,7 +42,7 @@ uint64_t TryDirectWrite(const nb::bytes& file_path) {
 bool Appears(const nb::bytes& file_path) {
   const std::string path = ToString(file_path);
   const nb::gil_scoped_release released;
-  Storage& storage = LocalStorage();
+  Storage& storage = LocalFileSystem();
   return LookPastCaches(storage, path, kSavePatience, [&] { return storage.KindOf(path).status(); })
       .ok();
 }

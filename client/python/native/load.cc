@@ -49,7 +49,7 @@ nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::cal
   Call call(connection);
   std::vector<const State*> places;
   LoadOptions options{allow_partial, strict_dtypes};
-  LoadExtras extras{note_damage ? OnDamage::kLeaveNote : OnDamage::kOnlyFail};
+  LoadExtras extras{note_damage ? OnDamage::kMark : OnDamage::kOnlyFail};
   extras.build_target = [&](const std::shared_ptr<SavedTree>& tree, State& target) {
     tree->fetch() = [fetch = tree->fetch()](const std::string& name) {
       const nb::gil_scoped_release released;
@@ -88,7 +88,8 @@ nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::cal
     }
     SK_ASSIGN_OR_RETURN(IoOptions io, IoOptionsFromEnvironment());
     io.interrupted = Call::Interrupted;
-    SK_ASSIGN_OR_RETURN(LocalLoader loader, LocalLoader::Open(LocalStorage(), folder, io, protect));
+    SK_ASSIGN_OR_RETURN(LocalLoader loader,
+                        LocalLoader::Open(LocalFileSystem(), folder, io, protect));
     return loader.Load(target, options, rank, extras);
   }));
 }

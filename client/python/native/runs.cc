@@ -1,14 +1,14 @@
 // Runs: what to resume from, what to keep, and following one.
 #include "client/inspect/describe.h"
+#include "client/load/resume.h"
 #include "client/python/native/call.h"
-#include "client/run/follower.h"
-#include "client/run/resume.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/lifecycle/follower.h"
+#include "common/lifecycle/latest.h"
 #include "common/protocol/operator_text.h"
-#include "common/run/checkpoint_folder.h"
-#include "common/run/latest.h"
-#include "common/storage/path.h"
+#include "common/store/location.h"
+#include "common/store/posix/checkpoint_folder.h"
 
 namespace shardkeep::python {
 namespace {
@@ -45,7 +45,8 @@ void BindResumption(nb::module_& module) {
           [](BoundResumption* self, Connection* connection, const nb::bytes& run, bool clean) {
             const Collectives ranks =
                 connection != nullptr ? connection->client.collectives() : Collectives();
-            new (self) BoundResumption{connection, {ranks, LocalStorage(), ToString(run), {clean}}};
+            new (self)
+                BoundResumption{connection, {ranks, LocalFileSystem(), ToString(run), {clean}}};
           },
           "client"_a.none(), "run"_a, "clean"_a, nb::keep_alive<1, 2>())
       .def("first",
@@ -77,10 +78,10 @@ nb::tuple Latest(const nb::bytes& path, bool clean) {
   const v1::RunSummary summary = Call().Run([&]() -> absl::StatusOr<v1::RunSummary> {
     SK_ASSIGN_OR_RETURN(const std::string run, CleanPath(given));
     const absl::StatusOr<std::vector<Listed>> listing =
-        ListRunToResume(LocalStorage(), run, {clean});
+        ListRunToResume(LocalFileSystem(), run, {clean});
     if (absl::IsNotFound(listing.status())) return v1::RunSummary();
     SK_RETURN_IF_ERROR(listing.status());
-    return SummarizeRun(LocalStorage(), run, *listing, {clean});
+    return SummarizeRun(LocalFileSystem(), run, *listing, {clean});
   });
   std::optional<std::string> latest;
   if (summary.has_latest()) latest = PathFromText(summary.latest().path()).value();
@@ -98,7 +99,7 @@ void BindFollower(nb::module_& module) {
              uint32_t max_waiting, double lease_s) {
             const std::string run = ToString(path);
             new (self) Follower(Call().Run([&] {
-              return Follower::Start(LocalStorage(), run,
+              return Follower::Start(LocalFileSystem(), run,
                                      {after, max_waiting, absl::Seconds(lease_s)});
             }));
           },
@@ -118,7 +119,7 @@ void BindFollower(nb::module_& module) {
 
 absl::Status CheckNotPinned(const std::string& given) {
   SK_ASSIGN_OR_RETURN(const std::string path, CleanPath(given));
-  SK_ASSIGN_OR_RETURN(const auto storage, RootedStorage::Create(LocalStorage(), {"/"}));
+  SK_ASSIGN_OR_RETURN(const auto storage, RootedFileSystem::Create(LocalFileSystem(), {"/"}));
   SK_ASSIGN_OR_RETURN(const CheckpointFolder folder, CheckpointFolder::At(*storage, path));
   return Annotate(folder.CheckReplaceable(), absl::StrCat("save of ", Printable(path), " failed"));
 }

@@ -1,0 +1,56 @@
+// Runs an Exchange over a Link: retries while the coordinator is away, and sends heartbeats.
+#ifndef SHARDKEEP_CLIENT_PROTOCOL_EXCHANGE_RUNNER_H_
+#define SHARDKEEP_CLIENT_PROTOCOL_EXCHANGE_RUNNER_H_
+
+#include <atomic>
+#include <thread>
+
+#include "absl/synchronization/notification.h"
+#include "client/io/progress.h"
+#include "client/protocol/exchange.h"
+#include "client/protocol/link.h"
+
+namespace shardkeep {
+
+// Heartbeats go out from its construction to its destruction. One thread at a time may use it.
+class ExchangeRunner {
+ public:
+  ExchangeRunner(Link& link, Exchange exchange, absl::Duration heartbeat_interval,
+                 absl::Duration coordinator_timeout, Interruption interruption);
+  ~ExchangeRunner();
+
+  Exchange& exchange() { return exchange_; }
+  Progress& progress() { return progress_; }
+
+  void SetPhase(v1::Phase phase);
+  // Makes `cause` the request, as a failure of the current phase.
+  void Fail(const absl::Status& cause) { exchange_.Fail(cause, phase_); }
+
+  // Sends the exchange's request until the rank has something else to do. Never returns kSend or
+  // kPauseAndSend.
+  Exchange::Next Talk();
+
+ private:
+  // True if the call was interrupted and the current request is no longer worth waiting for.
+  bool MustStop();
+  void SendHeartbeats(const v1::Caller& caller, const std::string& host);
+
+  Link& link_;
+  Exchange exchange_;
+  const absl::Duration heartbeat_interval_;
+  const absl::Duration coordinator_timeout_;
+  Progress progress_;
+  std::atomic<v1::Phase> phase_ = v1::PHASE_PREPARING;
+  // No heartbeat has been answered for the coordinator_timeout.
+  std::atomic<bool> coordinator_lost_ = false;
+  // What a heartbeat brought back. Written once, before `progress_.cancelled` is set.
+  v1::StepReply failure_;
+  // When an interrupted rank stops trying to tell the others.
+  absl::Duration farewell_ends_ = absl::InfiniteDuration();
+  absl::Notification ended_;
+  std::thread heart_;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_CLIENT_PROTOCOL_EXCHANGE_RUNNER_H_

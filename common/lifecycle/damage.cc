@@ -1,0 +1,72 @@
+#include "common/lifecycle/damage.h"
+
+#include <algorithm>
+
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/format/manifest_file.h"
+#include "common/format/names.h"
+#include "common/format/shard_file.h"
+#include "common/store/location.h"
+
+namespace shardkeep {
+namespace {
+
+constexpr absl::string_view kNeedsNoMarkPayload = "shardkeep.needs_no_mark";
+
+absl::Status NeedingNoMark(absl::Status damage) {
+  damage.SetPayload(kNeedsNoMarkPayload, absl::Cord());
+  return damage;
+}
+
+}  // namespace
+
+absl::Status CheckShardFiles(Storage& storage, const std::string& folder,
+                             const v1::Manifest& manifest, size_t most_sizes) {
+  const std::string shards = JoinPath(folder, ShardsFolderName(manifest.commit().id()));
+  absl::StatusOr<std::vector<FolderEntry>> listing = storage.List(shards);
+  if (absl::IsNotFound(listing.status())) listing = std::vector<FolderEntry>();
+  SK_RETURN_IF_ERROR(listing.status());
+  std::vector<const v1::ShardFile*> files = UnlistedFiles(manifest, *listing);
+  const size_t lacking = std::max<size_t>(files.size(), 1);
+  const size_t count = manifest.files_size();
+  const size_t sampled = std::min(count, most_sizes);
+  for (size_t i = 0; i < sampled; ++i) {
+    files.push_back(&manifest.files(static_cast<int>(i * count / sampled)));
+  }
+  for (const v1::ShardFile* file : files) {
+    const std::string name = ShardFileName(file->rank(), file->index());
+    const std::string path = JoinPath(shards, name);
+    const auto opened = OpenShardFile(storage, path, ReadPatience(manifest.commit()));
+    if (absl::IsNotFound(opened.status())) {
+      return FileMissing(absl::StrCat(Printable(shards), " lacks ", lacking, " of its ",
+                                      Counted(count, "file"), ", such as ", name));
+    }
+    SK_RETURN_IF_ERROR(opened.status());
+    if (!HasValidSizes(*file) || (*opened)->size() != FileBytes(*file)) {
+      return Damaged(Printable(path), " has the wrong size, ", Counted((*opened)->size(), "byte"));
+    }
+  }
+  const auto is_mark = [](const FolderEntry& entry) { return entry.name == kDamagedName; };
+  if (std::none_of(listing->begin(), listing->end(), is_mark) ||
+      absl::IsNotFound(storage.OpenFile(JoinPath(shards, kDamagedName)).status())) {
+    return absl::OkStatus();
+  }
+  return NeedingNoMark(
+      Damaged(Printable(folder),
+              " was found damaged when it was read; `shardkeep verify` checks it again"));
+}
+
+absl::Status FileMissing(absl::string_view message) { return NeedingNoMark(Damaged(message)); }
+
+bool DeservesDamageMark(const absl::Status& error) {
+  return absl::IsDataLoss(error) && !error.GetPayload(kNeedsNoMarkPayload);
+}
+
+void MarkDamaged(Storage& storage, const std::string& folder, const std::string& id, bool damaged) {
+  const std::string note = JoinPath(JoinPath(folder, ShardsFolderName(id)), kDamagedName);
+  (damaged ? storage.CreateFile(note, 0, Readers::kAll).status() : storage.RemoveFile(note))
+      .IgnoreError();
+}
+
+}  // namespace shardkeep

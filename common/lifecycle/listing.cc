@@ -1,0 +1,274 @@
+#include "common/lifecycle/listing.h"
+
+#include <algorithm>
+
+#include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_map.h"
+#include "common/base/random_id.h"
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/format/checkpoint.h"
+#include "common/format/manifest_file.h"
+#include "common/format/names.h"
+#include "common/format/shard_file.h"
+#include "common/lifecycle/damage.h"
+#include "common/lifecycle/leases.h"
+#include "common/lifecycle/order.h"
+#include "common/lifecycle/run_files.h"
+#include "common/protocol/operator_text.h"
+#include "common/store/location.h"
+
+namespace shardkeep {
+namespace {
+
+using Summary = v1::CheckpointSummary;
+
+// A checkpoint that is replaced while it is examined looks damaged, and is examined again.
+constexpr int kExamineTries = 4;
+// Enough to catch most copies that were cut short, at a cost that does not grow with the job.
+constexpr size_t kSizesSampled = 16;
+// Starts each stamp, so that a summary which another release has stored is made again.
+constexpr const char* kSummaryVersion = "2;";
+// How many checkpoints of an earlier listing get another look: the latest, and others at random.
+constexpr size_t kLatestRefreshed = 16;
+constexpr size_t kOthersRefreshed = 8;
+// A job may commit one checkpoint and prune another between two steps of a listing. So a listing
+// that finds no checkpoint counts only once the folder has had the same names this many times.
+constexpr int kStableListings = 3;
+constexpr int kMaxListings = 20;
+
+// "-" for a path that cannot be examined.
+std::string StampOf(Storage& storage, const std::string& path) {
+  const absl::StatusOr<FileInfo> info = storage.Stat(path);
+  if (!info.ok()) return "-";
+  return absl::StrCat(info->inode, ":", info->size, ":", absl::ToUnixNanos(info->changed_at), ";");
+}
+
+bool HasShards(Storage& storage, const std::string& folder) {
+  const auto listing = storage.List(folder).value_or(std::vector<FolderEntry>());
+  return std::any_of(listing.begin(), listing.end(), [](const FolderEntry& entry) {
+    return ShardsFolderId(entry.name).has_value();
+  });
+}
+
+// A run on a volume that is not mounted must not look like a new one.
+absl::Status CheckNoDanglingLink(Storage& storage, std::string absent) {
+  while (absent != "/" && absl::IsNotFound(storage.KindOf(ParentPath(absent)).status())) {
+    absent = ParentPath(absent);
+  }
+  for (const FolderEntry& entry :
+       storage.List(ParentPath(absent)).value_or(std::vector<FolderEntry>())) {
+    if (entry.name != BaseName(absent) || entry.kind != FileKind::kOther) continue;
+    return absl::FailedPreconditionError(Printable(absent) + " is a link that leads nowhere");
+  }
+  return absl::OkStatus();
+}
+
+Listed BrokenLink(const std::string& path, int64_t step, const absl::Status& cause) {
+  Listed listed{path};
+  listed.summary.set_path(PathToText(path));
+  listed.summary.set_step(step);
+  listed.summary.set_link(true);
+  listed.summary.set_state(Summary::STATE_UNREADABLE);
+  listed.summary.set_code(static_cast<uint32_t>(absl::StatusCode::kFailedPrecondition));
+  listed.summary.set_error(
+      MessageText(absl::StrCat("a link cannot be followed: ", cause.message())));
+  return listed;
+}
+
+void SummarizeCommit(const v1::Commit& commit, const std::string& path, Summary& summary) {
+  summary.set_id(commit.id());
+  const std::optional<int64_t> step = StepOf(commit, path);
+  step ? summary.set_step(*step) : summary.clear_step();
+  summary.set_step_given(commit.step_given());
+  *summary.mutable_committed_at() = ToTimestamp(absl::FromUnixMicros(commit.time_us()));
+  summary.set_job(commit.attempt().job());
+  summary.set_launch(commit.attempt().launch());
+  summary.set_attempt(commit.attempt().number());
+  for (const v1::Metric& metric : commit.metrics()) {
+    (*summary.mutable_metrics())[metric.name()] = metric.value();
+  }
+  if (commit.has_clean()) summary.set_clean(commit.clean());
+  if (commit.has_divergence()) *summary.mutable_divergence() = commit.divergence();
+}
+
+void Summarize(const v1::Manifest& manifest, const std::string& path, Summary& summary) {
+  const v1::Structure& structure = manifest.structure();
+  SummarizeCommit(manifest.commit(), path, summary);
+  summary.set_world_size(structure.world_size());
+  summary.set_tensor_count(std::count_if(
+      structure.entries().begin(), structure.entries().end(), [&](const v1::Entry& entry) {
+        return structure.groups(static_cast<int>(entry.group())).kind() == v1::LEAF_KIND_TENSOR;
+      }));
+  summary.set_total_bytes(TotalFileBytes(manifest));
+}
+
+// Fills in as much of `listed` as it can.
+absl::Status ReadSummary(Storage& storage, const std::string& manifest_stamp,
+                         const ListingMemory& memory, Listed& listed) {
+  const auto shards_of = [&](const std::string& id) {
+    return JoinPath(listed.path, ShardsFolderName(id));
+  };
+  if (const auto known = memory.known.find(listed.path); known != memory.known.end()) {
+    const v1::SummaryRecord& record = known->second;
+    if (record.stamp() == manifest_stamp + StampOf(storage, shards_of(record.summary().id()))) {
+      listed = {listed.path, record.summary(), record.stamp()};
+      return absl::OkStatus();
+    }
+  }
+  SK_ASSIGN_OR_RETURN(const v1::Manifest manifest, FindManifest(storage, listed.path));
+  SK_RETURN_IF_ERROR(Annotate(CheckTree(manifest.structure()), Printable(listed.path)));
+  Summarize(manifest, listed.path, listed.summary);
+  const std::string stamp = manifest_stamp + StampOf(storage, shards_of(manifest.commit().id()));
+  SK_RETURN_IF_ERROR(CheckShardFiles(storage, listed.path, manifest, kSizesSampled));
+  listed.summary.set_state(Summary::STATE_COMMITTED);
+  listed.stamp = stamp;
+  if (memory.on_read) memory.on_read(listed, manifest);
+  return absl::OkStatus();
+}
+
+// What others have left beside the manifest. It changes at any time, so it is never remembered.
+void ReadMarks(Storage& storage, Listed& listed) {
+  Summary& summary = listed.summary;
+  summary.set_pinned(storage.KindOf(JoinPath(listed.path, kPinName)).ok());
+  if (summary.id().empty()) return;
+  const auto entries = storage.List(listed.path).value_or(std::vector<FolderEntry>());
+  summary.set_leased(!LiveLeases(storage, listed.path, entries, ExpiredLeases::kLeave).empty());
+  for (const auto& [name, value] : ReadScores(storage, listed.path, entries, summary.id())) {
+    (*summary.mutable_scores())[name] = value;
+  }
+}
+
+std::optional<Listed> Peek(Storage& storage, const std::string& folder) {
+  const absl::StatusOr<v1::Commit> commit = PeekCommit(storage, folder);
+  if (!commit.ok()) return Examine(storage, folder);
+  Listed listed{.path = folder, .examined = false};
+  listed.summary.set_path(PathToText(folder));
+  listed.summary.set_state(Summary::STATE_COMMITTED);
+  SummarizeCommit(*commit, folder, listed.summary);
+  ReadMarks(storage, listed);
+  return listed;
+}
+
+using Look = absl::FunctionRef<std::optional<Listed>(const std::string& folder)>;
+
+std::vector<Listed> LookAtEach(Storage& storage, const std::string& run,
+                               const std::vector<FolderEntry>& entries, Look look) {
+  std::vector<Listed> listing;
+  for (const FolderEntry& entry : entries) {
+    // A volume's root has lost+found, which only its administrator may open.
+    if (entry.kind == FileKind::kFile || entry.name == "lost+found") continue;
+    const std::string path = JoinPath(run, entry.name);
+    const bool link = entry.kind == FileKind::kOther;
+    if (const absl::Status followed = link ? storage.KindOf(path).status() : absl::OkStatus();
+        !followed.ok()) {
+      if (const auto step = StepInName(path)) listing.push_back(BrokenLink(path, *step, followed));
+    } else if (std::optional<Listed> listed = look(path)) {
+      listing.emplace_back(*std::move(listed)).summary.set_link(link);
+    }
+  }
+  return listing;
+}
+
+absl::StatusOr<std::vector<Listed>> ListBy(Storage& storage, const std::string& run, Look look) {
+  std::vector<Listed> listing;
+  std::vector<FolderEntry> before;
+  for (int tries = 0, stable = 0; tries < kMaxListings && stable < kStableListings; ++tries) {
+    absl::StatusOr<std::vector<FolderEntry>> found = storage.List(run);
+    if (absl::IsNotFound(found.status())) SK_RETURN_IF_ERROR(CheckNoDanglingLink(storage, run));
+    SK_ASSIGN_OR_RETURN(std::vector<FolderEntry> entries, std::move(found));
+    listing = LookAtEach(storage, run, entries, look);
+    const auto is_checkpoint = [](const Listed& listed) {
+      return listed.committed() || IsDcpManifest(listed.status());
+    };
+    if (absl::c_any_of(listing, is_checkpoint)) break;
+    const auto same_name = [](const auto& a, const auto& b) { return a.name == b.name; };
+    stable = absl::c_equal(entries, before, same_name) ? stable + 1 : 1;
+    before = std::move(entries);
+  }
+  SortRun(listing);
+  return listing;
+}
+
+}  // namespace
+
+std::optional<Listed> Examine(Storage& storage, const std::string& folder,
+                              const ListingMemory& memory) {
+  const std::string manifest = JoinPath(folder, kManifestName);
+  const absl::StatusOr<FileKind> kind = storage.KindOf(folder);
+  if (kind.ok() ? *kind != FileKind::kFolder : absl::IsNotFound(kind.status())) return std::nullopt;
+  Listed listed;
+  absl::Status status = kind.status();
+  for (int i = 0; i < kExamineTries; ++i) {
+    listed = {folder};
+    listed.summary.set_path(PathToText(folder));
+    if (const auto step = StepInName(folder)) listed.summary.set_step(*step);
+    if (!kind.ok()) break;
+    const std::string stamp = StampOf(storage, manifest);
+    status = ReadSummary(storage, kSummaryVersion + stamp, memory, listed);
+    if (!absl::IsDataLoss(status) || StampOf(storage, manifest) == stamp) break;
+    status = absl::UnavailableError(Printable(folder) + " keeps changing");
+  }
+  Summary& summary = listed.summary;
+  // Some programs keep a folder of that name.
+  if (absl::IsNotFound(status) || (absl::IsFailedPrecondition(status) && !IsDcpManifest(status))) {
+    if (!HasShards(storage, folder)) return std::nullopt;
+    status = absl::NotFoundError("its save is under way, or was never committed");
+    summary.set_state(Summary::STATE_INCOMPLETE);
+  } else if (!status.ok()) {
+    summary.set_state(absl::IsDataLoss(status) ? Summary::STATE_DAMAGED
+                                               : Summary::STATE_UNREADABLE);
+  }
+  summary.set_code(static_cast<uint32_t>(status.code()));
+  summary.set_error(MessageText(status.message()));
+  listed.deserves_damage_mark = DeservesDamageMark(status) && !summary.id().empty();
+  ReadMarks(storage, listed);
+  if (IsDcpManifest(status)) {
+    const absl::StatusOr<FileInfo> info = storage.Stat(manifest);
+    if (info.ok()) *summary.mutable_committed_at() = ToTimestamp(info->modified_at);
+  }
+  return listed;
+}
+
+absl::StatusOr<std::vector<Listed>> ListRun(Storage& storage, const std::string& run,
+                                            const ListingMemory& memory) {
+  return ListBy(storage, run,
+                [&](const std::string& folder) { return Examine(storage, folder, memory); });
+}
+
+absl::StatusOr<std::vector<Listed>> ListRunQuickly(Storage& storage, const std::string& run,
+                                                   std::vector<Listed> earlier) {
+  earlier.resize(earlier.size() - std::min(earlier.size(), kLatestRefreshed));
+  const size_t first_refreshed = earlier.empty() ? 0 : RandomNumber() % earlier.size();
+  absl::flat_hash_map<std::string, Listed*> known;
+  known.reserve(earlier.size());
+  for (size_t i = kOthersRefreshed; i < earlier.size(); ++i) {
+    Listed& listed = earlier[(first_refreshed + i) % earlier.size()];
+    const Summary& summary = listed.summary;
+    if (listed.committed() && !summary.link() && !summary.pinned() && !summary.leased()) {
+      known[listed.path] = &listed;
+    }
+  }
+  return ListBy(storage, run, [&](const std::string& folder) -> std::optional<Listed> {
+    const auto found = known.extract(folder);
+    if (found.empty()) return Peek(storage, folder);
+    found.mapped()->examined = false;
+    return std::move(*found.mapped());
+  });
+}
+
+void ExamineSome(Storage& storage, const std::set<std::string>& paths,
+                 std::vector<Listed>& listing) {
+  std::vector<Listed> examined;
+  for (Listed& listed : listing) {
+    if (!paths.contains(listed.path)) {
+      examined.push_back(std::move(listed));
+    } else if (std::optional<Listed> now = Examine(storage, listed.path)) {
+      examined.emplace_back(*std::move(now)).summary.set_link(listed.summary.link());
+    }
+  }
+  listing = std::move(examined);
+  SortRun(listing);
+}
+
+}  // namespace shardkeep

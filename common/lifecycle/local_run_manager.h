@@ -1,0 +1,35 @@
+// The care of runs in this process, with no coordinator.
+#ifndef SHARDKEEP_COMMON_LIFECYCLE_LOCAL_RUN_MANAGER_H_
+#define SHARDKEEP_COMMON_LIFECYCLE_LOCAL_RUN_MANAGER_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "common/lifecycle/run_manager.h"
+#include "shardkeep/retention.h"
+
+namespace shardkeep {
+
+v1::Retention ToMessage(const Retention& retention);
+
+// One thread at a time may use it. It reads a manifest again only if that has changed.
+class LocalRunManager {
+ public:
+  LocalRunManager();
+
+  const RunManager& manager() const { return manager_; }
+  // Keeps the folder `path` from being removed through this object.
+  void Spare(const std::string& path);
+
+ private:
+  const std::unique_ptr<RootedFileSystem> storage_;
+  PathLocks locks_;
+  std::vector<PathLocks::Lock> spared_;
+  ListingMemory memory_;
+  const RunManager manager_;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_COMMON_LIFECYCLE_LOCAL_RUN_MANAGER_H_

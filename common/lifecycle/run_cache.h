@@ -1,0 +1,61 @@
+// What the coordinator remembers of a run from one save to the next: enough to spare it reading
+// every manifest again, and to notice that someone else has changed the run.
+#ifndef SHARDKEEP_COMMON_LIFECYCLE_RUN_CACHE_H_
+#define SHARDKEEP_COMMON_LIFECYCLE_RUN_CACHE_H_
+
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "common/lifecycle/run_manager.h"
+
+namespace shardkeep {
+
+// Thread-safe. It never waits for the storage, and losing it costs only time and warnings.
+class RunCache {
+ public:
+  struct LastCommit {
+    std::string launch;
+    std::string path;
+    absl::Time time;
+    bool had_retention = false;
+  };
+
+  // The last commit of `launch` into this run, if it is remembered.
+  std::optional<LastCommit> LastCommitOf(const std::string& launch);
+  void RecordCommit(LastCommit commit);
+
+  // Empty if none is remembered, or if another thread has taken it.
+  std::vector<Listed> TakeListing();
+  void KeepListing(std::vector<Listed> listing);
+
+  // Keeps a warning until a save of `launch` takes it. One that has a `topic` is given only once.
+  void Warn(const std::string& launch, std::string warning, const std::string& topic = "");
+  std::vector<std::string> TakeWarnings(const std::string& launch);
+
+ private:
+  absl::Mutex mu_;
+  // Each of these three has only the most recent few.
+  std::deque<LastCommit> commits_ ABSL_GUARDED_BY(mu_);
+  // Pairs of a launch and a text.
+  std::deque<std::pair<std::string, std::string>> warnings_ ABSL_GUARDED_BY(mu_);
+  std::deque<std::pair<std::string, std::string>> topics_ ABSL_GUARDED_BY(mu_);
+  std::vector<Listed> listing_ ABSL_GUARDED_BY(mu_);
+};
+
+// The memories of the runs that were saved into most recently. Thread-safe.
+class RunCaches {
+ public:
+  std::shared_ptr<RunCache> Of(const std::string& run);
+
+ private:
+  absl::Mutex mu_;
+  // The most recently used last.
+  std::deque<std::pair<std::string, std::shared_ptr<RunCache>>> runs_ ABSL_GUARDED_BY(mu_);
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_COMMON_LIFECYCLE_RUN_CACHE_H_

@@ -1,0 +1,66 @@
+// The care of runs: listing, pinning, retention and removal. The coordinator does it for its
+// callers, and the `shardkeep` command does it itself where it is given no coordinator.
+#ifndef SHARDKEEP_COMMON_LIFECYCLE_RUN_MANAGER_H_
+#define SHARDKEEP_COMMON_LIFECYCLE_RUN_MANAGER_H_
+
+#include <functional>
+#include <string>
+
+#include "common/lifecycle/listing.h"
+#include "common/lifecycle/path_locks.h"
+#include "common/store/posix/checkpoint_folder.h"
+#include "shardkeep/v1/operator.pb.h"
+
+namespace shardkeep {
+
+// A save that has just been committed.
+struct NewCommit {
+  std::string path;
+  v1::Commit commit;
+  // When it made its shards folder, by the storage's clock.
+  absl::Time begun_at = absl::InfinitePast();
+};
+
+// Thread-safe. The contracts are those of operator.proto.
+class RunManager {
+ public:
+  // ListRun, or a wrapper that remembers. Its run has no symbolic links.
+  using Lister = std::function<absl::StatusOr<std::vector<Listed>>(const std::string& run)>;
+
+  // `storage` and `usage` must outlive it.
+  RunManager(RootedFileSystem& storage, PathLocks& locks, Lister list)
+      : storage_(storage), locks_(locks), list_(std::move(list)) {}
+
+  absl::StatusOr<v1::CheckpointsReply> ListCheckpoints(const v1::CheckpointsRequest& request) const;
+  absl::StatusOr<v1::CheckpointSummary> SetPin(const v1::PinRequest& request) const;
+  absl::StatusOr<v1::Retention> SetRetention(const v1::RetentionRequest& request) const;
+  absl::StatusOr<v1::CleanupReply> Remove(const v1::RemoveRequest& request) const;
+  absl::StatusOr<v1::CleanupReply> CollectGarbage(const v1::GarbageRequest& request) const;
+
+  // Applies `retention` to the run of a new commit, and removes the shards of the saves that it has
+  // overtaken. `listing` is the run's, from ListRunQuickly; a part of it gets examined.
+  v1::CleanupReply Prune(const NewCommit& commit, const v1::Retention& retention,
+                         std::vector<Listed>& listing) const;
+
+ private:
+  using Item = v1::CleanupReply::Item;
+
+  absl::StatusOr<std::string> Resolve(const std::string& text) const;
+  absl::StatusOr<std::vector<Listed>> ListAsRun(const std::string& run) const;
+  // Runs `remove` on the folder while nothing here uses it, and notes the result in `item`.
+  void TryRemoval(const std::string& path, bool dry_run,
+                  const std::function<absl::Status(const CheckpointFolder&)>& remove,
+                  Item& item) const;
+  // `anchor` needs only its path and its id, and must not be an element of `listing`.
+  void Retain(const v1::Retention& retention, const Listed& anchor, std::vector<Listed>& listing,
+              v1::CleanupReply& reply) const;
+  void Sweep(const std::string& path, absl::Time older_than, v1::CleanupReply& reply) const;
+
+  RootedFileSystem& storage_;
+  PathLocks& locks_;
+  const Lister list_;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_COMMON_LIFECYCLE_RUN_MANAGER_H_

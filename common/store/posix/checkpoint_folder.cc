@@ -1,0 +1,256 @@
+#include "common/store/posix/checkpoint_folder.h"
+
+#include "common/base/status.h"
+#include "common/base/text.h"
+#include "common/format/manifest_file.h"
+#include "common/format/names.h"
+#include "common/store/location.h"
+#include "common/store/retry.h"
+
+namespace shardkeep {
+namespace {
+
+// A rank that has not yet heard of a failure may add a file while its folder is being emptied.
+constexpr int kRemoveTries = 8;
+
+absl::Status InDoubt(const absl::Status& cause) { return absl::UnknownError(cause.message()); }
+
+}  // namespace
+
+absl::StatusOr<CheckpointFolder> CheckpointFolder::At(RootedFileSystem& storage,
+                                                      const std::string& path) {
+  SK_ASSIGN_OR_RETURN(std::string resolved, storage.Resolve(path));
+  return CheckpointFolder(storage, std::move(resolved));
+}
+
+std::string CheckpointFolder::ShardsPath(const std::string& id) const {
+  return JoinPath(path_, ShardsFolderName(id));
+}
+
+std::string CheckpointFolder::PendingPath(const std::string& id) const {
+  return JoinPath(ShardsPath(id), kPendingName);
+}
+
+std::string CheckpointFolder::MarkPath(const std::string& id) const {
+  return JoinPath(path_, AbandonedMarkName(id));
+}
+
+absl::StatusOr<std::optional<v1::Manifest>> CheckpointFolder::Current() const {
+  absl::StatusOr<v1::Manifest> manifest = ReadManifest(*storage_, path_);
+  if (manifest.ok()) return *std::move(manifest);
+  if (absl::IsNotFound(manifest.status()) || absl::IsFailedPrecondition(manifest.status())) {
+    return std::nullopt;
+  }
+  return manifest.status();
+}
+
+bool CheckpointFolder::HasMetadata() const {
+  return storage_->KindOf(JoinPath(path_, kManifestName)).ok();
+}
+
+absl::StatusOr<std::vector<std::string>> CheckpointFolder::ShardsIds() const {
+  const absl::StatusOr<std::vector<FolderEntry>> listing = storage_->List(path_);
+  std::vector<std::string> ids;
+  if (absl::IsNotFound(listing.status()) || absl::IsFailedPrecondition(listing.status()))
+    return ids;
+  SK_RETURN_IF_ERROR(listing.status());
+  for (const FolderEntry& entry : *listing) {
+    const std::optional<std::string> id = ShardsFolderId(entry.name);
+    if (id && entry.kind == FileKind::kFolder) ids.push_back(*id);
+  }
+  return ids;
+}
+
+absl::Status CheckpointFolder::MakeFolders(const std::string& path) const {
+  absl::Status status = storage_->MakeFolder(path);
+  // A root that is gone is not made again: its file system may have been unmounted.
+  if (absl::IsNotFound(status) && ParentPath(path) != storage_->RootOf(path_)) {
+    SK_RETURN_IF_ERROR(MakeFolders(ParentPath(path)));
+    status = storage_->MakeFolder(path);
+  }
+  return absl::IsAlreadyExists(status) ? absl::OkStatus() : status;
+}
+
+absl::Status CheckpointFolder::Begin(const std::string& id) const {
+  if (storage_->KindOf(path_).value_or(FileKind::kFolder) != FileKind::kFolder) {
+    return absl::FailedPreconditionError(absl::StrCat(Printable(path_), " is not a folder"));
+  }
+  SK_RETURN_IF_ERROR(MakeFolders(ShardsPath(id)));
+  SK_RETURN_IF_ERROR(storage_->MakeFolder(PendingPath(id)));
+  // Shard files that outlived it in a power loss would look like a checkpoint with no manifest.
+  return storage_->SyncFolder(ShardsPath(id));
+}
+
+bool CheckpointFolder::IsPending(const std::string& id) const {
+  return storage_->KindOf(PendingPath(id)).ok();
+}
+
+bool CheckpointFolder::IsAbandoned(const std::string& id) const {
+  return storage_->KindOf(MarkPath(id)).ok();
+}
+
+absl::Status CheckpointFolder::CheckFilesArrived(const v1::Manifest& manifest) const {
+  const std::string& id = manifest.commit().id();
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(ShardsPath(id)));
+  const std::vector<const v1::ShardFile*> unlisted = UnlistedFiles(manifest, listing);
+  // The files of a save that has been fenced are not worth waiting for.
+  const absl::Duration patience =
+      !unlisted.empty() && IsPending(id) ? kSavePatience : absl::ZeroDuration();
+  for (const v1::ShardFile* file : unlisted) {
+    const std::string name = ShardFileName(file->rank(), file->index());
+    const absl::Status found =
+        OpenShardFile(*storage_, JoinPath(ShardsPath(id), name), patience).status();
+    if (!absl::IsNotFound(found)) {
+      SK_RETURN_IF_ERROR(found);
+      continue;
+    }
+    return absl::FailedPreconditionError(
+        absl::StrCat("rank ", file->rank(), " wrote ", name, ", but it is not in ",
+                     Printable(ShardsPath(id)), ": it was removed, or the folder is not shared"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointFolder::Prepare(const v1::Manifest& manifest) const {
+  const std::string& id = manifest.commit().id();
+  SK_RETURN_IF_ERROR(CheckFilesArrived(manifest));
+  const std::string bytes = EncodeManifest(manifest);
+  SK_RETURN_IF_ERROR(CheckManifestSize(bytes));
+  // A coordinator that died during this step may have left a draft.
+  SK_RETURN_IF_ERROR(
+      WriteFileAfresh(*storage_, JoinPath(PendingPath(id), kManifestName), bytes, Readers::kAll));
+  // All the way up: an attempt that failed may have made any of these folders and synced none.
+  for (std::string folder = ShardsPath(id);; folder = ParentPath(folder)) {
+    const absl::Status synced = folder == path_ ? Sync() : storage_->SyncFolder(folder);
+    // No attempt made a name in a folder that the coordinator may not even open, or above it.
+    if (absl::IsPermissionDenied(synced) && !IsWithin(folder, path_)) return absl::OkStatus();
+    SK_RETURN_IF_ERROR(synced);
+    if (folder == storage_->RootOf(path_)) return absl::OkStatus();
+  }
+}
+
+absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest,
+                                      const std::vector<std::string>& earlier) const {
+  const std::string& id = manifest.commit().id();
+  const auto explained = [&](const absl::Status& cause) {
+    if (!absl::IsNotFound(storage_->KindOf(PendingPath(id)).status())) return cause;
+    return absl::AbortedError(absl::StrCat(
+        Printable(PendingPath(id)), " has been removed: by an abort, by a later save to the same ",
+        "path, by `shardkeep gc` or by hand"));
+  };
+  absl::Status status = RepeatWrite([&] { return Prepare(manifest); });
+  if (!status.ok()) return explained(status);
+  SK_ASSIGN_OR_RETURN(const std::vector<std::string> past_removals, FenceRemovals());
+  for (const std::string& other : earlier) {
+    const absl::Status fenced = other == id ? absl::OkStatus() : Fence(other);
+    // What another user has left must not block the folder for good.
+    if (!absl::IsPermissionDenied(fenced) && !absl::IsFailedPrecondition(fenced)) {
+      SK_RETURN_IF_ERROR(fenced);
+    }
+  }
+  SK_RETURN_IF_ERROR(FencePins());
+  SK_RETURN_IF_ERROR(CheckReplaceable());
+  // Safe to repeat: once the rename has taken effect or has been fenced, the draft is gone.
+  status = RepeatWrite([&] {
+    return storage_->Rename(JoinPath(PendingPath(id), kManifestName),
+                            JoinPath(path_, kManifestName));
+  });
+  if (absl::IsNotFound(status)) status = explained(status);
+  if (!status.ok()) {
+    // A network file system can report a rename as failed that took effect, or still will.
+    if (!Fence(id).ok()) return InDoubt(status);
+    const absl::StatusOr<std::optional<v1::Manifest>> current = Current();
+    if (!current.ok()) return InDoubt(status);
+    if (!*current || (*current)->commit().id() != id) return status;
+  }
+  SK_RETURN_IF_ERROR(Seal(id));
+  // They would make these shards look like garbage, if this manifest were ever lost.
+  for (const std::string& removal : past_removals) ClearManifestFolder(removal).IgnoreError();
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointFolder::Seal(const std::string& id) const {
+  if (absl::Status status = storage_->SyncFolder(path_); !status.ok()) return InDoubt(status);
+  // Neither does harm if it stays.
+  ClearManifestFolder(PendingPath(id)).IgnoreError();
+  storage_->RemoveFile(MarkPath(id)).IgnoreError();
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointFolder::Clear(const std::string& folder,
+                                     bool (*is_ours)(absl::string_view)) const {
+  absl::Status status;
+  for (int i = 0; i < kRemoveTries; ++i) {
+    SK_ASSIGN_OR_RETURN(const std::string resolved, storage_->Resolve(folder));
+    if (resolved != folder) {
+      return absl::FailedPreconditionError(absl::StrCat(Printable(folder), " is a symbolic link"));
+    }
+    const absl::StatusOr<std::vector<FolderEntry>> listing = storage_->List(folder);
+    if (absl::IsNotFound(listing.status())) return absl::OkStatus();
+    SK_RETURN_IF_ERROR(listing.status());
+    for (const FolderEntry& entry : *listing) {
+      if (entry.kind != FileKind::kFile || !is_ours(entry.name)) continue;
+      status = storage_->RemoveFile(JoinPath(folder, entry.name));
+      if (!absl::IsNotFound(status)) SK_RETURN_IF_ERROR(status);
+    }
+    status = storage_->RemoveFolder(folder);
+    if (status.ok() || absl::IsNotFound(status)) return absl::OkStatus();
+  }
+  return status;
+}
+
+absl::Status CheckpointFolder::ClearManifestFolder(const std::string& folder) const {
+  const auto is_manifest = [](absl::string_view name) { return name == kManifestName; };
+  absl::Status status = Clear(folder, is_manifest);
+  // A fence must hold even if the listing was out of date, and lacked the manifest.
+  if (!absl::IsFailedPrecondition(status) || storage_->Resolve(folder).value_or("") != folder ||
+      !storage_->RemoveFile(JoinPath(folder, kManifestName)).ok()) {
+    return status;
+  }
+  return Clear(folder, is_manifest);
+}
+
+absl::Status CheckpointFolder::ClearShards(const std::string& id) const {
+  return Clear(ShardsPath(id), [](absl::string_view name) {
+    return IsShardFileName(name) || name == kDamagedName;
+  });
+}
+
+absl::StatusOr<bool> CheckpointFolder::RemoveIfEmpty(const std::string& folder) const {
+  const absl::Status status = storage_->RemoveFolder(folder);
+  if (absl::IsFailedPrecondition(status)) return false;
+  if (!absl::IsNotFound(status)) SK_RETURN_IF_ERROR(status);
+  return true;
+}
+
+absl::Status CheckpointFolder::Fence(const std::string& id) const {
+  // Its Begin may be about to make pending/.
+  SK_ASSIGN_OR_RETURN(const bool gone, RemoveIfEmpty(ShardsPath(id)));
+  const absl::Status pending = storage_->KindOf(PendingPath(id)).status();
+  if (gone || absl::IsNotFound(pending)) return absl::OkStatus();
+  SK_RETURN_IF_ERROR(pending);
+  const absl::Status marked =
+      RepeatWrite([&] { return storage_->CreateFile(MarkPath(id), 0, Readers::kAll).status(); });
+  // On a full disk the clean-up is needed all the more.
+  if (!absl::IsResourceExhausted(marked)) {
+    if (!absl::IsAlreadyExists(marked)) SK_RETURN_IF_ERROR(marked);
+    SK_RETURN_IF_ERROR(Sync());
+  }
+  return ClearManifestFolder(PendingPath(id));
+}
+
+absl::Status CheckpointFolder::Discard(const std::string& id) const {
+  if (!storage_->KindOf(ShardsPath(id)).ok()) return absl::OkStatus();
+  SK_RETURN_IF_ERROR(Fence(id));
+  SK_ASSIGN_OR_RETURN(const std::optional<v1::Manifest> current, Current());
+  if (current && current->commit().id() == id) return Seal(id);
+  SK_RETURN_IF_ERROR(Sync());
+  SK_RETURN_IF_ERROR(ClearShards(id));
+  ClearScores(id);
+  if (!IsAbandoned(id)) return absl::OkStatus();
+  SK_RETURN_IF_ERROR(Sync());
+  storage_->RemoveFile(MarkPath(id)).IgnoreError();
+  return absl::OkStatus();
+}
+
+}  // namespace shardkeep

@@ -1,0 +1,16 @@
+// Reading and writing one POSIX file, with direct I/O where the file system offers it.
+#ifndef SHARDKEEP_COMMON_STORE_POSIX_LOCAL_FILE_H_
+#define SHARDKEEP_COMMON_STORE_POSIX_LOCAL_FILE_H_
+
+#include "common/store/posix/file_system.h"
+
+namespace shardkeep::posix {
+
+// The contracts are Storage's.
+absl::StatusOr<std::unique_ptr<WritableFile>> CreateFile(const std::string& path,
+                                                         uint64_t size_bytes, Readers readers);
+absl::StatusOr<std::unique_ptr<ReadableFile>> OpenFile(const std::string& path);
+
+}  // namespace shardkeep::posix
+
+#endif  // SHARDKEEP_COMMON_STORE_POSIX_LOCAL_FILE_H_

@@ -1,0 +1,54 @@
+#include "common/store/retry.h"
+
+#include "absl/time/clock.h"
+#include "common/base/status.h"
+#include "common/store/location.h"
+
+namespace shardkeep {
+namespace {
+
+// NFS keeps a folder's attributes for up to a minute by default, and hosts' clocks differ.
+constexpr absl::Duration kCacheLifetime = absl::Minutes(5);
+constexpr absl::Duration kReadPatience = absl::Milliseconds(250);
+// The pauses double.
+constexpr absl::Duration kFirstLookPause = absl::Milliseconds(15);
+constexpr absl::Duration kLastWritePause = absl::Milliseconds(500);
+
+}  // namespace
+
+absl::Duration ReadPatience(absl::Time made_at) {
+  return absl::Now() - made_at < kCacheLifetime ? kReadPatience : absl::ZeroDuration();
+}
+
+absl::Status LookPastCaches(Storage& storage, const std::string& path, absl::Duration patience,
+                            absl::FunctionRef<absl::Status()> look) {
+  for (absl::Duration pause = kFirstLookPause;; patience -= std::exchange(pause, 2 * pause)) {
+    absl::Status status = look();
+    if (!absl::IsNotFound(status) || pause > patience) return status;
+    absl::SleepFor(pause);
+    // Listing a folder makes an NFS client forget which names it found missing there.
+    for (std::string above = path; above != "/";) {
+      above = ParentPath(above);
+      if (storage.List(above).ok()) break;
+    }
+  }
+}
+
+absl::Status RepeatWrite(absl::FunctionRef<absl::Status()> write) {
+  absl::Status status = write();
+  if (absl::IsUnavailable(status) || absl::IsNotFound(status)) status = write();
+  if (!absl::IsUnavailable(status)) return status;
+  absl::SleepFor(kLastWritePause);
+  return write();
+}
+
+absl::Status WriteFileAfresh(Storage& storage, const std::string& path, absl::string_view bytes,
+                             Readers readers) {
+  storage.RemoveFile(path).IgnoreError();
+  SK_ASSIGN_OR_RETURN(const std::unique_ptr<WritableFile> file,
+                      storage.CreateFile(path, bytes.size(), readers));
+  SK_RETURN_IF_ERROR(file->WriteAt(0, bytes));
+  return file->Finish();
+}
+
+}  // namespace shardkeep

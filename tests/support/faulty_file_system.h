@@ -1,0 +1,89 @@
+// A storage with a hook before each operation that can fail it, hold it or watch it.
+#ifndef SHARDKEEP_TESTS_SUPPORT_FAULTY_FILE_SYSTEM_H_
+#define SHARDKEEP_TESTS_SUPPORT_FAULTY_FILE_SYSTEM_H_
+
+#include <atomic>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+
+#include "common/store/posix/file_system.h"
+
+namespace shardkeep {
+
+enum class Op {
+  kCreate,
+  kWrite,
+  kFinish,
+  kOpen,
+  kRead,
+  kStat,
+  kList,
+  kMakeFolder,
+  kSyncFolder,
+  kRename,
+  // After the rename, which a network file system can report as failed all the same.
+  kRenamed,
+  kRemove,
+};
+
+class Fault {
+ public:
+  bool fired() const { return *fired_; }
+
+ private:
+  friend class FaultyFileSystem;
+  std::shared_ptr<std::atomic<bool>> fired_ = std::make_shared<std::atomic<bool>>(false);
+};
+
+class FaultyFileSystem : public Storage {
+ public:
+  // An error is returned in place of the operation. Called from any thread.
+  using Hook = std::function<absl::Status(Op, const std::string& path)>;
+
+  explicit FaultyFileSystem(Storage& base = LocalFileSystem()) : base_(base) {}
+
+  // Replaces the hook, once no call of it is running; null removes it.
+  void SetHook(Hook hook);
+
+  // Replaces the hook with one that fails the next `op`.
+  Fault FailNext(Op op, const absl::Status& error);
+
+  // Makes the folder `path` stand for `instead`, as a disk of this host's own would.
+  void Mount(std::string path, std::string instead);
+
+  uint64_t bytes_read() const { return bytes_read_; }
+
+  absl::StatusOr<std::unique_ptr<WritableFile>> CreateFile(const std::string& path,
+                                                           uint64_t size_bytes,
+                                                           Readers readers) override;
+  absl::StatusOr<std::unique_ptr<ReadableFile>> OpenFile(const std::string& path) override;
+  absl::StatusOr<FileInfo> Stat(const std::string& path) override;
+  absl::StatusOr<std::vector<FolderEntry>> List(const std::string& folder) override;
+  absl::StatusOr<std::string> Resolve(const std::string& path) override;
+  absl::Status MakeFolder(const std::string& path) override;
+  absl::Status SyncFolder(const std::string& path) override;
+  absl::Status Rename(const std::string& from, const std::string& to) override;
+  absl::Status RemoveFile(const std::string& path) override;
+  absl::Status RemoveFolder(const std::string& path) override;
+
+ private:
+  class Writable;
+  class Readable;
+
+  // Runs the hook, and returns the path to use.
+  absl::StatusOr<std::string> Before(Op op, const std::string& path);
+
+  Storage& base_;
+  std::mutex mu_;
+  std::condition_variable idle_;
+  int calls_running_ = 0;
+  Hook hook_;
+  std::string mount_path_;
+  std::string mounted_;
+  std::atomic<uint64_t> bytes_read_ = 0;
+};
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_TESTS_SUPPORT_FAULTY_FILE_SYSTEM_H_
