@@ -177,9 +177,10 @@ absl::Status Rank::Abandon(uint64_t attempt, v1::Task task, const absl::Status& 
   const auto is_late = [&] { return interruption.Fired() || absl::Now() > deadline; };
   while (!exchange.ended()) {
     absl::StatusOr<v1::StepReply> reply = link_->Step(exchange.request(), is_late);
-    if (reply.ok() && exchange.OnReply(*std::move(reply)) == Next::kDone) break;
-    if (!reply.ok() && !absl::IsUnavailable(reply.status())) {
-      exchange.GiveUp(reply.status());
+    const absl::Status sent = reply.status();
+    if (sent.ok() && exchange.OnReply(*std::move(reply)) == Next::kDone) break;
+    if (!sent.ok() && !absl::IsUnavailable(sent)) {
+      exchange.GiveUp(sent);
     } else if (is_late()) {
       exchange.GiveUp(absl::UnavailableError("the coordinator has not answered"));
     } else {

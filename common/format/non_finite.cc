@@ -40,6 +40,7 @@ template <typename Word, size_t kBytes>
     }
     const auto found = reinterpret_cast<Vector>(largest) >= encoding.least;
     const decltype(found) none = {};
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): a vector has no padding.
     if (std::memcmp(&found, &none, kBytes) != 0) break;
   }
   return bytes;
@@ -71,6 +72,7 @@ template <typename Word, size_t kBytes>
       equal -= __builtin_convertvector(words == encoding.least, Vector);
     }
     bytes.remove_prefix(size);
+    // NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): a vector has no padding.
     if (std::memcmp(&above, &none, kBytes) == 0) continue;
     for (size_t lane = 0; lane < kBytes / sizeof(Word); ++lane) {
       non_finite += above[lane];

@@ -45,7 +45,7 @@ void SortRun(std::vector<Listed>& listing) {
   std::vector<std::string> other_numbers(listing.size());
   std::set<absl::string_view> distinct;
   for (size_t i = 0; i < listing.size(); ++i) {
-    const Summary& summary = listing[i].summary;
+    const v1::CheckpointSummary& summary = listing[i].summary;
     if (!summary.has_step()) continue;
     if (!summary.step_given() && TrailingNumber(listing[i].path) == summary.step()) {
       other_numbers[i] = NumbersBesideStep(listing[i].path);
@@ -56,7 +56,7 @@ void SortRun(std::vector<Listed>& listing) {
   std::vector<Place> by_step;
   std::vector<Place> by_time;
   for (size_t i = 0; i < listing.size(); ++i) {
-    const Summary& summary = listing[i].summary;
+    const v1::CheckpointSummary& summary = listing[i].summary;
     const bool has_step = summary.has_step() &&
                           (other_numbers[i].empty() || distinct.size() == 1) &&
                           !(steps_restart && EpochOfGuessedStep(listing[i]));
