@@ -2,11 +2,12 @@
 
 #include "client/rank.h"
 #include "common/base/status.h"
+#include "common/store/open_store.h"
 
 namespace shardkeep {
 
 absl::StatusOr<Client> Client::Connect(const ClientOptions& options) {
-  SK_ASSIGN_OR_RETURN(std::unique_ptr<Rank> rank, Rank::Create(options, LocalFileSystem()));
+  SK_ASSIGN_OR_RETURN(std::unique_ptr<Rank> rank, Rank::Create(options, DefaultStores()));
   return Client(std::move(rank));
 }
 

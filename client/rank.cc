@@ -34,7 +34,7 @@ std::string HostName() {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Rank>> Rank::Create(ClientOptions options, Storage& storage,
+absl::StatusOr<std::unique_ptr<Rank>> Rank::Create(ClientOptions options, Stores& stores,
                                                    std::unique_ptr<Link> link) {
   SK_RETURN_IF_ERROR(CompleteOptions(options));
   SK_ASSIGN_OR_RETURN(std::unique_ptr<Pipeline> pipeline, Pipeline::Create(options.io));
@@ -45,13 +45,13 @@ absl::StatusOr<std::unique_ptr<Rank>> Rank::Create(ClientOptions options, Storag
                         ConnectLink(address.ToString(), options, pipeline->NewInterruption()));
   }
   return std::unique_ptr<Rank>(
-      new Rank(std::move(options), storage, std::move(link), std::move(pipeline)));
+      new Rank(std::move(options), stores, std::move(link), std::move(pipeline)));
 }
 
-Rank::Rank(ClientOptions options, Storage& storage, std::unique_ptr<Link> link,
+Rank::Rank(ClientOptions options, Stores& stores, std::unique_ptr<Link> link,
            std::unique_ptr<Pipeline> pipeline)
     : options_(std::move(options)),
-      storage_(storage),
+      stores_(stores),
       link_(std::move(link)),
       pid_(getpid()),
       process_(RandomNumber()),
@@ -128,10 +128,10 @@ absl::StatusOr<SaveResult> Rank::FinishSave(Call call) {
   while (runner.Talk() == Next::kCarryOut) {
     runner.SetPhase(v1::PHASE_WRITING);
     const absl::Status status = Guarded([&] {
-      SK_ASSIGN_OR_RETURN(Written written,
-                          ExecuteSave(*pipeline_, storage_, call.path, exchange.plan_id(),
-                                      options_.rank, call.state, exchange.finished_plan(),
-                                      call.strict_replicas, runner.progress()));
+      SK_ASSIGN_OR_RETURN(Written written, ExecuteSave(*pipeline_, stores_.For(call.path).blobs(),
+                                                       call.path, exchange.plan_id(), options_.rank,
+                                                       call.state, exchange.finished_plan(),
+                                                       call.strict_replicas, runner.progress()));
       result.bytes_written = 0;
       for (const v1::ShardFile& file : written.files) result.bytes_written += FileBytes(file);
       exchange.Report(written.files, std::move(written.replicas), result.bytes_written,

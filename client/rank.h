@@ -13,7 +13,7 @@
 #include "client/protocol/call_scope.h"
 #include "client/protocol/exchange_runner.h"
 #include "client/schedule/save_scheduler.h"
-#include "common/store/posix/file_system.h"
+#include "common/store/open_store.h"
 #include "shardkeep/client.h"
 
 namespace shardkeep {
@@ -21,8 +21,8 @@ namespace shardkeep {
 // The contracts are Client's.
 class Rank {
  public:
-  // `storage` must outlive the rank. If `link` is null, it connects to the options' address.
-  static absl::StatusOr<std::unique_ptr<Rank>> Create(ClientOptions options, Storage& storage,
+  // `stores` must outlive the rank. If `link` is null, it connects to the options' address.
+  static absl::StatusOr<std::unique_ptr<Rank>> Create(ClientOptions options, Stores& stores,
                                                       std::unique_ptr<Link> link = nullptr);
   ~Rank();
 
@@ -73,7 +73,7 @@ class Rank {
     absl::Status status;
   };
 
-  Rank(ClientOptions options, Storage& storage, std::unique_ptr<Link> link,
+  Rank(ClientOptions options, Stores& stores, std::unique_ptr<Link> link,
        std::unique_ptr<Pipeline> pipeline);
 
   // Takes the number of the next attempt of `call`.
@@ -95,7 +95,7 @@ class Rank {
   void Continue(Background& work);
 
   const ClientOptions options_;
-  Storage& storage_;
+  Stores& stores_;
   const std::unique_ptr<Link> link_;
   const pid_t pid_;
   const uint64_t process_;

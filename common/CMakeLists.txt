@@ -30,7 +30,6 @@ add_library(shardkeep_common STATIC
   lifecycle/follower.cc
   lifecycle/held_lease.cc
   lifecycle/latest.cc
-  lifecycle/leases.cc
   lifecycle/listing.cc
   lifecycle/local_run_manager.cc
   lifecycle/order.cc
@@ -56,13 +55,19 @@ add_library(shardkeep_common STATIC
   protocol/non_finite_report.cc
   protocol/operator_text.cc
   protocol/replicas.cc
+  store/checkpoint_store.cc
   store/file_url.cc
+  store/leases.cc
   store/location.cc
+  store/open_store.cc
   store/posix/checkpoint_folder.cc
   store/posix/checkpoint_removal.cc
+  store/posix/file_system.cc
   store/posix/leftovers.cc
   store/posix/local_file.cc
   store/posix/local_file_system.cc
+  store/posix/lookup.cc
+  store/posix/posix_store.cc
   store/posix/rooted_file_system.cc
   store/posix/system_call.cc
   store/retry.cc)

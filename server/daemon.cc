@@ -40,14 +40,14 @@ absl::Status CheckAddress(const Access& access, const std::string& text) {
 struct Daemon::Parts {
   TickClock clock;
   std::optional<Access> access;
-  std::unique_ptr<RootedFileSystem> storage;
+  std::unique_ptr<Stores> stores;
   std::unique_ptr<Catalog> catalog;
   Metrics metrics;
   Schedule schedule{clock};
   std::unique_ptr<History> history;
   // An attempt's work, and the pruning that it may wait for.
   ThreadPool pool{3 * kMaxOpenAttempts};
-  std::optional<RunSupervisor> runs;
+  std::optional<CoordinatorRuns> runs;
   std::optional<Coordinator> coordinator;
   std::optional<Operations> operations;
   std::unique_ptr<RpcServer> rpc;
@@ -58,10 +58,9 @@ struct Daemon::Parts {
 
 Daemon::Daemon() : parts_(std::make_unique<Parts>()) {}
 
-absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const DaemonOptions& options,
-                                                      Storage& storage) {
+absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const DaemonOptions& options) {
   std::unique_ptr<Daemon> daemon(new Daemon);
-  SK_RETURN_IF_ERROR(daemon->Open(options, storage));
+  SK_RETURN_IF_ERROR(daemon->Open(options));
   SK_RETURN_IF_ERROR(daemon->Listen(options));
   daemon->parts_->ticker = std::thread([&parts = *daemon->parts_] {
     while (!parts.stopping.WaitForNotificationWithTimeout(kTick)) {
@@ -72,15 +71,15 @@ absl::StatusOr<std::unique_ptr<Daemon>> Daemon::Start(const DaemonOptions& optio
   return daemon;
 }
 
-absl::Status Daemon::Open(const DaemonOptions& options, Storage& storage) {
+absl::Status Daemon::Open(const DaemonOptions& options) {
   Parts& parts = *parts_;
   SK_RETURN_IF_ERROR(CheckAccessOptions(options.access));
   const Access& access = parts.access.emplace(options.access);
   SK_RETURN_IF_ERROR(Annotate(CheckAddress(access, options.listen), "--listen"));
   if (options.http) SK_RETURN_IF_ERROR(Annotate(CheckAddress(access, *options.http), "--http"));
-  auto rooted = RootedFileSystem::Create(storage, options.roots);
-  SK_RETURN_IF_ERROR(Annotate(rooted.status(), "--root"));
-  parts.storage = *std::move(rooted);
+  auto stores = options.open_stores(options.roots);
+  SK_RETURN_IF_ERROR(Annotate(stores.status(), "--root"));
+  parts.stores = *std::move(stores);
   auto catalog = OpenCatalog(options.catalog);
   SK_RETURN_IF_ERROR(CatalogError(catalog.status()));
   parts.catalog = *std::move(catalog);
@@ -92,8 +91,8 @@ absl::Status Daemon::Open(const DaemonOptions& options, Storage& storage) {
   SK_RETURN_IF_ERROR(CatalogError(history.status()));
   parts.history = *std::move(history);
 
-  parts.runs.emplace(*parts.storage, *parts.catalog, parts.pool);
-  const Services services{parts.clock, *parts.storage, *parts.catalog, *parts.runs, *parts.history};
+  parts.runs.emplace(*parts.stores, *parts.catalog, parts.pool);
+  const Services services{parts.clock, *parts.stores, *parts.catalog, *parts.runs, *parts.history};
   parts.coordinator.emplace(services, parts.pool, options.job_memory_bytes);
   parts.operations.emplace(services, *parts.coordinator, parts.schedule);
   return absl::OkStatus();

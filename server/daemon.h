@@ -2,6 +2,7 @@
 #ifndef SHARDKEEP_SERVER_DAEMON_H_
 #define SHARDKEEP_SERVER_DAEMON_H_
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,12 +10,11 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "common/store/open_store.h"
 #include "server/access.h"
 #include "server/rendezvous/memory_quota.h"
 
 namespace shardkeep {
-
-class Storage;
 
 struct DaemonOptions {
   std::string listen = "127.0.0.1:7420";
@@ -27,13 +27,15 @@ struct DaemonOptions {
   // If there are any, each run that it works on gets a file with them and the read-only token.
   std::vector<std::string> advertised_hosts = {};
   uint64_t job_memory_bytes = kDefaultJobMemoryBytes;
+  // Tests replace this function in order to inject faults.
+  std::function<absl::StatusOr<std::unique_ptr<Stores>>(const std::vector<std::string>& roots)>
+      open_stores = OpenConfinedStores;
 };
 
 class Daemon {
  public:
-  // Returns once it is serving. `storage` must outlive it.
-  static absl::StatusOr<std::unique_ptr<Daemon>> Start(const DaemonOptions& options,
-                                                       Storage& storage);
+  // Returns once it is serving.
+  static absl::StatusOr<std::unique_ptr<Daemon>> Start(const DaemonOptions& options);
 
   // Finishes the commits that have begun. Other attempts go on under the next coordinator.
   ~Daemon();
@@ -50,7 +52,7 @@ class Daemon {
   struct Parts;
 
   Daemon();
-  absl::Status Open(const DaemonOptions& options, Storage& storage);
+  absl::Status Open(const DaemonOptions& options);
   absl::Status Listen(const DaemonOptions& options);
   std::string RenderMetrics();
 

@@ -12,7 +12,6 @@
 #include "common/base/flag_values.h"
 #include "common/base/status.h"
 #include "common/base/token.h"
-#include "common/store/posix/file_system.h"
 #include "server/base/log.h"
 #include "server/daemon.h"
 
@@ -84,7 +83,7 @@ int Serve(const Flags& flags) {
   // Debian's Abseil has it on, and it serialises all of gRPC's locks.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
-  const auto daemon = shardkeep::Daemon::Start(flags.options, shardkeep::LocalFileSystem());
+  const auto daemon = shardkeep::Daemon::Start(flags.options);
   if (!daemon.ok()) return Complain(daemon.status());
   std::cout << "listening on " << (*daemon)->address() << "\n";
   if (flags.options.http) std::cout << "page on " << (*daemon)->page_url() << "\n";

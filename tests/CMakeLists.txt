@@ -7,6 +7,9 @@ add_subdirectory(bench)
 add_compile_options($<$<CONFIG:Release>:-O1>)
 
 add_library(test_support STATIC
+  store/back_end.cc
+  store/model_blobs.cc
+  store/model_store.cc
   support/arrays.cc
   support/cluster.cc
   support/faulty_file_system.cc
@@ -69,10 +72,11 @@ if(NOT SHARDKEEP_SANITIZER STREQUAL thread)
     common/planner_test.cc
     common/units_test.cc
     server/rendezvous_test.cc
-    server/schedule_test.cc)
+    server/schedule_test.cc
+    store/conformance_test.cc)
 endif()
 target_link_libraries(shardkeep_test PRIVATE test_support)
-gtest_discover_tests(shardkeep_test DISCOVERY_MODE PRE_TEST)
+gtest_discover_tests(shardkeep_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
 add_executable(simulation_test
   simulation/every_step_test.cc

@@ -3,10 +3,12 @@
 
 #include "client/cli/output.h"
 #include "client/cli/runs.h"
+#include "client/retention_message.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/protocol/operator_text.h"
 #include "common/store/location.h"
+#include "common/store/open_store.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -131,7 +133,7 @@ ExitCode RunRm(const Arguments& arguments) {
   v1::CleanupReply all;
   all.set_dry_run(arguments.dry_run);
   const ExitCode code = ForEachPath(arguments, [&](Runs& runs, const std::string& path) {
-    runs.SpareWhatIsInUse(ParentPath(LocalFileSystem().Resolve(path).value_or(path)));
+    runs.SpareWhatIsInUse(ParentPath(DefaultStores().Resolve(path).value_or(path)));
     v1::RemoveRequest request;
     request.set_path(PathToText(path));
     request.set_dry_run(arguments.dry_run);

@@ -14,6 +14,7 @@
 #include "common/lifecycle/run_files.h"
 #include "common/protocol/operator_text.h"
 #include "common/store/location.h"
+#include "common/store/open_store.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -62,7 +63,7 @@ absl::StatusOr<Remote> Remote::Named(const Arguments& arguments) {
 }
 
 std::vector<Remote> Remote::Private(const std::string& run, size_t most) {
-  const v1::Contacts contacts = ReadContacts(LocalFileSystem(), run).value_or(v1::Contacts());
+  const v1::Contacts contacts = ReadContacts(StoreFor(run).blobs(), run).value_or(v1::Contacts());
   v1::HistoryRequest probe;
   probe.mutable_page()->set_size(1);
   std::vector<Remote> found;
@@ -84,7 +85,7 @@ absl::StatusOr<Remote> Remote::For(const Arguments& arguments) {
   if (const std::vector<Remote> found = Private(run, 1); !found.empty()) return found[0];
   SK_ASSIGN_OR_RETURN(Remote remote, Named(arguments));
   if (!arguments.address.empty()) return remote;
-  const absl::StatusOr<v1::Contacts> contacts = ReadContacts(LocalFileSystem(), run);
+  const absl::StatusOr<v1::Contacts> contacts = ReadContacts(StoreFor(run).blobs(), run);
   remote.advice_ =
       "set SHARDKEEP_ADDRESS. The run names no private coordinator, as it would from its job's "
       "first save or load until the job ends";

@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "common/format/rank_ranges.h"
 #include "common/lifecycle/run_files.h"
+#include "common/store/open_store.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -178,9 +179,9 @@ ExitCode RunShow(const Arguments& arguments) {
     if ((*selected)[tensor.entry]) shown.non_finite.push_back(&tensor);
   }
   const CheckpointInfo& info = metadata->info;
-  shown.scores =
-      ReadScores(LocalFileSystem(), info.path,
-                 LocalFileSystem().List(info.path).value_or(std::vector<FolderEntry>()), info.id);
+  shown.scores = ReadScores(
+      StoreFor(info.path).blobs(), info.path,
+      StoreFor(info.path).blobs().List(info.path).value_or(std::vector<FolderEntry>()), info.id);
   if (arguments.json) {
     PrintShownJson(*metadata, shown);
   } else {

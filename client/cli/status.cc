@@ -14,6 +14,7 @@
 #include "common/format/names.h"
 #include "common/protocol/operator_text.h"
 #include "common/store/location.h"
+#include "common/store/open_store.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -26,7 +27,7 @@ constexpr absl::Duration kResumeRefresh = absl::Seconds(10);
 Arguments WithJobForRun(Arguments arguments) {
   const absl::StatusOr<std::string> run = CleanPath(arguments.path);
   if (arguments.job.empty() && run.ok() && arguments.path.find('/') == std::string::npos &&
-      absl::IsNotFound(LocalFileSystem().KindOf(*run).status())) {
+      absl::IsNotFound(StoreFor(*run).blobs().KindOf(*run).status())) {
     arguments.job = std::exchange(arguments.path, "");
   }
   return arguments;
@@ -38,7 +39,7 @@ absl::StatusOr<v1::Filter> FilterOf(const Arguments& arguments) {
   filter.set_job(arguments.job);
   if (arguments.path.empty()) return filter;
   SK_ASSIGN_OR_RETURN(const std::string run, CleanPath(arguments.path));
-  if (LocalFileSystem().KindOf(JoinPath(run, kManifestName)).ok()) {
+  if (HasMetadata(StoreFor(run).blobs(), run)) {
     return Invalid(Printable(run), " is itself a checkpoint; its run is the folder above it");
   }
   filter.set_run(PathToText(run));

@@ -10,6 +10,7 @@
 #include "client/cli/output.h"
 #include "common/base/text.h"
 #include "common/lifecycle/damage.h"
+#include "common/store/open_store.h"
 
 namespace shardkeep::cli {
 namespace {
@@ -92,10 +93,10 @@ ExitCode RunVerify(const Arguments& arguments) {
   const auto deserves_damage_mark = [](const auto& problem) {
     return DeservesDamageMark(problem.status);
   };
-  const bool note =
+  const bool needs_mark =
       std::any_of(report->problems.begin(), report->problems.end(), deserves_damage_mark);
-  if (const CheckpointInfo& info = report->checkpoint; !info.plain && (note || !damaged)) {
-    MarkDamaged(LocalFileSystem(), info.path, info.id, damaged);
+  if (const CheckpointInfo& info = report->checkpoint; !info.plain && (needs_mark || !damaged)) {
+    MarkDamaged(StoreFor(info.path).blobs(), info.path, info.id, damaged);
   }
   return damaged ? kDamaged : kSuccess;
 }

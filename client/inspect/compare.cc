@@ -12,6 +12,7 @@
 #include "client/inspect/selection.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/store/open_store.h"
 
 namespace shardkeep {
 namespace {
@@ -138,8 +139,8 @@ absl::Status CompareContents(const std::array<Metadata, 2>& trees, const Entries
 
 absl::StatusOr<CompareReport> Compare(absl::string_view a, absl::string_view b,
                                       const CompareOptions& options) {
-  SK_ASSIGN_OR_RETURN(LocalLoader first, LocalLoader::Open(LocalFileSystem(), a, options.io));
-  SK_ASSIGN_OR_RETURN(LocalLoader second, LocalLoader::Open(LocalFileSystem(), b, options.io));
+  SK_ASSIGN_OR_RETURN(LocalLoader first, LocalLoader::Open(StoreFor(a), a, options.io));
+  SK_ASSIGN_OR_RETURN(LocalLoader second, LocalLoader::Open(StoreFor(b), b, options.io));
   const std::array<Metadata, 2> trees = {first.Tree(), second.Tree()};
   SK_ASSIGN_OR_RETURN(const EntriesByName by_name, MatchNames(trees, options));
   CompareReport report{trees[0].info, trees[1].info};

@@ -8,6 +8,7 @@
 #include "common/lifecycle/listing.h"
 #include "common/protocol/operator_text.h"
 #include "common/store/location.h"
+#include "common/store/open_store.h"
 
 namespace shardkeep {
 
@@ -37,13 +38,13 @@ ListedCheckpoint DescribeListed(const Listed& listed) {
 
 absl::StatusOr<Metadata> ReadMetadata(absl::string_view path) {
   SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(path));
-  SK_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(LocalFileSystem(), clean));
+  SK_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(StoreFor(clean), clean));
   return Describe(clean, checkpoint.manifest());
 }
 
 absl::StatusOr<std::vector<ListedCheckpoint>> ListCheckpoints(absl::string_view run) {
   SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(run));
-  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, ListRun(LocalFileSystem(), clean));
+  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, ListRun(StoreFor(clean), clean));
   const auto sound =
       std::stable_partition(listing.begin(), listing.end(), std::not_fn(&Listed::committed));
   std::sort(listing.begin(), sound,

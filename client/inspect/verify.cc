@@ -14,6 +14,7 @@
 #include "common/format/shard_file.h"
 #include "common/lifecycle/held_lease.h"
 #include "common/store/location.h"
+#include "common/store/open_store.h"
 
 namespace shardkeep {
 namespace {
@@ -62,7 +63,7 @@ class Verifier {
     const uint64_t offset = std::exchange(next_offset_, next_offset_ + chunk_bytes);
     const uint64_t size = std::min(chunk_bytes, DataBytes(*file_->record) - offset);
     return [this, file = file_, offset, size](Lane& lane) {
-      Note(*file, offset, size, Check(*file, offset, size, lane));
+      Record(*file, offset, size, Check(*file, offset, size, lane));
       return absl::OkStatus();
     };
   }
@@ -91,8 +92,8 @@ class Verifier {
       const v1::Commit& commit = checkpoint_.manifest().commit();
       // Waiting for each of thousands of lost files would take minutes.
       const absl::Duration patience = open_failed_ ? absl::ZeroDuration() : ReadPatience(commit);
-      file.opened =
-          CheckedFile::Open(LocalFileSystem(), PathOf(file), commit.id(), *file.record, patience);
+      file.opened = CheckedFile::Open(StoreFor(path_).blobs(), PathOf(file), commit.id(),
+                                      *file.record, patience);
       if (!file.opened.ok()) open_failed_ = true;
     });
     SK_RETURN_IF_ERROR(file.opened.status());
@@ -107,7 +108,7 @@ class Verifier {
         .status();
   }
 
-  void Note(const File& file, uint64_t offset, uint64_t size, const absl::Status& status) {
+  void Record(const File& file, uint64_t offset, uint64_t size, const absl::Status& status) {
     const absl::MutexLock lock(&mu_);
     if (!status.ok() && (!problems_.contains(file.index) || offset < problems_[file.index].first)) {
       problems_[file.index] = {offset, {PathOf(file), status}};
@@ -134,8 +135,8 @@ class Verifier {
 
 absl::StatusOr<VerifyReport> Verify(absl::string_view path, const VerifyOptions& options) {
   SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(path));
-  const std::unique_ptr<Lease> lease = Lease::ForLoad(LocalFileSystem(), clean);
-  SK_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(LocalFileSystem(), clean));
+  const std::unique_ptr<Lease> lease = Lease::ForLoad(StoreFor(clean), clean);
+  SK_ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(StoreFor(clean), clean));
   const v1::Manifest& manifest = checkpoint.manifest();
   VerifyReport report;
   report.checkpoint = DescribeCommit(clean, manifest.commit(), manifest.structure().world_size());
@@ -151,7 +152,7 @@ absl::StatusOr<VerifyReport> Verify(absl::string_view path, const VerifyOptions&
   report.problems = verifier.Problems();
   if (report.problems.empty()) return report;
   // Files that are gone are damage only if the manifest that names them is still there.
-  const absl::StatusOr<v1::Manifest> now = ReadManifest(LocalFileSystem(), clean);
+  const absl::StatusOr<v1::Manifest> now = ReadManifest(StoreFor(clean).blobs(), clean);
   if (absl::IsNotFound(now.status()) ||
       (now.ok() && now->commit().id() != manifest.commit().id())) {
     return absl::NotFoundError(absl::StrCat(Printable(clean), " was ",

@@ -64,9 +64,9 @@ class BlockSet {
 // One file, read window by window. An element belongs to the window in which it starts.
 class FileReader {
  public:
-  FileReader(Storage& storage, const std::string& id, const StoredFile& file,
+  FileReader(BlobStore& blobs, const std::string& id, const StoredFile& file,
              std::vector<BoxRead> reads, uint64_t window_bytes)
-      : storage_(storage),
+      : blobs_(blobs),
         id_(id),
         stored_(file),
         reads_(std::move(reads)),
@@ -120,7 +120,7 @@ class FileReader {
     for (const Move& move : moves) blocks.Add(move.from.data - lane.buffer(), move.from);
 
     std::call_once(open_once_, [&] {
-      file_ = CheckedFile::Open(storage_, stored_.path, id_, *stored_.record, stored_.patience);
+      file_ = CheckedFile::Open(blobs_, stored_.path, id_, *stored_.record, stored_.patience);
     });
     SK_RETURN_IF_ERROR(file_.status());
     uint64_t bytes_read = 0;
@@ -190,7 +190,7 @@ class FileReader {
     return ListNames(std::move(names));
   }
 
-  Storage& storage_;
+  BlobStore& blobs_;
   const std::string& id_;
   const StoredFile& stored_;
   const std::vector<BoxRead> reads_;
@@ -213,7 +213,7 @@ std::string ListNames(std::vector<std::string> names) {
                       count > kShown ? absl::StrCat(" and ", count - kShown, " more") : "");
 }
 
-absl::StatusOr<uint64_t> ReadBoxes(Pipeline& pipeline, Storage& storage, const std::string& id,
+absl::StatusOr<uint64_t> ReadBoxes(Pipeline& pipeline, BlobStore& blobs, const std::string& id,
                                    const std::vector<StoredFile>& files,
                                    absl::FunctionRef<std::vector<BoxRead>(size_t)> reads_of,
                                    Progress& progress) {
@@ -225,7 +225,7 @@ absl::StatusOr<uint64_t> ReadBoxes(Pipeline& pipeline, Storage& storage, const s
     absl::Span<const FileReader::Visit> visits;
     while (!reader || (visits = reader->NextWindow()).empty()) {
       if (next_file == files.size()) return nullptr;
-      reader = std::make_shared<FileReader>(storage, id, files[next_file], reads_of(next_file),
+      reader = std::make_shared<FileReader>(blobs, id, files[next_file], reads_of(next_file),
                                             pipeline.chunk_bytes());
       ++next_file;
       if (absl::Status status = reader->Plan(); !status.ok()) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "client/io/pipeline.h"
-#include "common/store/posix/file_system.h"
+#include "common/store/blob_store.h"
 #include "shardkeep/v1/manifest.pb.h"
 
 namespace shardkeep {
@@ -40,7 +40,7 @@ struct StoredFile {
 // `reads_of(n)` gives the reads of the n-th file. It is called when that file's turn comes, so
 // memory does not grow with the number of files. Adds the stored bytes that it places to
 // `progress`. Returns the bytes that it read from storage.
-absl::StatusOr<uint64_t> ReadBoxes(Pipeline& pipeline, Storage& storage, const std::string& id,
+absl::StatusOr<uint64_t> ReadBoxes(Pipeline& pipeline, BlobStore& blobs, const std::string& id,
                                    const std::vector<StoredFile>& files,
                                    absl::FunctionRef<std::vector<BoxRead>(size_t)> reads_of,
                                    Progress& progress);

@@ -10,12 +10,12 @@
 
 namespace shardkeep {
 
-absl::StatusOr<std::unique_ptr<CheckedFile>> CheckedFile::Open(Storage& storage,
+absl::StatusOr<std::unique_ptr<CheckedFile>> CheckedFile::Open(BlobStore& blobs,
                                                                const std::string& path,
                                                                const std::string& id,
                                                                const v1::ShardFile& record,
                                                                absl::Duration patience) {
-  absl::StatusOr<std::unique_ptr<ReadableFile>> file = OpenShardFile(storage, path, patience);
+  absl::StatusOr<std::unique_ptr<ReadableFile>> file = OpenShardFile(blobs, path, patience);
   if (absl::IsNotFound(file.status())) return FileMissing(Printable(path) + " is missing");
   SK_RETURN_IF_ERROR(file.status());
   if (const uint64_t size = (*file)->size(); size != FileBytes(record)) {

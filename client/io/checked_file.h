@@ -7,7 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "common/store/posix/file_system.h"
+#include "common/store/blob_store.h"
 #include "shardkeep/v1/manifest.pb.h"
 
 namespace shardkeep {
@@ -22,7 +22,7 @@ class CheckedFile {
 
   // Checks the size, and the block table against the manifest's checksum.
   // DataLoss if the file stays missing for `patience`, or is not the one that `record` describes.
-  static absl::StatusOr<std::unique_ptr<CheckedFile>> Open(Storage& storage,
+  static absl::StatusOr<std::unique_ptr<CheckedFile>> Open(BlobStore& blobs,
                                                            const std::string& path,
                                                            const std::string& id,
                                                            const v1::ShardFile& record,

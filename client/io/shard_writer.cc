@@ -21,8 +21,8 @@ constexpr uint64_t kCachedStepBytes = 4 * kBlockBytes;
 // The chunks may be written in any order, from any threads. The last to end finishes the file.
 class FileWriter {
  public:
-  FileWriter(Storage& storage, std::string path, const std::string& id, uint64_t chunk_bytes)
-      : storage_(storage), path_(std::move(path)), id_(id), chunk_bytes_(chunk_bytes) {}
+  FileWriter(BlobStore& blobs, std::string path, const std::string& id, uint64_t chunk_bytes)
+      : blobs_(blobs), path_(std::move(path)), id_(id), chunk_bytes_(chunk_bytes) {}
 
   absl::Status Plan(uint32_t rank, uint32_t index, FileContents contents) {
     for (View& view : contents.views) Append(std::move(view));
@@ -61,7 +61,7 @@ class FileWriter {
           Fill(lane, lane.buffer() + done, begin + done, std::min(step, size - done)));
     }
     std::call_once(create_once_,
-                   [&] { file_ = storage_.CreateFile(path_, FileBytes(record_), Readers::kAll); });
+                   [&] { file_ = blobs_.CreateFile(path_, FileBytes(record_), Readers::kAll); });
     SK_RETURN_IF_ERROR(file_.status());
     // What does not fill a sector is written later, with the block table.
     const uint64_t aligned = size / kMaxIoAlignment * kMaxIoAlignment;
@@ -148,7 +148,7 @@ class FileWriter {
     return file->Finish();
   }
 
-  Storage& storage_;
+  BlobStore& blobs_;
   const std::string path_;
   const std::string& id_;
   const uint64_t chunk_bytes_;
@@ -173,7 +173,7 @@ class FileWriter {
 
 }  // namespace
 
-absl::StatusOr<std::vector<WrittenFile>> WriteShardFiles(Pipeline& pipeline, Storage& storage,
+absl::StatusOr<std::vector<WrittenFile>> WriteShardFiles(Pipeline& pipeline, BlobStore& blobs,
                                                          const std::string& folder,
                                                          const std::string& id, uint32_t rank,
                                                          std::vector<FileContents> files,
@@ -181,7 +181,7 @@ absl::StatusOr<std::vector<WrittenFile>> WriteShardFiles(Pipeline& pipeline, Sto
   std::deque<FileWriter> writers;
   uint64_t total_bytes = 0;
   for (uint32_t index = 0; index < files.size(); ++index) {
-    FileWriter& writer = writers.emplace_back(storage, JoinPath(folder, ShardFileName(rank, index)),
+    FileWriter& writer = writers.emplace_back(blobs, JoinPath(folder, ShardFileName(rank, index)),
                                               id, pipeline.chunk_bytes());
     SK_RETURN_IF_ERROR(writer.Plan(rank, index, std::move(files[index])));
     total_bytes += DataBytes(writer.record());

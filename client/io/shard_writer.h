@@ -8,7 +8,7 @@
 #include "client/io/pipeline.h"
 #include "common/format/non_finite.h"
 #include "common/format/safetensors.h"
-#include "common/store/posix/file_system.h"
+#include "common/store/blob_store.h"
 #include "shardkeep/v1/manifest.pb.h"
 
 namespace shardkeep {
@@ -30,7 +30,7 @@ struct WrittenFile {
 
 // Creates the n-th of `files` as the rank's n-th file in `folder`, the shards folder of the
 // checkpoint `id`. On success all are synced.
-absl::StatusOr<std::vector<WrittenFile>> WriteShardFiles(Pipeline& pipeline, Storage& storage,
+absl::StatusOr<std::vector<WrittenFile>> WriteShardFiles(Pipeline& pipeline, BlobStore& blobs,
                                                          const std::string& folder,
                                                          const std::string& id, uint32_t rank,
                                                          std::vector<FileContents> files,

@@ -4,14 +4,12 @@
 
 #include <map>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "client/inspect/describe.h"
 #include "client/load/export_names.h"
 #include "client/load/local_load.h"
 #include "client/load/window_target.h"
-#include "common/base/random_id.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/dtype.h"
@@ -19,6 +17,7 @@
 #include "common/format/safetensors.h"
 #include "common/format/weight_files.h"
 #include "common/store/location.h"
+#include "common/store/open_store.h"
 
 namespace shardkeep {
 namespace {
@@ -59,8 +58,8 @@ absl::StatusOr<std::vector<std::vector<Weight>>> ChooseWeights(const Metadata& m
 }
 
 // Loads a window of the file at a time, straight into the buffer that is then written.
-absl::Status WriteWeights(LocalLoader& loader, std::vector<Weight> weights, const std::string& path,
-                          char* window, ExportReport& report) {
+absl::Status WriteWeights(LocalLoader& loader, std::vector<Weight> weights, FileBatch& batch,
+                          const std::string& name, char* window, ExportReport& report) {
   // Wider elements first, so that none straddles a window.
   std::stable_sort(weights.begin(), weights.end(), [](const Weight& a, const Weight& b) {
     return ElementBytes(a.stored.dtype) > ElementBytes(b.stored.dtype);
@@ -73,8 +72,7 @@ absl::Status WriteWeights(LocalLoader& loader, std::vector<Weight> weights, cons
   }
   SK_ASSIGN_OR_RETURN(const std::string header,
                       EncodeSafetensorsHeader(entries, SafetensorsUse::kWholeTensors));
-  SK_ASSIGN_OR_RETURN(const auto file,
-                      LocalFileSystem().CreateFile(path, header.size() + total, Readers::kAll));
+  SK_ASSIGN_OR_RETURN(const auto file, batch.CreateFile(name, header.size() + total));
   SK_RETURN_IF_ERROR(file->WriteAt(0, header));
   auto weight = weights.begin();
   int64_t start = 0;  // Of `weight`.
@@ -97,24 +95,15 @@ absl::Status WriteWeights(LocalLoader& loader, std::vector<Weight> weights, cons
   return file->Finish();
 }
 
-absl::Status WriteIndex(const nlohmann::json& index, const std::string& path) {
+absl::Status WriteIndex(const nlohmann::json& index, FileBatch& batch, const std::string& name) {
   const std::string text = index.dump(2) + "\n";
-  SK_ASSIGN_OR_RETURN(const auto file,
-                      LocalFileSystem().CreateFile(path, text.size(), Readers::kAll));
+  SK_ASSIGN_OR_RETURN(const auto file, batch.CreateFile(name, text.size()));
   SK_RETURN_IF_ERROR(file->WriteAt(0, text));
   return file->Finish();
 }
 
-// Adds the folders that it makes to `made`, outermost first.
-absl::Status PrepareFolder(const std::string& folder, std::vector<std::string>& made) {
-  if (absl::IsNotFound(LocalFileSystem().KindOf(folder).status())) {
-    if (!LocalFileSystem().KindOf(ParentPath(folder)).ok())
-      SK_RETURN_IF_ERROR(PrepareFolder(ParentPath(folder), made));
-    SK_RETURN_IF_ERROR(LocalFileSystem().MakeFolder(folder));
-    made.push_back(folder);
-    return LocalFileSystem().SyncFolder(ParentPath(folder));
-  }
-  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, LocalFileSystem().List(folder));
+absl::Status CheckNoWeights(BlobStore& blobs, const std::string& folder) {
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, blobs.List(folder));
   for (const FolderEntry& entry : listing) {
     if (entry.name == kManifestName || entry.name == kWeightsIndexName ||
         (absl::StartsWith(entry.name, "model") && absl::EndsWith(entry.name, ".safetensors"))) {
@@ -130,44 +119,30 @@ absl::Status PrepareFolder(const std::string& folder, std::vector<std::string>& 
 
 absl::StatusOr<ExportReport> Export(absl::string_view checkpoint, absl::string_view folder,
                                     const ExportOptions& options) {
-  Storage& storage = LocalFileSystem();
   SK_ASSIGN_OR_RETURN(const std::string out, CleanPath(folder));
-  SK_ASSIGN_OR_RETURN(LocalLoader loader, LocalLoader::Open(storage, checkpoint, options.io));
+  SK_ASSIGN_OR_RETURN(LocalLoader loader,
+                      LocalLoader::Open(StoreFor(checkpoint), checkpoint, options.io));
   const Metadata metadata = loader.Tree();
   ExportReport report;
   SK_ASSIGN_OR_RETURN(const auto files, ChooseWeights(metadata, options, report));
   HostBuffer window;
   SK_RETURN_IF_ERROR(window.Reserve(kExportWindowBytes, nullptr));
 
-  // Each file is written under a hidden name, and all are renamed at the end.
-  const std::string hidden = absl::StrCat(".export-", RandomId(), "-");
-  std::vector<std::string> made;
-  size_t published = 0;
-  absl::Cleanup undo = [&] {
-    for (size_t i = report.files.size(); i-- > 0;) {
-      storage.RemoveFile(JoinPath(out, (i < published ? "" : hidden) + report.files[i]))
-          .IgnoreError();
-    }
-    for (; !made.empty(); made.pop_back()) storage.RemoveFolder(made.back()).IgnoreError();
-  };
-  SK_RETURN_IF_ERROR(PrepareFolder(out, made));
+  BlobStore& blobs = StoreFor(out).blobs();
+  if (const absl::Status empty = CheckNoWeights(blobs, out); !absl::IsNotFound(empty)) {
+    SK_RETURN_IF_ERROR(empty);
+  }
+  SK_ASSIGN_OR_RETURN(const std::unique_ptr<FileBatch> batch, blobs.NewBatch(out));
   nlohmann::json index = {{"metadata", {{"total_size", report.tensor_bytes}}}};
   for (const std::vector<Weight>& weights : files) {
     const std::string name =
         absl::StrFormat("model-%05d-of-%05d.safetensors", report.files.size() + 1, files.size());
     report.files.push_back(name);
     for (const Weight& weight : weights) index["weight_map"][weight.stored.name] = name;
-    SK_RETURN_IF_ERROR(
-        WriteWeights(loader, weights, JoinPath(out, hidden + name), window.data(), report));
+    SK_RETURN_IF_ERROR(WriteWeights(loader, weights, *batch, name, window.data(), report));
   }
-  SK_RETURN_IF_ERROR(
-      WriteIndex(index, JoinPath(out, hidden + report.files.emplace_back(kWeightsIndexName))));
-  for (const std::string& name : report.files) {
-    SK_RETURN_IF_ERROR(storage.Rename(JoinPath(out, hidden + name), JoinPath(out, name)));
-    ++published;
-    SK_RETURN_IF_ERROR(storage.SyncFolder(out));
-  }
-  std::move(undo).Cancel();
+  SK_RETURN_IF_ERROR(WriteIndex(index, *batch, report.files.emplace_back(kWeightsIndexName)));
+  SK_RETURN_IF_ERROR(batch->Commit());
   return report;
 }
 

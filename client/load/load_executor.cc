@@ -56,22 +56,22 @@ class LoadExecutor {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<uint64_t> Read(Pipeline& pipeline, Storage& storage, Progress& progress) {
+  absl::StatusOr<uint64_t> Read(Pipeline& pipeline, BlobStore& blobs, Progress& progress) {
     progress.Restart(tensor_bytes_);
     const std::string& id = summary_.commit().id();
     SK_ASSIGN_OR_RETURN(const uint64_t tensor_bytes,
                         ReadBoxes(
-                            pipeline, storage, id, files_,
+                            pipeline, blobs, id, files_,
                             [this](size_t file) { return TensorReads(file); }, progress));
     SK_ASSIGN_OR_RETURN(const uint64_t value_bytes,
-                        ReadValues(pipeline, storage, id, files_, values_, progress));
+                        ReadValues(pipeline, blobs, id, files_, values_, progress));
     return tensor_bytes + value_bytes;
   }
 
   // A file that is gone is damage only if the manifest that names it is still there.
-  absl::Status Explain(Storage& storage, const absl::Status& error, OnDamage on_damage) const {
+  absl::Status Explain(BlobStore& blobs, const absl::Status& error, OnDamage on_damage) const {
     if (!absl::IsDataLoss(error) || IsPlain(summary_.commit())) return error;
-    const absl::StatusOr<v1::Manifest> now = ReadManifest(storage, path_);
+    const absl::StatusOr<v1::Manifest> now = ReadManifest(blobs, path_);
     if (absl::IsNotFound(now.status())) {
       return absl::FailedPreconditionError(
           "this host cannot see the checkpoint: it was removed, or the folder is not shared");
@@ -81,7 +81,7 @@ class LoadExecutor {
       return absl::UnavailableError("the checkpoint was replaced during the load");
     }
     if (on_damage == OnDamage::kMark && DeservesDamageMark(error)) {
-      MarkDamaged(storage, path_, summary_.commit().id(), /*damaged=*/true);
+      MarkDamaged(blobs, path_, summary_.commit().id(), /*damaged=*/true);
     }
     return error;
   }
@@ -215,15 +215,15 @@ class LoadExecutor {
 
 }  // namespace
 
-absl::StatusOr<LoadReport> ExecuteLoad(Pipeline& pipeline, Storage& storage,
+absl::StatusOr<LoadReport> ExecuteLoad(Pipeline& pipeline, BlobStore& blobs,
                                        const std::string& path, const FlatState& target,
                                        const std::string& finished_plan, int world_size,
                                        Progress& progress, OnDamage on_damage) {
   LoadExecutor executor(path, target);
   SK_RETURN_IF_ERROR(executor.Prepare(finished_plan));
   SK_RETURN_IF_ERROR(pipeline.Follow(target.streams));
-  const absl::StatusOr<uint64_t> bytes_read = executor.Read(pipeline, storage, progress);
-  if (!bytes_read.ok()) return executor.Explain(storage, bytes_read.status(), on_damage);
+  const absl::StatusOr<uint64_t> bytes_read = executor.Read(pipeline, blobs, progress);
+  if (!bytes_read.ok()) return executor.Explain(blobs, bytes_read.status(), on_damage);
   LoadReport report = executor.Report(world_size);
   report.bytes_read = *bytes_read;
   absl::c_move(TakeDeviceWarnings(), std::back_inserter(report.warnings));

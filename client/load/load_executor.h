@@ -7,14 +7,14 @@
 #include "client/io/pipeline.h"
 #include "client/load/load_extras.h"
 #include "client/state/flat_state.h"
-#include "common/store/posix/file_system.h"
+#include "common/store/blob_store.h"
 #include "shardkeep/load.h"
 
 namespace shardkeep {
 
 // Fills `target` from the checkpoint at `path`. `world_size` is the loading job's, or 0 for a load
 // that names the rank whose parts it wants.
-absl::StatusOr<LoadReport> ExecuteLoad(Pipeline& pipeline, Storage& storage,
+absl::StatusOr<LoadReport> ExecuteLoad(Pipeline& pipeline, BlobStore& blobs,
                                        const std::string& path, const FlatState& target,
                                        const std::string& finished_plan, int world_size,
                                        Progress& progress,

@@ -19,7 +19,7 @@ absl::StatusOr<std::optional<LoadReport>> Rank::LoadLatest(absl::string_view run
   };
   // A failed try may have replaced values, and build_target may have added leaves.
   const State untouched = target;
-  Resumption resumption(collectives(), storage_, std::string(run), resume);
+  Resumption resumption(collectives(), stores_, std::string(run), resume);
   SK_ASSIGN_OR_RETURN(std::optional<std::string> path, resumption.First(settle));
   if (!path) return std::nullopt;
   while (true) {

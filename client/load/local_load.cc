@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "common/plan/load_planner.h"
 #include "common/store/location.h"
+#include "common/store/open_store.h"
 
 namespace shardkeep {
 namespace {
@@ -23,13 +24,13 @@ absl::StatusOr<PlanInputs> AsInputs(const EncodedPlan& plan) {
 
 }  // namespace
 
-absl::StatusOr<LocalLoader> LocalLoader::Open(Storage& storage, absl::string_view path,
+absl::StatusOr<LocalLoader> LocalLoader::Open(CheckpointStore& store, absl::string_view path,
                                               const IoOptions& io, bool protect) {
   SK_ASSIGN_OR_RETURN(std::string clean, CleanPath(path));
-  std::unique_ptr<Lease> lease = protect ? Lease::ForLoad(storage, clean) : nullptr;
-  SK_ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(storage, clean));
+  std::unique_ptr<Lease> lease = protect ? Lease::ForLoad(store, clean) : nullptr;
+  SK_ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(store, clean));
   SK_ASSIGN_OR_RETURN(std::unique_ptr<Pipeline> pipeline, Pipeline::Create(io));
-  LocalLoader loader(storage, std::move(clean), std::move(checkpoint), std::move(pipeline));
+  LocalLoader loader(store, std::move(clean), std::move(checkpoint), std::move(pipeline));
   loader.lease_ = std::move(lease);
   return loader;
 }
@@ -51,8 +52,8 @@ absl::StatusOr<LoadReport> LocalLoader::Fill(State& target, const LoadOptions& o
   SK_ASSIGN_OR_RETURN(
       const std::vector<std::string> plans,
       PlanLoad(checkpoint_, inputs, {options.allow_partial, options.strict_dtypes}, rank));
-  SK_ASSIGN_OR_RETURN(LoadReport report, ExecuteLoad(*pipeline_, *storage_, path_, flat, plans[0],
-                                                     0, progress, extras.on_damage));
+  SK_ASSIGN_OR_RETURN(LoadReport report, ExecuteLoad(*pipeline_, store_->blobs(), path_, flat,
+                                                     plans[0], 0, progress, extras.on_damage));
   if (options.allow_partial) WarnOfPartialLoad(report);
   if (options.accept) SK_RETURN_IF_ERROR(Guarded([&] { return options.accept(target); }));
   return report;
@@ -67,7 +68,7 @@ absl::StatusOr<LoadReport> LocalLoader::Load(State& target, const LoadOptions& o
 
 absl::StatusOr<LoadReport> Load(absl::string_view path, State& target,
                                 const LocalLoadOptions& options) {
-  SK_ASSIGN_OR_RETURN(LocalLoader loader, LocalLoader::Open(LocalFileSystem(), path, options.io));
+  SK_ASSIGN_OR_RETURN(LocalLoader loader, LocalLoader::Open(StoreFor(path), path, options.io));
   return loader.Load(target, options.load, options.rank);
 }
 

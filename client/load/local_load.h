@@ -14,7 +14,7 @@ namespace shardkeep {
 class LocalLoader {
  public:
   // With `protect`, the run's retention does not remove the checkpoint while the loader lives.
-  static absl::StatusOr<LocalLoader> Open(Storage& storage, absl::string_view path,
+  static absl::StatusOr<LocalLoader> Open(CheckpointStore& store, absl::string_view path,
                                           const IoOptions& io, bool protect = true);
 
   // As LoadOptions::build_target gets it.
@@ -25,9 +25,9 @@ class LocalLoader {
                                   const LoadExtras& extras = {});
 
  private:
-  LocalLoader(Storage& storage, std::string path, Checkpoint checkpoint,
+  LocalLoader(CheckpointStore& store, std::string path, Checkpoint checkpoint,
               std::unique_ptr<Pipeline> pipeline)
-      : storage_(&storage),
+      : store_(&store),
         path_(std::move(path)),
         checkpoint_(std::move(checkpoint)),
         pipeline_(std::move(pipeline)) {}
@@ -35,7 +35,7 @@ class LocalLoader {
   absl::StatusOr<LoadReport> Fill(State& target, const LoadOptions& options, int rank,
                                   const LoadExtras& extras);
 
-  Storage* storage_;
+  CheckpointStore* store_;
   std::string path_;
   Checkpoint checkpoint_;
   std::unique_ptr<Pipeline> pipeline_;

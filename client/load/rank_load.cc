@@ -76,7 +76,8 @@ absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& tar
   const CallScope scope(calls_);
   Call call = Begin(path, MakeTask(options_, options));
   std::unique_ptr<Lease> lease;
-  if (options_.rank == 0 && call.status.ok()) lease = Lease::ForLoad(storage_, call.path);
+  if (options_.rank == 0 && call.status.ok())
+    lease = Lease::ForLoad(stores_.For(call.path), call.path);
   ExchangeRunner& runner = *call.runner;
   Exchange& exchange = runner.exchange();
   LoadReport report;
@@ -95,8 +96,9 @@ absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& tar
   const auto read = [&] {
     runner.SetPhase(v1::PHASE_READING);
     SK_ASSIGN_OR_RETURN(
-        report, ExecuteLoad(*pipeline_, storage_, call.path, call.state, exchange.finished_plan(),
-                            options_.world_size, runner.progress(), extras.on_damage));
+        report, ExecuteLoad(*pipeline_, stores_.For(call.path).blobs(), call.path, call.state,
+                            exchange.finished_plan(), options_.world_size, runner.progress(),
+                            extras.on_damage));
     exchange.Report({}, {}, report.bytes_read);
     return absl::OkStatus();
   };

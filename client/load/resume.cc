@@ -29,7 +29,8 @@ absl::StatusOr<std::optional<Resumption::Candidate>> Resumption::Agree(
     SK_RETURN_IF_ERROR(settle());
     SK_ASSIGN_OR_RETURN(const std::string run, CleanPath(run_));
     const ResumeChoice choice{options_.clean, has_failed};
-    const absl::StatusOr<std::vector<Listed>> listing = ListRunToResume(storage_, run, choice);
+    const absl::StatusOr<std::vector<Listed>> listing =
+        ListRunToResume(stores_.For(run), run, choice);
     if (absl::IsNotFound(listing.status())) return State();
     SK_RETURN_IF_ERROR(listing.status());
     SK_ASSIGN_OR_RETURN(const std::vector<const Listed*> order, ResumeOrder(*listing, choice));
@@ -81,7 +82,8 @@ absl::Status Resumption::CheckNoneOverwritten(const std::vector<std::string>& mi
   const auto check = [&]() -> absl::StatusOr<State> {
     const std::set<std::string> left(missing.begin(), missing.end());
     for (size_t i = 0; !left.empty() && i < damaged_.size(); ++i) {
-      const absl::StatusOr<v1::Manifest> manifest = FindManifest(storage_, damaged_[i].path);
+      const absl::StatusOr<v1::Manifest> manifest =
+          stores_.For(damaged_[i].path).Open(damaged_[i].path);
       // Nothing was read from one whose manifest is damaged or lost.
       if (absl::IsDataLoss(manifest.status())) continue;
       SK_RETURN_IF_ERROR(manifest.status());

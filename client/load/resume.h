@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "common/store/posix/file_system.h"
+#include "common/store/open_store.h"
 #include "shardkeep/client.h"
 
 namespace shardkeep {
@@ -16,9 +16,9 @@ namespace shardkeep {
 // at a time.
 class Resumption {
  public:
-  // `storage` must outlive it.
-  Resumption(Collectives ranks, Storage& storage, std::string run, ResumeOptions options)
-      : ranks_(ranks), storage_(storage), run_(std::move(run)), options_(options) {}
+  // `stores` must outlive it.
+  Resumption(Collectives ranks, Stores& stores, std::string run, ResumeOptions options)
+      : ranks_(ranks), stores_(stores), run_(std::move(run)), options_(options) {}
 
   // The path of the first checkpoint to try. Empty for a new run. Rank 0 first runs `settle`.
   absl::StatusOr<std::optional<std::string>> First(const std::function<absl::Status()>& settle);
@@ -47,7 +47,7 @@ class Resumption {
   absl::StatusOr<std::optional<Candidate>> Agree(const std::function<absl::Status()>& settle);
 
   Collectives ranks_;
-  Storage& storage_;
+  Stores& stores_;
   const std::string run_;
   const ResumeOptions options_;
   Candidate current_;

@@ -8,7 +8,7 @@
 
 namespace shardkeep {
 
-absl::StatusOr<uint64_t> ReadValues(Pipeline& pipeline, Storage& storage, const std::string& id,
+absl::StatusOr<uint64_t> ReadValues(Pipeline& pipeline, BlobStore& blobs, const std::string& id,
                                     const std::vector<StoredFile>& files,
                                     const std::vector<ValueRead>& values, Progress& progress) {
   // What to read next for each value: an offset among its file's values, and room for the bytes.
@@ -35,7 +35,7 @@ absl::StatusOr<uint64_t> ReadValues(Pipeline& pipeline, Storage& storage, const 
       }
       return reads;
     };
-    return ReadBoxes(pipeline, storage, id, files, reads_of, progress);
+    return ReadBoxes(pipeline, blobs, id, files, reads_of, progress);
   };
 
   SK_ASSIGN_OR_RETURN(const uint64_t index_bytes, read_ranges());

@@ -21,7 +21,7 @@ struct ValueRead {
 };
 
 // Returns the bytes that it read from storage.
-absl::StatusOr<uint64_t> ReadValues(Pipeline& pipeline, Storage& storage, const std::string& id,
+absl::StatusOr<uint64_t> ReadValues(Pipeline& pipeline, BlobStore& blobs, const std::string& id,
                                     const std::vector<StoredFile>& files,
                                     const std::vector<ValueRead>& values, Progress& progress);
 

@@ -20,9 +20,9 @@
 namespace shardkeep {
 namespace {
 
-absl::Status AwaitFolder(Storage& storage, const std::string& folder, const Progress& progress) {
-  absl::Status status = LookPastCaches(storage, folder, kSavePatience, [&] {
-    const absl::Status found = storage.KindOf(folder).status();
+absl::Status AwaitFolder(BlobStore& blobs, const std::string& folder, const Progress& progress) {
+  absl::Status status = LookPastCaches(blobs, folder, kSavePatience, [&] {
+    const absl::Status found = blobs.KindOf(folder).status();
     return !found.ok() && progress.cancelled ? absl::CancelledError("the attempt has failed")
                                              : found;
   });
@@ -112,7 +112,7 @@ absl::StatusOr<Arrangement> ArrangeFiles(const FlatState& state, const v1::SaveP
 
 }  // namespace
 
-absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, Storage& storage, const std::string& path,
+absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, BlobStore& blobs, const std::string& path,
                                     const std::string& id, uint32_t rank, const FlatState& state,
                                     const std::string& finished_plan, bool strict_replicas,
                                     Progress& progress) {
@@ -126,7 +126,7 @@ absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, Storage& storage, const 
   }
   const std::string folder = JoinPath(path, ShardsFolderName(id));
   // Even a rank with nothing to write looks, since it could not load what it cannot see.
-  SK_RETURN_IF_ERROR(AwaitFolder(storage, folder, progress));
+  SK_RETURN_IF_ERROR(AwaitFolder(blobs, folder, progress));
   Written written;
   // Each save samples other blocks, and all ranks of one save the same.
   const std::optional<uint64_t> seed = strict_replicas ? std::nullopt : std::optional(Hash64(id));
@@ -135,14 +135,14 @@ absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, Storage& storage, const 
   uint32_t begun_files = 0;
   SK_RETURN_IF_ERROR(RepeatWrite([&] {
     for (uint32_t index = 0; index < begun_files; ++index) {
-      const absl::Status removed = storage.RemoveFile(JoinPath(folder, ShardFileName(rank, index)));
+      const absl::Status removed = blobs.RemoveFile(JoinPath(folder, ShardFileName(rank, index)));
       if (!absl::IsNotFound(removed)) SK_RETURN_IF_ERROR(removed);
     }
     SK_ASSIGN_OR_RETURN(Arrangement arranged, ArrangeFiles(state, plan, bound, rank));
     begun_files = arranged.files.size();
     SK_ASSIGN_OR_RETURN(
         std::vector<WrittenFile> files,
-        WriteShardFiles(pipeline, storage, folder, id, rank, std::move(arranged.files), progress));
+        WriteShardFiles(pipeline, blobs, folder, id, rank, std::move(arranged.files), progress));
     for (size_t f = 0; f < files.size(); ++f) {
       written.files.push_back(std::move(files[f].record));
       for (size_t e = 0; e < files[f].non_finite.size(); ++e) {

@@ -9,7 +9,7 @@
 #include "client/state/flat_state.h"
 #include "common/protocol/non_finite_report.h"
 #include "common/protocol/replicas.h"
-#include "common/store/posix/file_system.h"
+#include "common/store/blob_store.h"
 
 namespace shardkeep {
 
@@ -21,7 +21,7 @@ struct Written {
 
 // Writes and syncs what `finished_plan` asks of `state`, as `rank` of the checkpoint `id` in the
 // folder `path`. FailedPrecondition if this host does not see the coordinator's shards folder.
-absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, Storage& storage, const std::string& path,
+absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, BlobStore& blobs, const std::string& path,
                                     const std::string& id, uint32_t rank, const FlatState& state,
                                     const std::string& finished_plan, bool strict_replicas,
                                     Progress& progress);

@@ -137,10 +137,10 @@ absl::StatusOr<Checkpoint> Checkpoint::Create(v1::Manifest manifest, std::string
   return checkpoint;
 }
 
-absl::StatusOr<Checkpoint> Checkpoint::Open(Storage& storage, const std::string& path) {
-  SK_ASSIGN_OR_RETURN(const FileKind kind, storage.KindOf(path));
+absl::StatusOr<Checkpoint> Checkpoint::Open(CheckpointStore& store, const std::string& path) {
+  SK_ASSIGN_OR_RETURN(const FileKind kind, store.blobs().KindOf(path));
   if (kind == FileKind::kFolder) {
-    absl::StatusOr<v1::Manifest> manifest = FindManifest(storage, path);
+    absl::StatusOr<v1::Manifest> manifest = store.Open(path);
     if (manifest.ok()) {
       std::string folder = ShardsFolderName(manifest->commit().id());
       absl::StatusOr<Checkpoint> checkpoint = Create(*std::move(manifest), std::move(folder));
@@ -150,8 +150,8 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(Storage& storage, const std::string&
     if (!absl::IsNotFound(manifest.status())) return manifest.status();
   }
   SK_ASSIGN_OR_RETURN(PlainCheckpoint plain, kind == FileKind::kFolder
-                                                 ? DescribeHuggingFaceFolder(storage, path)
-                                                 : DescribeSafetensorsFile(storage, path));
+                                                 ? DescribeHuggingFaceFolder(store.blobs(), path)
+                                                 : DescribeSafetensorsFile(store.blobs(), path));
   Checkpoint checkpoint;
   checkpoint.manifest_ = std::move(plain.manifest);
   checkpoint.folder_ = std::move(plain.folder);

@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "common/format/file_map.h"
 #include "common/geometry/box_index.h"
-#include "common/store/posix/file_system.h"
+#include "common/store/checkpoint_store.h"
 #include "shardkeep/v1/manifest.pb.h"
 
 namespace shardkeep {
@@ -22,7 +22,7 @@ class Checkpoint {
 
   // Opens a checkpoint's folder, a safetensors file or index, or a Hugging Face folder.
   // NotFound if `path` is none of these; otherwise the errors are DecodeManifest's.
-  static absl::StatusOr<Checkpoint> Open(Storage& storage, const std::string& path);
+  static absl::StatusOr<Checkpoint> Open(CheckpointStore& store, const std::string& path);
 
   const v1::Manifest& manifest() const { return manifest_; }
   const v1::Structure& structure() const { return manifest_.structure(); }

@@ -36,40 +36,6 @@ absl::Status CheckNotPickle(absl::string_view first_bytes) {
   return absl::FailedPreconditionError(kDcpWroteIt);
 }
 
-absl::Status CheckManifestNotLost(Storage& storage, const std::string& folder) {
-  // Both are false if they cannot look.
-  const auto looks_committed = [&](const std::string& shards) {
-    bool has_files = false;
-    for (const FolderEntry& entry : storage.List(shards).value_or(std::vector<FolderEntry>())) {
-      if (entry.name == kPendingName) return false;
-      has_files |= IsShardFileName(entry.name);
-    }
-    return has_files;
-  };
-  const auto lacks_explanation = [&](const std::string& id) {
-    const auto explains = [&](const FolderEntry& entry) {
-      return entry.name == kManifestName || entry.name == AbandonedMarkName(id) ||
-             (IsRemovalFolderName(entry.name) &&
-              !absl::IsNotFound(
-                  storage.KindOf(JoinPath(JoinPath(folder, entry.name), kManifestName)).status()));
-    };
-    const absl::StatusOr<std::vector<FolderEntry>> listing = storage.List(folder);
-    return listing.ok() && std::none_of(listing->begin(), listing->end(), explains);
-  };
-  for (const FolderEntry& entry : storage.List(folder).value_or(std::vector<FolderEntry>())) {
-    const std::string shards = JoinPath(folder, entry.name);
-    const std::optional<std::string> id = ShardsFolderId(entry.name);
-    // In this order, and twice, so that a commit or a removal that is under way is not mistaken.
-    if (id && looks_committed(shards) && lacks_explanation(*id) && looks_committed(shards) &&
-        lacks_explanation(*id)) {
-      return Damaged(Printable(folder),
-                     " has the files of a committed checkpoint, but has lost its ", kManifestName,
-                     "; was it copied without hidden files?");
-    }
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 std::string EncodeManifest(const v1::Manifest& manifest) {
@@ -126,12 +92,12 @@ absl::StatusOr<v1::Manifest> DecodeManifest(absl::string_view bytes) {
   return manifest;
 }
 
-absl::StatusOr<v1::Manifest> ReadManifest(Storage& storage, const std::string& folder) {
-  return ReadManifestFile(storage, JoinPath(folder, kManifestName));
+absl::StatusOr<v1::Manifest> ReadManifest(BlobStore& blobs, const std::string& folder) {
+  return ReadManifestFile(blobs, JoinPath(folder, kManifestName));
 }
 
-absl::StatusOr<v1::Manifest> ReadManifestFile(Storage& storage, const std::string& path) {
-  SK_ASSIGN_OR_RETURN(std::unique_ptr<ReadableFile> file, storage.OpenFile(path));
+absl::StatusOr<v1::Manifest> ReadManifestFile(BlobStore& blobs, const std::string& path) {
+  SK_ASSIGN_OR_RETURN(std::unique_ptr<ReadableFile> file, blobs.OpenFile(path));
   // DCP's metadata can be gigabytes long, so look at its start first.
   SK_ASSIGN_OR_RETURN(std::string start, ReadBytes(*file, 0, std::min<uint64_t>(file->size(), 2)));
   SK_RETURN_IF_ERROR(Annotate(CheckNotPickle(start), Printable(path)));
@@ -143,12 +109,12 @@ absl::StatusOr<v1::Manifest> ReadManifestFile(Storage& storage, const std::strin
   return manifest;
 }
 
-absl::StatusOr<v1::Commit> PeekCommit(Storage& storage, const std::string& folder) {
+absl::StatusOr<v1::Commit> PeekCommit(BlobStore& blobs, const std::string& folder) {
   // The first field's tag: its number, and the wire type of a message.
   constexpr uint32_t kCommitTag = v1::Manifest::kCommitFieldNumber << 3 | 2;
   constexpr uint64_t kFirstRead = 4 << 10;
   constexpr uint32_t kMaxCommitBytes = 1 << 20;
-  SK_ASSIGN_OR_RETURN(const auto file, storage.OpenFile(JoinPath(folder, kManifestName)));
+  SK_ASSIGN_OR_RETURN(const auto file, blobs.OpenFile(JoinPath(folder, kManifestName)));
   SK_ASSIGN_OR_RETURN(std::string start, ReadBytes(*file, 0, std::min(file->size(), kFirstRead)));
   google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(start.data()),
                                                static_cast<int>(start.size()));
@@ -169,22 +135,6 @@ absl::StatusOr<v1::Commit> PeekCommit(Storage& storage, const std::string& folde
   return commit;
 }
 
-absl::StatusOr<v1::Manifest> FindManifest(Storage& storage, const std::string& folder) {
-  absl::StatusOr<v1::Manifest> manifest = ReadManifest(storage, folder);
-  if (!absl::IsNotFound(manifest.status())) return manifest;
-  // The check lists the folder, after which this host may see a manifest that its cache had hidden.
-  absl::Duration patience;
-  if (!CheckManifestNotLost(storage, folder).ok()) {
-    const absl::StatusOr<FileInfo> info = storage.Stat(folder);
-    if (info.ok()) patience = ReadPatience(info->changed_at);
-  }
-  const auto look = [&] { return (manifest = ReadManifest(storage, folder)).status(); };
-  if (absl::IsNotFound(LookPastCaches(storage, JoinPath(folder, kManifestName), patience, look))) {
-    SK_RETURN_IF_ERROR(CheckManifestNotLost(storage, folder));
-  }
-  return manifest;
-}
-
 bool IsDcpManifest(const absl::Status& error) {
   return absl::IsFailedPrecondition(error) && absl::EndsWith(error.message(), kDcpWroteIt);
 }
@@ -200,13 +150,13 @@ std::vector<const v1::ShardFile*> UnlistedFiles(const v1::Manifest& manifest,
   return absent;
 }
 
-absl::StatusOr<std::unique_ptr<ReadableFile>> OpenShardFile(Storage& storage,
+absl::StatusOr<std::unique_ptr<ReadableFile>> OpenShardFile(BlobStore& blobs,
                                                             const std::string& path,
                                                             absl::Duration patience) {
   // Opening a file, unlike asking for its size, makes an NFS client ask the server.
   absl::StatusOr<std::unique_ptr<ReadableFile>> file;
-  SK_RETURN_IF_ERROR(LookPastCaches(storage, path, patience,
-                                    [&] { return (file = storage.OpenFile(path)).status(); }));
+  SK_RETURN_IF_ERROR(LookPastCaches(blobs, path, patience,
+                                    [&] { return (file = blobs.OpenFile(path)).status(); }));
   return file;
 }
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "common/store/posix/file_system.h"
+#include "common/store/blob_store.h"
 #include "shardkeep/v1/manifest.pb.h"
 
 namespace shardkeep {
@@ -23,16 +23,12 @@ absl::Status CheckManifestSize(absl::string_view bytes);
 absl::StatusOr<v1::Manifest> DecodeManifest(absl::string_view bytes);
 
 // Reads and decodes the manifest of the checkpoint in `folder`. NotFound if it has none.
-absl::StatusOr<v1::Manifest> ReadManifest(Storage& storage, const std::string& folder);
-absl::StatusOr<v1::Manifest> ReadManifestFile(Storage& storage, const std::string& path);
+absl::StatusOr<v1::Manifest> ReadManifest(BlobStore& blobs, const std::string& folder);
+absl::StatusOr<v1::Manifest> ReadManifestFile(BlobStore& blobs, const std::string& path);
 
 // Reads only the start of the manifest. No checksum covers that alone, so the result may tell which
 // checkpoint to look at next, and nothing else may depend on it.
-absl::StatusOr<v1::Commit> PeekCommit(Storage& storage, const std::string& folder);
-
-// As ReadManifest, but DataLoss if the manifest is lost: the folder has shard files and no sign of
-// an unfinished save or removal, as a copy that skipped hidden files leaves.
-absl::StatusOr<v1::Manifest> FindManifest(Storage& storage, const std::string& folder);
+absl::StatusOr<v1::Commit> PeekCommit(BlobStore& blobs, const std::string& folder);
 
 // True for the error that these give for torch.distributed.checkpoint's bytes.
 bool IsDcpManifest(const absl::Status& error);
@@ -43,7 +39,7 @@ std::vector<const v1::ShardFile*> UnlistedFiles(const v1::Manifest& manifest,
                                                 const std::vector<FolderEntry>& listing);
 
 // Opens a file that a rank has written. NotFound only once it has stayed absent for `patience`.
-absl::StatusOr<std::unique_ptr<ReadableFile>> OpenShardFile(Storage& storage,
+absl::StatusOr<std::unique_ptr<ReadableFile>> OpenShardFile(BlobStore& blobs,
                                                             const std::string& path,
                                                             absl::Duration patience);
 

@@ -19,8 +19,8 @@
 namespace shardkeep {
 namespace {
 
-absl::StatusOr<SafetensorsHeader> ReadHeaderAt(Storage& storage, const std::string& path) {
-  SK_ASSIGN_OR_RETURN(std::unique_ptr<ReadableFile> file, storage.OpenFile(path));
+absl::StatusOr<SafetensorsHeader> ReadHeaderAt(BlobStore& blobs, const std::string& path) {
+  SK_ASSIGN_OR_RETURN(std::unique_ptr<ReadableFile> file, blobs.OpenFile(path));
   absl::StatusOr<SafetensorsHeader> header = ReadSafetensorsHeader(*file);
   SK_RETURN_IF_ERROR(Annotate(header.status(), Printable(path)));
   return header;
@@ -35,10 +35,10 @@ class Describer {
  public:
   using Repeats = WeightFiles::Repeats;
 
-  Describer(Storage& storage, Repeats repeats) : storage_(storage), repeats_(repeats) {}
+  Describer(BlobStore& blobs, Repeats repeats) : blobs_(blobs), repeats_(repeats) {}
 
   absl::Status AddFile(const std::string& path, const std::string& name) {
-    SK_ASSIGN_OR_RETURN(const SafetensorsHeader header, ReadHeaderAt(storage_, path));
+    SK_ASSIGN_OR_RETURN(const SafetensorsHeader header, ReadHeaderAt(blobs_, path));
     SK_RETURN_IF_ERROR(CheckLimit(piece_count_ += header.entries.size(), kMaxBoxes, "boxes"));
     FileMap::Place place{static_cast<uint32_t>(plain_.manifest.files_size()), 0};
     for (const SafetensorsEntry& entry : header.entries) {
@@ -165,7 +165,7 @@ class Describer {
     plain_.file_map.entry_counts.push_back(1);
   }
 
-  Storage& storage_;
+  BlobStore& blobs_;
   const Repeats repeats_;
   PlainCheckpoint plain_;
   // In the order in which the files first name them.
@@ -175,9 +175,9 @@ class Describer {
 };
 
 // The files lie in `folder`, and `relative` leads there from the path that was opened.
-absl::StatusOr<PlainCheckpoint> DescribeFiles(Storage& storage, const std::string& folder,
+absl::StatusOr<PlainCheckpoint> DescribeFiles(BlobStore& blobs, const std::string& folder,
                                               const WeightFiles& files, std::string relative) {
-  Describer describer(storage, files.repeats);
+  Describer describer(blobs, files.repeats);
   for (const std::string& name : files.names) {
     const absl::Status status = describer.AddFile(JoinPath(folder, name), name);
     if (absl::IsNotFound(status) && !files.named_by.empty()) {
@@ -197,13 +197,13 @@ absl::StatusOr<PlainCheckpoint> DescribeFiles(Storage& storage, const std::strin
 }
 
 // The first rank's pieces have no offsets, so only the files beside it show that they are pieces.
-bool HasPiecesBeside(Storage& storage, const std::string& path, const Describer& own) {
+bool HasPiecesBeside(BlobStore& blobs, const std::string& path, const Describer& own) {
   if (!IsPieceFileName(BaseName(path))) return false;
   const std::string folder = ParentPath(path);
-  for (const FolderEntry& other : storage.List(folder).value_or(std::vector<FolderEntry>())) {
+  for (const FolderEntry& other : blobs.List(folder).value_or(std::vector<FolderEntry>())) {
     if (other.name == BaseName(path) || !IsPieceFileName(other.name)) continue;
     const SafetensorsHeader header =
-        ReadHeaderAt(storage, JoinPath(folder, other.name)).value_or(SafetensorsHeader());
+        ReadHeaderAt(blobs, JoinPath(folder, other.name)).value_or(SafetensorsHeader());
     for (const SafetensorsEntry& entry : header.entries) {
       if (own.Has(entry.name)) return true;
     }
@@ -213,24 +213,24 @@ bool HasPiecesBeside(Storage& storage, const std::string& path, const Describer&
 
 }  // namespace
 
-absl::StatusOr<PlainCheckpoint> DescribeSafetensorsFile(Storage& storage, const std::string& path) {
+absl::StatusOr<PlainCheckpoint> DescribeSafetensorsFile(BlobStore& blobs, const std::string& path) {
   if (IsWeightsIndexName(BaseName(path))) {
-    SK_ASSIGN_OR_RETURN(const WeightFiles files, ReadWeightsIndex(storage, path));
-    return DescribeFiles(storage, ParentPath(path), files, "..");
+    SK_ASSIGN_OR_RETURN(const WeightFiles files, ReadWeightsIndex(blobs, path));
+    return DescribeFiles(blobs, ParentPath(path), files, "..");
   }
-  Describer describer(storage, WeightFiles::Repeats::kAreDamage);
+  Describer describer(blobs, WeightFiles::Repeats::kAreDamage);
   // Readers use the path that was opened, so the name only has to be printable.
   SK_RETURN_IF_ERROR(describer.AddFile(path, Printable(BaseName(path))));
-  if (HasPiecesBeside(storage, path, describer)) {
+  if (HasPiecesBeside(blobs, path, describer)) {
     return Annotate(NotWholeTensors(), Printable(path));
   }
   return std::move(describer).Finish("");
 }
 
-absl::StatusOr<PlainCheckpoint> DescribeHuggingFaceFolder(Storage& storage,
+absl::StatusOr<PlainCheckpoint> DescribeHuggingFaceFolder(BlobStore& blobs,
                                                           const std::string& path) {
-  SK_ASSIGN_OR_RETURN(const WeightFiles files, ChooseWeightFiles(storage, path));
-  return DescribeFiles(storage, path, files, ".");
+  SK_ASSIGN_OR_RETURN(const WeightFiles files, ChooseWeightFiles(blobs, path));
+  return DescribeFiles(blobs, path, files, ".");
 }
 
 }  // namespace shardkeep

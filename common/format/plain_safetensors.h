@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/format/file_map.h"
-#include "common/store/posix/file_system.h"
+#include "common/store/blob_store.h"
 #include "shardkeep/v1/manifest.pb.h"
 
 namespace shardkeep {
@@ -22,11 +22,11 @@ struct PlainCheckpoint {
 };
 
 // `path` is a safetensors file, or an index of such files.
-absl::StatusOr<PlainCheckpoint> DescribeSafetensorsFile(Storage& storage, const std::string& path);
+absl::StatusOr<PlainCheckpoint> DescribeSafetensorsFile(BlobStore& blobs, const std::string& path);
 
 // Takes the files that ChooseWeightFiles picks, and has its errors. DataLoss if the ranks' pieces
 // of a tensor overlap or leave a gap.
-absl::StatusOr<PlainCheckpoint> DescribeHuggingFaceFolder(Storage& storage,
+absl::StatusOr<PlainCheckpoint> DescribeHuggingFaceFolder(BlobStore& blobs,
                                                           const std::string& path);
 
 }  // namespace shardkeep

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/store/posix/file_system.h"
+#include "common/store/blob_store.h"
 #include "shardkeep/box.h"
 #include "shardkeep/dtype.h"
 

@@ -4,8 +4,8 @@
 #include "common/format/checksum.h"
 #include "common/format/little_endian.h"
 #include "common/format/names.h"
+#include "common/store/blob_store.h"
 #include "common/store/location.h"
-#include "common/store/posix/file_system.h"
 
 namespace shardkeep {
 

@@ -47,8 +47,8 @@ std::optional<NumberedName> ParseNumberedName(absl::string_view name) {
   return parsed;
 }
 
-absl::StatusOr<std::string> ReadJsonText(Storage& storage, const std::string& path) {
-  SK_ASSIGN_OR_RETURN(std::unique_ptr<ReadableFile> file, storage.OpenFile(path));
+absl::StatusOr<std::string> ReadJsonText(BlobStore& blobs, const std::string& path) {
+  SK_ASSIGN_OR_RETURN(std::unique_ptr<ReadableFile> file, blobs.OpenFile(path));
   SK_RETURN_IF_ERROR(Annotate(CheckLimit(file->size(), kMaxHeaderBytes, "bytes"), Printable(path)));
   return ReadBytes(*file, 0, file->size());
 }
@@ -63,7 +63,7 @@ absl::Status CheckInFolder(const std::string& name, const std::string& named_by)
 
 class WeightsFolder {
  public:
-  WeightsFolder(Storage& storage, const std::string& path) : storage_(storage), path_(path) {}
+  WeightsFolder(BlobStore& blobs, const std::string& path) : blobs_(blobs), path_(path) {}
 
   absl::StatusOr<WeightFiles> Choose() {
     SK_RETURN_IF_ERROR(List());
@@ -83,7 +83,7 @@ class WeightsFolder {
 
  private:
   absl::Status List() {
-    SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_.List(path_));
+    SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, blobs_.List(path_));
     for (const FolderEntry& entry : listing) {
       // Hidden files are other programs' companions, such as macOS's "._model.safetensors".
       if (entry.name.front() == '.' || Printable(entry.name) != entry.name) continue;
@@ -100,15 +100,14 @@ class WeightsFolder {
     const auto found = kinds_.find(std::string(name));
     if (found == kinds_.end()) return false;
     if (found->second != FileKind::kOther) return found->second == FileKind::kFile;
-    const absl::StatusOr<FileKind> kind = storage_.KindOf(JoinPath(path_, name));
+    const absl::StatusOr<FileKind> kind = blobs_.KindOf(JoinPath(path_, name));
     return kind.ok() ? *kind == FileKind::kFile : !absl::IsNotFound(kind.status());
   }
 
   // Programs other than transformers also write a config.json, so it may hold anything.
   absl::StatusOr<std::optional<std::string>> ConfiguredName() const {
     if (!Has(kConfigName)) return std::nullopt;
-    SK_ASSIGN_OR_RETURN(const std::string text,
-                        ReadJsonText(storage_, JoinPath(path_, kConfigName)));
+    SK_ASSIGN_OR_RETURN(const std::string text, ReadJsonText(blobs_, JoinPath(path_, kConfigName)));
     // Python writes Infinity and NaN, which JSON lacks, and some models have them in their
     // settings.
     const auto config = nlohmann::json::parse(
@@ -135,7 +134,7 @@ class WeightsFolder {
   }
 
   absl::StatusOr<WeightFiles> TakeIndex(absl::string_view name) const {
-    return ReadWeightsIndex(storage_, JoinPath(path_, name));
+    return ReadWeightsIndex(blobs_, JoinPath(path_, name));
   }
 
   // A variant or an adapter must not stand in for the pickled weights that transformers would load.
@@ -193,7 +192,7 @@ class WeightsFolder {
                      "); give one file, one index, or a checkpoint's own folder"));
   }
 
-  Storage& storage_;
+  BlobStore& blobs_;
   const std::string& path_;
   std::map<std::string, FileKind> kinds_;
   std::vector<std::string> indexes_;
@@ -202,16 +201,16 @@ class WeightsFolder {
 
 }  // namespace
 
-absl::StatusOr<WeightFiles> ChooseWeightFiles(Storage& storage, const std::string& folder) {
-  return WeightsFolder(storage, folder).Choose();
+absl::StatusOr<WeightFiles> ChooseWeightFiles(BlobStore& blobs, const std::string& folder) {
+  return WeightsFolder(blobs, folder).Choose();
 }
 
 bool IsWeightsIndexName(absl::string_view name) {
   return absl::StrContains(name, ".safetensors.index.") && absl::EndsWith(name, ".json");
 }
 
-absl::StatusOr<WeightFiles> ReadWeightsIndex(Storage& storage, const std::string& path) {
-  SK_ASSIGN_OR_RETURN(const std::string text, ReadJsonText(storage, path));
+absl::StatusOr<WeightFiles> ReadWeightsIndex(BlobStore& blobs, const std::string& path) {
+  SK_ASSIGN_OR_RETURN(const std::string text, ReadJsonText(blobs, path));
   WeightFiles files{.repeats = WeightFiles::Repeats::kReplace, .named_by = path};
   try {
     nlohmann::json::parse(text).at("weight_map").get_to(files.weight_map);

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/store/posix/file_system.h"
+#include "common/store/blob_store.h"
 
 namespace shardkeep {
 
@@ -37,13 +37,13 @@ struct WeightFiles {
 //   NotFound:           the folder has no safetensors file.
 //   FailedPrecondition: the choice is ambiguous.
 //   DataLoss:           an index is malformed, or one of a series of numbered files is missing.
-absl::StatusOr<WeightFiles> ChooseWeightFiles(Storage& storage, const std::string& folder);
+absl::StatusOr<WeightFiles> ChooseWeightFiles(BlobStore& blobs, const std::string& folder);
 
 // True for "model.safetensors.index.json", and for a variant's "model.safetensors.index.fp16.json".
 bool IsWeightsIndexName(absl::string_view name);
 
 // Returns the files that the index at `path` names. DataLoss if it is malformed.
-absl::StatusOr<WeightFiles> ReadWeightsIndex(Storage& storage, const std::string& path);
+absl::StatusOr<WeightFiles> ReadWeightsIndex(BlobStore& blobs, const std::string& path);
 
 // True for a name such as "shard-00002-model-00001-of-00003.safetensors", which each rank's files
 // get from PyTorch's HuggingFaceStorageWriter(save_distributed=True).

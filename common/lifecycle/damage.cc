@@ -21,10 +21,10 @@ absl::Status NeedingNoMark(absl::Status damage) {
 
 }  // namespace
 
-absl::Status CheckShardFiles(Storage& storage, const std::string& folder,
+absl::Status CheckShardFiles(BlobStore& blobs, const std::string& folder,
                              const v1::Manifest& manifest, size_t most_sizes) {
   const std::string shards = JoinPath(folder, ShardsFolderName(manifest.commit().id()));
-  absl::StatusOr<std::vector<FolderEntry>> listing = storage.List(shards);
+  absl::StatusOr<std::vector<FolderEntry>> listing = blobs.List(shards);
   if (absl::IsNotFound(listing.status())) listing = std::vector<FolderEntry>();
   SK_RETURN_IF_ERROR(listing.status());
   std::vector<const v1::ShardFile*> files = UnlistedFiles(manifest, *listing);
@@ -37,7 +37,7 @@ absl::Status CheckShardFiles(Storage& storage, const std::string& folder,
   for (const v1::ShardFile* file : files) {
     const std::string name = ShardFileName(file->rank(), file->index());
     const std::string path = JoinPath(shards, name);
-    const auto opened = OpenShardFile(storage, path, ReadPatience(manifest.commit()));
+    const auto opened = OpenShardFile(blobs, path, ReadPatience(manifest.commit()));
     if (absl::IsNotFound(opened.status())) {
       return FileMissing(absl::StrCat(Printable(shards), " lacks ", lacking, " of its ",
                                       Counted(count, "file"), ", such as ", name));
@@ -49,7 +49,7 @@ absl::Status CheckShardFiles(Storage& storage, const std::string& folder,
   }
   const auto is_mark = [](const FolderEntry& entry) { return entry.name == kDamagedName; };
   if (std::none_of(listing->begin(), listing->end(), is_mark) ||
-      absl::IsNotFound(storage.OpenFile(JoinPath(shards, kDamagedName)).status())) {
+      absl::IsNotFound(blobs.OpenFile(JoinPath(shards, kDamagedName)).status())) {
     return absl::OkStatus();
   }
   return NeedingNoMark(
@@ -63,9 +63,9 @@ bool DeservesDamageMark(const absl::Status& error) {
   return absl::IsDataLoss(error) && !error.GetPayload(kNeedsNoMarkPayload);
 }
 
-void MarkDamaged(Storage& storage, const std::string& folder, const std::string& id, bool damaged) {
+void MarkDamaged(BlobStore& blobs, const std::string& folder, const std::string& id, bool damaged) {
   const std::string note = JoinPath(JoinPath(folder, ShardsFolderName(id)), kDamagedName);
-  (damaged ? storage.CreateFile(note, 0, Readers::kAll).status() : storage.RemoveFile(note))
+  (damaged ? blobs.CreateFile(note, 0, Readers::kAll).status() : blobs.RemoveFile(note))
       .IgnoreError();
 }
 

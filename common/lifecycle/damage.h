@@ -4,14 +4,14 @@
 
 #include <string>
 
-#include "common/store/posix/file_system.h"
+#include "common/store/blob_store.h"
 #include "shardkeep/v1/manifest.pb.h"
 
 namespace shardkeep {
 
 // DataLoss if the checkpoint in `folder` has a note of damage, lacks a file, or has one of the
 // wrong size. Sizes are checked for at most `most_sizes` files, spread evenly.
-absl::Status CheckShardFiles(Storage& storage, const std::string& folder,
+absl::Status CheckShardFiles(BlobStore& blobs, const std::string& folder,
                              const v1::Manifest& manifest, size_t most_sizes);
 
 // DataLoss, for a file that this host cannot find.
@@ -24,7 +24,7 @@ bool DeservesDamageMark(const absl::Status& error);
 
 // Leaves or removes that note, if the folder can be written. It keeps the checkpoint from being
 // counted on, and never from being loaded. `id` must be that of the version that was read.
-void MarkDamaged(Storage& storage, const std::string& folder, const std::string& id, bool damaged);
+void MarkDamaged(BlobStore& blobs, const std::string& folder, const std::string& id, bool damaged);
 
 }  // namespace shardkeep
 

@@ -81,7 +81,7 @@ std::string DescribeTensor(const v1::Manifest& manifest, const v1::NonFiniteTens
 
 }  // namespace
 
-std::string JudgeDivergence(Storage& storage, const std::vector<Listed>& listing,
+std::string JudgeDivergence(BlobStore& blobs, const std::vector<Listed>& listing,
                             const std::string& path, v1::Manifest& manifest) {
   v1::Commit& commit = *manifest.mutable_commit();
   std::vector<const Listed*> earlier = Predecessors(listing, path, commit);
@@ -93,7 +93,7 @@ std::string JudgeDivergence(Storage& storage, const std::vector<Listed>& listing
   UsualByName usual;
   const Listed* baseline = nullptr;
   for (const Listed* listed : earlier) {
-    const absl::StatusOr<v1::Manifest> read = ReadManifest(storage, listed->path);
+    const absl::StatusOr<v1::Manifest> read = ReadManifest(blobs, listed->path);
     if (!read.ok()) continue;
     usual = UsualIn(*read);
     baseline = listed;

@@ -18,7 +18,7 @@ namespace shardkeep {
 // name prefix if there are any. With no clean one it takes the latest that is not clean, which
 // records what was finite before it. With only checkpoints of unknown state, a NaN is news and an
 // infinity is not, since masks hold infinities. A run's first checkpoint is clean.
-std::string JudgeDivergence(Storage& storage, const std::vector<Listed>& listing,
+std::string JudgeDivergence(BlobStore& blobs, const std::vector<Listed>& listing,
                             const std::string& path, v1::Manifest& manifest);
 
 // "since step-4, 'w' on rank 1 and 2 other tensors hold NaNs or infinities"

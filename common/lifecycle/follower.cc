@@ -17,11 +17,11 @@ absl::Time TimeOf(const Listed& listed) { return FromTimestamp(listed.summary.co
 
 }  // namespace
 
-absl::StatusOr<Follower> Follower::Start(Storage& storage, absl::string_view run,
+absl::StatusOr<Follower> Follower::Start(CheckpointStore& store, absl::string_view run,
                                          const Options& options) {
   SK_ASSIGN_OR_RETURN(std::string clean, CleanPath(run));
-  Follower follower(storage, std::move(clean), options);
-  absl::StatusOr<std::vector<Listed>> listing = ListRunToResume(storage, follower.run_);
+  Follower follower(store, std::move(clean), options);
+  absl::StatusOr<std::vector<Listed>> listing = ListRunToResume(store, follower.run_);
   if (absl::IsNotFound(listing.status())) listing.emplace();
   SK_ASSIGN_OR_RETURN(follower.listing_, std::move(listing));
   LeaseTerms terms{options.lease, options.max_waiting};
@@ -37,13 +37,13 @@ absl::StatusOr<Follower> Follower::Start(Storage& storage, absl::string_view run
     }
   }
   terms.after = std::min(terms.after, first_wanted - absl::Microseconds(1));
-  follower.waiting_ = Lease::OnRun(storage, follower.run_, terms);
+  follower.waiting_ = Lease::OnRun(store, follower.run_, terms);
   return follower;
 }
 
 absl::StatusOr<std::vector<const Listed*>> Follower::ListWaiting() {
   absl::StatusOr<std::vector<Listed>> listing =
-      ListRunQuickly(*storage_, run_, std::exchange(listing_, {}));
+      ListRunQuickly(*store_, run_, std::exchange(listing_, {}));
   if (absl::IsNotFound(listing.status())) listing.emplace();
   SK_ASSIGN_OR_RETURN(listing_, std::move(listing));
   std::vector<const Listed*> waiting;
@@ -67,8 +67,8 @@ absl::StatusOr<std::optional<Follower::Taken>> Follower::Next() {
   in_hand_.reset();
   SK_ASSIGN_OR_RETURN(const std::vector<const Listed*> waiting, ListWaiting());
   for (const Listed* listed : waiting) {
-    std::unique_ptr<Lease> lease = Lease::OnCheckpoint(*storage_, listed->path, options_.lease);
-    std::optional<Listed> now = Examine(*storage_, listed->path);
+    std::unique_ptr<Lease> lease = Lease::OnCheckpoint(*store_, listed->path, options_.lease);
+    std::optional<Listed> now = Examine(*store_, listed->path);
     if (now && now->summary.state() == v1::CheckpointSummary::STATE_UNREADABLE)
       return now->status();
     if (now && absl::IsDataLoss(now->status())) done_.insert(listed->summary.id());

@@ -29,8 +29,8 @@ class Follower {
     bool is_protected = false;
   };
 
-  // `storage` must outlive it. InvalidArgument if `run` is itself a checkpoint.
-  static absl::StatusOr<Follower> Start(Storage& storage, absl::string_view run,
+  // `store` must outlive it. InvalidArgument if `run` is itself a checkpoint.
+  static absl::StatusOr<Follower> Start(CheckpointStore& store, absl::string_view run,
                                         const Options& options);
 
   // Lets go of the checkpoint in hand, and takes the oldest that is waiting. Empty if none is.
@@ -40,13 +40,13 @@ class Follower {
   bool protects_waiting() const { return waiting_ != nullptr; }
 
  private:
-  Follower(Storage& storage, std::string run, const Options& options)
-      : storage_(&storage), run_(std::move(run)), options_(options) {}
+  Follower(CheckpointStore& store, std::string run, const Options& options)
+      : store_(&store), run_(std::move(run)), options_(options) {}
 
   // Lists the run again, and returns what is waiting, the oldest first.
   absl::StatusOr<std::vector<const Listed*>> ListWaiting();
 
-  Storage* storage_;
+  CheckpointStore* store_;
   std::string run_;
   Options options_;
   std::vector<Listed> listing_;

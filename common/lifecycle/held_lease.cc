@@ -6,11 +6,9 @@
 
 #include "absl/synchronization/mutex.h"
 #include "absl/synchronization/notification.h"
-#include "client/io/pipeline.h"
 #include "common/format/names.h"
-#include "common/lifecycle/run_files.h"
+#include "common/store/checkpoint_store.h"
 #include "common/store/location.h"
-#include "common/store/posix/checkpoint_folder.h"
 
 namespace shardkeep {
 namespace {
@@ -20,33 +18,33 @@ constexpr int kRenewalsPerLease = 4;
 }  // namespace
 
 struct Lease::Renewer {
-  Renewer(Storage& storage, std::string folder, const LeaseTerms& terms, bool owns_folder)
-      : storage(storage), folder(std::move(folder)), owns_folder(owns_folder), terms(terms) {}
+  Renewer(CheckpointStore& store, std::string folder, const LeaseTerms& terms, bool owns_folder)
+      : store(store), folder(std::move(folder)), owns_folder(owns_folder), terms(terms) {}
 
   ~Renewer() {
     released.Notify();
     if (thread.joinable()) thread.join();
-    if (!file.empty()) storage.RemoveFile(file).IgnoreError();
-    if (owns_folder) storage.RemoveFolder(folder).IgnoreError();
+    if (!file.empty()) store.blobs().RemoveFile(file).IgnoreError();
+    if (owns_folder) store.blobs().RemoveFolder(folder).IgnoreError();
   }
 
   bool Renew() {
     const absl::MutexLock lock(&mu);
     const std::string next = JoinPath(folder, NewLeaseName(terms));
-    const auto create = [&] { return storage.CreateFile(next, 0, Readers::kAll).status(); };
+    const auto create = [&] { return store.blobs().CreateFile(next, 0, Readers::kAll).status(); };
     absl::Status status = create();
     // Another follower that leaves may remove the folder again at once.
     for (int i = 0; i < 3 && owns_folder && absl::IsNotFound(status); ++i) {
-      storage.MakeFolder(folder).IgnoreError();
+      store.blobs().MakeFolders(folder).IgnoreError();
       status = create();
     }
     if (!status.ok()) return false;
-    if (!file.empty()) storage.RemoveFile(file).IgnoreError();
+    if (!file.empty()) store.blobs().RemoveFile(file).IgnoreError();
     file = next;
     return true;
   }
 
-  Storage& storage;
+  CheckpointStore& store;
   const std::string folder;
   // The folder holds nothing but leases, and goes with the last.
   const bool owns_folder;
@@ -57,44 +55,43 @@ struct Lease::Renewer {
   std::thread thread;
 };
 
-std::unique_ptr<Lease> Lease::Take(Storage& storage, const std::string& folder,
+std::unique_ptr<Lease> Lease::Take(CheckpointStore& store, const std::string& folder,
                                    const LeaseTerms& terms, bool owns_folder) {
-  auto renewer = std::make_unique<Renewer>(storage, folder, terms, owns_folder);
+  auto renewer = std::make_unique<Renewer>(store, folder, terms, owns_folder);
   if (!renewer->Renew()) return nullptr;
-  const absl::Status started = Guarded([&] {
+  try {
     renewer->thread =
         std::thread([own = renewer.get(), pause = terms.duration / kRenewalsPerLease] {
           while (!own->released.WaitForNotificationWithTimeout(pause)) own->Renew();
         });
-    return absl::OkStatus();
-  });
-  return std::unique_ptr<Lease>(started.ok() ? new Lease(std::move(renewer)) : nullptr);
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+  return std::unique_ptr<Lease>(new Lease(std::move(renewer)));
 }
 
-std::unique_ptr<Lease> Lease::OnCheckpoint(Storage& storage, const std::string& path,
+std::unique_ptr<Lease> Lease::OnCheckpoint(CheckpointStore& store, const std::string& path,
                                            absl::Duration duration) {
-  const auto rooted = RootedFileSystem::Create(storage, {"/"});
-  if (!rooted.ok()) return nullptr;
-  const absl::StatusOr<CheckpointFolder> folder = CheckpointFolder::At(**rooted, path);
-  if (!folder.ok() || !folder->HasMetadata()) return nullptr;
-  std::unique_ptr<Lease> lease = Take(storage, folder->path(), {duration}, /*owns_folder=*/false);
-  if (!lease || !absl::IsNotFound(folder->ConfirmLease())) return lease;
+  const absl::StatusOr<std::string> folder = store.Resolve(path);
+  if (!folder.ok() || !HasMetadata(store.blobs(), *folder)) return nullptr;
+  std::unique_ptr<Lease> lease = Take(store, *folder, {duration}, /*owns_folder=*/false);
+  if (!lease || !absl::IsNotFound(store.ConfirmLease(*folder))) return lease;
   lease.reset();
   // The lease may have kept the removal from taking the folder itself.
-  storage.RemoveFolder(folder->path()).IgnoreError();
+  store.blobs().RemoveFolder(*folder).IgnoreError();
   return nullptr;
 }
 
-std::unique_ptr<Lease> Lease::ForLoad(Storage& storage, const std::string& path) {
-  const std::string run = ParentPath(storage.Resolve(path).value_or(path));
-  if (!storage.KindOf(JoinPath(run, kRetentionName)).ok()) return nullptr;
-  return OnCheckpoint(storage, path, LeaseTerms().duration);
+std::unique_ptr<Lease> Lease::ForLoad(CheckpointStore& store, const std::string& path) {
+  const std::string run = ParentPath(store.Resolve(path).value_or(path));
+  if (!store.blobs().KindOf(JoinPath(run, kRetentionName)).ok()) return nullptr;
+  return OnCheckpoint(store, path, LeaseTerms().duration);
 }
 
-std::unique_ptr<Lease> Lease::OnRun(Storage& storage, const std::string& run,
+std::unique_ptr<Lease> Lease::OnRun(CheckpointStore& store, const std::string& run,
                                     const LeaseTerms& terms) {
-  if (!MakeRunFolder(storage, run).ok()) return nullptr;
-  return Take(storage, JoinPath(run, kFollowersName), terms, /*owns_folder=*/true);
+  if (!store.blobs().MakeFolders(run).ok()) return nullptr;
+  return Take(store, JoinPath(run, kFollowersName), terms, /*owns_folder=*/true);
 }
 
 Lease::Lease(std::unique_ptr<Renewer> renewer) : pid_(getpid()), renewer_(std::move(renewer)) {}

@@ -1,4 +1,4 @@
-// Holds a lease of common/lifecycle/leases.h, and renews it from a thread.
+// Holds a lease of common/store/leases.h, and renews it from a thread.
 #ifndef SHARDKEEP_COMMON_LIFECYCLE_HELD_LEASE_H_
 #define SHARDKEEP_COMMON_LIFECYCLE_HELD_LEASE_H_
 
@@ -7,7 +7,8 @@
 #include <memory>
 #include <string>
 
-#include "common/lifecycle/leases.h"
+#include "common/store/checkpoint_store.h"
+#include "common/store/leases.h"
 
 namespace shardkeep {
 
@@ -16,12 +17,12 @@ namespace shardkeep {
 class Lease {
  public:
   // Keeps the checkpoint in `path` from being removed. Also null if it has none.
-  static std::unique_ptr<Lease> OnCheckpoint(Storage& storage, const std::string& path,
+  static std::unique_ptr<Lease> OnCheckpoint(CheckpointStore& store, const std::string& path,
                                              absl::Duration duration);
   // The same for a load, but null if the run has no retention, so that most loads write nothing.
-  static std::unique_ptr<Lease> ForLoad(Storage& storage, const std::string& path);
+  static std::unique_ptr<Lease> ForLoad(CheckpointStore& store, const std::string& path);
   // Keeps the checkpoints that are waiting for a follower of `run`, which is made if need be.
-  static std::unique_ptr<Lease> OnRun(Storage& storage, const std::string& run,
+  static std::unique_ptr<Lease> OnRun(CheckpointStore& store, const std::string& run,
                                       const LeaseTerms& terms);
 
   // Gives the lease back, except in a forked child.
@@ -33,7 +34,7 @@ class Lease {
  private:
   struct Renewer;
 
-  static std::unique_ptr<Lease> Take(Storage& storage, const std::string& folder,
+  static std::unique_ptr<Lease> Take(CheckpointStore& store, const std::string& folder,
                                      const LeaseTerms& terms, bool owns_folder);
   explicit Lease(std::unique_ptr<Renewer> renewer);
 

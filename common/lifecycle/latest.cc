@@ -38,25 +38,27 @@ bool IsUnrelated(const Listed& unreadable, const std::vector<Listed>& listing) {
 }
 
 // This host may have cached the latest folders while their save was under way.
-bool HidesACommit(Storage& storage, const std::vector<Listed>& listing) {
+bool HidesACommit(CheckpointStore& store, const std::vector<Listed>& listing) {
   for (auto it = listing.rbegin(); it != listing.rend() && !it->committed(); ++it) {
     if (it->summary.state() != v1::CheckpointSummary::STATE_INCOMPLETE) continue;
-    const absl::StatusOr<FileInfo> folder = storage.Stat(it->path);
+    const absl::StatusOr<FileInfo> folder = store.blobs().Stat(it->path);
     if (!folder.ok()) continue;
     const std::string manifest = JoinPath(it->path, kManifestName);
-    const auto look = [&] { return storage.OpenFile(manifest).status(); };
-    if (LookPastCaches(storage, manifest, ReadPatience(folder->changed_at), look).ok()) return true;
+    const auto look = [&] { return store.blobs().OpenFile(manifest).status(); };
+    if (LookPastCaches(store.blobs(), manifest, ReadPatience(folder->changed_at), look).ok())
+      return true;
   }
   return false;
 }
 
 // False if a checkpoint has gone since the listing, so that a later one may have come.
-bool ExamineLatest(Storage& storage, const ResumeChoice& choice, std::vector<Listed>& listing) {
+bool ExamineLatest(CheckpointStore& store, const ResumeChoice& choice,
+                   std::vector<Listed>& listing) {
   while (true) {
     const absl::StatusOr<std::vector<const Listed*>> order = ResumeOrder(listing, choice);
     if (!order.ok() || order->empty() || order->back()->examined) return true;
     const std::string path = order->back()->path;
-    ExamineSome(storage, {path}, listing);
+    ExamineSome(store, {path}, listing);
     const auto now = absl::c_find_if(listing, [&](const Listed& one) { return one.path == path; });
     if (now == listing.end() || absl::IsNotFound(now->status())) return false;
   }
@@ -64,16 +66,16 @@ bool ExamineLatest(Storage& storage, const ResumeChoice& choice, std::vector<Lis
 
 }  // namespace
 
-absl::StatusOr<std::vector<Listed>> ListRunToResume(Storage& storage, const std::string& run,
+absl::StatusOr<std::vector<Listed>> ListRunToResume(CheckpointStore& store, const std::string& run,
                                                     const ResumeChoice& choice) {
-  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, ListRunQuickly(storage, run));
-  if (listing.empty() && Examine(storage, run)) {
+  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, ListRunQuickly(store, run));
+  if (listing.empty() && Examine(store, run)) {
     return Invalid(Printable(run), " is itself a checkpoint; its run is the folder above it");
   }
-  bool stale = HidesACommit(storage, listing);
-  for (int i = 0; stale || !ExamineLatest(storage, choice, listing); ++i, stale = false) {
+  bool stale = HidesACommit(store, listing);
+  for (int i = 0; stale || !ExamineLatest(store, choice, listing); ++i, stale = false) {
     if (i == kMaxRelistings) return absl::UnavailableError(Printable(run) + " keeps changing");
-    SK_ASSIGN_OR_RETURN(listing, ListRunQuickly(storage, run));
+    SK_ASSIGN_OR_RETURN(listing, ListRunQuickly(store, run));
   }
   return listing;
 }
@@ -116,7 +118,7 @@ std::string DivergenceNotice(const std::vector<Listed>& listing, const Listed& c
                       advice);
 }
 
-v1::RunSummary SummarizeRun(Storage& storage, const std::string& run,
+v1::RunSummary SummarizeRun(CheckpointStore& store, const std::string& run,
                             const std::vector<Listed>& listing, const ResumeChoice& choice) {
   v1::RunSummary summary;
   summary.set_path(PathToText(run));
@@ -125,7 +127,7 @@ v1::RunSummary SummarizeRun(Storage& storage, const std::string& run,
     summary.set_checkpoint_count(summary.checkpoint_count() + 1);
     summary.set_total_bytes(summary.total_bytes() + listed.summary.total_bytes());
   }
-  if (const absl::StatusOr<v1::Retention> retention = ReadRetention(storage, run);
+  if (const absl::StatusOr<v1::Retention> retention = ReadRetention(store.blobs(), run);
       !retention.ok()) {
     summary.add_warnings(MessageText(retention.status().message()));
   } else if (HasRules(*retention)) {

@@ -19,7 +19,7 @@ struct ResumeChoice {
 
 // A listing of `run` in which all that ResumeOrder takes has been examined.
 // InvalidArgument if `run` is itself a checkpoint: starting afresh would be the worst answer.
-absl::StatusOr<std::vector<Listed>> ListRunToResume(Storage& storage, const std::string& run,
+absl::StatusOr<std::vector<Listed>> ListRunToResume(CheckpointStore& store, const std::string& run,
                                                     const ResumeChoice& choice = {});
 
 // What a job tries, the latest first: any that are damaged, and then one that is committed or
@@ -33,7 +33,7 @@ absl::StatusOr<std::vector<const Listed*>> ResumeOrder(const std::vector<Listed>
 std::string DivergenceNotice(const std::vector<Listed>& listing, const Listed& chosen);
 
 // Has the totals only of those checkpoints in `listing` that have been examined.
-v1::RunSummary SummarizeRun(Storage& storage, const std::string& run,
+v1::RunSummary SummarizeRun(CheckpointStore& store, const std::string& run,
                             const std::vector<Listed>& listing, const ResumeChoice& choice = {});
 
 }  // namespace shardkeep

@@ -12,10 +12,10 @@
 #include "common/format/names.h"
 #include "common/format/shard_file.h"
 #include "common/lifecycle/damage.h"
-#include "common/lifecycle/leases.h"
 #include "common/lifecycle/order.h"
 #include "common/lifecycle/run_files.h"
 #include "common/protocol/operator_text.h"
+#include "common/store/leases.h"
 #include "common/store/location.h"
 
 namespace shardkeep {
@@ -37,31 +37,11 @@ constexpr size_t kOthersRefreshed = 8;
 constexpr int kStableListings = 3;
 constexpr int kMaxListings = 20;
 
-// "-" for a path that cannot be examined.
-std::string StampOf(Storage& storage, const std::string& path) {
-  const absl::StatusOr<FileInfo> info = storage.Stat(path);
-  if (!info.ok()) return "-";
-  return absl::StrCat(info->inode, ":", info->size, ":", absl::ToUnixNanos(info->changed_at), ";");
-}
-
-bool HasShards(Storage& storage, const std::string& folder) {
-  const auto listing = storage.List(folder).value_or(std::vector<FolderEntry>());
+bool HasShards(CheckpointStore& store, const std::string& folder) {
+  const auto listing = store.blobs().List(folder).value_or(std::vector<FolderEntry>());
   return std::any_of(listing.begin(), listing.end(), [](const FolderEntry& entry) {
     return ShardsFolderId(entry.name).has_value();
   });
-}
-
-// A run on a volume that is not mounted must not look like a new one.
-absl::Status CheckNoDanglingLink(Storage& storage, std::string absent) {
-  while (absent != "/" && absl::IsNotFound(storage.KindOf(ParentPath(absent)).status())) {
-    absent = ParentPath(absent);
-  }
-  for (const FolderEntry& entry :
-       storage.List(ParentPath(absent)).value_or(std::vector<FolderEntry>())) {
-    if (entry.name != BaseName(absent) || entry.kind != FileKind::kOther) continue;
-    return absl::FailedPreconditionError(Printable(absent) + " is a link that leads nowhere");
-  }
-  return absl::OkStatus();
 }
 
 Listed BrokenLink(const std::string& path, int64_t step, const absl::Status& cause) {
@@ -104,23 +84,22 @@ void Summarize(const v1::Manifest& manifest, const std::string& path, Summary& s
 }
 
 // Fills in as much of `listed` as it can.
-absl::Status ReadSummary(Storage& storage, const std::string& manifest_stamp,
+absl::Status ReadSummary(CheckpointStore& store, const std::string& manifest_stamp,
                          const ListingMemory& memory, Listed& listed) {
-  const auto shards_of = [&](const std::string& id) {
-    return JoinPath(listed.path, ShardsFolderName(id));
-  };
   if (const auto known = memory.known.find(listed.path); known != memory.known.end()) {
     const v1::SummaryRecord& record = known->second;
-    if (record.stamp() == manifest_stamp + StampOf(storage, shards_of(record.summary().id()))) {
+    if (record.stamp() ==
+        manifest_stamp + store.ShardsVersion(listed.path, record.summary().id())) {
       listed = {listed.path, record.summary(), record.stamp()};
       return absl::OkStatus();
     }
   }
-  SK_ASSIGN_OR_RETURN(const v1::Manifest manifest, FindManifest(storage, listed.path));
+  SK_ASSIGN_OR_RETURN(const v1::Manifest manifest, store.Open(listed.path));
   SK_RETURN_IF_ERROR(Annotate(CheckTree(manifest.structure()), Printable(listed.path)));
   Summarize(manifest, listed.path, listed.summary);
-  const std::string stamp = manifest_stamp + StampOf(storage, shards_of(manifest.commit().id()));
-  SK_RETURN_IF_ERROR(CheckShardFiles(storage, listed.path, manifest, kSizesSampled));
+  const std::string stamp =
+      manifest_stamp + store.ShardsVersion(listed.path, manifest.commit().id());
+  SK_RETURN_IF_ERROR(CheckShardFiles(store.blobs(), listed.path, manifest, kSizesSampled));
   listed.summary.set_state(Summary::STATE_COMMITTED);
   listed.stamp = stamp;
   if (memory.on_read) memory.on_read(listed, manifest);
@@ -128,61 +107,57 @@ absl::Status ReadSummary(Storage& storage, const std::string& manifest_stamp,
 }
 
 // What others have left beside the manifest. It changes at any time, so it is never remembered.
-void ReadMarks(Storage& storage, Listed& listed) {
+void ReadMarks(CheckpointStore& store, Listed& listed) {
   Summary& summary = listed.summary;
-  summary.set_pinned(storage.KindOf(JoinPath(listed.path, kPinName)).ok());
+  summary.set_pinned(store.IsPinned(listed.path));
   if (summary.id().empty()) return;
-  const auto entries = storage.List(listed.path).value_or(std::vector<FolderEntry>());
-  summary.set_leased(!LiveLeases(storage, listed.path, entries, ExpiredLeases::kLeave).empty());
-  for (const auto& [name, value] : ReadScores(storage, listed.path, entries, summary.id())) {
+  const auto entries = store.blobs().List(listed.path).value_or(std::vector<FolderEntry>());
+  summary.set_leased(
+      !LiveLeases(store.blobs(), listed.path, entries, ExpiredLeases::kLeave).empty());
+  for (const auto& [name, value] : ReadScores(store.blobs(), listed.path, entries, summary.id())) {
     (*summary.mutable_scores())[name] = value;
   }
 }
 
-std::optional<Listed> Peek(Storage& storage, const std::string& folder) {
-  const absl::StatusOr<v1::Commit> commit = PeekCommit(storage, folder);
-  if (!commit.ok()) return Examine(storage, folder);
+std::optional<Listed> Peek(CheckpointStore& store, const std::string& folder) {
+  const absl::StatusOr<v1::Commit> commit = PeekCommit(store.blobs(), folder);
+  if (!commit.ok()) return Examine(store, folder);
   Listed listed{.path = folder, .examined = false};
   listed.summary.set_path(PathToText(folder));
   listed.summary.set_state(Summary::STATE_COMMITTED);
   SummarizeCommit(*commit, folder, listed.summary);
-  ReadMarks(storage, listed);
+  ReadMarks(store, listed);
   return listed;
 }
 
 using Look = absl::FunctionRef<std::optional<Listed>(const std::string& folder)>;
 
-std::vector<Listed> LookAtEach(Storage& storage, const std::string& run,
-                               const std::vector<FolderEntry>& entries, Look look) {
+std::vector<Listed> LookAtEach(const std::vector<RunEntry>& entries, Look look) {
   std::vector<Listed> listing;
-  for (const FolderEntry& entry : entries) {
-    // A volume's root has lost+found, which only its administrator may open.
-    if (entry.kind == FileKind::kFile || entry.name == "lost+found") continue;
-    const std::string path = JoinPath(run, entry.name);
-    const bool link = entry.kind == FileKind::kOther;
-    if (const absl::Status followed = link ? storage.KindOf(path).status() : absl::OkStatus();
-        !followed.ok()) {
-      if (const auto step = StepInName(path)) listing.push_back(BrokenLink(path, *step, followed));
-    } else if (std::optional<Listed> listed = look(path)) {
-      listing.emplace_back(*std::move(listed)).summary.set_link(link);
+  for (const RunEntry& entry : entries) {
+    if (!entry.link_error.ok()) {
+      if (const std::optional<int64_t> step = StepInName(entry.path)) {
+        listing.push_back(BrokenLink(entry.path, *step, entry.link_error));
+      }
+    } else if (std::optional<Listed> listed = look(entry.path)) {
+      listing.emplace_back(*std::move(listed)).summary.set_link(entry.is_link);
     }
   }
   return listing;
 }
 
-absl::StatusOr<std::vector<Listed>> ListBy(Storage& storage, const std::string& run, Look look) {
+absl::StatusOr<std::vector<Listed>> ListBy(CheckpointStore& store, const std::string& run,
+                                           Look look) {
   std::vector<Listed> listing;
-  std::vector<FolderEntry> before;
+  std::vector<RunEntry> before;
   for (int tries = 0, stable = 0; tries < kMaxListings && stable < kStableListings; ++tries) {
-    absl::StatusOr<std::vector<FolderEntry>> found = storage.List(run);
-    if (absl::IsNotFound(found.status())) SK_RETURN_IF_ERROR(CheckNoDanglingLink(storage, run));
-    SK_ASSIGN_OR_RETURN(std::vector<FolderEntry> entries, std::move(found));
-    listing = LookAtEach(storage, run, entries, look);
+    SK_ASSIGN_OR_RETURN(std::vector<RunEntry> entries, store.List(run));
+    listing = LookAtEach(entries, look);
     const auto is_checkpoint = [](const Listed& listed) {
       return listed.committed() || IsDcpManifest(listed.status());
     };
     if (absl::c_any_of(listing, is_checkpoint)) break;
-    const auto same_name = [](const auto& a, const auto& b) { return a.name == b.name; };
+    const auto same_name = [](const auto& a, const auto& b) { return a.path == b.path; };
     stable = absl::c_equal(entries, before, same_name) ? stable + 1 : 1;
     before = std::move(entries);
   }
@@ -192,10 +167,10 @@ absl::StatusOr<std::vector<Listed>> ListBy(Storage& storage, const std::string& 
 
 }  // namespace
 
-std::optional<Listed> Examine(Storage& storage, const std::string& folder,
+std::optional<Listed> Examine(CheckpointStore& store, const std::string& folder,
                               const ListingMemory& memory) {
   const std::string manifest = JoinPath(folder, kManifestName);
-  const absl::StatusOr<FileKind> kind = storage.KindOf(folder);
+  const absl::StatusOr<FileKind> kind = store.blobs().KindOf(folder);
   if (kind.ok() ? *kind != FileKind::kFolder : absl::IsNotFound(kind.status())) return std::nullopt;
   Listed listed;
   absl::Status status = kind.status();
@@ -204,15 +179,15 @@ std::optional<Listed> Examine(Storage& storage, const std::string& folder,
     listed.summary.set_path(PathToText(folder));
     if (const auto step = StepInName(folder)) listed.summary.set_step(*step);
     if (!kind.ok()) break;
-    const std::string stamp = StampOf(storage, manifest);
-    status = ReadSummary(storage, kSummaryVersion + stamp, memory, listed);
-    if (!absl::IsDataLoss(status) || StampOf(storage, manifest) == stamp) break;
+    const std::string stamp = store.Version(folder);
+    status = ReadSummary(store, kSummaryVersion + stamp, memory, listed);
+    if (!absl::IsDataLoss(status) || store.Version(folder) == stamp) break;
     status = absl::UnavailableError(Printable(folder) + " keeps changing");
   }
   Summary& summary = listed.summary;
   // Some programs keep a folder of that name.
   if (absl::IsNotFound(status) || (absl::IsFailedPrecondition(status) && !IsDcpManifest(status))) {
-    if (!HasShards(storage, folder)) return std::nullopt;
+    if (!HasShards(store, folder)) return std::nullopt;
     status = absl::NotFoundError("its save is under way, or was never committed");
     summary.set_state(Summary::STATE_INCOMPLETE);
   } else if (!status.ok()) {
@@ -222,21 +197,21 @@ std::optional<Listed> Examine(Storage& storage, const std::string& folder,
   summary.set_code(static_cast<uint32_t>(status.code()));
   summary.set_error(MessageText(status.message()));
   listed.deserves_damage_mark = DeservesDamageMark(status) && !summary.id().empty();
-  ReadMarks(storage, listed);
+  ReadMarks(store, listed);
   if (IsDcpManifest(status)) {
-    const absl::StatusOr<FileInfo> info = storage.Stat(manifest);
+    const absl::StatusOr<FileInfo> info = store.blobs().Stat(manifest);
     if (info.ok()) *summary.mutable_committed_at() = ToTimestamp(info->modified_at);
   }
   return listed;
 }
 
-absl::StatusOr<std::vector<Listed>> ListRun(Storage& storage, const std::string& run,
+absl::StatusOr<std::vector<Listed>> ListRun(CheckpointStore& store, const std::string& run,
                                             const ListingMemory& memory) {
-  return ListBy(storage, run,
-                [&](const std::string& folder) { return Examine(storage, folder, memory); });
+  return ListBy(store, run,
+                [&](const std::string& folder) { return Examine(store, folder, memory); });
 }
 
-absl::StatusOr<std::vector<Listed>> ListRunQuickly(Storage& storage, const std::string& run,
+absl::StatusOr<std::vector<Listed>> ListRunQuickly(CheckpointStore& store, const std::string& run,
                                                    std::vector<Listed> earlier) {
   earlier.resize(earlier.size() - std::min(earlier.size(), kLatestRefreshed));
   const size_t first_refreshed = earlier.empty() ? 0 : RandomNumber() % earlier.size();
@@ -249,21 +224,21 @@ absl::StatusOr<std::vector<Listed>> ListRunQuickly(Storage& storage, const std::
       known[listed.path] = &listed;
     }
   }
-  return ListBy(storage, run, [&](const std::string& folder) -> std::optional<Listed> {
+  return ListBy(store, run, [&](const std::string& folder) -> std::optional<Listed> {
     const auto found = known.extract(folder);
-    if (found.empty()) return Peek(storage, folder);
+    if (found.empty()) return Peek(store, folder);
     found.mapped()->examined = false;
     return std::move(*found.mapped());
   });
 }
 
-void ExamineSome(Storage& storage, const std::set<std::string>& paths,
+void ExamineSome(CheckpointStore& store, const std::set<std::string>& paths,
                  std::vector<Listed>& listing) {
   std::vector<Listed> examined;
   for (Listed& listed : listing) {
     if (!paths.contains(listed.path)) {
       examined.push_back(std::move(listed));
-    } else if (std::optional<Listed> now = Examine(storage, listed.path)) {
+    } else if (std::optional<Listed> now = Examine(store, listed.path)) {
       examined.emplace_back(*std::move(now)).summary.set_link(listed.summary.link());
     }
   }

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "common/store/posix/file_system.h"
+#include "common/store/checkpoint_store.h"
 #include "shardkeep/v1/catalog.pb.h"
 #include "shardkeep/v1/operator.pb.h"
 
@@ -42,21 +42,21 @@ struct ListingMemory {
 };
 
 // Empty if `folder` is not a checkpoint and never was going to be one.
-std::optional<Listed> Examine(Storage& storage, const std::string& folder,
+std::optional<Listed> Examine(CheckpointStore& store, const std::string& folder,
                               const ListingMemory& memory = {});
 
 // The checkpoints directly in `run`, as SortRun orders them.
-absl::StatusOr<std::vector<Listed>> ListRun(Storage& storage, const std::string& run,
+absl::StatusOr<std::vector<Listed>> ListRun(CheckpointStore& store, const std::string& run,
                                             const ListingMemory& memory = {});
 
 // As ListRun, but it reads only the start of each manifest. Of the checkpoints in `earlier`, which
 // is a listing of the same run, it looks again only at a few: the latest, those that are kept by a
 // pin or a lease, and some at random.
-absl::StatusOr<std::vector<Listed>> ListRunQuickly(Storage& storage, const std::string& run,
+absl::StatusOr<std::vector<Listed>> ListRunQuickly(CheckpointStore& store, const std::string& run,
                                                    std::vector<Listed> earlier = {});
 
 // Examines the checkpoints of `listing` that have these paths, and puts it in order again.
-void ExamineSome(Storage& storage, const std::set<std::string>& paths,
+void ExamineSome(CheckpointStore& store, const std::set<std::string>& paths,
                  std::vector<Listed>& listing);
 
 }  // namespace shardkeep

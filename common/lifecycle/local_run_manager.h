@@ -7,11 +7,8 @@
 #include <vector>
 
 #include "common/lifecycle/run_manager.h"
-#include "shardkeep/retention.h"
 
 namespace shardkeep {
-
-v1::Retention ToMessage(const Retention& retention);
 
 // One thread at a time may use it. It reads a manifest again only if that has changed.
 class LocalRunManager {
@@ -23,7 +20,6 @@ class LocalRunManager {
   void Spare(const std::string& path);
 
  private:
-  const std::unique_ptr<RootedFileSystem> storage_;
   PathLocks locks_;
   std::vector<PathLocks::Lock> spared_;
   ListingMemory memory_;

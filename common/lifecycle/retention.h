@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "common/lifecycle/leases.h"
 #include "common/lifecycle/listing.h"
+#include "common/store/leases.h"
 
 namespace shardkeep {
 

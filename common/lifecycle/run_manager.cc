@@ -13,7 +13,6 @@
 #include "common/lifecycle/run_files.h"
 #include "common/protocol/operator_text.h"
 #include "common/store/location.h"
-#include "common/store/posix/leftovers.h"
 
 namespace shardkeep {
 namespace {
@@ -36,51 +35,36 @@ void WarnUnapplied(const absl::Status& cause, v1::CleanupReply& reply) {
 
 // Before anything goes, a closer look than the listing's at what is to stay in its place.
 // Aborted if one has been removed or replaced meanwhile, as by the pruning after a later commit.
-absl::Status CheckReliedOn(Storage& storage, const std::vector<RetentionDecision>& decisions,
+absl::Status CheckReliedOn(CheckpointStore& store, const std::vector<RetentionDecision>& decisions,
                            bool dry_run) {
   if (std::all_of(decisions.begin(), decisions.end(), std::mem_fn(&RetentionDecision::keep)))
     return absl::OkStatus();
   for (const RetentionDecision& decision : decisions) {
     if (!decision.relied_on) continue;
     const std::string& path = decision.checkpoint->path;
-    const absl::StatusOr<v1::Manifest> manifest = ReadManifest(storage, path);
+    const absl::StatusOr<v1::Manifest> manifest = ReadManifest(store.blobs(), path);
     if (absl::IsNotFound(manifest.status())) return absl::AbortedError("");
     SK_RETURN_IF_ERROR(manifest.status());
-    absl::Status status = CheckShardFiles(storage, path, *manifest, SIZE_MAX);
+    absl::Status status = CheckShardFiles(store.blobs(), path, *manifest, SIZE_MAX);
     if (absl::IsDataLoss(status) &&
-        ReadManifest(storage, path).value_or(v1::Manifest()).commit().id() !=
+        ReadManifest(store.blobs(), path).value_or(v1::Manifest()).commit().id() !=
             manifest->commit().id()) {
       return absl::AbortedError("");
     }
     if (DeservesDamageMark(status) && !dry_run)
-      MarkDamaged(storage, path, manifest->commit().id(), true);
+      MarkDamaged(store.blobs(), path, manifest->commit().id(), true);
     // Its commit may be under way, and not yet safe from a power loss.
-    if (status.ok() && !dry_run) status = storage.SyncFolder(path);
+    if (status.ok() && !dry_run) status = store.Confirm(path, manifest->commit().id());
     if (absl::IsNotFound(status)) return absl::AbortedError("");
     SK_RETURN_IF_ERROR(status);
   }
   return absl::OkStatus();
 }
 
-void RemoveDrafts(Storage& storage, const std::string& run, const std::vector<FolderEntry>& entries,
-                  absl::Time older_than, v1::CleanupReply& reply) {
-  for (const FolderEntry& entry : entries) {
-    if (entry.kind != FileKind::kFile || !IsDraftName(entry.name)) continue;
-    const std::string path = JoinPath(run, entry.name);
-    const absl::StatusOr<FileInfo> info = storage.Stat(path);
-    if (!info.ok() || info->changed_at >= older_than) continue;
-    const absl::Status removed = reply.dry_run() ? absl::OkStatus() : storage.RemoveFile(path);
-    AddItem(reply, path, info->size,
-            removed.ok() ? "left by a write that was interrupted" : MessageText(removed.message()))
-        .set_action(removed.ok() ? v1::CleanupReply::Item::ACTION_REMOVE
-                                 : v1::CleanupReply::Item::ACTION_FAIL);
-  }
-}
-
 // ApplyRetention, once all that is to go, and all that is relied on in its place, has been
 // examined. Aborted if `listing` no longer has the commit `anchor`.
 absl::StatusOr<std::vector<RetentionDecision>> DecideOnExamined(
-    Storage& storage, const v1::Retention& retention, const Listed& anchor,
+    CheckpointStore& store, const v1::Retention& retention, const Listed& anchor,
     const std::vector<LeaseTerms>& followers, std::vector<Listed>& listing) {
   while (true) {
     const auto found = std::find_if(listing.begin(), listing.end(), [&](const Listed& listed) {
@@ -98,13 +82,13 @@ absl::StatusOr<std::vector<RetentionDecision>> DecideOnExamined(
       if (matters && !decision.checkpoint->examined) paths.insert(decision.checkpoint->path);
     }
     if (paths.empty()) return decisions;
-    ExamineSome(storage, paths, listing);
+    ExamineSome(store, paths, listing);
   }
 }
 
-absl::StatusOr<Listed> RequireCheckpoint(Storage& storage, const std::string& path) {
-  SK_RETURN_IF_ERROR(storage.KindOf(path).status());
-  if (std::optional<Listed> listed = Examine(storage, path)) return *std::move(listed);
+absl::StatusOr<Listed> RequireCheckpoint(CheckpointStore& store, const std::string& path) {
+  SK_RETURN_IF_ERROR(store.blobs().KindOf(path).status());
+  if (std::optional<Listed> listed = Examine(store, path)) return *std::move(listed);
   return absl::NotFoundError(Printable(path) + " is not a checkpoint");
 }
 
@@ -112,12 +96,12 @@ absl::StatusOr<Listed> RequireCheckpoint(Storage& storage, const std::string& pa
 
 absl::StatusOr<std::string> RunManager::Resolve(const std::string& text) const {
   SK_ASSIGN_OR_RETURN(const std::string path, PathFromText(text));
-  return storage_.Resolve(path);
+  return stores_.Resolve(path);
 }
 
 absl::StatusOr<std::vector<Listed>> RunManager::ListAsRun(const std::string& run) const {
   SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, list_(run));
-  if (listing.empty() && storage_.KindOf(JoinPath(run, kManifestName)).ok()) {
+  if (listing.empty() && HasMetadata(stores_.For(run).blobs(), run)) {
     return Invalid(Printable(run), " is itself a checkpoint; its run is the folder above it");
   }
   return listing;
@@ -126,12 +110,12 @@ absl::StatusOr<std::vector<Listed>> RunManager::ListAsRun(const std::string& run
 absl::StatusOr<v1::CheckpointsReply> RunManager::ListCheckpoints(
     const v1::CheckpointsRequest& request) const {
   SK_ASSIGN_OR_RETURN(const std::string run, Resolve(request.run()));
+  CheckpointStore& store = stores_.For(run);
   const ResumeChoice choice{.clean = request.clean()};
-  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, request.latest_only()
-                                                       ? ListRunToResume(storage_, run, choice)
-                                                       : ListAsRun(run));
+  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing,
+                      request.latest_only() ? ListRunToResume(store, run, choice) : ListAsRun(run));
   v1::CheckpointsReply reply;
-  *reply.mutable_run() = SummarizeRun(storage_, run, listing, choice);
+  *reply.mutable_run() = SummarizeRun(store, run, listing, choice);
   if (request.latest_only()) {
     reply.mutable_run()->clear_checkpoint_count();
     reply.mutable_run()->clear_total_bytes();
@@ -152,31 +136,31 @@ absl::StatusOr<v1::CheckpointsReply> RunManager::ListCheckpoints(
 
 absl::StatusOr<v1::CheckpointSummary> RunManager::SetPin(const v1::PinRequest& request) const {
   SK_ASSIGN_OR_RETURN(const std::string path, Resolve(request.path()));
-  SK_ASSIGN_OR_RETURN(const CheckpointFolder folder, CheckpointFolder::At(storage_, path));
-  SK_ASSIGN_OR_RETURN(Listed listed, RequireCheckpoint(storage_, path));
-  SK_RETURN_IF_ERROR(request.pinned() ? folder.Pin() : folder.Unpin());
+  CheckpointStore& store = stores_.For(path);
+  SK_ASSIGN_OR_RETURN(Listed listed, RequireCheckpoint(store, path));
+  SK_RETURN_IF_ERROR(request.pinned() ? store.Pin(path) : store.Unpin(path));
   listed.summary.set_pinned(request.pinned());
   return std::move(listed.summary);
 }
 
 absl::StatusOr<v1::Retention> RunManager::SetRetention(const v1::RetentionRequest& request) const {
   SK_ASSIGN_OR_RETURN(const std::string run, Resolve(request.run()));
-  SK_RETURN_IF_ERROR(WriteRetention(storage_, run, request.retention()));
+  CheckpointStore& store = stores_.For(run);
+  SK_RETURN_IF_ERROR(WriteRetention(store.blobs(), run, request.retention()));
   return request.retention();
 }
 
 void RunManager::TryRemoval(const std::string& path, bool dry_run,
-                            const std::function<absl::Status(const CheckpointFolder&)>& remove,
-                            Item& item) const {
-  const PathLocks::Lock claim = locks_.TryLockExclusive(path);
-  if (!claim) {
+                            absl::FunctionRef<absl::Status()> remove, Item& item) const {
+  const PathLocks::Lock lock = locks_.TryLockExclusive(path);
+  if (!lock) {
     item.set_reason("a save, a load or a removal is using it");
     return;
   }
-  const absl::StatusOr<CheckpointFolder> folder = CheckpointFolder::At(storage_, path);
-  absl::Status status = folder.status();
-  if (folder.ok() && folder->path() != path) status = absl::AbortedError("it has become a link");
-  if (status.ok() && !dry_run) status = remove(*folder);
+  const absl::StatusOr<std::string> resolved = stores_.Resolve(path);
+  absl::Status status = resolved.status();
+  if (resolved.ok() && *resolved != path) status = absl::AbortedError("it has become a link");
+  if (status.ok() && !dry_run) status = remove();
   if (!status.ok()) item.set_reason(MessageText(status.message()));
   if (!absl::IsAborted(status))
     item.set_action(status.ok() ? Item::ACTION_REMOVE : Item::ACTION_FAIL);
@@ -184,19 +168,19 @@ void RunManager::TryRemoval(const std::string& path, bool dry_run,
 
 absl::StatusOr<v1::CleanupReply> RunManager::Remove(const v1::RemoveRequest& request) const {
   SK_ASSIGN_OR_RETURN(const std::string path, Resolve(request.path()));
+  CheckpointStore& store = stores_.For(path);
   SK_ASSIGN_OR_RETURN(const std::string given, PathFromText(request.path()));
   // Whoever removes `latest` may mean the link, as the shell's rm would take it.
-  const absl::StatusOr<std::string> parent = storage_.Resolve(ParentPath(given));
+  const absl::StatusOr<std::string> parent = stores_.Resolve(ParentPath(given));
   if (parent.ok() && JoinPath(*parent, BaseName(given)) != path) {
     return absl::FailedPreconditionError(absl::StrCat(
         Printable(given), " is a link; to remove the checkpoint, name it as ", Printable(path)));
   }
-  SK_ASSIGN_OR_RETURN(const Listed listed, RequireCheckpoint(storage_, path));
+  SK_ASSIGN_OR_RETURN(const Listed listed, RequireCheckpoint(store, path));
   const auto refuse = [&](absl::string_view cause) {
     return absl::FailedPreconditionError(absl::StrCat(Printable(path), " stays: ", cause));
   };
-  SK_ASSIGN_OR_RETURN(const CheckpointFolder folder, CheckpointFolder::At(storage_, path));
-  SK_ASSIGN_OR_RETURN(const std::vector<std::string> ids, folder.ShardsIds());
+  SK_ASSIGN_OR_RETURN(const std::vector<std::string> ids, ShardIds(store.blobs(), path));
   if (listed.summary.pinned()) return refuse("it is pinned; `shardkeep unpin` it first");
   if (listed.summary.leased()) return refuse("a reader holds a lease on it");
   // With no shards either, a manifest that makes no sense may be some other program's file.
@@ -207,12 +191,11 @@ absl::StatusOr<v1::CleanupReply> RunManager::Remove(const v1::RemoveRequest& req
   v1::CleanupReply reply;
   reply.set_dry_run(request.dry_run());
   Item& item = AddItem(reply, path, listed.summary.total_bytes(), "");
-  const auto remove = [&](const CheckpointFolder& claimed) {
-    return claimed.Remove(listed.summary.id(), ids);
-  };
+  const auto remove = [&] { return store.Remove(path, listed.summary.id(), ids); };
   TryRemoval(path, request.dry_run(), remove, item);
   if (item.action() == Item::ACTION_KEEP) return refuse(item.reason());
-  if (!request.dry_run() && item.action() == Item::ACTION_REMOVE && storage_.KindOf(path).ok()) {
+  if (!request.dry_run() && item.action() == Item::ACTION_REMOVE &&
+      store.blobs().KindOf(path).ok()) {
     item.set_reason("the folder stays, with files that Shardkeep did not write");
   }
   return reply;
@@ -220,18 +203,19 @@ absl::StatusOr<v1::CleanupReply> RunManager::Remove(const v1::RemoveRequest& req
 
 void RunManager::Retain(const v1::Retention& retention, const Listed& anchor,
                         std::vector<Listed>& listing, v1::CleanupReply& reply) const {
+  CheckpointStore& store = stores_.For(anchor.path);
   const auto followers =
-      FollowersOf(storage_, ParentPath(anchor.path),
+      FollowersOf(store.blobs(), ParentPath(anchor.path),
                   reply.dry_run() ? ExpiredLeases::kLeave : ExpiredLeases::kRemove);
   if (!followers.ok()) return WarnUnapplied(followers.status(), reply);
   const absl::StatusOr<std::vector<RetentionDecision>> decisions =
-      DecideOnExamined(storage_, retention, anchor, *followers, listing);
+      DecideOnExamined(store, retention, anchor, *followers, listing);
   for (Listed& listed : listing) {
     if (!std::exchange(listed.deserves_damage_mark, false) || reply.dry_run()) continue;
-    MarkDamaged(storage_, listed.path, listed.summary.id(), /*damaged=*/true);
+    MarkDamaged(store.blobs(), listed.path, listed.summary.id(), /*damaged=*/true);
   }
   const absl::Status sound =
-      decisions.ok() ? CheckReliedOn(storage_, *decisions, reply.dry_run()) : decisions.status();
+      decisions.ok() ? CheckReliedOn(store, *decisions, reply.dry_run()) : decisions.status();
   if (!sound.ok()) {
     if (!absl::IsAborted(sound)) WarnUnapplied(sound, reply);
     return;
@@ -243,74 +227,58 @@ void RunManager::Retain(const v1::Retention& retention, const Listed& anchor,
     Item& item =
         AddItem(reply, listed->path, summary.link() ? 0 : summary.total_bytes(), decision.reason);
     if (decision.keep) continue;
-    const auto remove = [&](const CheckpointFolder& folder) {
-      return folder.Remove(summary.id(), {summary.id()});
-    };
+    const auto remove = [&] { return store.Remove(listed->path, summary.id(), {summary.id()}); };
     TryRemoval(listed->path, reply.dry_run(), remove, item);
   }
 }
 
 void RunManager::Sweep(const std::string& path, absl::Time older_than,
                        v1::CleanupReply& reply) const {
-  const absl::StatusOr<CheckpointFolder> folder = CheckpointFolder::At(storage_, path);
-  if (!folder.ok()) return;
-  const absl::StatusOr<std::vector<Leftover>> leftovers = FindLeftovers(storage_, *folder);
-  if (!leftovers.ok()) return;  // The listing has told why.
-  for (const Leftover& leftover : *leftovers) {
-    Item& item = AddItem(reply, folder->ShardsPath(leftover.id), leftover.bytes, leftover.reason);
+  CheckpointStore& store = stores_.For(path);
+  // If the leftovers cannot be found, the listing has already reported why.
+  for (const Leftover& leftover : store.FindLeftovers(path).value_or(std::vector<Leftover>())) {
+    Item& item = AddItem(reply, leftover.path, leftover.bytes, leftover.reason);
     if (!leftover.is_garbage) continue;
-    // A removal that has begun is certain. Anything else may be another coordinator's save.
-    if (leftover.changed_at >= older_than &&
-        (folder->IsPending(leftover.id) || !folder->IsHalfRemoved())) {
+    if (leftover.changed_at >= older_than && leftover.may_be_in_use) {
       item.set_reason(absl::StrCat("changed ", FormatSeconds(absl::Now() - leftover.changed_at),
                                    " ago, so it may be a save that is under way"));
       continue;
     }
-    const auto remove = [&](const CheckpointFolder& claimed) {
-      SK_RETURN_IF_ERROR(claimed.Discard(leftover.id));
-      return claimed.RemoveIfSpent();
-    };
-    TryRemoval(path, reply.dry_run(), remove, item);
+    TryRemoval(
+        leftover.owner, reply.dry_run(), [&] { return store.RemoveLeftover(leftover); }, item);
   }
 }
 
 absl::StatusOr<v1::CleanupReply> RunManager::CollectGarbage(
     const v1::GarbageRequest& request) const {
   SK_ASSIGN_OR_RETURN(const std::string run, Resolve(request.run()));
+  CheckpointStore& store = stores_.For(run);
   if (!(request.min_age_seconds() >= 0)) return Invalid("the least age is negative");
   SK_RETURN_IF_ERROR(CheckRetention(request.retention()));
   const absl::Time older_than =
       absl::Now() -
       (request.has_min_age_seconds() ? absl::Seconds(request.min_age_seconds()) : kDefaultMinAge);
-  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> entries, storage_.List(run));
   SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, ListAsRun(run));
   v1::CleanupReply reply;
   reply.set_dry_run(request.dry_run());
   for (const Listed& listed : listing) {
     if (listed.summary.link()) continue;
     Sweep(listed.path, older_than, reply);
-    const absl::StatusOr<CheckpointFolder> folder = CheckpointFolder::At(storage_, listed.path);
-    if (folder.ok() && listed.committed() && !reply.dry_run()) folder->Tidy().IgnoreError();
+    if (listed.committed() && !reply.dry_run()) store.Tidy(listed.path).IgnoreError();
   }
-  RemoveDrafts(storage_, run, entries, older_than, reply);
   const Listed* anchor = NewestCommit(listing);
-  if (anchor == nullptr) return reply;
-
-  for (const FolderEntry& entry : entries) {
-    const std::string path = JoinPath(run, entry.name);
-    if (entry.kind != FileKind::kFolder || !NamePrefix(path) ||
-        NamePrefix(path) != NamePrefix(anchor->path)) {
-      continue;
-    }
-    const absl::StatusOr<CheckpointFolder> folder = CheckpointFolder::At(storage_, path);
-    const absl::StatusOr<FileInfo> info = storage_.Stat(path);
-    if (!folder.ok() || !folder->IsSpent() || !info.ok() || info->changed_at >= older_than)
-      continue;
-    TryRemoval(path, reply.dry_run(), &CheckpointFolder::RemoveIfSpent,
-               AddItem(reply, path, 0, "an empty folder, as a failed save leaves"));
+  const auto is_in_series = [&](const std::string& path) {
+    return anchor != nullptr && NamePrefix(path) && NamePrefix(path) == NamePrefix(anchor->path);
+  };
+  for (const Leftover& leftover : store.FindRunLeftovers(run, is_in_series)) {
+    if (leftover.changed_at >= older_than) continue;
+    TryRemoval(
+        leftover.owner, reply.dry_run(), [&] { return store.RemoveLeftover(leftover); },
+        AddItem(reply, leftover.path, leftover.bytes, leftover.reason));
   }
+  if (anchor == nullptr) return reply;
   const absl::StatusOr<v1::Retention> retention =
-      request.has_retention() ? request.retention() : ReadRetention(storage_, run);
+      request.has_retention() ? request.retention() : ReadRetention(store.blobs(), run);
   retention.ok() ? Retain(*retention, Listed(*anchor), listing, reply)
                  : WarnUnapplied(retention.status(), reply);
   return reply;
@@ -332,8 +300,7 @@ v1::CleanupReply RunManager::Prune(const NewCommit& commit, const v1::Retention&
     const bool overtaken = NamePrefix(commit.path) && commit.commit.has_step() &&
                            listed.summary.has_step() &&
                            listed.summary.step() < commit.commit.step();
-    const absl::StatusOr<CheckpointFolder> folder = CheckpointFolder::At(storage_, listed.path);
-    if (!folder.ok() || !(overtaken || folder->IsHalfRemoved())) continue;
+    if (!overtaken && !stores_.For(listed.path).IsPartlyRemoved(listed.path)) continue;
     Sweep(listed.path, overtaken ? commit.begun_at : absl::InfinitePast(), reply);
   }
   return reply;

@@ -8,7 +8,7 @@
 
 #include "common/lifecycle/listing.h"
 #include "common/lifecycle/path_locks.h"
-#include "common/store/posix/checkpoint_folder.h"
+#include "common/store/open_store.h"
 #include "shardkeep/v1/operator.pb.h"
 
 namespace shardkeep {
@@ -27,9 +27,9 @@ class RunManager {
   // ListRun, or a wrapper that remembers. Its run has no symbolic links.
   using Lister = std::function<absl::StatusOr<std::vector<Listed>>(const std::string& run)>;
 
-  // `storage` and `usage` must outlive it.
-  RunManager(RootedFileSystem& storage, PathLocks& locks, Lister list)
-      : storage_(storage), locks_(locks), list_(std::move(list)) {}
+  // `stores` and `usage` must outlive it.
+  RunManager(Stores& stores, PathLocks& locks, Lister list)
+      : stores_(stores), locks_(locks), list_(std::move(list)) {}
 
   absl::StatusOr<v1::CheckpointsReply> ListCheckpoints(const v1::CheckpointsRequest& request) const;
   absl::StatusOr<v1::CheckpointSummary> SetPin(const v1::PinRequest& request) const;
@@ -48,15 +48,14 @@ class RunManager {
   absl::StatusOr<std::string> Resolve(const std::string& text) const;
   absl::StatusOr<std::vector<Listed>> ListAsRun(const std::string& run) const;
   // Runs `remove` on the folder while nothing here uses it, and notes the result in `item`.
-  void TryRemoval(const std::string& path, bool dry_run,
-                  const std::function<absl::Status(const CheckpointFolder&)>& remove,
+  void TryRemoval(const std::string& path, bool dry_run, absl::FunctionRef<absl::Status()> remove,
                   Item& item) const;
   // `anchor` needs only its path and its id, and must not be an element of `listing`.
   void Retain(const v1::Retention& retention, const Listed& anchor, std::vector<Listed>& listing,
               v1::CleanupReply& reply) const;
   void Sweep(const std::string& path, absl::Time older_than, v1::CleanupReply& reply) const;
 
-  RootedFileSystem& storage_;
+  Stores& stores_;
   PathLocks& locks_;
   const Lister list_;
 };

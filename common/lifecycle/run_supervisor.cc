@@ -11,7 +11,6 @@
 #include "common/lifecycle/run_files.h"
 #include "common/protocol/operator_text.h"
 #include "common/store/location.h"
-#include "server/base/log.h"
 
 namespace shardkeep {
 namespace {
@@ -55,19 +54,18 @@ void WarnOfRivals(const NewCommit& commit, absl::Time since, const std::vector<L
 
 }  // namespace
 
-RunSupervisor::RunSupervisor(RootedFileSystem& storage, Catalog& catalog, Executor& executor)
-    : storage_(storage),
-      executor_(executor),
-      index_(storage, catalog),
-      manager_(storage, locks_, [this](const std::string& run) { return index_.List(run); }) {}
+RunSupervisor::RunSupervisor(Stores& stores, Host& host)
+    : stores_(stores),
+      host_(host),
+      manager_(stores, locks_, [this](const std::string& run) { return host_.List(run); }) {}
 
 RunSupervisor::~RunSupervisor() {
   for (const std::string& run : contacted_) {
-    v1::Contacts contacts = ReadContacts(storage_, run).value_or(v1::Contacts());
+    v1::Contacts contacts = ReadContacts(stores_.For(run).blobs(), run).value_or(v1::Contacts());
     const auto ours = FindContact(contacts, *contact_);
     if (ours == contacts.coordinators().end()) continue;
     contacts.mutable_coordinators()->erase(ours);
-    WriteContacts(storage_, run, contacts).IgnoreError();
+    WriteContacts(stores_.For(run).blobs(), run, contacts).IgnoreError();
   }
 }
 
@@ -86,14 +84,15 @@ void RunSupervisor::LeaveContact(const std::string& path, bool replace) {
     contacted_.insert(run);
   }
   v1::Contacts contacts;
-  if (!replace) contacts = ReadContacts(storage_, run).value_or(contacts);
+  if (!replace) contacts = ReadContacts(stores_.For(run).blobs(), run).value_or(contacts);
   if (FindContact(contacts, contact) != contacts.coordinators().end()) return;
   if (contacts.coordinators_size() >= kMaxContacts)
     contacts.mutable_coordinators()->DeleteSubrange(1, 1);
   *contacts.add_coordinators() = std::move(contact);
   // The job does not need it, and the folder may be read-only or another user's.
-  if (const absl::Status status = WriteContacts(storage_, run, contacts); !status.ok()) {
-    LogInfo("contact", status.message());
+  if (const absl::Status status = WriteContacts(stores_.For(run).blobs(), run, contacts);
+      !status.ok()) {
+    host_.Inform("contact", status.message(), nullptr);
   }
 }
 
@@ -101,7 +100,8 @@ void RunSupervisor::BeforeSave(const std::string& path, const std::string& launc
   const std::string run = ParentPath(path);
   const std::shared_ptr<RunCache> cache = caches_.Of(run);
   const std::optional<RunCache::LastCommit> last = cache->LastCommitOf(launch);
-  if (last && last->path != path && absl::IsNotFound(storage_.KindOf(run).status())) {
+  if (last && last->path != path &&
+      absl::IsNotFound(stores_.For(run).blobs().KindOf(run).status())) {
     cache->Warn(launch, MovedAway(run, *last));
   }
   LeaveContact(path, /*replace=*/true);
@@ -113,10 +113,11 @@ absl::StatusOr<std::vector<Listed>> RunSupervisor::Relist(RunCache& cache,
   std::erase_if(earlier, [&](const Listed& listed) { return listed.path == changed; });
   absl::flat_hash_set<std::string> gone;
   for (const Listed& listed : earlier) gone.insert(listed.path);
-  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing,
-                      ListRunQuickly(storage_, ParentPath(changed), std::move(earlier)));
+  SK_ASSIGN_OR_RETURN(
+      std::vector<Listed> listing,
+      ListRunQuickly(stores_.For(changed), ParentPath(changed), std::move(earlier)));
   for (const Listed& listed : listing) gone.erase(listed.path);
-  for (const std::string& path : gone) index_.Forget(path);
+  for (const std::string& path : gone) host_.Forget(path);
   return listing;
 }
 
@@ -125,26 +126,26 @@ std::string RunSupervisor::Judge(const std::string& path, v1::Manifest& manifest
   absl::StatusOr<std::vector<Listed>> listing = Relist(*cache, path);
   if (!listing.ok()) {
     // The folder above a root is out of bounds, so only the checkpoint in place can be known.
-    std::optional<Listed> own = Examine(storage_, path);
+    std::optional<Listed> own = Examine(stores_.For(path), path);
     const bool is_hidden = absl::IsPermissionDenied(listing.status());
     listing.emplace();
     if (own) listing->push_back(*std::move(own));
     // A checkpoint that nothing is known of, so that NaNs are not taken for the run's habit.
     if (!is_hidden) listing->emplace_back(Listed{ParentPath(path)}).summary.set_id("unknown");
-    return JudgeDivergence(storage_, *listing, path, manifest);
+    return JudgeDivergence(stores_.For(path).blobs(), *listing, path, manifest);
   }
-  std::string warning = JudgeDivergence(storage_, *listing, path, manifest);
+  std::string warning = JudgeDivergence(stores_.For(path).blobs(), *listing, path, manifest);
   cache->KeepListing(*std::move(listing));
   return warning;
 }
 
 std::vector<std::string> RunSupervisor::AfterCommit(const NewCommit& commit) {
-  if (commit.path == storage_.RootOf(commit.path)) return {};
+  if (IsOutermostRoot(stores_.For(commit.path), commit.path)) return {};
   const std::string run = ParentPath(commit.path);
   const std::string& launch = commit.commit.attempt().launch();
   const std::shared_ptr<RunCache> cache = caches_.Of(run);
   const std::optional<RunCache::LastCommit> last = cache->LastCommitOf(launch);
-  const absl::StatusOr<v1::Retention> retention = ReadRetention(storage_, run);
+  const absl::StatusOr<v1::Retention> retention = ReadRetention(stores_.For(run).blobs(), run);
   const bool has_rules = retention.ok() && HasRules(*retention);
   cache->RecordCommit(
       {launch, commit.path, absl::FromUnixMicros(commit.commit.time_us()), has_rules});
@@ -153,11 +154,11 @@ std::vector<std::string> RunSupervisor::AfterCommit(const NewCommit& commit) {
                                               retention.status().message())));
   } else if (has_rules) {
     const absl::Time since = last ? last->time : absl::InfiniteFuture();
-    executor_.RunFor(kPrunePatience, [this, commit, rules = *retention, since, cache] {
+    host_.RunFor(kPrunePatience, [this, commit, rules = *retention, since, cache] {
       Prune(commit, rules, since, *cache);
     });
   } else if (last && last->had_retention &&
-             absl::IsNotFound(storage_.KindOf(last->path).status())) {
+             absl::IsNotFound(stores_.For(run).blobs().KindOf(last->path).status())) {
     // The program may have made the folder again before it saved.
     cache->Warn(launch, MovedAway(run, *last));
   }
@@ -181,7 +182,7 @@ void RunSupervisor::Prune(const NewCommit& commit, const v1::Retention& retentio
     if (item.action() == v1::CleanupReply::Item::ACTION_REMOVE) {
       ++pruned_;
       removed.insert(item.path());
-      LogInfo("prune", absl::StrCat("removed ", item.path(), ": ", item.reason()), &item);
+      host_.Inform("prune", absl::StrCat("removed ", item.path(), ": ", item.reason()), &item);
     } else if (item.action() == v1::CleanupReply::Item::ACTION_FAIL) {
       std::string warning = Complain(absl::StrCat("the retention could not remove ",
                                                   Printable(item.path()), ": ", item.reason()));
@@ -190,7 +191,7 @@ void RunSupervisor::Prune(const NewCommit& commit, const v1::Retention& retentio
   }
   std::erase_if(*listing, [&](const Listed& listed) {
     if (!removed.contains(listed.summary.path())) return false;
-    index_.Forget(listed.path);
+    host_.Forget(listed.path);
     return true;
   });
   cache.KeepListing(*std::move(listing));
@@ -198,7 +199,7 @@ void RunSupervisor::Prune(const NewCommit& commit, const v1::Retention& retentio
 
 std::string RunSupervisor::Complain(std::string warning) {
   ++prune_failures_;
-  LogWarning("prune", warning);
+  host_.Warn("prune", warning);
   return warning;
 }
 

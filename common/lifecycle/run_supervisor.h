@@ -9,21 +9,33 @@
 
 #include "common/lifecycle/run_cache.h"
 #include "common/lifecycle/run_manager.h"
-#include "server/base/executor.h"
-#include "server/catalog/run_index.h"
 
 namespace shardkeep {
 
 // Thread-safe. Paths have no symbolic links.
 class RunSupervisor {
  public:
-  // All three must outlive it, and the executor must have run its last task before it goes.
-  RunSupervisor(RootedFileSystem& storage, Catalog& catalog, Executor& executor);
+  // What the supervisor needs from the coordinator that it works for. Thread-safe.
+  class Host {
+   public:
+    virtual ~Host() = default;
+    // Does what ListRun does, and may remember the manifests that it has read.
+    virtual absl::StatusOr<std::vector<Listed>> List(const std::string& run) = 0;
+    // Drops what List has remembered of a checkpoint that is gone.
+    virtual void Forget(const std::string& path) = 0;
+    // Starts `task` in the background, and waits at most `patience` for its end.
+    virtual void RunFor(absl::Duration patience, std::function<void()> task) = 0;
+    virtual void Inform(absl::string_view topic, absl::string_view text,
+                        const google::protobuf::Message* details) = 0;
+    virtual void Warn(absl::string_view topic, absl::string_view text) = 0;
+  };
+
+  // Both must outlive the supervisor, and the host's last task must end before it is destroyed.
+  RunSupervisor(Stores& stores, Host& host);
   // Takes back its contact files.
   ~RunSupervisor();
 
   PathLocks& locks() { return locks_; }
-  const RunIndex& index() const { return index_; }
   const RunManager& manager() const { return manager_; }
 
   // From now on, each run that is saved into or loaded from gets this in its contact file.
@@ -54,10 +66,9 @@ class RunSupervisor {
              RunCache& cache);
   std::string Complain(std::string warning);
 
-  RootedFileSystem& storage_;
-  Executor& executor_;
+  Stores& stores_;
+  Host& host_;
   PathLocks locks_;
-  const RunIndex index_;
   const RunManager manager_;
   RunCaches caches_;
   std::atomic<uint64_t> pruned_ = 0;

@@ -24,7 +24,7 @@ bool WantsNothing(const v1::Table& table, int row) {
 }  // namespace
 
 Matcher::Matcher(const Checkpoint& checkpoint, const TableUsage& usage, MatchOptions options)
-    : checkpoint_(checkpoint), locks_(locks), options_(options) {
+    : checkpoint_(checkpoint), usage_(usage), options_(options) {
   IndexEntries();
   ResolveByPath();
   ResolveByName();
@@ -56,7 +56,7 @@ void Matcher::IndexEntries() {
 }
 
 void Matcher::ResolveByPath() {
-  for (const TableUsage::Table& used : locks_.tables) {
+  for (const TableUsage::Table& used : usage_.tables) {
     std::vector<uint32_t>& saved = tables_.emplace_back().saved;
     for (int row = 0; row < used.table->rows_size(); ++row) {
       const auto found = by_path_.find(PathKey(used.table->rows(row).leaf()));
@@ -76,7 +76,7 @@ void Matcher::ResolveByName() {
     if (!is_new || saved_[s].wanted_by_path) known->second = kMissing;
   }
   for (size_t t = 0; t < tables_.size(); ++t) {
-    const v1::Table& table = *locks_.tables[t].table;
+    const v1::Table& table = *usage_.tables[t].table;
     for (int row = 0; row < table.rows_size(); ++row) {
       if (tables_[t].saved[row] != kMissing || WantsNothing(table, row)) continue;
       const auto found = by_name.find(FlatKey(table.rows(row).leaf()));
@@ -107,7 +107,7 @@ const Matcher::Match& Matcher::MatchTable(uint32_t table, uint32_t rank) {
 }
 
 Matcher::Match Matcher::Bind(uint32_t t, uint32_t rank) {
-  const v1::Table& table = *locks_.tables[t].table;
+  const v1::Table& table = *usage_.tables[t].table;
   Match match;
   std::vector<BoundRow> rows(table.rows_size());
   for (int row = 0; row < table.rows_size(); ++row) {

@@ -77,7 +77,7 @@ class Matcher {
   }
 
   const Checkpoint& checkpoint_;
-  const TableUsage& locks_;
+  const TableUsage& usage_;
   const MatchOptions options_;
   std::vector<Saved> saved_;
   absl::flat_hash_map<std::string, uint32_t> by_path_;

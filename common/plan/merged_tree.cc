@@ -19,11 +19,11 @@ constexpr uint32_t kNone = MergedTree::kNoLeaf;
 
 class Merger {
  public:
-  explicit Merger(const TableUsage& usage) : locks_(locks) {}
+  explicit Merger(const TableUsage& usage) : usage_(usage) {}
 
   absl::Status AddTable(uint32_t table) {
     std::vector<uint32_t>& drafts = draft_of_row_.emplace_back();
-    for (const v1::Table::Row& row : locks_.tables[table].table->rows()) {
+    for (const v1::Table::Row& row : usage_.tables[table].table->rows()) {
       SK_ASSIGN_OR_RETURN(const uint32_t draft, AddRow(table, row));
       drafts.push_back(draft);
     }
@@ -79,7 +79,7 @@ class Merger {
 
   absl::StatusOr<uint32_t> AddRow(uint32_t table, const v1::Table::Row& row) {
     const v1::Leaf& leaf = row.leaf();
-    const v1::Table::Slot& slot = locks_.tables[table].table->slots(static_cast<int>(row.slot()));
+    const v1::Table::Slot& slot = usage_.tables[table].table->slots(static_cast<int>(row.slot()));
     uint32_t node = kNone;
     for (int depth = 0; depth < leaf.path_size(); ++depth) {
       if (node != kNone) nodes_[node].has_children = true;
@@ -124,7 +124,7 @@ class Merger {
 
   std::string Describe(const Claim& claim) const {
     std::vector<uint32_t> ranks;
-    for (const TableUsage::User& user : locks_.tables[claim.table].users)
+    for (const TableUsage::User& user : usage_.tables[claim.table].users)
       ranks.push_back(user.rank);
     const std::string where = " on " + NameRanks(std::move(ranks));
     if (claim.kind == Claim::kMapping) return "a mapping" + where;
@@ -146,7 +146,7 @@ class Merger {
     return {slots.rbegin(), slots.rend()};
   }
 
-  const TableUsage& locks_;
+  const TableUsage& usage_;
   Interner<std::pair<uint32_t, std::string>> node_ids_;
   std::vector<Node> nodes_;
   Interner<std::tuple<uint32_t, uint32_t, uint32_t, bool>> link_ids_;

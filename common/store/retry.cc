@@ -20,7 +20,7 @@ absl::Duration ReadPatience(absl::Time made_at) {
   return absl::Now() - made_at < kCacheLifetime ? kReadPatience : absl::ZeroDuration();
 }
 
-absl::Status LookPastCaches(Storage& storage, const std::string& path, absl::Duration patience,
+absl::Status LookPastCaches(BlobStore& blobs, const std::string& path, absl::Duration patience,
                             absl::FunctionRef<absl::Status()> look) {
   for (absl::Duration pause = kFirstLookPause;; patience -= std::exchange(pause, 2 * pause)) {
     absl::Status status = look();
@@ -29,7 +29,7 @@ absl::Status LookPastCaches(Storage& storage, const std::string& path, absl::Dur
     // Listing a folder makes an NFS client forget which names it found missing there.
     for (std::string above = path; above != "/";) {
       above = ParentPath(above);
-      if (storage.List(above).ok()) break;
+      if (blobs.List(above).ok()) break;
     }
   }
 }
@@ -40,15 +40,6 @@ absl::Status RepeatWrite(absl::FunctionRef<absl::Status()> write) {
   if (!absl::IsUnavailable(status)) return status;
   absl::SleepFor(kLastWritePause);
   return write();
-}
-
-absl::Status WriteFileAfresh(Storage& storage, const std::string& path, absl::string_view bytes,
-                             Readers readers) {
-  storage.RemoveFile(path).IgnoreError();
-  SK_ASSIGN_OR_RETURN(const std::unique_ptr<WritableFile> file,
-                      storage.CreateFile(path, bytes.size(), readers));
-  SK_RETURN_IF_ERROR(file->WriteAt(0, bytes));
-  return file->Finish();
 }
 
 }  // namespace shardkeep

@@ -6,7 +6,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
-#include "common/store/posix/file_system.h"
+#include "common/store/blob_store.h"
 
 namespace shardkeep {
 
@@ -19,16 +19,12 @@ absl::Duration ReadPatience(absl::Time made_at);
 
 // For a `path` that ought to exist. Runs `look` until it no longer gives NotFound, for at most
 // `patience`, and makes this host drop what it has cached of the path in between.
-absl::Status LookPastCaches(Storage& storage, const std::string& path, absl::Duration patience,
+absl::Status LookPastCaches(BlobStore& blobs, const std::string& path, absl::Duration patience,
                             absl::FunctionRef<absl::Status()> look);
 
 // Runs `write` again, a few times at most, while it fails in a way that may pass. A write or a sync
 // that has failed may have lost any byte of its file, so `write` must start its files afresh.
 absl::Status RepeatWrite(absl::FunctionRef<absl::Status()> write);
-
-// Writes and syncs a small file, in place of any that has the name.
-absl::Status WriteFileAfresh(Storage& storage, const std::string& path, absl::string_view bytes,
-                             Readers readers);
 
 }  // namespace shardkeep
 

@@ -36,7 +36,7 @@ absl::StatusOr<std::vector<Listed>> RunIndex::List(const std::string& run) const
     record.set_stamp(listed.stamp);
     LogFailure(catalog_.RecordFound(listed.path, record, manifest));
   };
-  absl::StatusOr<std::vector<Listed>> listing = ListRun(storage_, run, memory);
+  absl::StatusOr<std::vector<Listed>> listing = ListRun(stores_.For(run), run, memory);
   if (!listing.ok() && !IsGone(listing.status())) return listing;
   if (listing.ok()) {
     for (const Listed& listed : *listing) {
@@ -50,7 +50,7 @@ absl::StatusOr<std::vector<Listed>> RunIndex::List(const std::string& run) const
 void RunIndex::Forget(const std::string& path) const { LogFailure(catalog_.Forget(path)); }
 
 std::optional<v1::RunSummary> RunIndex::Summarize(const std::string& run) const {
-  const absl::StatusOr<std::string> resolved = storage_.Resolve(run);
+  const absl::StatusOr<std::string> resolved = stores_.Resolve(run);
   if (resolved.ok() && *resolved != run) {
     // It was moved, and a link stands in its place. It is listed where it is now.
     for (const auto& [path, record] : catalog_.FindSummaries(run).value_or(ListingMemory().known)) {
@@ -61,7 +61,7 @@ std::optional<v1::RunSummary> RunIndex::Summarize(const std::string& run) const 
   }
   const absl::StatusOr<std::vector<Listed>> listing = List(run);
   if (listing.ok() ? listing->empty() : IsGone(listing.status())) return std::nullopt;
-  if (listing.ok()) return SummarizeRun(storage_, run, *listing);
+  if (listing.ok()) return SummarizeRun(stores_.For(run), run, *listing);
   v1::RunSummary summary;
   summary.set_path(PathToText(run));
   summary.set_code(static_cast<uint32_t>(listing.status().code()));
@@ -89,10 +89,10 @@ absl::StatusOr<v1::RunsReply> RunIndex::ListRuns(const v1::RunsRequest& request)
 
 absl::StatusOr<v1::ScanReply> RunIndex::Scan(const v1::ScanRequest& request,
                                              const std::function<bool()>& cancelled) const {
-  std::vector<std::string> tops = storage_.roots();
+  std::vector<std::string> tops = stores_.roots();
   if (!request.path().empty()) {
     SK_ASSIGN_OR_RETURN(const std::string path, PathFromText(request.path()));
-    SK_ASSIGN_OR_RETURN(const std::string resolved, storage_.Resolve(path));
+    SK_ASSIGN_OR_RETURN(const std::string resolved, stores_.Resolve(path));
     tops = {resolved};
   }
   const auto is_scanned = [&](const std::string& path) {
@@ -109,12 +109,13 @@ absl::StatusOr<v1::ScanReply> RunIndex::Scan(const v1::ScanRequest& request,
     SK_RETURN_IF_ERROR(Annotate(CheckLimit(folders.size(), kMaxScannedFolders, "folders"),
                                 "scan a smaller folder"));
     const std::string folder = folders[next];
-    const absl::StatusOr<std::vector<FolderEntry>> entries = storage_.List(folder);
+    const absl::StatusOr<std::vector<FolderEntry>> entries =
+        stores_.For(folder).blobs().List(folder);
     if (!entries.ok() && !IsGone(entries.status())) {
       reply.add_warnings(MessageText(entries.status().message()));
     }
     for (const FolderEntry& entry : entries.value_or(std::vector<FolderEntry>())) {
-      if (entry.name == kManifestName && folder != storage_.RootOf(folder)) {
+      if (entry.name == kManifestName && !IsOutermostRoot(stores_.For(folder), folder)) {
         runs.insert(ParentPath(folder));
       }
       if (entry.kind == FileKind::kFolder && !ShardsFolderId(entry.name) &&
@@ -132,7 +133,7 @@ absl::StatusOr<v1::ScanReply> RunIndex::Scan(const v1::ScanRequest& request,
     }
   }
   if (reply.runs().empty() && reply.forgotten().empty()) {
-    SK_RETURN_IF_ERROR(storage_.KindOf(tops.front()).status());
+    SK_RETURN_IF_ERROR(stores_.For(tops.front()).blobs().KindOf(tops.front()).status());
   }
   return reply;
 }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "common/lifecycle/listing.h"
-#include "common/store/posix/rooted_file_system.h"
+#include "common/store/open_store.h"
 #include "server/catalog/catalog.h"
 
 namespace shardkeep {
@@ -15,7 +15,7 @@ namespace shardkeep {
 // Thread-safe. Each call looks at the storage, and reads only the manifests that have changed.
 class RunIndex {
  public:
-  RunIndex(RootedFileSystem& storage, Catalog& catalog) : storage_(storage), catalog_(catalog) {}
+  RunIndex(Stores& stores, Catalog& catalog) : stores_(stores), catalog_(catalog) {}
 
   // As ListRun. `run` has no symbolic links.
   absl::StatusOr<std::vector<Listed>> List(const std::string& run) const;
@@ -33,7 +33,7 @@ class RunIndex {
   // Empty if it holds no checkpoint.
   std::optional<v1::RunSummary> Summarize(const std::string& run) const;
 
-  RootedFileSystem& storage_;
+  Stores& stores_;
   Catalog& catalog_;
 };
 

@@ -309,17 +309,17 @@ void Coordinator::Send(Outbox outbox) {
 void Coordinator::Begin(const TrackedAttemptPtr& tracked, const std::string& reported_plan_id) {
   const std::string& path = tracked->attempt.task().path();
   // If the path cannot be resolved, opening it fails too, and says why.
-  const std::string folder = path.empty() ? "" : services_.storage.Resolve(path).value_or("");
+  const std::string folder = path.empty() ? "" : services_.stores.Resolve(path).value_or("");
   PathLocks::Lock path_lock;
   if (!folder.empty()) {
-    hold = services_.runs.locks().LockShared(folder, [this, tracked, reported_plan_id] {
+    path_lock = services_.runs.locks().LockShared(folder, [this, tracked, reported_plan_id] {
       executor_.Post([this, tracked, reported_plan_id] { Begin(tracked, reported_plan_id); });
     });
-    if (!hold) return;
+    if (!path_lock) return;
   }
   absl::StatusOr<Opened> opened = Open(*tracked, reported_plan_id);
   Apply(tracked, [&](Attempt& attempt, Effects& effects) {
-    if (tracked->is_open()) tracked->path_lock = std::move(hold);
+    if (tracked->is_open()) tracked->path_lock = std::move(path_lock);
     if (!folder.empty()) tracked->timeline.SetFolder(folder);
     attempt.OnOpened(std::move(opened), services_.clock.Now(), effects);
   });

@@ -16,11 +16,12 @@ class LoadWork : public Work {
   // A load is never resumed: after a restart of the coordinator the ranks read again.
   absl::StatusOr<Opened> Open(const std::optional<v1::AttemptRecord>& /*record*/,
                               const std::string& /*reported_plan_id*/) override {
-    absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(services_.storage, task_.path());
+    absl::StatusOr<Checkpoint> checkpoint =
+        Checkpoint::Open(services_.stores.For(task_.path()), task_.path());
     if (absl::IsNotFound(checkpoint.status())) return ExplainAbsence(checkpoint.status());
     SK_ASSIGN_OR_RETURN(checkpoint_, std::move(checkpoint));
     if (checkpoint_->manifest().commit().has_attempt()) {
-      services_.runs.BeforeLoad(services_.storage.Resolve(task_.path()).value_or(task_.path()));
+      services_.runs.BeforeLoad(services_.stores.Resolve(task_.path()).value_or(task_.path()));
     }
     return Opened{.version = checkpoint_->manifest().commit().id(),
                   .tree = std::make_shared<TreeParts>(checkpoint_->Tree())};
@@ -48,7 +49,7 @@ class LoadWork : public Work {
  private:
   // Tells a checkpoint that was lost from one that never was.
   absl::Status ExplainAbsence(const absl::Status& absent) const {
-    const absl::StatusOr<std::string> path = services_.storage.Resolve(task_.path());
+    const absl::StatusOr<std::string> path = services_.stores.Resolve(task_.path());
     if (!path.ok()) return absent;
     const auto known = services_.catalog.FindCheckpoint(*path);
     if (!known.ok() || !*known) return absent;

@@ -11,7 +11,6 @@
 #include "common/plan/save_planner.h"
 #include "common/protocol/non_finite_report.h"
 #include "common/protocol/replicas.h"
-#include "common/store/posix/checkpoint_folder.h"
 #include "server/base/log.h"
 
 namespace shardkeep {
@@ -56,26 +55,31 @@ class SaveWork : public Work {
 
   absl::StatusOr<Opened> Open(const std::optional<v1::AttemptRecord>& record,
                               const std::string& reported_plan_id) override {
-    SK_ASSIGN_OR_RETURN(folder_, CheckpointFolder::At(services_.storage, task_.path()));
-    services_.runs.BeforeSave(folder_->path(), id_.launch());
+    SK_ASSIGN_OR_RETURN(path_, store_.Resolve(task_.path()));
+    services_.runs.BeforeSave(path_, id_.launch());
     Opened opened;
-    if (record && record->task().path() == task_.path() && folder_->IsPending(record->ticket())) {
-      // Ownership the catalog's lock proves that the coordinator which planned this is gone.
+    if (record && record->task().path() == task_.path()) {
+      SK_ASSIGN_OR_RETURN(pending_, store_.Resume(path_, record->ticket()));
+    }
+    if (pending_) {
+      // Holding the catalog's lock proves that the coordinator which planned this is gone.
       opened.resumed_plan_id = record->ticket();
     } else if (!reported_plan_id.empty()) {
       // That coordinator may only be frozen. It must not commit after the manifest is read below.
-      SK_RETURN_IF_ERROR(folder_->Fence(reported_plan_id));
+      SK_RETURN_IF_ERROR(store_.Fence(path_, reported_plan_id));
     }
 
-    const absl::StatusOr<std::optional<v1::Manifest>> current = folder_->Current();
+    const absl::StatusOr<std::optional<v1::Manifest>> current =
+        CurrentManifest(store_.blobs(), path_);
     if (!reported_plan_id.empty()) SK_RETURN_IF_ERROR(current.status());
     if (current.ok() && *current && IsThisAttempt((*current)->commit().attempt())) {
       const v1::Manifest& manifest = **current;
-      SK_RETURN_IF_ERROR(folder_->Seal(manifest.commit().id()));
+      if (absl::Status status = store_.Confirm(path_, manifest.commit().id()); !status.ok()) {
+        return absl::UnknownError(status.message());
+      }
       if (manifest.commit().has_divergence()) {
-        warnings_.push_back(absl::StrCat(
-            Printable(folder_->path()),
-            " is saved, but is not clean: ", DescribeDivergence(manifest.commit().divergence())));
+        warnings_.push_back(absl::StrCat(Printable(path_), " is saved, but is not clean: ",
+                                         DescribeDivergence(manifest.commit().divergence())));
       }
       return Opened{Conclude(manifest, Named(manifest.structure()))};
     }
@@ -84,28 +88,25 @@ class SaveWork : public Work {
       SK_ASSIGN_OR_RETURN(auto structure, services_.catalog.FindStructure(record->structure()));
       if (!structure) return Damaged("the catalog has lost this attempt's global metadata");
       SK_ASSIGN_OR_RETURN(plan_, MakeEntry(*std::move(structure)));
-      SK_ASSIGN_OR_RETURN(earlier_, folder_->ShardsIds());
     }
     return opened;
   }
 
   absl::StatusOr<Planned> Plan(const PlanInputs& inputs, const ChargeMemory& charge) override {
-    if (task_.save().keep_existing() && folder_->HasMetadata()) {
+    if (task_.save().keep_existing() && HasMetadata(store_.blobs(), path_)) {
       return absl::AlreadyExistsError(
           "Checkpoint already exists in that folder, and overwrite is off");
     }
-    SK_RETURN_IF_ERROR(folder_->CheckReplaceable());
+    SK_RETURN_IF_ERROR(store_.CheckReplaceable(path_));
     SK_RETURN_IF_ERROR(FindOrMakePlan(inputs, charge));
-    SK_ASSIGN_OR_RETURN(earlier_, folder_->ShardsIds());
     const std::string plan_id = RandomId();
     SK_RETURN_IF_ERROR(services_.catalog.RecordPlanned(id_, task_, plan_id, plan_->metadata));
-    if (absl::Status status = folder_->Begin(plan_id); !status.ok()) {
+    absl::StatusOr<PendingCheckpoint> begun = store_.Begin(path_, plan_id);
+    if (!begun.ok()) {
       Discard(plan_id);
-      return status;
+      return begun.status();
     }
-    if (const auto made = services_.storage.Stat(folder_->ShardsPath(plan_id)); made.ok()) {
-      begun_at_ = made->changed_at;
-    }
+    pending_ = *std::move(begun);
     return Planned{plan_id, {plan_, &plan_->finished}};
   }
 
@@ -130,20 +131,21 @@ class SaveWork : public Work {
     *commit.mutable_metrics() = reports.task.save().metrics();
     SK_RETURN_IF_ERROR(RecordNonFinite(reports.non_finite, manifest));
     // A manifest that cannot be read is replaced too, but its shards stay.
-    if (const auto old = folder_->Current(); old.ok() && *old) {
+    if (const auto old = CurrentManifest(store_.blobs(), path_); old.ok() && *old) {
       commit.set_replaced_id((*old)->commit().id());
     }
-    SK_RETURN_IF_ERROR(folder_->Commit(manifest, earlier_));
+    SK_CHECK(pending_.has_value());
+    SK_ASSIGN_OR_RETURN(superseded_, store_.Commit(*pending_, manifest));
     return Conclude(manifest, plan_->metadata);
   }
 
   void Discard(const std::string& plan_id) override {
     if (plan_id.empty()) return;
-    const auto folder = CheckpointFolder::At(services_.storage, task_.path());
-    if (!folder.ok()) return;
-    if (const absl::Status status = folder->Discard(plan_id); !status.ok()) {
-      LogWarning("cleanup", absl::StrCat("left ", ShardsFolderName(plan_id), " in ", folder->path(),
-                                         ": ", status.message()));
+    const absl::StatusOr<std::string> path = store_.Resolve(task_.path());
+    if (!path.ok()) return;
+    if (const absl::Status status = store_.Abort(*path, plan_id); !status.ok()) {
+      LogWarning("cleanup", absl::StrCat("left ", ShardsFolderName(plan_id), " in ", *path, ": ",
+                                         status.message()));
     }
   }
 
@@ -180,7 +182,7 @@ class SaveWork : public Work {
         Annotate(MergeNonFinite(by_rank, plan_->file_map, manifest), "malformed report"));
     manifest.mutable_commit()->set_clean(true);
     if (manifest.non_finite().empty() || task_.save().accept_non_finite()) return absl::OkStatus();
-    std::string warning = services_.runs.Judge(folder_->path(), manifest);
+    std::string warning = services_.runs.Judge(path_, manifest);
     if (!warning.empty()) warnings_.push_back(std::move(warning));
     return absl::OkStatus();
   }
@@ -193,18 +195,15 @@ class SaveWork : public Work {
     outcome.set_plan_cached(cached_);
     for (const std::string& warning : warnings_) outcome.add_warnings(warning);
     const absl::Status recorded =
-        services_.catalog.RecordCommit(task_, outcome, folder_->path(), metadata, manifest.files());
+        services_.catalog.RecordCommit(task_, outcome, path_, metadata, manifest.files());
     if (!recorded.ok()) {
-      LogWarning("catalog",
-                 absl::StrCat(folder_->path(), " is committed, but ", recorded.message()));
+      LogWarning("catalog", absl::StrCat(path_, " is committed, but ", recorded.message()));
     }
     // Before the answer, so that a caller who then copies or deletes the folder meets no cleaner.
     Discard(manifest.commit().replaced_id());
-    for (const std::string& id : earlier_) {
-      if (folder_->IsAbandoned(id)) Discard(id);
-    }
-    for (std::string& warning :
-         services_.runs.AfterCommit({folder_->path(), manifest.commit(), begun_at_})) {
+    for (const std::string& id : superseded_) Discard(id);
+    const absl::Time begun_at = pending_ ? pending_->begun_at : absl::InfinitePast();
+    for (std::string& warning : services_.runs.AfterCommit({path_, manifest.commit(), begun_at})) {
       outcome.add_warnings(std::move(warning));
     }
     return outcome;
@@ -214,12 +213,14 @@ class SaveWork : public Work {
   const v1::AttemptId id_;
   const v1::Task task_;
   const std::shared_ptr<SavePlanCache> cache_;
-  std::optional<CheckpointFolder> folder_;
+  CheckpointStore& store_ = services_.stores.For(task_.path());
+  // The resolved path of the checkpoint.
+  std::string path_;
   std::shared_ptr<const Entry> plan_;
-  // The shards that the folder had when this attempt was planned.
-  std::vector<std::string> earlier_;
+  std::optional<PendingCheckpoint> pending_;
+  // The ids of the saves that this attempt's commit has fenced.
+  std::vector<std::string> superseded_;
   bool cached_ = false;
-  absl::Time begun_at_ = absl::InfinitePast();
   std::vector<std::string> warnings_;
 };
 

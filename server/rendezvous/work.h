@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/lifecycle/run_supervisor.h"
 #include "common/plan/inputs.h"
 #include "common/plan/tree_parts.h"
 #include "server/base/clock.h"
 #include "server/catalog/catalog.h"
+#include "server/rendezvous/coordinator_runs.h"
 #include "server/status/history.h"
 
 namespace shardkeep {
@@ -20,9 +20,9 @@ namespace shardkeep {
 // All outlive the coordinator.
 struct Services {
   Clock& clock;
-  RootedFileSystem& storage;
+  Stores& stores;
   Catalog& catalog;
-  RunSupervisor& runs;
+  CoordinatorRuns& runs;
   History& history;
 };
 

@@ -43,7 +43,7 @@ absl::StatusOr<v1::Filter> Operations::Resolve(v1::Filter filter) {
   if (filter.run().empty()) return filter;
   SK_ASSIGN_OR_RETURN(const std::string path, PathFromText(filter.run()));
   SK_ASSIGN_OR_RETURN(const std::string run,
-                      OnStorage([&] { return services_.storage.Resolve(path); }));
+                      OnStorage([&] { return services_.stores.Resolve(path); }));
   filter.set_run(PathToText(run));
   return filter;
 }

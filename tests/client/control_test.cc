@@ -50,8 +50,8 @@ TEST(Control, FailSaveReachesTheOtherRanks) {
 TEST(Control, ACoordinatorWithATokenServesOnlyThoseWhoHaveIt) {
   const TempFolder root;
   const std::string token = "0123456789abcdef";
-  const auto daemon = Must(Daemon::Start(
-      {"127.0.0.1:0", std::nullopt, {root.path()}, {.token = token}}, LocalFileSystem()));
+  const auto daemon =
+      Must(Daemon::Start({"127.0.0.1:0", std::nullopt, {root.path()}, {.token = token}}));
   const auto save = [&](const std::string& given) {
     return Must(Client::Connect({.address = daemon->address(), .token = given}))
         .Save(root / "a", Mapping{{"w", 1}});

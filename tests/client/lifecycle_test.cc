@@ -142,20 +142,19 @@ TEST_F(LifecycleTest, APinCannotLandBetweenACommitsLookAndItsRename) {
   absl::Notification pin_ready, commit_ready, pin_ended;
   FaultyFileSystem storage;
   storage.SetHook([&](Op op, const std::string&) {
-    if (op == Op::kRename) {
+    if (op == Op::kPublish) {
       pin_ready.Notify();
       commit_ready.WaitForNotification();
     }
     return absl::OkStatus();
   });
-  const std::unique_ptr<RootedFileSystem> rooted = Must(RootedFileSystem::Create(storage, {"/"}));
   std::thread pinner([&] {
-    EXPECT_THAT(Must(CheckpointFolder::At(*rooted, At(1))).Pin(), Fails(Code::kAborted));
+    EXPECT_THAT(storage.store().Pin(At(1)), Fails(Code::kAborted));
     pin_ended.Notify();
   });
   pin_ready.WaitForNotification();
   cluster_.storage().SetHook([&](Op op, const std::string& path) {
-    if (op == Op::kRename && absl::EndsWith(path, "/.metadata")) {
+    if (op == Op::kPublish && absl::EndsWith(path, "/.metadata")) {
       commit_ready.Notify();
       pin_ended.WaitForNotification();
     }
@@ -218,12 +217,11 @@ TEST_F(LifecycleTest, FilesOfOthersStay) {
 absl::StatusOr<v1::CleanupReply> RemoveWith(const std::string& path,
                                             const FaultyFileSystem::Hook& hook) {
   FaultyFileSystem storage;
-  const std::unique_ptr<RootedFileSystem> rooted = Must(RootedFileSystem::Create(storage, {"/"}));
   storage.SetHook(hook);
   PathLocks locks;
   v1::RemoveRequest request;
   request.set_path(path);
-  return RunManager(*rooted, usage, nullptr).Remove(request);
+  return RunManager(storage.stores(), locks, nullptr).Remove(request);
 }
 
 TEST_F(LifecycleTest, ARemovalCutShortAnywhereLeavesAllOrGarbage) {

@@ -7,7 +7,6 @@
 #include "common/lifecycle/follower.h"
 #include "common/lifecycle/held_lease.h"
 #include "common/lifecycle/latest.h"
-#include "common/store/posix/checkpoint_folder.h"
 #include "tests/support/cluster.h"
 
 namespace shardkeep {
@@ -59,11 +58,10 @@ TEST_F(LiveRunTest, ALoadInOneProcessOutlastsTheRetention) {
 
 TEST_F(LiveRunTest, ALeaseStopsARemovalThatHasNotSeenIt) {
   const std::string id = Save(1).checkpoint.id;
-  const auto storage = Must(RootedFileSystem::Create(reader_, {cluster_.root()}));
   std::unique_ptr<Lease> lease;
-  Once(reader_, Op::kRename, "",
-       [&] { lease = Lease::OnCheckpoint(LocalFileSystem(), At(1), absl::Minutes(1)); });
-  EXPECT_THAT(Must(CheckpointFolder::At(*storage, At(1))).Remove(id, {id}), Fails(Code::kAborted));
+  Once(reader_, Op::kPublish, "",
+       [&] { lease = Lease::OnCheckpoint(StoreFor(run_), At(1), absl::Minutes(1)); });
+  EXPECT_THAT(reader_.store().Remove(At(1), id, {id}), Fails(Code::kAborted));
   EXPECT_NE(lease, nullptr);
   EXPECT_THAT(StoredW(At(1)), Each(1));
 }
@@ -106,7 +104,7 @@ TEST_F(LiveRunTest, AResumeThatLosesItsCheckpointListsAgain) {
 TEST_F(LiveRunTest, ARunThatTurnsOverDuringAListingIsNotTakenForANewOne) {
   Save(1);
   Once(reader_, Op::kOpen, ".metadata", [&] { Save(2), std::filesystem::remove_all(At(1)); });
-  EXPECT_EQ(Must(ListRunToResume(reader_, run_)).back().summary.step(), 2);
+  EXPECT_EQ(Must(ListRunToResume(reader_.store(), run_)).back().summary.step(), 2);
 }
 
 TEST_F(LiveRunTest, AFolderThatCannotBeReadMattersOnlyIfItMayBeTheLatest) {
@@ -116,7 +114,8 @@ TEST_F(LiveRunTest, AFolderThatCannotBeReadMattersOnlyIfItMayBeTheLatest) {
       return absl::StrContains(path, forbidden + "/") ? absl::PermissionDeniedError(path)
                                                       : absl::OkStatus();
     });
-    const v1::RunSummary summary = SummarizeRun(reader_, run, Must(ListRunToResume(reader_, run)));
+    const v1::RunSummary summary =
+        SummarizeRun(reader_.store(), run, Must(ListRunToResume(reader_.store(), run)));
     reader_.SetHook(nullptr);
     std::filesystem::remove(run + "/" + forbidden);
     return summary.has_latest();
@@ -133,12 +132,10 @@ TEST_F(LiveRunTest, AFolderThatCannotBeReadMattersOnlyIfItMayBeTheLatest) {
 
 TEST_F(LiveRunTest, TheRetentionRemovesTheSavesThatDiedBelowItsStep) {
   Must(SetRetention(run_, {.keep_last = 1}));
-  const auto storage = Must(RootedFileSystem::Create(LocalFileSystem(), {cluster_.root()}));
   for (const int step : {1, 2, 9}) {
-    const CheckpointFolder folder = Must(CheckpointFolder::At(*storage, At(step)));
     const std::string id = RandomId();
-    Must(folder.Begin(id));
-    WriteFile(folder.ShardsPath(id) + "/rank-00000-0.safetensors", "half a shard");
+    Must(StoreFor(run_).Begin(At(step), id));
+    WriteFile(At(step) + "/shards-" + id + "/rank-00000-0.safetensors", "half a shard");
   }
   // Its shards may be all that is left of a checkpoint.
   Save(3);
@@ -202,7 +199,7 @@ TEST_F(LiveRunTest, FindingTheLatestReadsOnlyOneManifestWhole) {
   State state = Mapping();
   for (int i = 0; i < 3000; ++i) state[absl::StrCat("a long name for a value, ", i)] = i;
   for (int step = 1; step <= 10; ++step) SaveAlone(cluster_, At(step), state);
-  EXPECT_EQ(Must(ListRunToResume(reader_, run_)).back().summary.step(), 10);
+  EXPECT_EQ(Must(ListRunToResume(reader_.store(), run_)).back().summary.step(), 10);
   EXPECT_LT(reader_.bytes_read(), 2 * std::filesystem::file_size(At(10) + "/.metadata"));
 }
 
@@ -212,7 +209,7 @@ TEST_F(LiveRunTest, AFollowerThatCannotWriteGoesOnUnprotected) {
     const bool writes = op == Op::kCreate || op == Op::kMakeFolder || op == Op::kRemove;
     return writes ? absl::PermissionDeniedError(path) : absl::OkStatus();
   });
-  Follower follower = Must(Follower::Start(reader_, run_, {0, 4, absl::Minutes(1)}));
+  Follower follower = Must(Follower::Start(reader_.store(), run_, {0, 4, absl::Minutes(1)}));
   EXPECT_FALSE(follower.protects_waiting());
   EXPECT_FALSE(Must(follower.Next()).value().is_protected);
   EXPECT_FALSE(Must(follower.Next()).has_value());

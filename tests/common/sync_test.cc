@@ -1,4 +1,4 @@
-// The simulation shows that the syncs asked of a Storage suffice. This shows that they are made.
+// The simulation shows that the syncs asked of a FileSystem suffice. This shows that they are made.
 #include <sys/syscall.h>
 #include <unistd.h>
 

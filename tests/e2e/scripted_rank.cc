@@ -63,7 +63,7 @@ int main() {  // NOLINT(bugprone-exception-escape)
   shardkeep::ClientOptions options = shardkeep::Must(shardkeep::ClientOptions::FromEnvironment());
   options.io = {.threads = 1, .buffer_bytes = 1 << 20};
   shardkeep::FaultyFileSystem storage;
-  const auto rank = shardkeep::Must(shardkeep::Rank::Create(options, storage));
+  const auto rank = shardkeep::Must(shardkeep::Rank::Create(options, storage.stores()));
   std::optional<int64_t> number;
   for (std::string verb, path; std::cin >> verb >> std::ws && std::getline(std::cin, path);) {
     if (verb == "number") {

@@ -56,7 +56,7 @@ TEST_F(CoordinatorFaults, ARankThatNeverCallsIsNamed) {
 TEST_F(CoordinatorFaults, ADaemonThatCannotStartSaysWhy) {
   const TempFolder folder;
   const auto start = [&](const std::string& listen, const std::string& root) {
-    return Daemon::Start({listen, folder / "catalog", {root}}, LocalFileSystem()).status();
+    return Daemon::Start({listen, folder / "catalog", {root}}).status();
   };
   EXPECT_THAT(start(cluster_.address(), folder.path()), Fails(Code::kUnavailable, "port is taken"));
   EXPECT_THAT(start("127.0.0.1:0", folder / "unmounted"),

@@ -11,7 +11,7 @@ from pathlib import Path
 REPO = Path(__file__).resolve().parents[2]
 FOLDER = "common/store/posix/checkpoint_folder.cc"
 POWER = "simulation_test", "*WhateverAPowerLoss*"
-SCHEDULES = "simulation_test", "Schedules.KeepEveryPromise"
+SCHEDULES = "simulation_test", "*Schedules.KeepEveryPromise*"
 THAW = "simulation_test", "*AThawedCoordinator*"
 CLEANER = "simulation_test", "*ACleanerRelies*"
 RIVALS = "shardkeep_test", "LifecycleTest.APin*"
@@ -22,10 +22,10 @@ OK = "absl::OkStatus()"
 # The file, the text in it, what takes its place, and the test.
 MUTANTS = {
     "sync of a shard file": ("client/io/shard_writer.cc", "file->Finish()", OK, POWER),
-    "sync of the manifest": ("common/store/retry.cc", "file->Finish()", OK, POWER),
-    "sync of the folders above": (FOLDER, "storage_->SyncFolder(folder)", OK, POWER),
-    "sync after the rename": (FOLDER, "storage_->SyncFolder(path_); !", f"{OK}; !", POWER),
-    "sync before pruning": ("common/lifecycle/run_manager.cc", "storage.SyncFolder(path)", OK, CLEANER),
+    "sync of the manifest": ("common/store/posix/file_system.cc", "file->Finish()", OK, POWER),
+    "sync of the folders above": (FOLDER, "files_->SyncFolder(folder)", OK, POWER),
+    "sync after the rename": (FOLDER, "files_->SyncFolder(path_); !", f"{OK}; !", POWER),
+    "sync before pruning": ("common/lifecycle/run_manager.cc", "store.Confirm(path, manifest->commit().id())", OK, CLEANER),
     "sync of another's removal": (
         "common/store/posix/checkpoint_removal.cc",
         "if (!IsRemoval(entry) ||",
@@ -49,8 +49,8 @@ MUTANTS = {
     "fence of pins": (FOLDER, "FencePins()", OK, RIVALS),
     "fence of a lease": (
         "common/store/posix/checkpoint_removal.cc",
-        "SK_RETURN_IF_ERROR(FenceRemovals().status());\n  return storage_->KindOf",
-        "return storage_->KindOf",
+        "SK_RETURN_IF_ERROR(FenceRemovals().status());\n  return files_->KindOf",
+        "return files_->KindOf",
         ("shardkeep_test", "LiveRunTest.ALeaseStops*"),
     ),
     "sync of the catalog": (

@@ -7,6 +7,7 @@
 #include "common/format/checkpoint.h"
 #include "common/format/checksum.h"
 #include "common/format/names.h"
+#include "common/store/posix/posix_store.h"
 #include "script.pb.h"
 #include "server/rendezvous/coordinator.h"
 #include "tests/fuzz/target.h"
@@ -19,9 +20,9 @@ namespace {
 class Playback : private Executor {
  public:
   Playback(Catalog& catalog, History& history)
-      : rooted_(RootedFileSystem::Create(disk_, {"/run"}).value()),
-        runs_(*rooted_, catalog, *this),
-        coordinator_({clock_, *rooted_, catalog, runs_, history}, *this) {}
+      : stores_(std::make_unique<Stores>(OpenPosixStore(disk_, {"/run"}).value())),
+        runs_(*stores_, catalog, *this),
+        coordinator_({clock_, *stores_, catalog, runs_, history}, *this) {}
 
   void Call(v1::StepRequest request) {
     if (request.has_report() && request.report().ticket().empty() && !plan_id_.empty()) {
@@ -51,7 +52,7 @@ class Playback : private Executor {
     SK_CHECK(unanswered_ == 0 && !coordinator_.busy());
     for (const std::string& path : disk_.Walk("/run")) {
       if (!path.ends_with("/.metadata") || disk_.KindOf(path).value() != FileKind::kFile) continue;
-      SK_CHECK(Checkpoint::Open(disk_, path.substr(0, path.rfind('/'))).ok());
+      SK_CHECK(Checkpoint::Open(stores_->For(path), path.substr(0, path.rfind('/'))).ok());
     }
   }
 
@@ -67,8 +68,8 @@ class Playback : private Executor {
 
   MemoryFileSystem disk_ = DiskWithFixture();
   TickClock clock_;
-  const std::unique_ptr<RootedFileSystem> rooted_;
-  RunSupervisor runs_;
+  const std::unique_ptr<Stores> stores_;
+  CoordinatorRuns runs_;
   Coordinator coordinator_;
   std::deque<std::function<void()>> tasks_;
   std::string plan_id_;

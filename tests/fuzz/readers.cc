@@ -11,14 +11,16 @@
 #include "common/geometry/box.h"
 #include "common/lifecycle/listing.h"
 #include "common/store/location.h"
+#include "common/store/posix/posix_store.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/files.h"
 
 namespace shardkeep {
 namespace {
 
-void LoadAll(Storage& disk, const std::string& path) {
-  absl::StatusOr<LocalLoader> loader = LocalLoader::Open(disk, path, {1, 1 << 20});
+void LoadAll(FileSystem& disk, const std::string& path) {
+  const std::unique_ptr<CheckpointStore> store = OpenPosixStore(disk);
+  absl::StatusOr<LocalLoader> loader = LocalLoader::Open(*store, path, {1, 1 << 20});
   SK_CHECK(!absl::IsInternal(loader.status()));
   if (!loader.ok()) return;
   const Metadata tree = loader->Tree();
@@ -44,7 +46,7 @@ void RunManifest(const std::string& body) {
   AppendLittle(bytes, Hash64(bytes));
   MemoryFileSystem disk = DiskWithFixture();
   Store(disk, kFuzzedCheckpoint + "/.metadata", bytes);
-  SK_CHECK(ListRun(disk, ParentPath(kFuzzedCheckpoint)).ok());
+  SK_CHECK(ListRun(*OpenPosixStore(disk), ParentPath(kFuzzedCheckpoint)).ok());
   LoadAll(disk, kFuzzedCheckpoint);
 }
 

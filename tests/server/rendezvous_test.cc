@@ -288,7 +288,7 @@ TEST_F(RendezvousTest, TheManifestIsSyncedThenRenamedThenItsFolderIsSynced) {
   const std::string shards = folder + "/shards-" + ranks[0].exchange().plan_id();
   std::vector<std::pair<Op, std::string>> steps;
   rig_.storage().SetHook([&](Op op, const std::string& path) {
-    if (op == Op::kFinish || op == Op::kSyncFolder || op == Op::kRename)
+    if (op == Op::kFinish || op == Op::kSyncFolder || op == Op::kPublish)
       steps.emplace_back(op, path + "/");
     return absl::OkStatus();
   });
@@ -299,7 +299,7 @@ TEST_F(RendezvousTest, TheManifestIsSyncedThenRenamedThenItsFolderIsSynced) {
       ElementsAre(Pair(Op::kFinish, shards + "/pending/.metadata/"),
                   Pair(Op::kSyncFolder, shards + "/"), Pair(Op::kSyncFolder, folder + "/"),
                   Pair(Op::kSyncFolder, rig_.Path("run/")), Pair(Op::kSyncFolder, rig_.Path("")),
-                  Pair(Op::kRename, folder + "/.metadata/"), Pair(Op::kSyncFolder, folder + "/")));
+                  Pair(Op::kPublish, folder + "/.metadata/"), Pair(Op::kSyncFolder, folder + "/")));
 }
 
 TEST_F(RendezvousTest, AFaultAtAnyStepOfAnOverwriteLeavesTheOldOrTheNew) {

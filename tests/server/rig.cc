@@ -31,12 +31,12 @@ void Rig::Restart(bool keep_catalog) {
   runs_.reset();
   catalog_.reset();
   if (!keep_catalog) catalog_folder_ = std::make_unique<TempFolder>();
-  rooted_ = Must(RootedFileSystem::Create(storage_, {root_.path()}));
+  stores_ = std::make_unique<Stores>(Must(OpenPosixStore(storage_, {root_.path()})));
   catalog_ = Must(Catalog::Open(catalog_folder_->path()));
   Executor& executor = *this;
-  runs_ = std::make_unique<RunSupervisor>(*rooted_, *catalog_, executor);
+  runs_ = std::make_unique<CoordinatorRuns>(*stores_, *catalog_, executor);
   history_ = Must(History::Open(*catalog_, nullptr));
-  const Services services{clock_, *rooted_, *catalog_, *runs_, *history_};
+  const Services services{clock_, *stores_, *catalog_, *runs_, *history_};
   coordinator_ = std::make_unique<Coordinator>(services, executor, job_memory_bytes_);
   schedule_ = std::make_unique<Schedule>(clock_);
   operations_ = std::make_unique<Operations>(services, *coordinator_, *schedule_);

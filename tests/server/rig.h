@@ -50,9 +50,9 @@ class Rig : private Executor {
   std::unique_ptr<TempFolder> catalog_folder_;
   TickClock clock_;
   FaultyFileSystem storage_;
-  std::unique_ptr<RootedFileSystem> rooted_;
+  std::unique_ptr<Stores> stores_;
   std::unique_ptr<Catalog> catalog_;
-  std::unique_ptr<RunSupervisor> runs_;
+  std::unique_ptr<CoordinatorRuns> runs_;
   std::unique_ptr<History> history_;
   std::unique_ptr<Coordinator> coordinator_;
   std::unique_ptr<Schedule> schedule_;

@@ -33,7 +33,7 @@ void CleanUp(World& world) {
   world.Settle();
   world.Launch("job", 2, {{Order::kSave, 2}, {Order::kSave, 3}});
   world.SetHook([&world](Process&, Op op, const std::string& path) {
-    if (op == Op::kRename && absl::EndsWith(path, "step-3/.metadata")) {
+    if (op == Op::kPublish && absl::EndsWith(path, "step-3/.metadata")) {
       world.Soon([&world] { world.LosePower(World::Records::kLost, [](size_t) { return true; }); });
     }
     return absl::OkStatus();
@@ -87,31 +87,38 @@ void CutPowerLater(World& world, uint64_t seed) {
       << "a recovery has more steps than are tried";
 }
 
-class EveryStep : public testing::TestWithParam<std::pair<const char*, Story>> {
+class EveryStep
+    : public testing::TestWithParam<std::tuple<SimulatedMaker, std::pair<const char*, Story>>> {
  protected:
+  static const SimulatedMaker& back_end() { return std::get<0>(GetParam()); }
+  static void Begin(World& world) { std::get<1>(GetParam()).second(world); }
+  // These lower bounds prove that the faults fire. The folder protocol has many more steps than a
+  // store in which a commit is a single request.
+  static bool is_posix() { return back_end().name == SimulatedBackEnds().front().name; }
+
   // Plays the story once for each of its steps, with `strike` there and `then` after it.
   static void ForEachStep(const Strike& strike, const std::function<void(World&)>& then = nullptr) {
     int index = 0;
     for (bool struck = true; struck; ++index) {
-      World::Play(kSeed, [&](World& world) {
-        GetParam().second(world);
+      World::Play(back_end(), kSeed, [&](World& world) {
+        Begin(world);
         struck = StrikeAt(world, index, strike);
         if (then) then(world);
         world.Settle();
       });
     }
-    EXPECT_GT(index, 15);
+    EXPECT_GT(index, is_posix() ? 15 : 3);
   }
 
   static constexpr uint64_t kSeed = 1;
 };
 
 TEST_P(EveryStep, WhateverAPowerLossLeavesHoldsWhatWasAcknowledged) {
-  World::Play(kSeed, [&](World& world) {
-    GetParam().second(world);
+  World::Play(back_end(), kSeed, [&](World& world) {
+    Begin(world);
     world.CheckEveryPowerLoss();
     world.Settle();
-    EXPECT_GT(world.power_losses_checked(), 100);
+    EXPECT_GT(world.power_losses_checked(), is_posix() ? 100 : 3);
   });
 }
 
@@ -171,7 +178,7 @@ void FreezeAfterRenameTo(World& world, const std::string& name) {
   world.SetHook([&](Process& process, Op op, const std::string& path) {
     if (&process == renamer && !std::exchange(frozen, true))
       world.Soon([&world] { world.Replace(/*ranks_move=*/false); });
-    if (op == Op::kRename && absl::StrContains(path, name)) renamer = &process;
+    if (op == Op::kPublish && absl::StrContains(path, name)) renamer = &process;
     return absl::OkStatus();
   });
   while (!frozen) ASSERT_TRUE(world.Step());
@@ -179,8 +186,8 @@ void FreezeAfterRenameTo(World& world, const std::string& name) {
   world.Step();
 }
 
-TEST(Stories, ACleanerReliesOnNoCommitThatIsNotSafeYet) {
-  World::Play(1, [](World& world) {
+TEST(PosixStories, ACleanerReliesOnNoCommitThatIsNotSafeYet) {
+  World::Play(SimulatedBackEnds().front(), 1, [](World& world) {
     world.SetRetention(2);
     world.Settle();
     SaveStep(world, 1);
@@ -190,37 +197,39 @@ TEST(Stories, ACleanerReliesOnNoCommitThatIsNotSafeYet) {
     world.CheckEveryPowerLoss();
     SaveStep(world, 3);
     world.Settle();
-    EXPECT_THAT(ReadVersion(world.disk(), Order{Order::kLoad, 1}.path()), Fails(Code::kNotFound));
+    EXPECT_THAT(ReadVersion(world.store(), Order{Order::kLoad, 1}.path()), Fails(Code::kNotFound));
   });
 }
 
-TEST(Stories, ACleanerReliesOnNoRemovalThatIsNotSafeYet) {
-  World::Play(1, [](World& world) {
+TEST(PosixStories, ACleanerReliesOnNoRemovalThatIsNotSafeYet) {
+  World::Play(SimulatedBackEnds().front(), 1, [](World& world) {
     SaveAndPrune(world);
     FreezeAfterRenameTo(world, "/step-1/.shardkeep-removal-");
     world.CheckEveryPowerLoss();
     world.current().CollectGarbage();
     world.Settle();
-    EXPECT_THAT(ReadVersion(world.disk(), Order{Order::kLoad, 1}.path()), Fails(Code::kNotFound));
+    EXPECT_THAT(ReadVersion(world.store(), Order{Order::kLoad, 1}.path()), Fails(Code::kNotFound));
   });
 }
 
-TEST(Stories, ThoseThatShouldPruneDo) {
+TEST(PosixStories, ThoseThatShouldPruneDo) {
   for (const Story story : {SaveAndPrune, CleanUp}) {
-    World::Play(1, [&](World& world) {
+    World::Play(SimulatedBackEnds().front(), 1, [&](World& world) {
       story(world);
       world.Settle();
-      EXPECT_THAT(ReadVersion(world.disk(), Order{Order::kLoad, 1}.path()), Fails(Code::kNotFound));
+      EXPECT_THAT(ReadVersion(world.store(), Order{Order::kLoad, 1}.path()),
+                  Fails(Code::kNotFound));
     });
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Of, EveryStep,
-                         testing::Values(std::pair("Save", &FirstSave),
-                                         std::pair("Overwrite", &Overwrite),
-                                         std::pair("Prune", &SaveAndPrune),
-                                         std::pair("Gc", &CleanUp)),
-                         [](const auto& info) { return info.param.first; });
+INSTANTIATE_TEST_SUITE_P(
+    Of, EveryStep,
+    testing::Combine(testing::ValuesIn(SimulatedBackEnds()),
+                     testing::Values(std::pair("Save", &FirstSave),
+                                     std::pair("Overwrite", &Overwrite),
+                                     std::pair("Prune", &SaveAndPrune), std::pair("Gc", &CleanUp))),
+    [](const auto& info) { return std::get<0>(info.param).name + std::get<1>(info.param).first; });
 
 }  // namespace
 }  // namespace shardkeep

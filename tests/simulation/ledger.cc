@@ -44,9 +44,9 @@ int64_t VersionIn(const State& state, int rank, int world_size) {
   return version;
 }
 
-absl::StatusOr<int64_t> ReadVersion(Storage& storage, const std::string& path) {
+absl::StatusOr<int64_t> ReadVersion(CheckpointStore& from, const std::string& path) {
   SK_ASSIGN_OR_RETURN(LocalLoader loader,
-                      LocalLoader::Open(storage, path, {1, 1 << 20}, /*protect=*/false));
+                      LocalLoader::Open(from, path, {1, 1 << 20}, /*protect=*/false));
   State state = StateOf(-1, 0, 1);
   SK_RETURN_IF_ERROR(loader.Load(state, {}, 0).status());
   return VersionIn(state, 0, 1);
@@ -84,18 +84,15 @@ void Ledger::Ended(int64_t version, const absl::Status& status, int64_t loaded) 
   }
 }
 
-void Ledger::Changed(MemoryFileSystem::Change change, const std::string& path, int catalog) {
-  const std::string name(BaseName(path));
-  const std::string folder = ParentPath(path);
-  if (change == MemoryFileSystem::Change::kMade && name == kPendingName) {
-    planned_at_[std::string(BaseName(folder))] = ++now_;
-  } else if (change == MemoryFileSystem::Change::kRenamed && name == kManifestName &&
-             ParentPath(folder) == kSimulatedRun) {
-    Committed(ReadManifest(disk_, folder).value().commit(), catalog);
-  } else if (change == MemoryFileSystem::Change::kRemoved && IsShardFileName(name)) {
-    const absl::StatusOr<v1::Manifest> current = ReadManifest(disk_, ParentPath(folder));
-    Promise(!current.ok() || ShardsFolderName(current->commit().id()) != BaseName(folder), path,
-            " was removed from under its manifest");
+void Ledger::Changed(const SimulatedBackEnd::Change& change, int catalog) {
+  if (change.kind == SimulatedBackEnd::Change::kBegun) {
+    planned_at_[change.id] = ++now_;
+  } else if (change.kind == SimulatedBackEnd::Change::kCommitted) {
+    Committed(ReadManifest(store().blobs(), change.path).value().commit(), catalog);
+  } else if (change.kind == SimulatedBackEnd::Change::kShardRemoved) {
+    const absl::StatusOr<v1::Manifest> current = ReadManifest(store().blobs(), change.path);
+    Promise(!current.ok() || current->commit().id() != change.id, "a process ", change.text,
+            " from under its manifest");
   }
 }
 
@@ -106,9 +103,8 @@ void Ledger::Committed(const v1::Commit& commit, int catalog) {
   Promise(attempt.failure.ok(), "save ", version, " was committed after a rank was told ",
           attempt.failure.ToString());
   Promise(!attempt.succeeded, "save ", version, " was committed again after its success");
-  Promise(planned_at_.at(ShardsFolderName(commit.id())) >
-              folders_[attempt.order.step].acknowledged_began_at,
-          "save ", version, " replaced one that began after it, and had been acknowledged");
+  Promise(planned_at_.at(commit.id()) > folders_[attempt.order.step].acknowledged_began_at, "save ",
+          version, " replaced one that began after it, and had been acknowledged");
   CheckNotSuperseded(version, catalog);
   attempt.committed_at = ++now_;
   launches_.at(launch).first_commit_at.try_emplace(catalog, now_);
@@ -126,18 +122,18 @@ void Ledger::CheckNotSuperseded(int64_t version, int catalog) const {
 }
 
 void Ledger::Pinned(const Order& order) {
-  const absl::StatusOr<int64_t> version = ReadVersion(disk_, order.path());
+  const absl::StatusOr<int64_t> version = ReadVersion(store(), order.path());
   Promise(version.ok(), "a pin succeeded, but ", version.status().ToString());
   std::optional<int64_t>& pinned = folders_[order.step].pinned;
   pinned = pinned.value_or(*version);
   ++pins_;
 }
 
-void Ledger::CheckSurvivors(Storage& storage) const {
+void Ledger::CheckSurvivors(CheckpointStore& from) const {
   int higher = 0;
   for (auto it = folders_.rbegin(); it != folders_.rend(); ++it) {
     const auto& [step, folder] = *it;
-    const absl::StatusOr<int64_t> found = ReadVersion(storage, Order{Order::kLoad, step}.path());
+    const absl::StatusOr<int64_t> found = ReadVersion(from, Order{Order::kLoad, step}.path());
     if (absl::IsNotFound(found.status())) {
       Promise(!folder.pinned, "step ", step, " was pinned, and is gone");
       Promise(folder.acknowledged_commit_at == 0 || higher >= keep_last_, "step ", step,
@@ -163,7 +159,7 @@ void Ledger::CheckNoStrays() const {
   std::set<std::string> wanted = {JoinPath(kSimulatedRun, kRetentionName)};
   for (const auto& [step, folder] : folders_) {
     const std::string path = Order{Order::kLoad, step}.path();
-    const absl::StatusOr<v1::Manifest> manifest = ReadManifest(disk_, path);
+    const absl::StatusOr<v1::Manifest> manifest = ReadManifest(store().blobs(), path);
     if (!manifest.ok()) continue;
     const std::string shards = JoinPath(path, ShardsFolderName(manifest->commit().id()));
     wanted.insert({path, JoinPath(path, kManifestName), JoinPath(path, kPinName), shards});
@@ -171,7 +167,7 @@ void Ledger::CheckNoStrays() const {
       wanted.insert(JoinPath(shards, ShardFileName(file.rank(), file.index())));
     }
   }
-  std::vector<std::string> strays = disk_.Walk(kSimulatedRun);
+  std::vector<std::string> strays = medium_.Walk(kSimulatedRun);
   std::erase_if(strays, [&](const std::string& path) { return wanted.contains(path); });
   Promise(strays.empty(), "gc left ", absl::StrJoin(strays, " "));
 }

@@ -13,7 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "shardkeep/state.h"
 #include "shardkeep/v1/manifest.pb.h"
-#include "tests/support/memory_file_system.h"
+#include "tests/store/back_end.h"
 
 namespace shardkeep {
 
@@ -37,20 +37,24 @@ int64_t VersionIn(const State& state, int rank, int world_size);
 
 class Ledger {
  public:
-  explicit Ledger(MemoryFileSystem& disk) : disk_(disk) {}
+  explicit Ledger(BackEnd& medium)
+      : medium_(medium), stores_(medium.Connect(BackEnd::Access::kAnywhere, nullptr)) {}
+
+  // Returns a view of the medium that no fault strikes.
+  CheckpointStore& store() const { return stores_->For(kSimulatedRun); }
 
   void Launched(int launch, const std::string& job);
   void Began(int64_t version, const Order& order);
   // One rank's result. `loaded` is the version that a successful load gave it.
   void Ended(int64_t version, const absl::Status& status, int64_t loaded);
   // `catalog` numbers that of the coordinator which made the change.
-  void Changed(MemoryFileSystem::Change change, const std::string& path, int catalog);
+  void Changed(const SimulatedBackEnd::Change& change, int catalog);
   void Pinned(const Order& order);
   // From now on a checkpoint may go once this many higher steps are there.
   void AllowPruning(int keep_last) { keep_last_ = keep_last; }
 
-  // Everything that was acknowledged loads from `storage`, and nothing there looks damaged.
-  void CheckSurvivors(Storage& storage) const;
+  // Everything that was acknowledged loads from `from`, and nothing there looks damaged.
+  void CheckSurvivors(CheckpointStore& from) const;
   // The run holds checkpoints and nothing else.
   void CheckNoStrays() const;
 
@@ -88,7 +92,8 @@ class Ledger {
   void Committed(const v1::Commit& commit, int catalog);
   void CheckNotSuperseded(int64_t version, int catalog) const;
 
-  MemoryFileSystem& disk_;
+  BackEnd& medium_;
+  const std::unique_ptr<Stores> stores_;
   int64_t now_ = 0;
   int pins_ = 0;
   int keep_last_ = INT_MAX;
@@ -96,13 +101,13 @@ class Ledger {
   std::map<int64_t, Attempt> attempts_;
   // By step.
   std::map<int, Folder> folders_;
-  // By the name of the shards folder.
+  // By the id of the shard files.
   std::map<std::string, int64_t> planned_at_;
   std::map<absl::StatusCode, int> results_;
 };
 
 // The version at `path`, read by one process.
-absl::StatusOr<int64_t> ReadVersion(Storage& storage, const std::string& path);
+absl::StatusOr<int64_t> ReadVersion(CheckpointStore& from, const std::string& path);
 
 }  // namespace shardkeep
 

@@ -12,10 +12,13 @@
 
 namespace shardkeep {
 
-Process::Process(World& world, std::string name)
-    : world_(world), name_(std::move(name)), storage_(world.disk()) {
-  storage_.SetHook(
-      [this](Op op, const std::string& path) { return world_.Before(*this, op, path); });
+Process::Process(World& world, std::string name, BackEnd::Access access)
+    : world_(world),
+      name_(std::move(name)),
+      stores_(world.medium().Connect(access, std::bind_front(&Process::BeforeRequest, this))) {}
+
+absl::Status Process::BeforeRequest(Op op, const std::string& path) {
+  return world_.Before(*this, op, path);
 }
 
 void Process::Spawn(std::function<void()> body) {
@@ -29,11 +32,10 @@ void Process::Kill() {
 
 SimulatedCoordinator::SimulatedCoordinator(World& world, std::string name,
                                            std::shared_ptr<Records> records)
-    : Process(world, std::move(name)),
+    : Process(world, std::move(name), BackEnd::Access::kConfinedToRoot),
       records_(std::move(records)),
-      rooted_(Must(RootedFileSystem::Create(storage(), {ParentPath(kSimulatedRun)}))),
-      runs_(*rooted_, *records_->catalog, *this),
-      coordinator_({*this, *rooted_, *records_->catalog, runs_, *records_->history}, *this) {}
+      runs_(stores(), *records_->catalog, *this),
+      coordinator_({*this, stores(), *records_->catalog, runs_, *records_->history}, *this) {}
 
 void SimulatedCoordinator::Tick(absl::Duration time) {
   Advance(time);
@@ -68,18 +70,19 @@ absl::Time SimulatedCoordinator::WallTime() const { return absl::FromUnixSeconds
 
 SimulatedRank::SimulatedRank(World& world, int launch, ClientOptions options,
                              std::vector<Order> orders, SimulatedCoordinator& coordinator)
-    : Process(world, absl::StrCat("rank ", options.rank, " of launch ", launch)),
+    : Process(world, absl::StrCat("rank ", options.rank, " of launch ", launch),
+              BackEnd::Access::kAnywhere),
       coordinator(&coordinator),
       launch_(launch),
       options_(std::move(options)),
       orders_(std::move(orders)),
-      pipeline_(Must(Pipeline::Create({1, 1 << 20}))) {
-  storage().SetHook([this](Op op, const std::string& path) {
-    absl::Status status = world_.Before(*this, op, path);
-    // It would wait some seconds of real time for a folder that it cannot see.
-    if (op == Op::kStat && !world_.disk().KindOf(path).ok()) progress_->cancelled = true;
-    return status;
-  });
+      pipeline_(Must(Pipeline::Create({1, 1 << 20}))) {}
+
+absl::Status SimulatedRank::BeforeRequest(Op op, const std::string& path) {
+  absl::Status status = Process::BeforeRequest(op, path);
+  // The rank would wait some seconds of real time for a folder that it cannot see.
+  if (op == Op::kStat && !world_.store().blobs().KindOf(path).ok()) progress_->cancelled = true;
+  return status;
 }
 
 void SimulatedRank::Next() {
@@ -159,10 +162,10 @@ absl::Status SimulatedRank::CarryOut() {
   if (order().kind == Order::kSave) {
     SK_ASSIGN_OR_RETURN(
         written,
-        ExecuteSave(*pipeline_, storage(), order().path(), exchange_->plan_id(), options_.rank,
-                    flat_, exchange_->finished_plan(), /*strict_replicas=*/false, progress));
+        ExecuteSave(*pipeline_, blobs(), order().path(), exchange_->plan_id(), options_.rank, flat_,
+                    exchange_->finished_plan(), /*strict_replicas=*/false, progress));
   } else if (order().kind == Order::kLoad) {
-    SK_RETURN_IF_ERROR(ExecuteLoad(*pipeline_, storage(), order().path(), flat_,
+    SK_RETURN_IF_ERROR(ExecuteLoad(*pipeline_, blobs(), order().path(), flat_,
                                    exchange_->finished_plan(), options_.world_size, progress)
                            .status());
   }

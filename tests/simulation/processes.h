@@ -19,7 +19,7 @@ class World;
 
 class Process {
  public:
-  Process(World& world, std::string name);
+  Process(World& world, std::string name, BackEnd::Access access);
   Process(const Process&) = delete;
   virtual ~Process() = default;
 
@@ -31,17 +31,21 @@ class Process {
   bool alive() const { return alive_; }
   bool running() const { return alive_ && !frozen; }
   std::list<Fiber>& fibers() { return fibers_; }
-  FaultyFileSystem& storage() { return storage_; }
+  Stores& stores() { return *stores_; }
+  BlobStore& blobs() { return stores_->For(kSimulatedRun).blobs(); }
 
   bool frozen = false;
 
  protected:
+  // Runs before each request to the storage, and may fail it.
+  virtual absl::Status BeforeRequest(Op op, const std::string& path);
+
   World& world_;
 
  private:
   const std::string name_;
   bool alive_ = true;
-  FaultyFileSystem storage_;
+  const std::unique_ptr<Stores> stores_;
   std::list<Fiber> fibers_;
 };
 
@@ -70,8 +74,7 @@ class SimulatedCoordinator : public Process, private Executor, private TickClock
   absl::Time WallTime() const override;
 
   const std::shared_ptr<Records> records_;
-  const std::unique_ptr<RootedFileSystem> rooted_;
-  RunSupervisor runs_;
+  CoordinatorRuns runs_;
   Coordinator coordinator_;
 };
 
@@ -98,6 +101,7 @@ class SimulatedRank : public Process {
 
  private:
   const Order& order() const { return orders_[attempts_ - 1]; }
+  absl::Status BeforeRequest(Op op, const std::string& path) override;
   void Send();
   void Follow(Exchange::Next next);
   absl::Status CarryOut();

@@ -114,10 +114,12 @@ void RunSchedule(World& world, std::map<std::string, int>& counts) {
   }
 }
 
-TEST(Schedules, KeepEveryPromise) {
+class Schedules : public testing::TestWithParam<SimulatedMaker> {};
+
+TEST_P(Schedules, KeepEveryPromise) {
   std::map<std::string, int> counts;
   const uint64_t passed = ForEachSeed(1000, [&](uint64_t seed) {
-    World::Play(seed, [&](World& world) { RunSchedule(world, counts); });
+    World::Play(GetParam(), seed, [&](World& world) { RunSchedule(world, counts); });
   });
   std::cout << passed << " schedules: " << absl::StrJoin(counts, ", ", absl::PairFormatter(" "))
             << "\n";
@@ -129,16 +131,19 @@ TEST(Schedules, KeepEveryPromise) {
   }
 }
 
-TEST(Schedules, ASeedReplaysItsSchedule) {
+TEST_P(Schedules, ASeedReplaysItsSchedule) {
   std::map<std::string, int> counts;
   std::set<std::string> logs;
   for (int run = 0; run < 40; ++run) {
-    World world(run % 20);
+    World world(GetParam(), run % 20);
     RunSchedule(world, counts);
     logs.insert(world.log());
   }
   EXPECT_EQ(logs.size(), 20);
 }
+
+INSTANTIATE_TEST_SUITE_P(On, Schedules, testing::ValuesIn(SimulatedBackEnds()),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace shardkeep

@@ -28,14 +28,13 @@ const std::string& OneofName(const Message& message) {
 
 }  // namespace
 
-World::World(uint64_t seed) : dice_(seed), stride_(int64_t{1} << dice_.Roll(0, 5)) {
+World::World(const SimulatedMaker& back_end, uint64_t seed)
+    : dice_(seed), stride_(int64_t{1} << dice_.Roll(0, 5)), medium_(back_end.make()) {
   entropy = Dice(~seed);
   MuteLog();
   // Each rank touches a few bytes of its buffers, and would pay for clearing a huge page.
   prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
-  Must(disk_.MakeFolder(ParentPath(kSimulatedRun)));
-  Must(disk_.SyncFolder("/"));
-  disk_.SetObserver(std::bind_front(&World::OnChange, this));
+  medium_->SetObserver(std::bind_front(&World::OnChange, this));
   Start(Records::kLost);
 }
 
@@ -43,8 +42,9 @@ World::~World() {
   for (Process* process : Processes()) process->Kill();
 }
 
-void World::Play(uint64_t seed, const std::function<void(World&)>& story) {
-  World world(seed);
+void World::Play(const SimulatedMaker& back_end, uint64_t seed,
+                 const std::function<void(World&)>& story) {
+  World world(back_end, seed);
   try {
     story(world);
     world.Recover();
@@ -88,8 +88,8 @@ void World::SetRetention(uint32_t keep_last) {
   ledger_.AllowPruning(static_cast<int>(keep_last));
   v1::Retention retention;
   retention.set_keep_last(keep_last);
-  current().Spawn([this, retention, &storage = current().storage()] {
-    Log("retention: ", WriteRetention(storage, kSimulatedRun, retention).ToString());
+  current().Spawn([this, retention, &blobs = current().blobs()] {
+    Log("retention: ", WriteRetention(blobs, kSimulatedRun, retention).ToString());
   });
 }
 
@@ -180,12 +180,12 @@ void World::Recover() {
       Settle();
     }
   }
-  ledger_.CheckSurvivors(disk_);
+  ledger_.CheckSurvivors(store());
   // A save into a folder cleans it up, so half of the time that is left to gc.
   std::vector<Order> orders;
   for (const int step : dice_.OneIn(2) ? ledger_.steps() : std::vector<int>()) {
     const Order again{Order::kSave, step};
-    if (!disk_.KindOf(JoinPath(again.path(), kPinName)).ok()) orders.push_back(again);
+    if (!store().IsPinned(again.path())) orders.push_back(again);
   }
   orders.insert(orders.end(), {{Order::kSave, kLastStep}, {Order::kLoad, kLastStep}});
   std::map<absl::StatusCode, int> expected = ledger_.results();
@@ -195,7 +195,7 @@ void World::Recover() {
   if (ledger_.results() != expected) throw std::runtime_error("saving has not resumed");
   current().CollectGarbage();
   Settle();
-  ledger_.CheckSurvivors(disk_);
+  ledger_.CheckSurvivors(store());
   ledger_.CheckNoStrays();
 }
 
@@ -231,12 +231,12 @@ void World::LoseMessage() {
   if (rank.alive()) rank.Retry();
 }
 
-void World::LosePower(Records records, const MemoryFileSystem::Luck& luck) {
+void World::LosePower(Records records, const SimulatedBackEnd::Luck& luck) {
   Log("the power fails");
   for (Process* process : Processes()) process->Kill();
   network_.clear();
-  disk_.LosePower(luck);
-  ledger_.CheckSurvivors(disk_);
+  medium_->LosePower(luck);
+  ledger_.CheckSurvivors(store());
   Start(records);
 }
 
@@ -253,24 +253,23 @@ void World::Soon(std::function<void()> fault) {
   Fiber::Yield();
 }
 
-void World::OnChange(MemoryFileSystem::Change change, const std::string& path) {
-  constexpr std::array kVerbs = {" makes ", " writes ", " syncs ", " publishes ", " removes "};
-  Log(running_->name(), kVerbs[static_cast<int>(change)], path);
+void World::OnChange(const SimulatedBackEnd::Change& change) {
+  Log(running_->name(), " ", change.text);
   const auto* coordinator = dynamic_cast<SimulatedCoordinator*>(running_);
-  ledger_.Changed(change, path, coordinator != nullptr ? coordinator->records()->number : -1);
+  ledger_.Changed(change, coordinator != nullptr ? coordinator->records()->number : -1);
   if (checks_power_) CheckPowerLosses();
 }
 
 void World::CheckPowerLosses() {
-  const size_t changes = disk_.unsynced_changes();
+  const size_t changes = medium_->unsynced_changes();
   const size_t subsets = size_t{1} << std::min(changes, kChangesEnumerated);
   for (size_t subset = 0; subset < subsets; ++subset) {
     // The newest changes are those that the last check did not have.
-    MemoryFileSystem after = disk_.AfterPowerLoss([&](size_t index) {
+    const std::unique_ptr<BackEnd> after = medium_->AfterPowerLoss([&](size_t index) {
       const size_t age = changes - 1 - index;
       return age < kChangesEnumerated ? (subset >> age & 1) != 0 : dice_.OneIn(2);
     });
-    ledger_.CheckSurvivors(after);
+    ledger_.CheckSurvivors(after->Connect(BackEnd::Access::kAnywhere, nullptr)->For(kSimulatedRun));
     ++power_losses_checked_;
   }
 }

@@ -16,11 +16,12 @@ class World {
   using Hook = std::function<absl::Status(Process&, Op, const std::string& path)>;
   enum class Records { kKept, kLost };
 
-  explicit World(uint64_t seed);
+  explicit World(const SimulatedMaker& back_end, uint64_t seed);
   ~World();
 
   // Runs `story` in a new world, then Recover. What it throws has the world's log in front.
-  static void Play(uint64_t seed, const std::function<void(World&)>& story);
+  static void Play(const SimulatedMaker& back_end, uint64_t seed,
+                   const std::function<void(World&)>& story);
 
   // Launches of one job supersede each other. Its ranks call the current coordinator.
   void Launch(const std::string& job, int world_size, const std::vector<Order>& orders);
@@ -43,7 +44,7 @@ class World {
   void Thaw();
   void LoseMessage();
   // Kills every process, and starts a coordinator.
-  void LosePower(Records records, const MemoryFileSystem::Luck& luck);
+  void LosePower(Records records, const SimulatedBackEnd::Luck& luck);
 
   void SetHook(Hook hook) { hook_ = std::move(hook); }
   // For the hook: pauses the fiber before its operation, and runs `fault` before the next event.
@@ -54,7 +55,8 @@ class World {
   SimulatedCoordinator& current() { return coordinators_.back(); }
   std::deque<SimulatedCoordinator>& coordinators() { return coordinators_; }
   std::deque<SimulatedRank>& ranks() { return ranks_; }
-  MemoryFileSystem& disk() { return disk_; }
+  SimulatedBackEnd& medium() { return *medium_; }
+  CheckpointStore& store() { return ledger_.store(); }
   Ledger& ledger() { return ledger_; }
   Dice& dice() { return dice_; }
   int64_t events() const { return events_; }
@@ -83,15 +85,15 @@ class World {
   void Start(Records records);
   void Deliver(const Message& message);
   void Run(Process& process, std::list<Fiber>::iterator fiber);
-  void OnChange(MemoryFileSystem::Change change, const std::string& path);
+  void OnChange(const SimulatedBackEnd::Change& change);
   void CheckPowerLosses();
   std::vector<Process*> Processes();
 
   Dice dice_;
   // A fiber is paused before one operation in this many.
   const int64_t stride_;
-  MemoryFileSystem disk_;
-  Ledger ledger_{disk_};
+  const std::unique_ptr<SimulatedBackEnd> medium_;
+  Ledger ledger_{*medium_};
   std::deque<SimulatedCoordinator> coordinators_;
   std::deque<SimulatedRank> ranks_;
   std::list<Message> network_;

@@ -14,7 +14,10 @@ void Cluster::Restart(bool keep_catalog) {
   if (!keep_catalog) catalog_ = std::make_unique<TempFolder>();
   DaemonOptions options{address_, catalog_->path(), {root_.path()}};
   options.job_memory_bytes = job_memory_bytes_;
-  daemon_ = Must(Daemon::Start(options, storage_));
+  options.open_stores = [this](const std::vector<std::string>& roots) {
+    return std::make_unique<Stores>(Must(OpenPosixStore(storage_, roots)));
+  };
+  daemon_ = Must(Daemon::Start(options));
   address_ = daemon_->address();
 }
 
@@ -25,7 +28,7 @@ Job::Job(Cluster& cluster, int world_size, const Tweak& tweak) {
     // The smallest buffers, so that modest tensors cross several.
     options.io = {.threads = 3, .buffer_bytes = 3 << 20};
     if (tweak) tweak(options);
-    ranks_.push_back(Must(Rank::Create(options, storages_.emplace_back())));
+    ranks_.push_back(Must(Rank::Create(options, storages_.emplace_back().stores())));
   }
 }
 

@@ -118,9 +118,9 @@ absl::Status FaultyFileSystem::SyncFolder(const std::string& path) {
 }
 
 absl::Status FaultyFileSystem::Rename(const std::string& from, const std::string& to) {
-  SK_RETURN_IF_ERROR(Before(Op::kRename, to).status());
+  SK_RETURN_IF_ERROR(Before(Op::kPublish, to).status());
   SK_RETURN_IF_ERROR(base_.Rename(from, to));
-  return Before(Op::kRenamed, to).status();
+  return Before(Op::kPublished, to).status();
 }
 
 absl::Status FaultyFileSystem::RemoveFile(const std::string& path) {

@@ -7,7 +7,8 @@
 #include <functional>
 #include <mutex>
 
-#include "common/store/posix/file_system.h"
+#include "common/store/open_store.h"
+#include "common/store/posix/posix_store.h"
 
 namespace shardkeep {
 
@@ -21,9 +22,9 @@ enum class Op {
   kList,
   kMakeFolder,
   kSyncFolder,
-  kRename,
+  kPublish,
   // After the rename, which a network file system can report as failed all the same.
-  kRenamed,
+  kPublished,
   kRemove,
 };
 
@@ -36,12 +37,12 @@ class Fault {
   std::shared_ptr<std::atomic<bool>> fired_ = std::make_shared<std::atomic<bool>>(false);
 };
 
-class FaultyFileSystem : public Storage {
+class FaultyFileSystem : public FileSystem {
  public:
   // An error is returned in place of the operation. Called from any thread.
   using Hook = std::function<absl::Status(Op, const std::string& path)>;
 
-  explicit FaultyFileSystem(Storage& base = LocalFileSystem()) : base_(base) {}
+  explicit FaultyFileSystem(FileSystem& base = LocalFileSystem()) : base_(base) {}
 
   // Replaces the hook, once no call of it is running; null removes it.
   void SetHook(Hook hook);
@@ -51,6 +52,10 @@ class FaultyFileSystem : public Storage {
 
   // Makes the folder `path` stand for `instead`, as a disk of this host's own would.
   void Mount(std::string path, std::string instead);
+
+  // These return the POSIX back end on top of this file system, confined to no roots.
+  Stores& stores() { return stores_; }
+  CheckpointStore& store() { return stores_.For("/"); }
 
   uint64_t bytes_read() const { return bytes_read_; }
 
@@ -74,7 +79,8 @@ class FaultyFileSystem : public Storage {
   // Runs the hook, and returns the path to use.
   absl::StatusOr<std::string> Before(Op op, const std::string& path);
 
-  Storage& base_;
+  FileSystem& base_;
+  Stores stores_{OpenPosixStore(*this)};
   std::mutex mu_;
   std::condition_variable idle_;
   int calls_running_ = 0;

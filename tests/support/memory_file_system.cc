@@ -173,7 +173,8 @@ absl::StatusOr<std::unique_ptr<ReadableFile>> MemoryFileSystem::OpenFile(const s
 absl::StatusOr<FileInfo> MemoryFileSystem::Stat(const std::string& path) {
   SK_ASSIGN_OR_RETURN(const NodePtr node, Find(path));
   const absl::Time time = absl::FromUnixNanos(static_cast<int64_t>(node->changed_at));
-  return FileInfo{node->kind, node->bytes.size(), node->inode, time, time};
+  return FileInfo{node->kind, node->bytes.size(),
+                  absl::StrCat(node->inode, ":", node->changed_at, ";"), time, time};
 }
 
 absl::StatusOr<std::vector<FolderEntry>> MemoryFileSystem::List(const std::string& folder) {
@@ -206,7 +207,7 @@ absl::Status MemoryFileSystem::Rename(const std::string& from, const std::string
   SK_ASSIGN_OR_RETURN(const NodePtr folder, Find(ParentPath(to), FileKind::kFolder));
   Apply({{*Find(ParentPath(from)), std::string(BaseName(from)), nullptr},
          {folder, std::string(BaseName(to)), node}});
-  return Tell(Change::kRenamed, to);
+  return Tell(Change::kPublished, to);
 }
 
 absl::Status MemoryFileSystem::RemoveFile(const std::string& path) {

@@ -16,9 +16,9 @@
 namespace shardkeep {
 
 // For one thread at a time. It has no links, and its time stamps are from 1970.
-class MemoryFileSystem : public Storage {
+class MemoryFileSystem : public FileSystem {
  public:
-  enum class Change { kMade, kWritten, kSynced, kRenamed, kRemoved };
+  enum class Change { kMade, kWritten, kSynced, kPublished, kRemoved };
   // Called after each change.
   using Observer = std::function<void(Change, const std::string& path)>;
   // Given the index of a change that is not safe yet, and whether it survives.

@@ -4,6 +4,7 @@
 #include "client/python/native/call.h"
 #include "common/base/status.h"
 #include "common/format/rank_ranges.h"
+#include "common/store/open_store.h"
 #include "common/store/retry.h"
 
 namespace shardkeep::python {
@@ -32,7 +33,7 @@ uint64_t TryDirectWrite(const nb::bytes& file_path) {
   const std::string path = ToString(file_path);
   return Call().Run([&]() -> absl::StatusOr<uint64_t> {
     SK_ASSIGN_OR_RETURN(const std::unique_ptr<WritableFile> file,
-                        LocalFileSystem().CreateFile(path, kTrialFileBytes, Readers::kAll));
+                        StoreFor(path).blobs().CreateFile(path, kTrialFileBytes, Readers::kAll));
     SK_RETURN_IF_ERROR(file->WriteAt(0, std::string(kTrialFileBytes, 'x')));
     SK_RETURN_IF_ERROR(file->Finish());
     return file->direct_alignment();
@@ -42,8 +43,8 @@ uint64_t TryDirectWrite(const nb::bytes& file_path) {
 bool Appears(const nb::bytes& file_path) {
   const std::string path = ToString(file_path);
   const nb::gil_scoped_release released;
-  Storage& storage = LocalFileSystem();
-  return LookPastCaches(storage, path, kSavePatience, [&] { return storage.KindOf(path).status(); })
+  BlobStore& blobs = StoreFor(path).blobs();
+  return LookPastCaches(blobs, path, kSavePatience, [&] { return blobs.KindOf(path).status(); })
       .ok();
 }
 

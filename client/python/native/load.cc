@@ -8,6 +8,7 @@
 #include "common/base/status.h"
 #include "common/format/names.h"
 #include "common/plan/key_mismatch.h"
+#include "common/store/open_store.h"
 
 namespace shardkeep::python {
 namespace {
@@ -89,7 +90,7 @@ nb::dict LoadWanted(Connection* connection, const nb::bytes& path, const nb::cal
     SK_ASSIGN_OR_RETURN(IoOptions io, IoOptionsFromEnvironment());
     io.interrupted = Call::Interrupted;
     SK_ASSIGN_OR_RETURN(LocalLoader loader,
-                        LocalLoader::Open(LocalFileSystem(), folder, io, protect));
+                        LocalLoader::Open(StoreFor(folder), folder, io, protect));
     return loader.Load(target, options, rank, extras);
   }));
 }

@@ -8,7 +8,7 @@
 #include "common/lifecycle/latest.h"
 #include "common/protocol/operator_text.h"
 #include "common/store/location.h"
-#include "common/store/posix/checkpoint_folder.h"
+#include "common/store/open_store.h"
 
 namespace shardkeep::python {
 namespace {
@@ -46,7 +46,7 @@ void BindResumption(nb::module_& module) {
             const Collectives ranks =
                 connection != nullptr ? connection->client.collectives() : Collectives();
             new (self)
-                BoundResumption{connection, {ranks, LocalFileSystem(), ToString(run), {clean}}};
+                BoundResumption{connection, {ranks, DefaultStores(), ToString(run), {clean}}};
           },
           "client"_a.none(), "run"_a, "clean"_a, nb::keep_alive<1, 2>())
       .def("first",
@@ -78,10 +78,10 @@ nb::tuple Latest(const nb::bytes& path, bool clean) {
   const v1::RunSummary summary = Call().Run([&]() -> absl::StatusOr<v1::RunSummary> {
     SK_ASSIGN_OR_RETURN(const std::string run, CleanPath(given));
     const absl::StatusOr<std::vector<Listed>> listing =
-        ListRunToResume(LocalFileSystem(), run, {clean});
+        ListRunToResume(StoreFor(run), run, {clean});
     if (absl::IsNotFound(listing.status())) return v1::RunSummary();
     SK_RETURN_IF_ERROR(listing.status());
-    return SummarizeRun(LocalFileSystem(), run, *listing, {clean});
+    return SummarizeRun(StoreFor(run), run, *listing, {clean});
   });
   std::optional<std::string> latest;
   if (summary.has_latest()) latest = PathFromText(summary.latest().path()).value();
@@ -99,7 +99,7 @@ void BindFollower(nb::module_& module) {
              uint32_t max_waiting, double lease_s) {
             const std::string run = ToString(path);
             new (self) Follower(Call().Run([&] {
-              return Follower::Start(LocalFileSystem(), run,
+              return Follower::Start(StoreFor(run), run,
                                      {after, max_waiting, absl::Seconds(lease_s)});
             }));
           },
@@ -119,9 +119,9 @@ void BindFollower(nb::module_& module) {
 
 absl::Status CheckNotPinned(const std::string& given) {
   SK_ASSIGN_OR_RETURN(const std::string path, CleanPath(given));
-  SK_ASSIGN_OR_RETURN(const auto storage, RootedFileSystem::Create(LocalFileSystem(), {"/"}));
-  SK_ASSIGN_OR_RETURN(const CheckpointFolder folder, CheckpointFolder::At(*storage, path));
-  return Annotate(folder.CheckReplaceable(), absl::StrCat("save of ", Printable(path), " failed"));
+  SK_ASSIGN_OR_RETURN(const std::string resolved, DefaultStores().Resolve(path));
+  return Annotate(StoreFor(path).CheckReplaceable(resolved),
+                  absl::StrCat("save of ", Printable(path), " failed"));
 }
 
 }  // namespace

@@ -17,12 +17,6 @@ absl::Status InDoubt(const absl::Status& cause) { return absl::UnknownError(caus
 
 }  // namespace
 
-absl::StatusOr<CheckpointFolder> CheckpointFolder::At(RootedFileSystem& storage,
-                                                      const std::string& path) {
-  SK_ASSIGN_OR_RETURN(std::string resolved, storage.Resolve(path));
-  return CheckpointFolder(storage, std::move(resolved));
-}
-
 std::string CheckpointFolder::ShardsPath(const std::string& id) const {
   return JoinPath(path_, ShardsFolderName(id));
 }
@@ -35,63 +29,37 @@ std::string CheckpointFolder::MarkPath(const std::string& id) const {
   return JoinPath(path_, AbandonedMarkName(id));
 }
 
-absl::StatusOr<std::optional<v1::Manifest>> CheckpointFolder::Current() const {
-  absl::StatusOr<v1::Manifest> manifest = ReadManifest(*storage_, path_);
-  if (manifest.ok()) return *std::move(manifest);
-  if (absl::IsNotFound(manifest.status()) || absl::IsFailedPrecondition(manifest.status())) {
-    return std::nullopt;
-  }
-  return manifest.status();
-}
-
-bool CheckpointFolder::HasMetadata() const {
-  return storage_->KindOf(JoinPath(path_, kManifestName)).ok();
-}
-
-absl::StatusOr<std::vector<std::string>> CheckpointFolder::ShardsIds() const {
-  const absl::StatusOr<std::vector<FolderEntry>> listing = storage_->List(path_);
-  std::vector<std::string> ids;
-  if (absl::IsNotFound(listing.status()) || absl::IsFailedPrecondition(listing.status()))
-    return ids;
-  SK_RETURN_IF_ERROR(listing.status());
-  for (const FolderEntry& entry : *listing) {
-    const std::optional<std::string> id = ShardsFolderId(entry.name);
-    if (id && entry.kind == FileKind::kFolder) ids.push_back(*id);
-  }
-  return ids;
-}
-
 absl::Status CheckpointFolder::MakeFolders(const std::string& path) const {
-  absl::Status status = storage_->MakeFolder(path);
+  absl::Status status = files_->MakeFolder(path);
   // A root that is gone is not made again: its file system may have been unmounted.
-  if (absl::IsNotFound(status) && ParentPath(path) != storage_->RootOf(path_)) {
+  if (absl::IsNotFound(status) && ParentPath(path) != root_) {
     SK_RETURN_IF_ERROR(MakeFolders(ParentPath(path)));
-    status = storage_->MakeFolder(path);
+    status = files_->MakeFolder(path);
   }
   return absl::IsAlreadyExists(status) ? absl::OkStatus() : status;
 }
 
 absl::Status CheckpointFolder::Begin(const std::string& id) const {
-  if (storage_->KindOf(path_).value_or(FileKind::kFolder) != FileKind::kFolder) {
+  if (files_->KindOf(path_).value_or(FileKind::kFolder) != FileKind::kFolder) {
     return absl::FailedPreconditionError(absl::StrCat(Printable(path_), " is not a folder"));
   }
   SK_RETURN_IF_ERROR(MakeFolders(ShardsPath(id)));
-  SK_RETURN_IF_ERROR(storage_->MakeFolder(PendingPath(id)));
+  SK_RETURN_IF_ERROR(files_->MakeFolder(PendingPath(id)));
   // Shard files that outlived it in a power loss would look like a checkpoint with no manifest.
-  return storage_->SyncFolder(ShardsPath(id));
+  return files_->SyncFolder(ShardsPath(id));
 }
 
 bool CheckpointFolder::IsPending(const std::string& id) const {
-  return storage_->KindOf(PendingPath(id)).ok();
+  return files_->KindOf(PendingPath(id)).ok();
 }
 
 bool CheckpointFolder::IsAbandoned(const std::string& id) const {
-  return storage_->KindOf(MarkPath(id)).ok();
+  return files_->KindOf(MarkPath(id)).ok();
 }
 
 absl::Status CheckpointFolder::CheckFilesArrived(const v1::Manifest& manifest) const {
   const std::string& id = manifest.commit().id();
-  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(ShardsPath(id)));
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, files_->List(ShardsPath(id)));
   const std::vector<const v1::ShardFile*> unlisted = UnlistedFiles(manifest, listing);
   // The files of a save that has been fenced are not worth waiting for.
   const absl::Duration patience =
@@ -99,7 +67,7 @@ absl::Status CheckpointFolder::CheckFilesArrived(const v1::Manifest& manifest) c
   for (const v1::ShardFile* file : unlisted) {
     const std::string name = ShardFileName(file->rank(), file->index());
     const absl::Status found =
-        OpenShardFile(*storage_, JoinPath(ShardsPath(id), name), patience).status();
+        OpenShardFile(*files_, JoinPath(ShardsPath(id), name), patience).status();
     if (!absl::IsNotFound(found)) {
       SK_RETURN_IF_ERROR(found);
       continue;
@@ -118,14 +86,14 @@ absl::Status CheckpointFolder::Prepare(const v1::Manifest& manifest) const {
   SK_RETURN_IF_ERROR(CheckManifestSize(bytes));
   // A coordinator that died during this step may have left a draft.
   SK_RETURN_IF_ERROR(
-      WriteFileAfresh(*storage_, JoinPath(PendingPath(id), kManifestName), bytes, Readers::kAll));
+      files_->WriteAfresh(JoinPath(PendingPath(id), kManifestName), bytes, Readers::kAll));
   // All the way up: an attempt that failed may have made any of these folders and synced none.
   for (std::string folder = ShardsPath(id);; folder = ParentPath(folder)) {
-    const absl::Status synced = folder == path_ ? Sync() : storage_->SyncFolder(folder);
+    const absl::Status synced = folder == path_ ? Sync() : files_->SyncFolder(folder);
     // No attempt made a name in a folder that the coordinator may not even open, or above it.
     if (absl::IsPermissionDenied(synced) && !IsWithin(folder, path_)) return absl::OkStatus();
     SK_RETURN_IF_ERROR(synced);
-    if (folder == storage_->RootOf(path_)) return absl::OkStatus();
+    if (folder == root_) return absl::OkStatus();
   }
 }
 
@@ -133,7 +101,7 @@ absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest,
                                       const std::vector<std::string>& earlier) const {
   const std::string& id = manifest.commit().id();
   const auto explained = [&](const absl::Status& cause) {
-    if (!absl::IsNotFound(storage_->KindOf(PendingPath(id)).status())) return cause;
+    if (!absl::IsNotFound(files_->KindOf(PendingPath(id)).status())) return cause;
     return absl::AbortedError(absl::StrCat(
         Printable(PendingPath(id)), " has been removed: by an abort, by a later save to the same ",
         "path, by `shardkeep gc` or by hand"));
@@ -152,14 +120,13 @@ absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest,
   SK_RETURN_IF_ERROR(CheckReplaceable());
   // Safe to repeat: once the rename has taken effect or has been fenced, the draft is gone.
   status = RepeatWrite([&] {
-    return storage_->Rename(JoinPath(PendingPath(id), kManifestName),
-                            JoinPath(path_, kManifestName));
+    return files_->Rename(JoinPath(PendingPath(id), kManifestName), JoinPath(path_, kManifestName));
   });
   if (absl::IsNotFound(status)) status = explained(status);
   if (!status.ok()) {
     // A network file system can report a rename as failed that took effect, or still will.
     if (!Fence(id).ok()) return InDoubt(status);
-    const absl::StatusOr<std::optional<v1::Manifest>> current = Current();
+    const absl::StatusOr<std::optional<v1::Manifest>> current = CurrentManifest(*files_, path_);
     if (!current.ok()) return InDoubt(status);
     if (!*current || (*current)->commit().id() != id) return status;
   }
@@ -170,10 +137,10 @@ absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest,
 }
 
 absl::Status CheckpointFolder::Seal(const std::string& id) const {
-  if (absl::Status status = storage_->SyncFolder(path_); !status.ok()) return InDoubt(status);
+  if (absl::Status status = files_->SyncFolder(path_); !status.ok()) return InDoubt(status);
   // Neither does harm if it stays.
   ClearManifestFolder(PendingPath(id)).IgnoreError();
-  storage_->RemoveFile(MarkPath(id)).IgnoreError();
+  files_->RemoveFile(MarkPath(id)).IgnoreError();
   return absl::OkStatus();
 }
 
@@ -181,19 +148,19 @@ absl::Status CheckpointFolder::Clear(const std::string& folder,
                                      bool (*is_ours)(absl::string_view)) const {
   absl::Status status;
   for (int i = 0; i < kRemoveTries; ++i) {
-    SK_ASSIGN_OR_RETURN(const std::string resolved, storage_->Resolve(folder));
+    SK_ASSIGN_OR_RETURN(const std::string resolved, files_->Resolve(folder));
     if (resolved != folder) {
       return absl::FailedPreconditionError(absl::StrCat(Printable(folder), " is a symbolic link"));
     }
-    const absl::StatusOr<std::vector<FolderEntry>> listing = storage_->List(folder);
+    const absl::StatusOr<std::vector<FolderEntry>> listing = files_->List(folder);
     if (absl::IsNotFound(listing.status())) return absl::OkStatus();
     SK_RETURN_IF_ERROR(listing.status());
     for (const FolderEntry& entry : *listing) {
       if (entry.kind != FileKind::kFile || !is_ours(entry.name)) continue;
-      status = storage_->RemoveFile(JoinPath(folder, entry.name));
+      status = files_->RemoveFile(JoinPath(folder, entry.name));
       if (!absl::IsNotFound(status)) SK_RETURN_IF_ERROR(status);
     }
-    status = storage_->RemoveFolder(folder);
+    status = files_->RemoveFolder(folder);
     if (status.ok() || absl::IsNotFound(status)) return absl::OkStatus();
   }
   return status;
@@ -203,8 +170,8 @@ absl::Status CheckpointFolder::ClearManifestFolder(const std::string& folder) co
   const auto is_manifest = [](absl::string_view name) { return name == kManifestName; };
   absl::Status status = Clear(folder, is_manifest);
   // A fence must hold even if the listing was out of date, and lacked the manifest.
-  if (!absl::IsFailedPrecondition(status) || storage_->Resolve(folder).value_or("") != folder ||
-      !storage_->RemoveFile(JoinPath(folder, kManifestName)).ok()) {
+  if (!absl::IsFailedPrecondition(status) || files_->Resolve(folder).value_or("") != folder ||
+      !files_->RemoveFile(JoinPath(folder, kManifestName)).ok()) {
     return status;
   }
   return Clear(folder, is_manifest);
@@ -217,7 +184,7 @@ absl::Status CheckpointFolder::ClearShards(const std::string& id) const {
 }
 
 absl::StatusOr<bool> CheckpointFolder::RemoveIfEmpty(const std::string& folder) const {
-  const absl::Status status = storage_->RemoveFolder(folder);
+  const absl::Status status = files_->RemoveFolder(folder);
   if (absl::IsFailedPrecondition(status)) return false;
   if (!absl::IsNotFound(status)) SK_RETURN_IF_ERROR(status);
   return true;
@@ -226,11 +193,11 @@ absl::StatusOr<bool> CheckpointFolder::RemoveIfEmpty(const std::string& folder) 
 absl::Status CheckpointFolder::Fence(const std::string& id) const {
   // Its Begin may be about to make pending/.
   SK_ASSIGN_OR_RETURN(const bool gone, RemoveIfEmpty(ShardsPath(id)));
-  const absl::Status pending = storage_->KindOf(PendingPath(id)).status();
+  const absl::Status pending = files_->KindOf(PendingPath(id)).status();
   if (gone || absl::IsNotFound(pending)) return absl::OkStatus();
   SK_RETURN_IF_ERROR(pending);
   const absl::Status marked =
-      RepeatWrite([&] { return storage_->CreateFile(MarkPath(id), 0, Readers::kAll).status(); });
+      RepeatWrite([&] { return files_->CreateFile(MarkPath(id), 0, Readers::kAll).status(); });
   // On a full disk the clean-up is needed all the more.
   if (!absl::IsResourceExhausted(marked)) {
     if (!absl::IsAlreadyExists(marked)) SK_RETURN_IF_ERROR(marked);
@@ -240,16 +207,16 @@ absl::Status CheckpointFolder::Fence(const std::string& id) const {
 }
 
 absl::Status CheckpointFolder::Discard(const std::string& id) const {
-  if (!storage_->KindOf(ShardsPath(id)).ok()) return absl::OkStatus();
+  if (!files_->KindOf(ShardsPath(id)).ok()) return absl::OkStatus();
   SK_RETURN_IF_ERROR(Fence(id));
-  SK_ASSIGN_OR_RETURN(const std::optional<v1::Manifest> current, Current());
+  SK_ASSIGN_OR_RETURN(const std::optional<v1::Manifest> current, CurrentManifest(*files_, path_));
   if (current && current->commit().id() == id) return Seal(id);
   SK_RETURN_IF_ERROR(Sync());
   SK_RETURN_IF_ERROR(ClearShards(id));
   ClearScores(id);
   if (!IsAbandoned(id)) return absl::OkStatus();
   SK_RETURN_IF_ERROR(Sync());
-  storage_->RemoveFile(MarkPath(id)).IgnoreError();
+  files_->RemoveFile(MarkPath(id)).IgnoreError();
   return absl::OkStatus();
 }
 

@@ -22,8 +22,7 @@
 // A removal:
 //   1. It makes a removal folder. If the disk is too full for that, the shard files go first.
 //   2. It fences pins, and stops if the checkpoint is pinned or leased, has been replaced or is
-//   about
-//      to be.
+//      about to be.
 //   3. The manifest is renamed into the removal folder. From here on there is no checkpoint.
 //   4. The shards are cleaned up. The removal folder, which proves them garbage, goes last.
 #ifndef SHARDKEEP_COMMON_STORE_POSIX_CHECKPOINT_FOLDER_H_
@@ -34,7 +33,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/store/posix/rooted_file_system.h"
+#include "common/store/checkpoint_store.h"
+#include "common/store/posix/file_system.h"
 #include "shardkeep/v1/manifest.pb.h"
 
 namespace shardkeep {
@@ -42,27 +42,20 @@ namespace shardkeep {
 // Thread-safe.
 class CheckpointFolder {
  public:
-  // PermissionDenied if `path` is outside the roots. The folder need not exist.
-  static absl::StatusOr<CheckpointFolder> At(RootedFileSystem& storage, const std::string& path);
+  // `path` has no symbolic links, and need not exist. `root` is the outermost folder above it that
+  // may be touched.
+  CheckpointFolder(FileSystem& files, std::string path, std::string root)
+      : files_(&files), path_(std::move(path)), root_(std::move(root)) {}
 
-  // Without symbolic links.
   const std::string& path() const { return path_; }
-
-  // Empty if the folder certainly holds no Shardkeep checkpoint; an error if that is in doubt.
-  absl::StatusOr<std::optional<v1::Manifest>> Current() const;
-  // True if it holds a checkpoint of any format, readable or not.
-  bool HasMetadata() const;
-
   std::string ShardsPath(const std::string& id) const;
-  // Of the shards folders that it has. None if it is no folder.
-  absl::StatusOr<std::vector<std::string>> ShardsIds() const;
 
   absl::Status Begin(const std::string& id) const;
   // True if the shards `id` can still be committed.
   bool IsPending(const std::string& id) const;
   bool IsAbandoned(const std::string& id) const;
 
-  // Steps 2 to 6. `earlier` are the ShardsIds from before its Begin.
+  // Steps 2 to 6. `earlier` are the ShardIds from before its Begin.
   //   Unknown: the manifest may be in place, and may or may not survive a power loss.
   //   Any other error: it is not in place.
   absl::Status Commit(const v1::Manifest& manifest, const std::vector<std::string>& earlier) const;
@@ -97,9 +90,6 @@ class CheckpointFolder {
   absl::Status Tidy() const;
 
  private:
-  CheckpointFolder(RootedFileSystem& storage, std::string path)
-      : storage_(&storage), path_(std::move(path)) {}
-
   std::string PendingPath(const std::string& id) const;
   std::string MarkPath(const std::string& id) const;
   absl::Status MakeFolders(const std::string& path) const;
@@ -129,8 +119,9 @@ class CheckpointFolder {
   // Steps 2 and 3.
   absl::Status MoveManifest(const std::string& id, const std::string& removal) const;
 
-  RootedFileSystem* storage_;
+  FileSystem* files_;
   std::string path_;
+  std::string root_;
 };
 
 }  // namespace shardkeep

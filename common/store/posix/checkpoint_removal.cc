@@ -7,7 +7,7 @@
 #include "common/base/text.h"
 #include "common/format/manifest_file.h"
 #include "common/format/names.h"
-#include "common/lifecycle/leases.h"
+#include "common/store/leases.h"
 #include "common/store/location.h"
 #include "common/store/posix/checkpoint_folder.h"
 
@@ -41,7 +41,7 @@ bool IsReaders(const FolderEntry& entry) {
 }  // namespace
 
 absl::StatusOr<std::vector<std::string>> CheckpointFolder::FenceRemovals() const {
-  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(path_));
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, files_->List(path_));
   std::vector<std::string> past;
   for (const FolderEntry& entry : listing) {
     if (!IsRemoval(entry)) continue;
@@ -52,20 +52,20 @@ absl::StatusOr<std::vector<std::string>> CheckpointFolder::FenceRemovals() const
 }
 
 absl::Status CheckpointFolder::Sync() const {
-  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(path_));
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, files_->List(path_));
   for (const FolderEntry& entry : listing) {
     const std::string removal = JoinPath(path_, entry.name);
-    if (!IsRemoval(entry) || !storage_->KindOf(JoinPath(removal, kManifestName)).ok()) continue;
-    const absl::Status synced = storage_->SyncFolder(removal);
+    if (!IsRemoval(entry) || !files_->KindOf(JoinPath(removal, kManifestName)).ok()) continue;
+    const absl::Status synced = files_->SyncFolder(removal);
     if (!absl::IsNotFound(synced)) SK_RETURN_IF_ERROR(synced);
   }
-  return storage_->SyncFolder(path_);
+  return files_->SyncFolder(path_);
 }
 
 absl::Status CheckpointFolder::CheckNoCommit() const {
-  SK_ASSIGN_OR_RETURN(const std::vector<std::string> ids, ShardsIds());
+  SK_ASSIGN_OR_RETURN(const std::vector<std::string> ids, ShardIds(*files_, path_));
   for (const std::string& id : ids) {
-    const absl::StatusOr<FileInfo> draft = storage_->Stat(JoinPath(PendingPath(id), kManifestName));
+    const absl::StatusOr<FileInfo> draft = files_->Stat(JoinPath(PendingPath(id), kManifestName));
     if (absl::IsNotFound(draft.status())) continue;
     SK_RETURN_IF_ERROR(draft.status());
     if (absl::Now() - draft->changed_at > kDraftLifetime) {
@@ -79,10 +79,10 @@ absl::Status CheckpointFolder::CheckNoCommit() const {
 }
 
 absl::Status CheckpointFolder::FencePins() const {
-  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(path_));
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, files_->List(path_));
   for (const FolderEntry& entry : listing) {
     if (!IsDraft(entry)) continue;
-    const absl::Status removed = storage_->RemoveFile(JoinPath(path_, entry.name));
+    const absl::Status removed = files_->RemoveFile(JoinPath(path_, entry.name));
     if (!absl::IsNotFound(removed)) SK_RETURN_IF_ERROR(removed);
   }
   return absl::OkStatus();
@@ -92,44 +92,45 @@ absl::Status CheckpointFolder::Pin() const {
   const std::string pin = JoinPath(path_, kPinName);
   const std::string draft = DraftName(pin, RandomId());
   const auto place = [&] {
-    SK_RETURN_IF_ERROR(storage_->CreateFile(draft, 0, Readers::kAll).status());
+    SK_RETURN_IF_ERROR(files_->CreateFile(draft, 0, Readers::kAll).status());
     SK_RETURN_IF_ERROR(CheckNoCommit());
     SK_RETURN_IF_ERROR(FenceRemovals().status());
-    if (!HasMetadata())
+    if (!HasMetadata(*files_, path_))
       return absl::NotFoundError(Printable(path_) + " holds no committed checkpoint");
     // The manifest may not be safe from a power loss yet, and the pin must not outlive it.
     SK_RETURN_IF_ERROR(Sync());
-    absl::Status placed = storage_->Rename(draft, pin);
+    absl::Status placed = files_->Rename(draft, pin);
     if (!absl::IsNotFound(placed)) return placed;
     return absl::AbortedError(Printable(path_) + " is being replaced or removed; try again");
   };
-  absl::Status status = storage_->KindOf(pin).ok() && HasMetadata() ? absl::OkStatus() : place();
+  absl::Status status =
+      files_->KindOf(pin).ok() && HasMetadata(*files_, path_) ? absl::OkStatus() : place();
   if (status.ok()) return Sync();
-  storage_->RemoveFile(draft).IgnoreError();
+  files_->RemoveFile(draft).IgnoreError();
   return status;
 }
 
 absl::Status CheckpointFolder::Unpin() const {
-  const absl::Status removed = storage_->RemoveFile(JoinPath(path_, kPinName));
+  const absl::Status removed = files_->RemoveFile(JoinPath(path_, kPinName));
   if (absl::IsNotFound(removed)) return absl::OkStatus();
   return removed.ok() ? Sync() : removed;
 }
 
 absl::Status CheckpointFolder::ConfirmLease() const {
   SK_RETURN_IF_ERROR(FenceRemovals().status());
-  return storage_->KindOf(JoinPath(path_, kManifestName)).status();
+  return files_->KindOf(JoinPath(path_, kManifestName)).status();
 }
 
 void CheckpointFolder::ClearScores(const std::string& id) const {
-  for (const FolderEntry& entry : storage_->List(path_).value_or(std::vector<FolderEntry>())) {
+  for (const FolderEntry& entry : files_->List(path_).value_or(std::vector<FolderEntry>())) {
     if (entry.kind != FileKind::kFile || ScoreFileId(entry.name) != id) continue;
-    storage_->RemoveFile(JoinPath(path_, entry.name)).IgnoreError();
+    files_->RemoveFile(JoinPath(path_, entry.name)).IgnoreError();
   }
 }
 
 absl::Status CheckpointFolder::CheckReplaceable() const {
   for (const absl::string_view name : {kPinName, kManifestName}) {
-    absl::Status found = storage_->KindOf(JoinPath(path_, name)).status();
+    absl::Status found = files_->KindOf(JoinPath(path_, name)).status();
     if (absl::IsNotFound(found) || absl::IsFailedPrecondition(found)) return absl::OkStatus();
     SK_RETURN_IF_ERROR(found);
   }
@@ -139,16 +140,17 @@ absl::Status CheckpointFolder::CheckReplaceable() const {
 
 absl::StatusOr<bool> CheckpointFolder::CheckRemovable(const std::string& id) const {
   SK_RETURN_IF_ERROR(FencePins());
-  absl::Status pin = storage_->KindOf(JoinPath(path_, kPinName)).status();
+  absl::Status pin = files_->KindOf(JoinPath(path_, kPinName)).status();
   if (pin.ok()) return absl::AbortedError("it has been pinned");
   if (!absl::IsNotFound(pin)) return pin;
-  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(path_));
-  if (!LiveLeases(*storage_, path_, listing, ExpiredLeases::kRemove).empty() && HasMetadata()) {
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, files_->List(path_));
+  if (!LiveLeases(*files_, path_, listing, ExpiredLeases::kRemove).empty() &&
+      HasMetadata(*files_, path_)) {
     return absl::AbortedError("a reader holds a lease on it");
   }
   // Before the manifest is read, so that a commit is seen in one place or the other.
   const absl::Status no_commit = CheckNoCommit();
-  const absl::StatusOr<v1::Manifest> manifest = ReadManifest(*storage_, path_);
+  const absl::StatusOr<v1::Manifest> manifest = ReadManifest(*files_, path_);
   const bool absent = absl::IsNotFound(manifest.status());
   if (!absent && !absl::IsDataLoss(manifest.status())) SK_RETURN_IF_ERROR(manifest.status());
   if ((manifest.ok() ? manifest->commit().id() : "") != id) return Overtaken();
@@ -162,16 +164,16 @@ absl::Status CheckpointFolder::MoveManifest(const std::string& id,
   SK_ASSIGN_OR_RETURN(const bool has_manifest, CheckRemovable(id));
   if (!has_manifest) return absl::OkStatus();
   SK_RETURN_IF_ERROR(
-      storage_->Rename(JoinPath(path_, kManifestName), JoinPath(removal, kManifestName)));
+      files_->Rename(JoinPath(path_, kManifestName), JoinPath(removal, kManifestName)));
   // A commit may have taken the folder away since.
-  const absl::Status synced = storage_->SyncFolder(removal);
+  const absl::Status synced = files_->SyncFolder(removal);
   return absl::IsNotFound(synced) ? absl::OkStatus() : synced;
 }
 
 absl::Status CheckpointFolder::Remove(const std::string& id,
                                       const std::vector<std::string>& shards) const {
   const std::string removal = JoinPath(path_, RemovalFolderName(RandomId()));
-  absl::Status status = storage_->MakeFolder(removal);
+  absl::Status status = files_->MakeFolder(removal);
   if (absl::IsResourceExhausted(status)) {
     // The disk is full, so the shards go first. Unlike the manifest, they are named by their id.
     for (const std::string& one : shards) {
@@ -179,11 +181,11 @@ absl::Status CheckpointFolder::Remove(const std::string& id,
       SK_RETURN_IF_ERROR(CheckRemovable(id).status());
       SK_RETURN_IF_ERROR(ClearShards(one));
     }
-    status = storage_->MakeFolder(removal);
+    status = files_->MakeFolder(removal);
   }
   if (status.ok()) status = MoveManifest(id, removal);
   if (!status.ok()) {
-    storage_->RemoveFolder(removal).IgnoreError();
+    files_->RemoveFolder(removal).IgnoreError();
     return absl::IsNotFound(status) ? Overtaken() : status;
   }
   for (const std::string& one : shards) SK_RETURN_IF_ERROR(Discard(one));
@@ -191,18 +193,18 @@ absl::Status CheckpointFolder::Remove(const std::string& id,
 }
 
 bool CheckpointFolder::IsHalfRemoved() const {
-  const auto listing = storage_->List(path_).value_or(std::vector<FolderEntry>());
+  const auto listing = files_->List(path_).value_or(std::vector<FolderEntry>());
   const auto is_manifest = [](const FolderEntry& entry) { return entry.name == kManifestName; };
   const auto has_manifest = [&](const FolderEntry& entry) {
     return IsRemoval(entry) &&
-           storage_->KindOf(JoinPath(JoinPath(path_, entry.name), kManifestName)).ok();
+           files_->KindOf(JoinPath(JoinPath(path_, entry.name), kManifestName)).ok();
   };
   return std::none_of(listing.begin(), listing.end(), is_manifest) &&
          std::any_of(listing.begin(), listing.end(), has_manifest);
 }
 
 bool CheckpointFolder::IsSpent() const {
-  const absl::StatusOr<std::vector<FolderEntry>> listing = storage_->List(path_);
+  const absl::StatusOr<std::vector<FolderEntry>> listing = files_->List(path_);
   const auto is_ours = [](const FolderEntry& entry) {
     return IsRemoval(entry) || IsMark(entry) || IsDraft(entry) || IsReaders(entry);
   };
@@ -210,7 +212,7 @@ bool CheckpointFolder::IsSpent() const {
 }
 
 absl::Status CheckpointFolder::Tidy() const {
-  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, storage_->List(path_));
+  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, files_->List(path_));
   const auto lists = [&](const std::string& name) {
     return std::any_of(listing.begin(), listing.end(), [&](auto& e) { return e.name == name; });
   };
@@ -218,13 +220,13 @@ absl::Status CheckpointFolder::Tidy() const {
     return ShardsFolderId(entry.name).has_value();
   });
   if (std::any_of(listing.begin(), listing.end(), IsDraft)) SK_RETURN_IF_ERROR(FencePins());
-  LiveLeases(*storage_, path_, listing, ExpiredLeases::kRemove);
+  LiveLeases(*files_, path_, listing, ExpiredLeases::kRemove);
   std::vector<std::string> removals;
   std::vector<std::string> marks;
   for (const FolderEntry& entry : listing) {
     const std::optional<std::string> scored = ScoreFileId(entry.name);
     if (IsReaders(entry) && (scored ? !lists(ShardsFolderName(*scored)) : !has_shards)) {
-      storage_->RemoveFile(JoinPath(path_, entry.name)).IgnoreError();
+      files_->RemoveFile(JoinPath(path_, entry.name)).IgnoreError();
     }
     if (IsRemoval(entry) && !has_shards) removals.push_back(JoinPath(path_, entry.name));
     if (IsMark(entry) && !lists(ShardsFolderName(*AbandonedMarkId(entry.name)))) {
@@ -234,14 +236,14 @@ absl::Status CheckpointFolder::Tidy() const {
   if (lists(std::string(kManifestName))) {
     // A manifest that is there after these had moved theirs is a later one.
     SK_ASSIGN_OR_RETURN(removals, FenceRemovals());
-    SK_ASSIGN_OR_RETURN(const std::optional<v1::Manifest> current, Current());
+    SK_ASSIGN_OR_RETURN(const std::optional<v1::Manifest> current, CurrentManifest(*files_, path_));
     if (!current) return absl::OkStatus();
     const std::string& id = current->commit().id();
     if (IsPending(id) || IsAbandoned(id)) SK_RETURN_IF_ERROR(Seal(id));
   }
   // Whatever they explained must not come back without them.
   if (!removals.empty() || !marks.empty()) SK_RETURN_IF_ERROR(Sync());
-  for (const std::string& mark : marks) storage_->RemoveFile(mark).IgnoreError();
+  for (const std::string& mark : marks) files_->RemoveFile(mark).IgnoreError();
   for (const std::string& removal : removals) SK_RETURN_IF_ERROR(ClearManifestFolder(removal));
   return absl::OkStatus();
 }
@@ -249,7 +251,7 @@ absl::Status CheckpointFolder::Tidy() const {
 absl::Status CheckpointFolder::RemoveIfSpent() const {
   const absl::Status tidied = Tidy();
   if (!absl::IsNotFound(tidied)) SK_RETURN_IF_ERROR(tidied);
-  return path_ == storage_->RootOf(path_) ? absl::OkStatus() : RemoveIfEmpty(path_).status();
+  return path_ == root_ ? absl::OkStatus() : RemoveIfEmpty(path_).status();
 }
 
 }  // namespace shardkeep

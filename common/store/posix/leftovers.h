@@ -1,4 +1,4 @@
-// Finds what failed attempts and interrupted removals left in a checkpoint's folder.
+// Finds what failed saves, interrupted removals and interrupted writes have left in folders.
 #ifndef SHARDKEEP_COMMON_STORE_POSIX_LEFTOVERS_H_
 #define SHARDKEEP_COMMON_STORE_POSIX_LEFTOVERS_H_
 
@@ -7,24 +7,16 @@
 
 #include "common/store/posix/checkpoint_folder.h"
 
-namespace shardkeep {
+namespace shardkeep::posix {
 
-// A folder of shard files that the manifest does not name.
-struct Leftover {
-  std::string id;
-  uint64_t bytes = 0;
-  // Of the folder or of any file in it.
-  absl::Time changed_at;
-  // False if it may be a checkpoint that has only lost its manifest.
-  bool is_garbage = false;
-  // For a person.
-  std::string reason;
-};
+// Implements CheckpointStore::FindLeftovers.
+absl::StatusOr<std::vector<Leftover>> FindUnusedShards(FileSystem& files,
+                                                       const CheckpointFolder& folder);
 
-// An error if the manifest is there and cannot be read, since it may name any of them.
-absl::StatusOr<std::vector<Leftover>> FindLeftovers(Storage& storage,
-                                                    const CheckpointFolder& folder);
+// Returns the temporary files that interrupted calls of Put have left among the `entries` of `run`.
+std::vector<Leftover> FindDrafts(FileSystem& files, const std::string& run,
+                                 const std::vector<FolderEntry>& entries);
 
-}  // namespace shardkeep
+}  // namespace shardkeep::posix
 
 #endif  // SHARDKEEP_COMMON_STORE_POSIX_LEFTOVERS_H_

@@ -6,7 +6,7 @@
 
 namespace shardkeep::posix {
 
-// The contracts are Storage's.
+// The contracts are FileSystem's.
 absl::StatusOr<std::unique_ptr<WritableFile>> CreateFile(const std::string& path,
                                                          uint64_t size_bytes, Readers readers);
 absl::StatusOr<std::unique_ptr<ReadableFile>> OpenFile(const std::string& path);

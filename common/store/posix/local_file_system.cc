@@ -1,4 +1,4 @@
-// Storage on POSIX file systems.
+// FileSystem on POSIX file systems.
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -39,7 +39,7 @@ int ReadFolder(const std::string& folder, std::vector<FolderEntry>& entries) {
   return error ? -1 : 0;
 }
 
-class PosixStorage : public Storage {
+class SystemCalls : public FileSystem {
  public:
   absl::StatusOr<std::unique_ptr<WritableFile>> CreateFile(const std::string& path,
                                                            uint64_t size_bytes,
@@ -54,9 +54,11 @@ class PosixStorage : public Storage {
   absl::StatusOr<FileInfo> Stat(const std::string& path) override {
     struct stat info {};
     SK_RETURN_IF_ERROR(Check(Retry([&] { return stat(path.c_str(), &info); }), "find", path));
-    return FileInfo{ToKind(S_ISREG(info.st_mode), S_ISDIR(info.st_mode)),
-                    static_cast<uint64_t>(info.st_size), info.st_ino,
-                    absl::TimeFromTimespec(info.st_mtim), absl::TimeFromTimespec(info.st_ctim)};
+    const absl::Time changed_at = absl::TimeFromTimespec(info.st_ctim);
+    return FileInfo{
+        ToKind(S_ISREG(info.st_mode), S_ISDIR(info.st_mode)), static_cast<uint64_t>(info.st_size),
+        absl::StrCat(info.st_ino, ":", info.st_size, ":", absl::ToUnixNanos(changed_at), ";"),
+        absl::TimeFromTimespec(info.st_mtim), changed_at};
   }
 
   absl::StatusOr<std::vector<FolderEntry>> List(const std::string& folder) override {
@@ -116,7 +118,7 @@ class PosixStorage : public Storage {
 }  // namespace
 }  // namespace shardkeep::posix
 
-shardkeep::Storage& shardkeep::LocalFileSystem() {
-  static auto* const storage = new posix::PosixStorage;  // Outlives threads that run during exit.
-  return *storage;
+shardkeep::FileSystem& shardkeep::LocalFileSystem() {
+  static auto* const files = new posix::SystemCalls;  // Outlives threads that run during exit.
+  return *files;
 }

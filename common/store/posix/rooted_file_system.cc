@@ -10,16 +10,16 @@
 namespace shardkeep {
 
 absl::StatusOr<std::unique_ptr<RootedFileSystem>> RootedFileSystem::Create(
-    Storage& storage, const std::vector<std::string>& roots) {
+    FileSystem& files, const std::vector<std::string>& roots) {
   std::vector<std::string> resolved;
   for (const std::string& root : roots) {
     SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(root));
-    SK_ASSIGN_OR_RETURN(const FileKind kind, storage.KindOf(clean));
+    SK_ASSIGN_OR_RETURN(const FileKind kind, files.KindOf(clean));
     if (kind != FileKind::kFolder) return Invalid(Printable(clean), " is not a folder");
-    SK_ASSIGN_OR_RETURN(resolved.emplace_back(), storage.Resolve(clean));
+    SK_ASSIGN_OR_RETURN(resolved.emplace_back(), files.Resolve(clean));
   }
   std::sort(resolved.begin(), resolved.end());
-  return std::unique_ptr<RootedFileSystem>(new RootedFileSystem(storage, std::move(resolved)));
+  return std::unique_ptr<RootedFileSystem>(new RootedFileSystem(files, std::move(resolved)));
 }
 
 const std::string* RootedFileSystem::FindRoot(const std::string& resolved) const {
@@ -29,14 +29,8 @@ const std::string* RootedFileSystem::FindRoot(const std::string& resolved) const
   return nullptr;
 }
 
-const std::string& RootedFileSystem::RootOf(const std::string& resolved) const {
-  const std::string* root = FindRoot(resolved);
-  SK_CHECK(root != nullptr);
-  return *root;
-}
-
 absl::StatusOr<std::string> RootedFileSystem::Resolve(const std::string& path) {
-  SK_ASSIGN_OR_RETURN(std::string resolved, storage_.Resolve(path));
+  SK_ASSIGN_OR_RETURN(std::string resolved, files_.Resolve(path));
   if (FindRoot(resolved) != nullptr) return resolved;
   return absl::PermissionDeniedError(absl::StrCat(
       Printable(path), resolved == path ? " is" : " leads by a symbolic link",
@@ -51,48 +45,48 @@ absl::StatusOr<std::unique_ptr<WritableFile>> RootedFileSystem::CreateFile(const
                                                                            uint64_t size_bytes,
                                                                            Readers readers) {
   SK_RETURN_IF_ERROR(CheckParent(path));
-  return storage_.CreateFile(path, size_bytes, readers);
+  return files_.CreateFile(path, size_bytes, readers);
 }
 
 absl::StatusOr<std::unique_ptr<ReadableFile>> RootedFileSystem::OpenFile(const std::string& path) {
   SK_RETURN_IF_ERROR(Check(path));
-  return storage_.OpenFile(path);
+  return files_.OpenFile(path);
 }
 
 absl::StatusOr<FileInfo> RootedFileSystem::Stat(const std::string& path) {
   SK_RETURN_IF_ERROR(Check(path));
-  return storage_.Stat(path);
+  return files_.Stat(path);
 }
 
 absl::StatusOr<std::vector<FolderEntry>> RootedFileSystem::List(const std::string& folder) {
   SK_RETURN_IF_ERROR(Check(folder));
-  return storage_.List(folder);
+  return files_.List(folder);
 }
 
 absl::Status RootedFileSystem::MakeFolder(const std::string& path) {
   SK_RETURN_IF_ERROR(CheckParent(path));
-  return storage_.MakeFolder(path);
+  return files_.MakeFolder(path);
 }
 
 absl::Status RootedFileSystem::SyncFolder(const std::string& path) {
   SK_RETURN_IF_ERROR(Check(path));
-  return storage_.SyncFolder(path);
+  return files_.SyncFolder(path);
 }
 
 absl::Status RootedFileSystem::Rename(const std::string& from, const std::string& to) {
   SK_RETURN_IF_ERROR(CheckParent(from));
   SK_RETURN_IF_ERROR(CheckParent(to));
-  return storage_.Rename(from, to);
+  return files_.Rename(from, to);
 }
 
 absl::Status RootedFileSystem::RemoveFile(const std::string& path) {
   SK_RETURN_IF_ERROR(CheckParent(path));
-  return storage_.RemoveFile(path);
+  return files_.RemoveFile(path);
 }
 
 absl::Status RootedFileSystem::RemoveFolder(const std::string& path) {
   SK_RETURN_IF_ERROR(CheckParent(path));
-  return storage_.RemoveFolder(path);
+  return files_.RemoveFolder(path);
 }
 
 }  // namespace shardkeep

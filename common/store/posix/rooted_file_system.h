@@ -12,15 +12,13 @@ namespace shardkeep {
 
 // Refuses, with PermissionDenied, every path that is not under a root once its symbolic links are
 // followed.
-class RootedFileSystem : public Storage {
+class RootedFileSystem : public FileSystem {
  public:
   // Each root must be a folder that exists: one that does not is often a missing mount.
   static absl::StatusOr<std::unique_ptr<RootedFileSystem>> Create(
-      Storage& storage, const std::vector<std::string>& roots);
+      FileSystem& files, const std::vector<std::string>& roots);
 
   const std::vector<std::string>& roots() const { return roots_; }
-  // The outermost root that holds `resolved`, which came from Resolve.
-  const std::string& RootOf(const std::string& resolved) const;
 
   absl::StatusOr<std::unique_ptr<WritableFile>> CreateFile(const std::string& path,
                                                            uint64_t size_bytes,
@@ -36,15 +34,15 @@ class RootedFileSystem : public Storage {
   absl::Status RemoveFolder(const std::string& path) override;
 
  private:
-  RootedFileSystem(Storage& storage, std::vector<std::string> roots)
-      : storage_(storage), roots_(std::move(roots)) {}
+  RootedFileSystem(FileSystem& files, std::vector<std::string> roots)
+      : files_(files), roots_(std::move(roots)) {}
 
   const std::string* FindRoot(const std::string& resolved) const;
   absl::Status Check(const std::string& path) { return Resolve(path).status(); }
   // For calls that act on a name and do not follow it.
   absl::Status CheckParent(const std::string& path);
 
-  Storage& storage_;
+  FileSystem& files_;
   // Resolved and sorted.
   const std::vector<std::string> roots_;
 };

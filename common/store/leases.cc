@@ -1,4 +1,4 @@
-#include "common/lifecycle/leases.h"
+#include "common/store/leases.h"
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
@@ -35,7 +35,7 @@ std::optional<LeaseTerms> ParseLeaseName(absl::string_view name) {
   return LeaseTerms{absl::Milliseconds(duration_ms), max_waiting, absl::FromUnixMicros(after_us)};
 }
 
-std::vector<LeaseTerms> LiveLeases(Storage& storage, const std::string& folder,
+std::vector<LeaseTerms> LiveLeases(BlobStore& blobs, const std::string& folder,
                                    const std::vector<FolderEntry>& listing, ExpiredLeases expired) {
   std::vector<LeaseTerms> live;
   for (const FolderEntry& entry : listing) {
@@ -43,25 +43,25 @@ std::vector<LeaseTerms> LiveLeases(Storage& storage, const std::string& folder,
     if (!terms || entry.kind != FileKind::kFile) continue;
     const std::string path = JoinPath(folder, entry.name);
     // One that has gone since the listing may have been renewed under another name.
-    const absl::StatusOr<FileInfo> info = storage.Stat(path);
+    const absl::StatusOr<FileInfo> info = blobs.Stat(path);
     if (!info.ok() || absl::Now() - info->modified_at <= terms->duration) {
       live.push_back(*terms);
     } else if (expired == ExpiredLeases::kRemove) {
-      storage.RemoveFile(path).IgnoreError();
+      blobs.RemoveFile(path).IgnoreError();
     }
   }
   return live;
 }
 
-absl::StatusOr<std::vector<LeaseTerms>> FollowersOf(Storage& storage, const std::string& run,
+absl::StatusOr<std::vector<LeaseTerms>> FollowersOf(BlobStore& blobs, const std::string& run,
                                                     ExpiredLeases expired) {
   const std::string folder = JoinPath(run, kFollowersName);
-  const absl::StatusOr<std::vector<FolderEntry>> listing = storage.List(folder);
+  const absl::StatusOr<std::vector<FolderEntry>> listing = blobs.List(folder);
   if (absl::IsNotFound(listing.status())) return std::vector<LeaseTerms>();
   SK_RETURN_IF_ERROR(listing.status());
-  std::vector<LeaseTerms> live = LiveLeases(storage, folder, *listing, expired);
+  std::vector<LeaseTerms> live = LiveLeases(blobs, folder, *listing, expired);
   if (live.empty() && !listing->empty() && expired == ExpiredLeases::kRemove) {
-    storage.RemoveFolder(folder).IgnoreError();
+    blobs.RemoveFolder(folder).IgnoreError();
   }
   return live;
 }

@@ -3,14 +3,14 @@
 // A lease is an empty file whose name gives its terms, so that it needs no sync and no room on a
 // full disk. It lasts for its duration from the time of the file. Its holder renews it by making
 // another and then removing the first.
-#ifndef SHARDKEEP_COMMON_LIFECYCLE_LEASES_H_
-#define SHARDKEEP_COMMON_LIFECYCLE_LEASES_H_
+#ifndef SHARDKEEP_COMMON_STORE_LEASES_H_
+#define SHARDKEEP_COMMON_STORE_LEASES_H_
 
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "common/store/posix/file_system.h"
+#include "common/store/blob_store.h"
 
 namespace shardkeep {
 
@@ -28,13 +28,13 @@ std::optional<LeaseTerms> ParseLeaseName(absl::string_view name);
 enum class ExpiredLeases { kLeave, kRemove };
 
 // The leases in `listing`, which is that of `folder`, that are not known to have expired.
-std::vector<LeaseTerms> LiveLeases(Storage& storage, const std::string& folder,
+std::vector<LeaseTerms> LiveLeases(BlobStore& blobs, const std::string& folder,
                                    const std::vector<FolderEntry>& listing, ExpiredLeases expired);
 
 // The live leases of those that follow `run`.
-absl::StatusOr<std::vector<LeaseTerms>> FollowersOf(Storage& storage, const std::string& run,
+absl::StatusOr<std::vector<LeaseTerms>> FollowersOf(BlobStore& blobs, const std::string& run,
                                                     ExpiredLeases expired);
 
 }  // namespace shardkeep
 
-#endif  // SHARDKEEP_COMMON_LIFECYCLE_LEASES_H_
+#endif  // SHARDKEEP_COMMON_STORE_LEASES_H_

@@ -1,0 +1,137 @@
+// The lower of a storage back end's two interfaces: the bytes of single files. The ranks move
+// their shards through it. It has no rename, so an object store can implement it.
+#ifndef SHARDKEEP_COMMON_STORE_BLOB_STORE_H_
+#define SHARDKEEP_COMMON_STORE_BLOB_STORE_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "absl/types/span.h"
+
+namespace shardkeep {
+
+// Offsets, sizes and addresses that are multiples of the first can bypass the page cache on most
+// file systems. Multiples of the second can on all where Shardkeep does so.
+inline constexpr uint64_t kIoAlignment = 4096;
+inline constexpr uint64_t kMaxIoAlignment = 64 << 10;
+
+class WritableFile {
+ public:
+  virtual ~WritableFile() = default;
+
+  // `offset` is a multiple of kIoAlignment, and so is the size unless the write ends the file.
+  // Thread-safe for ranges that do not overlap.
+  virtual absl::Status WriteAt(uint64_t offset, absl::string_view bytes) = 0;
+
+  // What the writes so far were aligned to, if they all bypassed the page cache. Otherwise 0.
+  virtual uint64_t direct_alignment() const { return 0; }
+
+  // Makes the contents durable. The file's name is durable once its folder is synced.
+  virtual absl::Status Finish() = 0;
+};
+
+enum class Caching {
+  // Other processes of this host may want the same bytes.
+  kKeep,
+  kBypass,
+};
+
+class ReadableFile {
+ public:
+  virtual ~ReadableFile() = default;
+
+  // As it was when the file was opened.
+  virtual uint64_t size() const = 0;
+
+  // Fills all of `out`; DataLoss if the file ends first. Thread-safe.
+  virtual absl::Status ReadAt(uint64_t offset, absl::Span<char> out, Caching caching) = 0;
+};
+
+enum class FileKind { kFile, kFolder, kOther };
+
+struct FileInfo {
+  FileKind kind;
+  uint64_t size = 0;
+  // An opaque text that changes whenever the file is replaced or written to.
+  std::string version;
+  // A tool that copies files may set `modified_at`. Only the store itself sets `changed_at`.
+  absl::Time modified_at;
+  absl::Time changed_at;
+};
+
+// Who may read a new file, as far as the umask allows.
+enum class Readers { kAll, kOwner };
+
+struct FolderEntry {
+  std::string name;
+  // A symbolic link has the kind kOther.
+  FileKind kind;
+};
+
+// New files in one folder, of which none appears under its name before all are complete.
+// Destroying a batch that was not committed removes everything that the batch has made.
+class FileBatch {
+ public:
+  virtual ~FileBatch() = default;
+
+  virtual absl::StatusOr<std::unique_ptr<WritableFile>> CreateFile(const std::string& name,
+                                                                   uint64_t size_bytes) = 0;
+  // Makes the finished files visible and durable, in the order of their creation.
+  virtual absl::Status Commit() = 0;
+};
+
+// Thread-safe. Each path comes from CleanPath, and each error names its path. A path that does not
+// exist gives NotFound, a full disk ResourceExhausted, and a failing disk or server Unavailable.
+//
+// In a store that has no folders, a folder is a prefix of names, and the two methods that make and
+// remove folders do nothing.
+class BlobStore {
+ public:
+  virtual ~BlobStore() = default;
+
+  // Creates a file that will have `size_bytes`. Returns AlreadyExists if the name is taken.
+  virtual absl::StatusOr<std::unique_ptr<WritableFile>> CreateFile(const std::string& path,
+                                                                   uint64_t size_bytes,
+                                                                   Readers readers) = 0;
+  virtual absl::StatusOr<std::unique_ptr<ReadableFile>> OpenFile(const std::string& path) = 0;
+
+  // Writes a small file, or replaces it. Readers see the old bytes or the new ones and never a
+  // mixture, and the new bytes are durable once the call succeeds.
+  virtual absl::Status Put(const std::string& path, absl::string_view bytes, Readers readers) = 0;
+  // Starts a batch of files in `folder`, which is made if it does not exist.
+  virtual absl::StatusOr<std::unique_ptr<FileBatch>> NewBatch(const std::string& folder) = 0;
+
+  // Follows symbolic links.
+  virtual absl::StatusOr<FileInfo> Stat(const std::string& path) = 0;
+  absl::StatusOr<FileKind> KindOf(const std::string& path) {
+    const absl::StatusOr<FileInfo> info = Stat(path);
+    if (!info.ok()) return info.status();
+    return info->kind;
+  }
+  // Returns the entries directly in `folder`, sorted by name.
+  virtual absl::StatusOr<std::vector<FolderEntry>> List(const std::string& folder) = 0;
+
+  // A file that RemoveFile has removed may come back after a power loss.
+  virtual absl::Status RemoveFile(const std::string& path) = 0;
+  virtual absl::Status RemoveFileDurably(const std::string& path) = 0;
+
+  // Makes the folder `path` and the folders above it. Succeeds if `path` exists already.
+  virtual absl::Status MakeFolders(const std::string& path) = 0;
+  // Returns FailedPrecondition if the folder is not empty.
+  virtual absl::Status RemoveFolder(const std::string& path) = 0;
+};
+
+inline absl::StatusOr<std::string> ReadBytes(ReadableFile& file, uint64_t offset, uint64_t size) {
+  std::string bytes(size, '\0');
+  absl::Status status = file.ReadAt(offset, absl::MakeSpan(bytes), Caching::kKeep);
+  if (!status.ok()) return status;
+  return bytes;
+}
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_COMMON_STORE_BLOB_STORE_H_

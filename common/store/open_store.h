@@ -1,0 +1,43 @@
+// Turns a location into the store that holds it. This is the only place that names a back end.
+#ifndef SHARDKEEP_COMMON_STORE_OPEN_STORE_H_
+#define SHARDKEEP_COMMON_STORE_OPEN_STORE_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "common/store/checkpoint_store.h"
+
+namespace shardkeep {
+
+// The stores that one process works with. Thread-safe.
+class Stores {
+ public:
+  // `store` serves every location.
+  explicit Stores(std::unique_ptr<CheckpointStore> store) : store_(std::move(store)) {}
+
+  // Returns the store for a checkpoint or a run. A run and its checkpoints share a store.
+  CheckpointStore& For(absl::string_view /*location*/) { return *store_; }
+
+  absl::StatusOr<std::string> Resolve(const std::string& location) {
+    return For(location).Resolve(location);
+  }
+  const std::vector<std::string>& roots() const { return store_->roots(); }
+
+ private:
+  const std::unique_ptr<CheckpointStore> store_;
+};
+
+// Returns stores that refuse every location outside `roots`, as a coordinator's do.
+absl::StatusOr<std::unique_ptr<Stores>> OpenConfinedStores(const std::vector<std::string>& roots);
+
+// Returns the stores of a client, which may touch whatever its user may.
+Stores& DefaultStores();
+
+inline CheckpointStore& StoreFor(absl::string_view location) {
+  return DefaultStores().For(location);
+}
+
+}  // namespace shardkeep
+
+#endif  // SHARDKEEP_COMMON_STORE_OPEN_STORE_H_
