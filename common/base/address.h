@@ -1,4 +1,4 @@
-// Network addresses as users write them.
+// Parses network addresses in the form in which users write them.
 #ifndef SHARDKEEP_COMMON_BASE_ADDRESS_H_
 #define SHARDKEEP_COMMON_BASE_ADDRESS_H_
 
@@ -9,15 +9,16 @@
 namespace shardkeep {
 
 struct Address {
-  // Without the brackets of an IPv6 address.
+  // The host name or IP address. An IPv6 address is stored without its brackets.
   std::string host;
   int port = 0;
 
-  // HOST:PORT
+  // Returns "HOST:PORT", with brackets around an IPv6 host.
   std::string ToString() const;
 };
 
-// InvalidArgument unless `text` is HOST:PORT or [IPV6]:PORT, apart from blanks around it.
+// Parses HOST:PORT or [IPV6]:PORT, ignoring whitespace around it. Returns InvalidArgument for any
+// other text.
 absl::StatusOr<Address> ParseAddress(absl::string_view text);
 
 }  // namespace shardkeep

@@ -28,7 +28,7 @@ CLI::Validator FlagValue(const Convert& convert) {
   return CLI::Validator(replace, "");
 }
 
-// Gives a number of bytes.
+// Converts a size such as "2GiB" to a number of bytes, which must be from `least` to `most`.
 inline CLI::Validator SizeFlag(uint64_t least = 0, uint64_t most = UINT64_MAX) {
   return FlagValue([=](const std::string& text) -> absl::StatusOr<std::string> {
     SK_ASSIGN_OR_RETURN(const uint64_t bytes, ParseSize(text));
@@ -38,7 +38,7 @@ inline CLI::Validator SizeFlag(uint64_t least = 0, uint64_t most = UINT64_MAX) {
   });
 }
 
-// Gives a number of seconds.
+// Converts a time such as "1.5m" to a number of seconds, which must not exceed `most`.
 inline CLI::Validator TimeFlag(absl::Duration most = absl::InfiniteDuration()) {
   return FlagValue([=](const std::string& text) -> absl::StatusOr<std::string> {
     SK_ASSIGN_OR_RETURN(const absl::Duration time, ParseTimeSpan(text));
@@ -47,8 +47,8 @@ inline CLI::Validator TimeFlag(absl::Duration most = absl::InfiniteDuration()) {
   });
 }
 
-// For a token, a key or a certificate, whose readers open the name as it is. Gives the path of a
-// file: URL, and leaves any other name alone.
+// Converts a file: URL to a path, and leaves any other name unchanged. Use it for flags that name a
+// token, key or certificate file, because the code that reads those files does not understand URLs.
 inline CLI::Validator FileFlag() {
   return FlagValue([](const std::string& text) -> absl::StatusOr<std::string> {
     if (IsFileUrl(text)) return CleanPath(text);

@@ -23,7 +23,8 @@ absl::StatusOr<std::string> ReadPemText(const std::string& path) {
   return Invalid(Printable(path), " is not a file of up to ", FormatBytes(kMaxPemBytes));
 }
 
-// Null if `text` has no such object.
+// Parses the first object in `text` that `read` recognises. Returns null if there is no such
+// object.
 template <typename Object>
 auto ParsePem(const std::string& text, Object* (*read)(BIO*, Object**, pem_password_cb*, void*),
               void (*release)(Object*)) {

@@ -1,4 +1,4 @@
-// Names that no other process will pick.
+// Makes random identifiers that no other process will pick.
 #ifndef SHARDKEEP_COMMON_BASE_RANDOM_ID_H_
 #define SHARDKEEP_COMMON_BASE_RANDOM_ID_H_
 
@@ -9,10 +9,11 @@
 
 namespace shardkeep {
 
-// From the kernel, so that forked and identically seeded processes differ.
+// Returns a random number from the kernel, so that processes that were forked or seeded alike still
+// get different numbers.
 uint64_t RandomNumber();
 
-// 32 lower-case hexadecimal digits.
+// Returns a random id of 32 lower-case hexadecimal digits.
 std::string RandomId();
 bool IsId(absl::string_view text);
 

@@ -25,7 +25,8 @@
   target = *std::move(SK_JOIN(sk_result, __LINE__))
 // NOLINTEND(bugprone-macro-parentheses)
 
-// Aborts on a bug of ours. Never for input.
+// Aborts the process if `condition` is false. Use it only for bugs in Shardkeep, never for bad
+// input.
 #define SK_CHECK(condition)                                                              \
   do {                                                                                   \
     if (!(condition)) {                                                                  \
@@ -50,13 +51,14 @@ absl::Status Invalid(const Pieces&... pieces) {
   return absl::InvalidArgumentError(absl::StrCat(pieces...));
 }
 
-// Stored bytes are proven to be wrong or gone.
+// Returns a DataLoss error. Use it only when stored bytes are proven to be wrong or missing.
 template <typename... Pieces>
 absl::Status Damaged(const Pieces&... pieces) {
   return absl::DataLossError(absl::StrCat(pieces...));
 }
 
-// `what` is a plural noun, such as "dimensions".
+// Returns ResourceExhausted if `count` exceeds `limit`. `what` names the things that were counted,
+// as a plural noun such as "dimensions".
 inline absl::Status CheckLimit(uint64_t count, uint64_t limit, absl::string_view what) {
   if (count <= limit) return absl::OkStatus();
   return absl::ResourceExhaustedError(

@@ -48,7 +48,7 @@ std::string FormatBytes(uint64_t bytes) {
 std::string Shorten(absl::string_view text, size_t most_bytes) {
   if (text.size() <= most_bytes) return std::string(text);
   while (most_bytes > 0 && (text[most_bytes] & 0xc0) == 0x80)
-    --most_bytes;  // Not within a character.
+    --most_bytes;  // Do not cut inside a UTF-8 character.
   return absl::StrCat(text.substr(0, most_bytes), "... (", text.size() - most_bytes,
                       " more bytes)");
 }

@@ -1,4 +1,4 @@
-// Putting names and sizes into messages.
+// Formats names, sizes and times for messages.
 #ifndef SHARDKEEP_COMMON_BASE_TEXT_H_
 #define SHARDKEEP_COMMON_BASE_TEXT_H_
 
@@ -13,21 +13,22 @@ namespace shardkeep {
 // Escapes control characters and, unless `text` is UTF-8, all bytes beyond ASCII.
 std::string Printable(absl::string_view text);
 
-// Printable, in single quotes.
+// Returns Printable(text) in single quotes.
 std::string Quoted(absl::string_view text);
 
 bool IsUtf8(absl::string_view text);
 
-// "512 B", "1.5 GB"
+// Formats a size in decimal units, such as "512 B" or "1.5 GB".
 std::string FormatBytes(uint64_t bytes);
 
-// Cuts between characters, and says how much is left out.
+// Truncates `text` to at most `most_bytes` without splitting a UTF-8 character, and appends how
+// many bytes were left out. Text that fits is returned unchanged.
 std::string Shorten(absl::string_view text, size_t most_bytes);
 
-// "0.25s", "281s"
+// Formats a duration in seconds, such as "0.25s" or "281s".
 std::string FormatSeconds(absl::Duration duration);
 
-// "1 tensor", "2 tensors"
+// Formats a count with its noun, such as "1 tensor" or "2 tensors".
 std::string Counted(uint64_t count, absl::string_view noun);
 
 }  // namespace shardkeep

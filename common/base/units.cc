@@ -23,7 +23,8 @@ struct Quantity {
   absl::string_view unit;
 };
 
-// Takes one quantity, and the blanks after it, off the front of `text`. It is never negative.
+// Removes one quantity and the whitespace after it from the front of `text`. Returns nullopt if
+// `text` does not start with a non-negative number.
 std::optional<Quantity> TakeQuantity(absl::string_view& text) {
   absl::ConsumePrefix(&text, "+");
   if (text.empty() || (!absl::ascii_isdigit(text[0]) && text[0] != '.')) return std::nullopt;
@@ -82,7 +83,7 @@ absl::StatusOr<uint64_t> ParseSize(absl::string_view text) {
   if (!size || !unit || !rest.empty()) {
     return Invalid(Quoted(text), " is not a size such as 4096, 500MB, 1.5GB or 2GiB");
   }
-  // A double would round a whole number above 2^53.
+  // Use integer arithmetic where possible, because a double would round a whole number above 2^53.
   if (absl::SimpleAtoi(size->digits, &whole) && !__builtin_mul_overflow(whole, *unit, &whole)) {
     return whole;
   }

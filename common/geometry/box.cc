@@ -83,7 +83,8 @@ void SplitRange(const Dims& sizes, int64_t begin, int64_t end,
                 absl::FunctionRef<void(const Box&, int64_t)> visit) {
   const Dims steps = RowMajorStrides(sizes, 1);
   while (begin < end) {
-    // The box runs along the outermost dimension whose slices start here and fit in the range.
+    // The box extends along the outermost dimension whose slices start at `begin` and fit in the
+    // range.
     Box box = Box::Whole(sizes);
     for (size_t d = 0; d < sizes.size(); ++d) {
       box.offsets[d] = begin / steps[d] % sizes[d];

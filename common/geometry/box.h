@@ -10,26 +10,30 @@
 
 namespace shardkeep {
 
-// Refuses negative sizes, too many dimensions, and more bytes than the limit.
+// Returns InvalidArgument if `shape` has a negative size, and ResourceExhausted if it exceeds the
+// limit on dimensions or on bytes.
 absl::Status CheckShape(const Dims& shape, int64_t element_bytes);
 
-// InvalidArgument unless `box` has the dimensions of `shape` and lies inside it. Takes any numbers.
+// Returns InvalidArgument unless `box` has as many dimensions as `shape` and lies inside it. The
+// box may hold any numbers; the check cannot overflow.
 absl::Status CheckInBounds(const Box& box, const Dims& shape);
 
-// The following take boxes that are in bounds of one shape.
+// The functions below require boxes that are in bounds of the same shape.
 std::optional<Box> Intersect(const Box& a, const Box& b);
 
-// `box` with its offsets counted from the corner of `frame`.
+// Returns `box` with its offsets counted from the corner of `frame`.
 Box RelativeTo(Box box, const Box& frame);
 
-// The distance in bytes between neighbours in each dimension of a dense row-major array.
+// Returns the distance in bytes between neighbouring elements in each dimension of a dense
+// row-major array.
 Dims RowMajorStrides(const Dims& sizes, int64_t element_bytes);
 
-// The sum of `offsets[d] * strides[d]`.
+// Returns the sum of `offsets[d] * strides[d]` over all dimensions.
 int64_t Dot(const Dims& offsets, const Dims& strides);
 
-// Covers the elements `begin` to `end` of a row-major array with the fewest boxes, in order: at
-// most two for each dimension. `visit` gets each box and the number of its first element.
+// Covers the elements [begin, end) of a row-major array with the fewest boxes, which is at most two
+// for each dimension. Calls `visit` for each box in order, with the flat index of the box's first
+// element.
 void SplitRange(const Dims& sizes, int64_t begin, int64_t end,
                 absl::FunctionRef<void(const Box&, int64_t)> visit);
 

@@ -53,7 +53,8 @@ void BoxIndex::Build(Node node, std::vector<Key>& keys) {
       total_size += static_cast<double>(range.end - range.begin);
     }
     bounds_[node.number * dims_ + d] = bounds;
-    // The more boxes of mean size fit end to end, the fewer of them a cut goes through.
+    // Cut along the dimension in which the most boxes of mean size fit end to end, because such a
+    // cut passes through the fewest boxes.
     const double slices = static_cast<double>(bounds.end - bounds.begin) / total_size;
     if (slices > most_slices) {
       most_slices = slices;
@@ -61,7 +62,7 @@ void BoxIndex::Build(Node node, std::vector<Key>& keys) {
     }
   }
   for (auto& [centre, box] : own) centre = RangesAt(box)[cut].begin + RangesAt(box)[cut].end;
-  // No two keys are equal, so the tree does not depend on the standard library.
+  // No two keys are equal, so the tree is the same with any implementation of the standard library.
   if (node.is_leaf()) return std::sort(own.begin(), own.end());
   if (!std::is_sorted(own.begin(), own.end())) {
     std::nth_element(own.begin(), own.begin() + node.low().size(), own.end());
@@ -90,7 +91,7 @@ void BoxIndex::Search(Node node, const Range* query,
                       absl::FunctionRef<void(uint32_t)> visit) const {
   if (!Meet(BoundsOf(node), query)) return;
   if (!node.is_leaf()) {
-    // With many layouts the tree is not in cache, so the levels below are fetched side by side.
+    // With many layouts the tree is not in the CPU cache, so prefetch the levels below in parallel.
     if (node.size() > 16) {
       const Node first = node.low().low();
       Prefetch(BoundsOf(first), 4 * dims_);

@@ -1,4 +1,4 @@
-// Finds the boxes of a set that meet a given box, or each other.
+// A spatial index that finds which boxes of a set overlap a given box, or overlap each other.
 #ifndef SHARDKEEP_COMMON_GEOMETRY_BOX_INDEX_H_
 #define SHARDKEEP_COMMON_GEOMETRY_BOX_INDEX_H_
 
@@ -18,7 +18,7 @@ class BoxIndex {
  public:
   using Pair = std::pair<uint32_t, uint32_t>;
 
-  // The boxes are not empty and are in bounds of one shape.
+  // No box may be empty, and all the boxes must be in bounds of the same shape.
   explicit BoxIndex(std::vector<Box> boxes);
 
   const std::vector<Box>& boxes() const { return boxes_; }
@@ -26,17 +26,18 @@ class BoxIndex {
   // Calls `visit` with the index of each box that overlaps `query`.
   void Search(const Box& query, absl::FunctionRef<void(uint32_t)> visit) const;
 
-  // The indexes of two boxes that share an element, lower first. It looks only where the bounds of
-  // two nodes meet, and adds the pairs of boxes or bounds that it compared to `comparisons`.
+  // Returns the indexes of two boxes that share an element, lower index first, or nullopt if the
+  // boxes are disjoint. The search descends only where the bounding boxes of two nodes overlap. It
+  // adds the number of pairs of boxes or bounding boxes that it compared to `comparisons`.
   std::optional<Pair> FindOverlap(int64_t& comparisons) const;
 
  private:
-  // A box's extent in one dimension. A box is `dims_` of them in a row, which is far less memory
-  // to walk than a Box.
+  // A box's extent in one dimension. A box is stored as `dims_` consecutive ranges, which is far
+  // less memory to walk than a Box.
   struct Range {
     int64_t begin, end;
   };
-  // A node, and its part of `order_`.
+  // A node of the tree. It covers the boxes at the positions [begin, end) of `order_`.
   struct Node {
     size_t number, begin, end;
 
@@ -45,12 +46,13 @@ class BoxIndex {
     Node low() const { return {2 * number + 1, begin, begin + size() / 2}; }
     Node high() const { return {2 * number + 2, begin + size() / 2, end}; }
   };
-  // Twice a box's centre in some dimension, and the box's index.
+  // A sort key: twice a box's centre in the dimension being cut, and the box's index.
   using Key = std::pair<int64_t, uint32_t>;
 
   void Build(Node node, std::vector<Key>& keys);
   void Search(Node node, const Range* query, absl::FunctionRef<void(uint32_t)> visit) const;
-  // Between a box of `a` and another box of `b`. They are one node, or have no box in common.
+  // Looks for an overlap between a box of `a` and a different box of `b`. Either `a` and `b` are
+  // the same node, or they have no box in common.
   std::optional<Pair> FindOverlap(Node a, Node b, int64_t& comparisons) const;
 
   bool Meet(const Range* a, const Range* b) const;
@@ -61,9 +63,10 @@ class BoxIndex {
   std::vector<Box> boxes_;
   size_t dims_;
   std::vector<uint32_t> order_;
-  // In the order of `boxes_` while the tree is built, and then in that of `order_`.
+  // The ranges of every box. They are in the order of `boxes_` while the tree is being built, and
+  // in the order of `order_` afterwards.
   std::vector<Range> ranges_;
-  // By node.
+  // The bounding box of each node, as `dims_` ranges, indexed by the node's number.
   std::vector<Range> bounds_;
 };
 

@@ -21,8 +21,9 @@ std::vector<Box> Clip(const std::vector<Box>& boxes, const Box& region) {
   return clipped;
 }
 
-// `boxes` are disjoint, inside `region`, and do not fill it. Halves the region at the median face
-// of the boxes, keeping a half that is not full, until no box is left in it.
+// Returns a part of `region` that no box covers. `boxes` must be disjoint, must lie inside `region`
+// and must not fill it. Each round halves the region at the median face of the boxes and keeps a
+// half that is not full, until no box is left in the region.
 Box FindGap(Box region, std::vector<Box> boxes) {
   while (!boxes.empty()) {
     size_t cut = 0;

@@ -9,18 +9,19 @@
 namespace shardkeep {
 
 struct Tiling {
-  // The indexes of two boxes that share an element, lower first.
+  // The indexes of two boxes that share an element, lower index first. Unset if no boxes overlap.
   std::optional<BoxIndex::Pair> overlap;
-  // A region that no box touches. Sought only when there is no overlap.
+  // A region that no box covers, if there is one. A gap is looked for only when there is no
+  // overlap.
   std::optional<Box> gap;
-  // The work done, in pairs of boxes.
+  // How many pairs of boxes were compared, as a measure of the work done.
   int64_t comparisons = 0;
 
   bool exact() const { return !overlap && !gap; }
 };
 
-// Boxes that are in bounds, disjoint, and as large together as the shape, tile it.
-// The boxes of `index` must be in bounds of `shape`.
+// Checks whether the boxes of `index` cover `shape` exactly once. The boxes must be in bounds of
+// `shape`. They then tile it if they are disjoint and their volumes add up to the shape's volume.
 Tiling CheckTiling(const BoxIndex& index, const Dims& shape);
 
 }  // namespace shardkeep

@@ -12,17 +12,21 @@
 namespace shardkeep {
 namespace {
 
-// Past this many looks at a holder's load, rotations are dealt out in turn. It is enough for some
-// thousands of tensors on the most ranks.
+// After the balancers have read a holder's load this many times, the remaining rotations are
+// assigned round-robin. The budget is enough for some thousands of tensors at the largest world
+// size.
 constexpr uint64_t kMaxLooks = uint64_t{1} << 30;
 
-// Boxes stay whole if the busiest rank is within this of the mean, or cutting would gain less.
+// Boxes stay whole if the busiest rank writes at most this multiple of the mean. They also stay
+// whole if cutting them would neither reach that goal nor relieve the busiest rank by this factor.
 constexpr double kTolerance = 1.04;
-// A piece is a part of the mean load, but is never so small that it costs more than it spreads: in
-// writes, or in the plan of each rank that later loads all that its holder held.
+// Boxes are cut into pieces of about 1 / kPiecesPerWriter of the mean bytes per rank. The other
+// limits keep pieces from being so small that they cost more than they save: each piece is a
+// separate write, and is an item in the load plan of every rank that later loads the whole box.
 constexpr double kPiecesPerWriter = 32;
 constexpr double kMaxPiecesPerHolder = 2048;
-// Times the ranks: a few hundred MB of load plans.
+// Limits the pieces per holder times the world size, which keeps all load plans together within a
+// few hundred MB.
 constexpr double kMaxPiecesLoaded = 1 << 23;
 constexpr double kMinPieceBytes = 4 << 20;
 
@@ -33,7 +37,7 @@ struct Contested {
   absl::Span<const uint32_t> holders;
 };
 
-// Gives out the contested boxes of one family, tensor by tensor.
+// Assigns writers to the contested boxes of one family, one tensor at a time.
 class Balancer {
  public:
   Balancer(std::vector<Contested> boxes, std::vector<uint32_t>& choice, std::vector<double>& loads)
@@ -44,7 +48,8 @@ class Balancer {
       most = std::max(most, box.holders.size());
       total += box.holders.size();
     }
-    // The cap keeps one widely held box from multiplying the work on all the others.
+    // Cap the number of rotations, so that one box with very many holders does not multiply the
+    // work for all the other boxes.
     costs_.resize(std::min(most, 2 * total / boxes_.size()));
   }
 
@@ -58,7 +63,8 @@ class Balancer {
     }
   }
 
-  // Takes the rotation that puts the bytes on the least loaded ranks.
+  // Places the family's next tensor with the rotation that puts its bytes on the least loaded
+  // ranks, and returns that rotation.
   uint32_t PlaceNext() {
     std::fill(costs_.begin(), costs_.end(), 0);
     for (const Contested& box : boxes_) {
@@ -80,7 +86,7 @@ class Balancer {
   double largest_bytes() const { return boxes_.front().bytes; }
 
  private:
-  // Largest first.
+  // The contested boxes, largest first.
   const std::vector<Contested> boxes_;
   std::vector<uint32_t>& choice_;
   std::vector<double>& loads_;
@@ -95,7 +101,8 @@ Writers ChooseAmongHolders(const MergedTree& tree, const std::vector<Ownership>&
     writers.first_choice.emplace_back(ownership.boxes.size());
   if (to_lowest_rank) return writers;
 
-  // What has no choice is counted first, so that the rest can even it out.
+  // Boxes whose writer is fixed are counted first, so that the contested boxes can even out the
+  // load.
   std::vector<double>& loads = writers.bytes;
   loads.resize(world_size);
   std::vector<std::pair<uint32_t, std::unique_ptr<Balancer>>> balancers;
@@ -136,7 +143,8 @@ Writers ChooseAmongHolders(const MergedTree& tree, const std::vector<Ownership>&
   return writers;
 }
 
-// Empty if no box is large enough. Each piece has the holders of its box.
+// Returns a copy of `ownership` with its large boxes cut into pieces, or nullopt if no box is large
+// enough to cut. Each piece has the same holders as the box that it came from.
 absl::StatusOr<std::optional<Ownership>> CutUp(const Ownership& ownership, double mean_bytes,
                                                uint32_t world_size, const ChargeMemory& charge) {
   const double per_holder = std::min(kMaxPiecesPerHolder, kMaxPiecesLoaded / world_size);
@@ -158,7 +166,7 @@ absl::StatusOr<std::optional<Ownership>> CutUp(const Ownership& ownership, doubl
     const int64_t count = std::min(piece_count(b), *absl::c_max_element(box.sizes));
     SK_RETURN_IF_ERROR(
         charge(count * (2 * sizeof(Box) + sizeof(uint32_t) * ownership.HoldersOf(b).size())));
-    // The outermost dimension that will do, so that a piece has long runs.
+    // Cut the outermost dimension that is long enough, so that each piece has long contiguous runs.
     const size_t d =
         absl::c_find_if(box.sizes, [&](int64_t size) { return size >= count; }) - box.sizes.begin();
     Box piece = box;

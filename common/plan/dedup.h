@@ -8,20 +8,22 @@
 
 namespace shardkeep {
 
-// A value, or a tensor of at most this size, always goes to its lowest holders. The small parts of
-// one object, such as a data loader's position and seed, then come from one rank.
+// A value, or a tensor of at most this size, is always written by its lowest holders. The small
+// parts of one object, such as a data loader's position and seed, then come from one rank.
 inline constexpr int64_t kSmallTensorBytes = 64 << 10;
 bool IsSmall(const Ownership& ownership);
 
-// Choosing box by box could give every tensor a layout of its own, and the manifest a size in
-// tensors x ranks. So a family gets one choice of holders, made box by box for its first tensor,
-// and each later tensor takes the best *rotation* of it: every box moves on by as many holders.
+// The writer of every box. Choosing box by box could give every tensor a layout of its own, and the
+// manifest would grow with tensors x ranks. So the writers are chosen box by box only for the first
+// tensor of a family (see MergedTree::Family). Each later tensor takes the best *rotation* of that
+// choice, in which every box moves the same number of places along its list of holders.
 struct Writers {
-  // By family, then by box: an index into the box's holders.
+  // The choice for each family's first tensor. `first_choice[family][box]` is an index into the
+  // box's holders.
   std::vector<std::vector<uint32_t>> first_choice;
-  // By leaf.
+  // The rotation of each leaf, indexed like MergedTree::leaves.
   std::vector<uint32_t> rotation;
-  // By rank. Empty if nothing was balanced.
+  // The bytes that each rank writes, indexed by rank. Empty if the bytes were not balanced.
   std::vector<double> bytes;
 
   uint32_t WriterOf(const Ownership& ownership, uint32_t family, size_t box, uint32_t turn) const {
@@ -30,8 +32,10 @@ struct Writers {
   }
 };
 
-// Balances bytes, largest first, unless `to_lowest_rank`. Where whole boxes cannot be balanced, it
-// cuts the largest in `ownerships` into pieces. Deterministic.
+// Chooses the writers so that the ranks write about the same number of bytes, placing the largest
+// boxes first. If whole boxes cannot be balanced, it cuts the largest boxes in `ownerships` into
+// pieces. With `to_lowest_rank`, each box goes to its lowest holder instead. The result is
+// deterministic, and the only errors are those of `charge`.
 absl::StatusOr<Writers> ChooseWriters(const MergedTree& tree, std::vector<Ownership>& ownerships,
                                       uint32_t world_size, bool to_lowest_rank,
                                       const ChargeMemory& charge);

@@ -1,4 +1,4 @@
-// The local plans of all ranks, as both planners take them.
+// The local plans of all ranks, in the form that the save planner and the load planner take.
 #ifndef SHARDKEEP_COMMON_PLAN_INPUTS_H_
 #define SHARDKEEP_COMMON_PLAN_INPUTS_H_
 
@@ -15,7 +15,7 @@
 
 namespace shardkeep {
 
-// A checked message with the fingerprint of its encoding.
+// A message that has been parsed and validated, with the fingerprint of its encoding.
 template <typename Message>
 struct Parsed {
   Message message;
@@ -26,24 +26,27 @@ using TablePtr = std::shared_ptr<const Parsed<v1::Table>>;
 using LocalPlanPtr = std::shared_ptr<const Parsed<LocalPlan>>;
 
 struct PlanInputs {
-  // By rank.
+  // The local plan of each rank, indexed by rank.
   std::vector<LocalPlanPtr> plans;
-  // By fingerprint: every table that a plan names.
+  // Every table that a plan refers to, keyed by the table's fingerprint.
   absl::flat_hash_map<std::string, TablePtr> tables;
 };
 
-// Told roughly how much more memory a planner is about to take. An error ends the planning. Small
-// plans can call for much: one list of boxes may serve many layouts, and meet many stored boxes.
+// A callback that a planner calls with an estimate of the memory that it is about to allocate. If
+// the callback returns an error, the planning ends with that error. Even small plans can need much
+// memory, because one list of boxes may serve many layouts and may overlap many stored boxes.
 using ChargeMemory = std::function<absl::Status(uint64_t bytes)>;
 inline absl::Status ChargeNothing(uint64_t /*bytes*/) { return absl::OkStatus(); }
 
-// Each checks all that can be checked without the other. `spend` is told once, before the parse.
+// These functions parse a table or a local plan, and validate everything that can be checked
+// without the other message. They return InvalidArgument for a malformed message and
+// ResourceExhausted if it exceeds a limit. `spend` is called once, before the parse.
 absl::StatusOr<TablePtr> ParseTable(const std::string& bytes,
                                     const ChargeMemory& spend = ChargeNothing);
 absl::StatusOr<LocalPlanPtr> ParseLocalPlan(const std::string& bytes,
                                             const ChargeMemory& spend = ChargeNothing);
 
-// The same plans seen by table. It points into the PlanInputs.
+// An index of the local plans by table: which ranks use each table. It points into the PlanInputs.
 struct TableUsage {
   struct User {
     uint32_t rank;
@@ -51,20 +54,23 @@ struct TableUsage {
   };
   struct Table {
     const v1::Table* table;
-    // By ascending rank.
+    // The ranks that use the table, in ascending order.
     std::vector<User> users;
   };
 
-  // In order of first appearance.
+  // The distinct tables, in order of first appearance.
   std::vector<Table> tables;
-  // By rank, then by part: an index into `tables`.
+  // `tables_of_rank[rank][part]` is the index in `tables` of the table of that part of the rank's
+  // plan.
   std::vector<std::vector<uint32_t>> tables_of_rank;
 };
 
-// InvalidArgument if a part does not fit its table.
+// Builds the index for `inputs`. Returns InvalidArgument if a part of a plan does not fit its
+// table.
 absl::StatusOr<TableUsage> IndexTables(const PlanInputs& inputs);
 
-// One user's boxes for one slot. An error names the rank and a leaf of the slot.
+// Decodes and validates the boxes that one rank has for one slot of `table`. An error names the
+// rank and one leaf of the slot.
 absl::StatusOr<std::vector<Box>> SlotBoxes(const v1::Table& table, uint32_t slot,
                                            const TableUsage::User& user);
 

@@ -17,21 +17,24 @@ namespace shardkeep {
 namespace {
 
 constexpr size_t kShownKeys = 12;
-// A renaming is looked for from so many of the missing keys, and so many are then tried on all.
+// Candidate renamings are derived from a sample of kSampledKeys missing keys. At most
+// kTriedRenamings candidates are then tried on all the missing keys.
 constexpr size_t kSampledKeys = 8;
 constexpr size_t kTriedRenamings = 32;
 
-// Missing keys that start with `shared + wanted` were saved with `shared + saved` in its place.
-// Each is empty or ends in a dot.
+// A guess at why keys are missing: the keys that start with `shared + wanted` were saved with
+// `shared + saved` in its place. Each of the three strings is empty or ends in a dot.
 struct Renaming {
   std::string shared, wanted, saved;
   size_t count = 0;
 
-  // One side has names that the other lacks. Otherwise the keys may well be another model's.
+  // True if one side's keys only have extra components. If components were replaced instead, the
+  // keys may well belong to another model.
   bool adds_a_prefix() const { return wanted.empty() || saved.empty(); }
 };
 
-// The middle in which two keys differ. Empty unless they end in the same name.
+// Returns the renaming that turns `wanted` into `saved`, or nullopt if the two keys do not end in
+// the same component.
 std::optional<Renaming> RenamingBetween(absl::string_view wanted, absl::string_view saved) {
   const std::vector<absl::string_view> a = absl::StrSplit(wanted, '.');
   const std::vector<absl::string_view> b = absl::StrSplit(saved, '.');
@@ -45,8 +48,8 @@ std::optional<Renaming> RenamingBetween(absl::string_view wanted, absl::string_v
                   join(b_begin, b_end.base())};
 }
 
-// The renaming that explains the most missing keys, if one explains at least half of them, or at
-// least half of the unused keys.
+// Returns the renaming that explains the most missing keys. Returns nullopt unless it explains at
+// least half of the missing keys or at least half of the unused keys.
 std::optional<Renaming> FindRenaming(const std::vector<std::string>& missing,
                                      const std::vector<std::string>& unused) {
   std::vector<Renaming> candidates;
@@ -119,7 +122,8 @@ absl::Status JudgeKeys(const KeyFindings& findings, bool allow_partial) {
     lines.push_back(absl::StrCat("And so on, for ", Counted(misfits.size(), "key"), " in all"));
   }
   if (lacks_keys) {
-    // Programs that were written for DCP look for its words, and for the key after them.
+    // Programs that were written for torch.distributed.checkpoint search for this exact wording,
+    // and read the key that follows it.
     lines.push_back("Missing key in checkpoint state_dict: " + Printable(missing[0]));
     lines.push_back("Wanted but not saved: " + SomeOf(missing));
     if (!unused.empty()) {

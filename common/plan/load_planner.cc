@@ -12,8 +12,8 @@
 namespace shardkeep {
 namespace {
 
-// By user, then by slot: whether another user of the table wants the same boxes. The first box's
-// corner is enough for a hint.
+// Returns, indexed by user and then by slot, whether another user of the table wants the same
+// boxes. The result is only a hint, so it compares just the offsets of the first box.
 std::vector<std::vector<bool>> FindShared(const TableUsage::Table& table) {
   const auto slots = static_cast<uint32_t>(table.table->slots_size());
   std::vector<std::vector<bool>> shared(table.users.size(), std::vector<bool>(slots));
@@ -61,7 +61,8 @@ class PlanBuilder {
         AppendBox(stored[box], *source.mutable_boxes());
         covered += Volume(Intersect(stored[box], wanted[w])->sizes);
       }
-      // The stored boxes are disjoint, so equal volumes prove the cover.
+      // The stored boxes are disjoint, so they cover the wanted box exactly if the volumes are
+      // equal.
       if (covered != Volume(wanted[w].sizes)) {
         return Damaged("the checkpoint does not cover the box ", ToString(wanted[w]), " that rank ",
                        rank_, " wants");
@@ -84,7 +85,7 @@ class PlanBuilder {
     const BoxIndex& index = checkpoint_.boxes_of(group);
     index.Search(wanted, [&](uint32_t box) {
       found.push_back(box);
-      // They are read next, and with many layouts they are not in cache.
+      // The caller reads these next, and with many layouts they are not in the CPU cache.
       __builtin_prefetch(&index.boxes()[box].offsets);
       __builtin_prefetch(&index.boxes()[box].sizes);
       __builtin_prefetch(&checkpoint_.file_map().places[group][box]);

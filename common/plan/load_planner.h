@@ -1,4 +1,5 @@
-// From a checkpoint and what the ranks want to what each must read. A pure function.
+// The load planner: a pure function that computes what each rank must read, from a checkpoint and
+// the ranks' local plans.
 #ifndef SHARDKEEP_COMMON_PLAN_LOAD_PLANNER_H_
 #define SHARDKEEP_COMMON_PLAN_LOAD_PLANNER_H_
 

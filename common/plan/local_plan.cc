@@ -18,7 +18,7 @@ LocalPlan::Part::Part(const v1::LocalPlan::Part& part) : table_(part.table()) {
 
 LocalPlan::LocalPlan(v1::LocalPlan&& plan) : parts(plan.parts().begin(), plan.parts().end()) {
   if (!plan.has_contribution()) return;
-  // Field by field, since moving a message out of an arena copies it.
+  // Move the fields one by one, because moving a whole message out of a protobuf arena copies it.
   v1::Contribution& given = *plan.mutable_contribution();
   for (std::string& value : *given.mutable_values()) contribution.add_values(std::move(value));
   contribution.set_failure_code(given.failure_code());

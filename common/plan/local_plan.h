@@ -10,17 +10,18 @@
 
 namespace shardkeep {
 
-// The planners visit one slot of every rank, then the next slot. In a v1::LocalPlan each visit
-// would follow three pointers to memory of its own. Here a part's slots lie end to end.
+// A compact copy of a v1::LocalPlan. The planners visit one slot of every rank, and then the next
+// slot. In a v1::LocalPlan each visit would follow three pointers to separate allocations. Here the
+// numbers of all the slots of a part are contiguous.
 struct LocalPlan {
   class Part {
    public:
     explicit Part(const v1::LocalPlan::Part& part);
 
-    // The fingerprint of its table.
+    // Returns the fingerprint of the part's table.
     const std::string& table() const { return table_; }
     uint32_t slot_count() const { return slots_.size(); }
-    // Not yet checked against the table.
+    // Returns the rank's boxes for `slot`. They have not been validated against the table.
     BoxNumbers boxes(uint32_t slot) const {
       const uint32_t begin = slot == 0 ? 0 : slots_[slot - 1].sizes_end;
       const auto [count, offsets_end, sizes_end] = slots_[slot];
@@ -30,7 +31,8 @@ struct LocalPlan {
     }
 
    private:
-    // Its offsets follow the previous slot's sizes in `numbers_`.
+    // Where one slot's numbers end in `numbers_`. Its offsets start where the previous slot's sizes
+    // end.
     struct Slot {
       uint32_t count, offsets_end, sizes_end;
     };

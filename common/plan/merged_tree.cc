@@ -57,7 +57,7 @@ class Merger {
   struct Claim {
     enum Kind { kMapping, kSequence, kPerRank, kLeaf } kind;
     uint32_t table;
-    // For kLeaf.
+    // The leaf's type. Set only if `kind` is kLeaf.
     const v1::Table::Slot* slot = nullptr;
   };
   struct Node {
@@ -67,9 +67,10 @@ class Merger {
   };
   struct Draft {
     const v1::Leaf* leaf;
-    // kNone for a per-rank leaf: below the mark, ranks need not agree and are not merged.
+    // An index into `nodes_`, or kNone for a per-rank leaf. Below a per-rank mark the ranks need
+    // not agree, and their leaves are not merged.
     uint32_t node;
-    // The last of a linked list of the slots that it came from.
+    // The index in `links_` of the last link in the list of slots that the leaf came from.
     uint32_t chain;
   };
   struct Link {
@@ -155,7 +156,8 @@ class Merger {
   std::vector<std::vector<uint32_t>> draft_of_row_;
 };
 
-// The first path with a flattened key keeps it. Later ones get "~2", "~3" and so on.
+// Gives every path a unique name. The first path with a given flattened key keeps that key, and
+// later paths get the suffixes "~2", "~3" and so on. A reserved key gets the prefix "~".
 void EscapeNames(std::vector<MergedTree::Leaf>& leaves) {
   std::vector<std::string> keys;
   keys.reserve(leaves.size());

@@ -1,4 +1,5 @@
-// Merges the ranks' tables into one tree. The cost depends on the tables, not on the ranks.
+// Merges the ranks' tables into one tree. The cost grows with the number of distinct tables, not
+// with the number of ranks.
 #ifndef SHARDKEEP_COMMON_PLAN_MERGED_TREE_H_
 #define SHARDKEEP_COMMON_PLAN_MERGED_TREE_H_
 
@@ -15,7 +16,8 @@ struct MergedTree {
     uint32_t table;
     uint32_t slot;
   };
-  // Leaves that come from the same slots of the same tables. They are spread alike.
+  // A family is a set of leaves that come from the same slots of the same tables, and that are
+  // therefore sharded over the ranks in the same way.
   struct Family {
     std::vector<SlotRef> slots;
     bool per_rank = false;
@@ -25,19 +27,22 @@ struct MergedTree {
   struct Leaf {
     const v1::Leaf* leaf;
     uint32_t family = 0;
-    // Set where the flattened key is reserved or an earlier leaf has it.
+    // The name to store the leaf under, if its flattened key is reserved or belongs to an earlier
+    // leaf. Empty otherwise.
     std::string escaped_name;
   };
   static constexpr uint32_t kNoLeaf = UINT32_MAX;
 
-  // In order of first appearance.
+  // The leaves of all tables, in order of first appearance.
   std::vector<Leaf> leaves;
   std::vector<Family> families;
-  // By table, then by row. kNoLeaf for an empty mapping that another rank has filled.
+  // `leaf_of_row[table][row]` is an index into `leaves`. It is kNoLeaf for an empty mapping in
+  // which another rank has children.
   std::vector<std::vector<uint32_t>> leaf_of_row;
 };
 
-// InvalidArgument, naming the key and the ranks, where they disagree on what a path holds.
+// Returns the merged tree. Returns InvalidArgument, naming the key and the ranks, if ranks disagree
+// on what a path holds, and ResourceExhausted if there are too many leaves.
 absl::StatusOr<MergedTree> MergeTables(const TableUsage& usage);
 
 }  // namespace shardkeep

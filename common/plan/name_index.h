@@ -11,8 +11,8 @@
 
 namespace shardkeep {
 
-// A *name* here is the keys of a path, each followed by a dot. The root's is empty. So a leaf lies
-// under a name exactly if its own name starts with that one.
+// A *name* here is the keys of a path, each followed by a dot. The root's name is empty. So a leaf
+// lies under a name exactly if the leaf's own name starts with that name.
 class NameIndex {
  public:
   struct Item {

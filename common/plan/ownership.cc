@@ -30,7 +30,7 @@ std::string NameBox(const Ownership& ownership, uint32_t box) {
                       NameRanks({holders.begin(), holders.end()}));
 }
 
-// The order of the boxes, then of the ranks, in one pass over the numbers.
+// Orders by box and then by rank, in one pass over the numbers.
 bool Precedes(const HeldBox* a, const HeldBox* b) {
   for (const Dims Box::*numbers : {&Box::offsets, &Box::sizes}) {
     const Dims& ours = a->box.*numbers;
@@ -91,7 +91,7 @@ absl::Status Prove(const Ownership& ownership) {
   return absl::OkStatus();
 }
 
-// Counted before any is decoded, so that too many are refused at once.
+// Counts the boxes before any is decoded, so that a plan with too many is refused at once.
 absl::Status CheckBoxCount(const TableUsage& usage, const MergedTree& tree,
                            const ChargeMemory& charge) {
   std::vector<std::vector<size_t>> counts;
@@ -131,7 +131,7 @@ absl::StatusOr<std::vector<Ownership>> GatherOwnership(const TableUsage& usage,
     for (const auto [t, slot] : family.slots) {
       const TableUsage::Table& table = usage.tables[t];
       ownership.type = &table.table->slots(static_cast<int>(slot));
-      // A loop of its own, so that the waits for each rank's memory overlap.
+      // Prefetch in a separate loop, so that the cache misses for the ranks' plans overlap.
       for (const TableUsage::User& user : table.users) {
         ownership.ranks.push_back(user.rank);
         __builtin_prefetch(user.part->boxes(slot).offsets.data());

@@ -1,4 +1,5 @@
-// Who holds which box of one family of leaves, with the proof that the boxes tile the shape.
+// Works out which ranks hold each box of a family of leaves, and checks that the boxes tile the
+// shape.
 #ifndef SHARDKEEP_COMMON_PLAN_OWNERSHIP_H_
 #define SHARDKEEP_COMMON_PLAN_OWNERSHIP_H_
 
@@ -13,11 +14,13 @@ namespace shardkeep {
 struct Ownership {
   const v1::Table::Slot* type = nullptr;
   bool per_rank = false;
-  // The ranks whose state has the leaves, with or without a box. Ascending.
+  // The ranks whose state has the family's leaves, whether or not they hold a box, in ascending
+  // order.
   std::vector<uint32_t> ranks;
-  // Distinct and sorted; or, if per-rank, the whole shape once for each rank.
+  // The distinct boxes, sorted. For a per-rank family it has the whole shape once for each rank.
   std::vector<Box> boxes;
-  // Box b's holders are `holders[starts[b]]` up to `holders[starts[b + 1]]`, ascending.
+  // The ranks that hold box b are `holders[starts[b]]` up to, but not including, `holders[starts[b
+  // + 1]]`, in ascending order.
   std::vector<uint32_t> holders;
   std::vector<uint32_t> starts = {0};
 
@@ -26,8 +29,10 @@ struct Ownership {
   }
 };
 
-// One for each family. InvalidArgument, naming tensor, boxes and ranks, for a box out of bounds,
-// an overlap or a gap.
+// Returns one Ownership for each family of `tree`.
+//   InvalidArgument:   a box is out of bounds, or boxes overlap or leave a gap. The message names
+//                      the tensor, the boxes and the ranks.
+//   ResourceExhausted: there are too many boxes.
 absl::StatusOr<std::vector<Ownership>> GatherOwnership(const TableUsage& usage,
                                                        const MergedTree& tree,
                                                        const ChargeMemory& charge);

@@ -38,7 +38,7 @@ v1::Layout MakeLayout(const Ownership& ownership, const Writers& writers, uint32
   return layout;
 }
 
-// Wider elements first: then every tensor is aligned in its file, with no padding.
+// Puts the groups with wider elements first, which aligns every tensor in its file without padding.
 void SortGroups(v1::Structure& structure) {
   std::vector<std::pair<int64_t, int>> order;
   order.reserve(structure.groups_size());
@@ -77,7 +77,8 @@ absl::StatusOr<v1::Structure> BuildStructure(const MergedTree& tree,
     const auto [known, is_new] = group_of_rotation.try_emplace({leaf.family, writers.rotation[i]});
     if (is_new) {
       const Ownership& ownership = ownerships[leaf.family];
-      // The layout, its encoding, and the duty and the place of each box.
+      // For each box, the estimate covers the layout, its encoding, the box's Duty and its place in
+      // a file.
       SK_RETURN_IF_ERROR(charge(ownership.boxes.size() * (48 + 24 * ownership.type->shape_size())));
       v1::Group group;
       group.set_kind(ownership.type->kind());
@@ -96,13 +97,14 @@ absl::StatusOr<v1::Structure> BuildStructure(const MergedTree& tree,
   return structure;
 }
 
-// How the holders of each family compare their copies. It goes by the boxes that ranks hold, so it
-// is made before any of those is cut among its writers.
+// How the holders of each family compare their replicas. Ranks hash the boxes that they hold, so
+// this is computed before ChooseWriters cuts any box into pieces.
 struct Comparisons {
-  // By family.
+  // Indexed by family: whether it has replicas to compare, and whether it is small (see IsSmall).
   std::vector<bool> compared;
   std::vector<bool> small;
-  // By rank, then by box of each family that is compared: the family's number and the box's weight.
+  // For each rank, one pair for each box that it holds of a compared family: the family's index
+  // plus one, and the box's weight.
   std::vector<std::vector<std::pair<uint32_t, int32_t>>> weights;
 };
 
@@ -127,7 +129,7 @@ absl::StatusOr<Comparisons> WeighReplicas(const std::vector<Ownership>& ownershi
   return comparisons;
 }
 
-// By table.
+// Returns a packed Binding for each table.
 std::vector<std::string> PackBindings(const MergedTree& tree, const Comparisons& comparisons,
                                       const v1::Structure& structure) {
   std::vector<BoundRow> of_leaf;
@@ -178,7 +180,7 @@ absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
   for (uint32_t rank = 0; rank < structure.world_size(); ++rank) {
     plan.Clear();
     for (uint32_t table : usage.tables_of_rank[rank]) plan.add_bindings(bindings[table]);
-    // Each is in another layout, far from the last.
+    // Each duty points into a different layout, far in memory from the previous one.
     for (const Duty& duty : duties[rank]) {
       __builtin_prefetch(duty.offsets);
       __builtin_prefetch(duty.sizes);
@@ -222,7 +224,7 @@ absl::StatusOr<PlannedSave> PlanSave(const PlanInputs& inputs, bool dedup_to_low
   PlannedSave planned;
   SK_ASSIGN_OR_RETURN(planned.structure,
                       BuildStructure(tree, ownerships, writers, world_size, charge));
-  // What is saved must open again, so a manifest that readers would refuse is refused now.
+  // A saved checkpoint must be loadable, so refuse now a manifest that readers would refuse.
   const std::string encoded = planned.structure.SerializeAsString();
   SK_RETURN_IF_ERROR(
       CheckLimit(encoded.size() + size_t{64} * world_size, kMaxManifestBytes, "bytes of manifest"));

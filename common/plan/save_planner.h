@@ -1,4 +1,5 @@
-// From the ranks' local plans to the global metadata and the finished plans. A pure function.
+// The save planner: a pure function that computes the global metadata and each rank's finished plan
+// from the ranks' local plans.
 #ifndef SHARDKEEP_COMMON_PLAN_SAVE_PLANNER_H_
 #define SHARDKEEP_COMMON_PLAN_SAVE_PLANNER_H_
 
@@ -12,12 +13,13 @@ namespace shardkeep {
 
 struct PlannedSave {
   v1::Structure structure;
-  // By rank: an encoded SavePlan.
+  // An encoded SavePlan for each rank, indexed by rank.
   std::vector<std::string> finished_plans;
 };
 
+// Plans a save in which each distinct box is written by exactly one rank.
 //   InvalidArgument:   the ranks disagree, or their boxes do not tile a tensor.
-//   ResourceExhausted: past a limit.
+//   ResourceExhausted: the plan exceeds a limit.
 absl::StatusOr<PlannedSave> PlanSave(const PlanInputs& inputs, bool dedup_to_lowest_rank,
                                      const ChargeMemory& spend = ChargeNothing);
 

@@ -14,7 +14,7 @@ namespace shardkeep {
 namespace {
 
 constexpr size_t kMaxPartsForName = 64;
-// For the lists of each rank's parts, and for the names that parts share.
+// The most memory for the lists of each rank's parts and the names that parts share.
 constexpr size_t kMaxCutBytes = 256 << 20;
 
 std::string NameOf(const v1::Entry& entry) { return FlatKey(entry.leaf()) + "."; }
@@ -44,8 +44,8 @@ v1::TreePart CopyEntries(const v1::Structure& whole, const std::vector<uint32_t>
   return part;
 }
 
-// Lists the names above the part's entries under which `all` has more entries than it has. Returns
-// their bytes, and stops once those pass the limit.
+// Fills `part.shared_names` with the names above the part's entries under which other parts have
+// entries too. Returns the total size of those names, and stops once it exceeds kMaxCutBytes.
 size_t ListSharedNames(const NameIndex& all, const NameIndex& large, v1::TreePart& part) {
   std::vector<NameIndex::Item> items;
   for (const v1::Entry& entry : part.structure().entries()) items.push_back({NameOf(entry), 0});
@@ -131,7 +131,8 @@ std::optional<std::vector<uint32_t>> TreeParts::PartsUnder(absl::string_view nam
 std::shared_ptr<const v1::StepReply> TreeParts::Answer(const v1::StepRequest::Open& request,
                                                        uint32_t rank) const {
   if (!request.in_parts() || !names_) return whole_;
-  // A rank that the saving job did not have gets another's parts, as a guess at what it wants.
+  // A rank number that the saving job did not have gets another rank's parts, as a guess at what it
+  // wants.
   const std::optional<std::vector<uint32_t>> parts =
       request.has_name() ? PartsUnder(request.name())
                          : parts_of_rank_[rank % parts_of_rank_.size()];

@@ -9,7 +9,8 @@ namespace {
 
 using google::protobuf::FieldDescriptor;
 
-// `i` is negative unless the field is repeated.
+// Converts element `i` of the repeated field `f` to JSON, or the singular field `f` if `i` is
+// negative.
 nlohmann::ordered_json FieldJson(const google::protobuf::Message& m, const FieldDescriptor* f,
                                  int i) {
   const google::protobuf::Reflection& r = *m.GetReflection();

@@ -1,4 +1,4 @@
-// Messages as the commands and the page print them.
+// Converts protobuf messages to the JSON that the command line and the status page use.
 #ifndef SHARDKEEP_COMMON_PROTOCOL_JSON_H_
 #define SHARDKEEP_COMMON_PROTOCOL_JSON_H_
 
@@ -9,11 +9,12 @@
 
 namespace shardkeep {
 
-// Unlike protobuf's own mapping, it suits `jq`: all fields are there, with null for those that are
-// unset, 64-bit numbers are numbers, and enumerations are lower-case words.
+// Converts `message` to JSON that suits `jq` better than protobuf's own mapping does: every field
+// is present, with null if it is unset, 64-bit integers are numbers, and enum values are lower-case
+// words.
 nlohmann::ordered_json ToJson(const google::protobuf::Message& message);
 
-// The same, on one line of ASCII.
+// Returns the result of ToJson as one line of ASCII.
 std::string ToJsonLine(const google::protobuf::Message& message);
 
 }  // namespace shardkeep

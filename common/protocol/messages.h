@@ -1,4 +1,5 @@
-// Checking and wording the parts of the protocol's messages that both ends handle.
+// Validates and formats the parts of protocol messages that both the ranks and the coordinator
+// handle.
 #ifndef SHARDKEEP_COMMON_PROTOCOL_MESSAGES_H_
 #define SHARDKEEP_COMMON_PROTOCOL_MESSAGES_H_
 
@@ -11,37 +12,42 @@ namespace shardkeep {
 // An attempt's number is that of its call, plus this much for each earlier attempt of the call.
 inline constexpr uint64_t kAttemptPartStride = 1'000'000'000;
 
-// Orders attempts' numbers as the ranks make the attempts.
+// Orders attempt numbers in the order in which the ranks make the attempts: by call, and then
+// within the call.
 struct ByCall {
   bool operator()(uint64_t a, uint64_t b) const {
     return std::pair(a % kAttemptPartStride, a) < std::pair(b % kAttemptPartStride, b);
   }
 };
 
-// It must be printable UTF-8, and within the limit.
+// Returns InvalidArgument if `name` is empty or is not printable UTF-8, and ResourceExhausted if it
+// is too long. `what` describes the name in the message, such as "job name".
 absl::Status CheckName(absl::string_view name, absl::string_view what);
 
-// Checks the names, and that the rank is in the world.
+// Checks `job` and `launch` with CheckName, that `rank` is in [0, world_size), and that
+// `world_size` is within its limit.
 absl::Status CheckIdentity(absl::string_view job, absl::string_view launch, int64_t rank,
                            int64_t world_size);
 
 absl::Status CheckMetrics(const google::protobuf::RepeatedPtrField<v1::Metric>& metrics);
 
-// So many heartbeats fit into the lease and into the timeout.
+// A rank sends at least this many heartbeats within the lease, and within the timeout.
 inline constexpr int kHeartbeatsPerLimit = 4;
 
-// Between a rank's heartbeats, and between its Pace calls. Both grow with the job, so that the
-// coordinator gets a few thousand a second at most.
+// These functions return the time between a rank's heartbeats and between its Pace calls. Both
+// intervals grow with the world size, so that a job sends the coordinator at most a few thousand
+// calls a second.
 absl::Duration HeartbeatInterval(absl::Duration shortest_limit, uint32_t world_size);
 absl::Duration PaceInterval(uint32_t world_size);
 
-// A failure with no ranks. Unknown becomes Internal: it is kept for an outcome that is in doubt.
+// Converts `status` to a Failure that names no ranks. Unknown becomes Internal, because Unknown is
+// reserved for an outcome that is in doubt.
 v1::Failure ToFailure(const absl::Status& status, v1::Phase phase);
 
-// "save of /ckpt/step-100", "all_gather"
+// Names `task` for a message, such as "save of /ckpt/step-100" or "all_gather".
 std::string Subject(const v1::Task& task);
 
-// "writing"
+// Names `phase` for a message, such as "writing".
 absl::string_view PhaseName(v1::Phase phase);
 
 }  // namespace shardkeep

@@ -9,7 +9,8 @@
 namespace shardkeep {
 namespace {
 
-// Over all ranks of a job, but at least the second for each.
+// The ranks of a job share a budget of kReportedCounts counts, but each rank may send at least
+// kReportedCountsPerRank.
 constexpr size_t kReportedCounts = 1 << 22;
 constexpr size_t kReportedCountsPerRank = 256;
 
@@ -29,7 +30,7 @@ struct Tally {
 }  // namespace
 
 v1::NonFiniteReport ReportNonFinite(const std::vector<NonFiniteEntry>& found, uint32_t world_size) {
-  // By group, then by bit.
+  // The counts, keyed by group and by the position of the bit in NonFiniteReport.Group.bits.
   std::map<std::pair<uint32_t, uint32_t>, uint64_t> counts;
   for (const auto& [group, position, in_box] : found) {
     if (in_box.nans > 0) counts[{group, 2 * position}] += in_box.nans;
@@ -56,7 +57,7 @@ v1::NonFiniteReport ReportNonFinite(const std::vector<NonFiniteEntry>& found, ui
 
 absl::Status MergeNonFinite(const std::vector<v1::NonFiniteReport>& by_rank, const FileMap& map,
                             v1::Manifest& manifest) {
-  // By group, then by position. Empty for a group that no rank names.
+  // Indexed by group and then by position. The list is empty for a group that no rank reports.
   std::vector<std::vector<Tally>> tallies(map.entry_counts.size());
   for (uint32_t rank = 0; rank < by_rank.size(); ++rank) {
     for (const v1::NonFiniteReport::Group& group : by_rank[rank].groups()) {

@@ -14,16 +14,17 @@ namespace shardkeep {
 // What one rank found in its boxes of one entry.
 struct NonFiniteEntry {
   uint32_t group = 0;
-  // Among the entries of the group.
+  // The position of the entry among the entries of its group.
   uint32_t position = 0;
   NonFinite counts = {};
 };
 
-// `found` may have several items for one entry, and items that count nothing.
+// Builds one rank's report. `found` may have several items for one entry, which are added up, and
+// items whose counts are zero.
 v1::NonFiniteReport ReportNonFinite(const std::vector<NonFiniteEntry>& found, uint32_t world_size);
 
-// Fills the `non_finite` of `manifest`, whose structure `map` is of.
-// InvalidArgument if a report names an entry that the structure lacks.
+// Merges the ranks' reports into `manifest.non_finite`. `map` must be the FileMap of the manifest's
+// structure. Returns InvalidArgument if a report names an entry that the structure lacks.
 absl::Status MergeNonFinite(const std::vector<v1::NonFiniteReport>& by_rank, const FileMap& map,
                             v1::Manifest& manifest);
 

@@ -1,4 +1,4 @@
-// How the operators' messages carry paths, times, text and pages.
+// Encodes and decodes the paths, times, text and page tokens in the Operator service's messages.
 #ifndef SHARDKEEP_COMMON_PROTOCOL_OPERATOR_TEXT_H_
 #define SHARDKEEP_COMMON_PROTOCOL_OPERATOR_TEXT_H_
 
@@ -12,22 +12,27 @@
 
 namespace shardkeep {
 
-// A path that is not UTF-8 goes into double quotes, with C's escapes.
+// Encodes `path` for a protobuf string field. A path that is not UTF-8 is put in double quotes,
+// with C escapes.
 std::string PathToText(absl::string_view path);
-// The reverse, which also drops ".", ".." and extra slashes. InvalidArgument unless it is absolute.
+// Reverses PathToText, and also removes ".", ".." and extra slashes. Returns InvalidArgument unless
+// the path is absolute.
 absl::StatusOr<std::string> PathFromText(absl::string_view text);
 
-// Printable, with its line breaks kept, and cut to a few kilobytes.
+// Returns `message` truncated to a few kilobytes, with control characters other than line breaks
+// escaped.
 std::string MessageText(absl::string_view message);
 
 google::protobuf::Timestamp ToTimestamp(absl::Time time);
 absl::Time FromTimestamp(const google::protobuf::Timestamp& timestamp);
 
 size_t PageSize(const v1::Page& page);
-// For a token that is a number. `first` stands for an empty one.
+// Parses a page token that is a number, and returns `first` if the token is empty. Returns
+// InvalidArgument for any other token.
 absl::StatusOr<uint64_t> PageNumber(const v1::Page& page, uint64_t first);
 
-// "silent" for STATE_SILENT. Empty for a value that is unspecified or unknown.
+// Returns an enum value's name as a lower-case word, such as "silent" for STATE_SILENT. Returns an
+// empty string for a value that is unspecified or unknown.
 std::string EnumWord(const google::protobuf::EnumDescriptor& type, int value);
 template <typename Enum>
 std::string EnumWord(Enum value) {

@@ -15,7 +15,8 @@
 namespace shardkeep {
 namespace {
 
-// Over all ranks of a job, but at least the second for each.
+// The ranks of a job share a budget of kListedHashes hashes, but each rank may list at least
+// kListedHashesPerRank.
 constexpr size_t kListedHashes = 1 << 22;
 constexpr size_t kListedHashesPerRank = 256;
 constexpr size_t kShownLeaves = 16;
@@ -29,7 +30,7 @@ void ReplicaHashes::Add(const v1::Leaf& leaf, const Box& box, uint64_t content_h
   std::string bytes;
   for (int64_t offset : box.offsets) AppendLittle(bytes, offset);
   Item item{LeafHash(leaf), Hash64(bytes), 0, weight};
-  // Bound to its place, so that two leaves that have swapped contents do not cancel.
+  // Mix the leaf and the box into the hash, so that two leaves with swapped contents do not cancel.
   AppendLittle(bytes, item.leaf);
   AppendLittle(bytes, content_hash);
   item.hash = Hash64(bytes);
@@ -68,7 +69,7 @@ std::string DescribeDifferences(const v1::Structure& structure,
   struct Difference {
     std::vector<uint32_t> writers, others;
   };
-  // By leaf and box: the lowest holder and its hash.
+  // Maps the hashes of a leaf and a box to the box's lowest holder and that holder's content hash.
   absl::flat_hash_map<std::pair<uint64_t, uint64_t>, std::pair<uint32_t, uint64_t>> written;
   absl::flat_hash_map<uint64_t, Difference> differences;
   for (uint32_t rank = 0; rank < by_rank.size(); ++rank) {
