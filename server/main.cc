@@ -18,7 +18,7 @@
 
 namespace {
 
-// After this long, a coordinator that is stopping ends even if its storage hangs.
+// A coordinator that is stopping exits after this many seconds, even if its storage hangs.
 constexpr unsigned kStopSeconds = 5;
 
 constexpr std::array kFileFlags = {"--token-file", "--read-token-file", "--tls-cert", "--tls-key",
@@ -28,14 +28,14 @@ struct Flags {
   shardkeep::DaemonOptions options;
   std::string token_file;
   std::string read_token_file;
-  // 0 unless the coordinator is private.
+  // The process id given with --private, or 0 if the coordinator is not private.
   pid_t parent = 0;
   double drain_seconds = 20;
   std::string log_format = "json";
   bool quiet = false;
 };
 
-// Each rank has a connection, and the usual soft limit is 1,024.
+// Raises the limit on open files. Each rank has a connection, and the usual soft limit is 1,024.
 void RaiseDescriptorLimit() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
@@ -48,7 +48,8 @@ int Complain(const absl::Status& status) {
   return 1;
 }
 
-// Standard input alone would not do: the parent's forked children keep its pipe open.
+// Waits until `parent` exits, or until standard input is closed or has data. Watching standard
+// input alone would not be enough, because the parent's forked children keep the pipe open.
 void AwaitEndOf(pid_t parent) {
   pollfd input{STDIN_FILENO, POLLIN};
   while (getppid() == parent && poll(&input, 1, 100) <= 0) {
@@ -69,19 +70,20 @@ void DrainAfter(const sigset_t& signals, shardkeep::Daemon& daemon, double secon
 
 int Serve(const Flags& flags) {
   const pid_t parent = flags.parent;
-  // Blocked before any thread starts, so that only sigwait sees them.
+  // Block the signals before any thread starts, so that only sigwait sees them.
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
   sigaddset(&signals, SIGTERM);
-  // Schedulers warn all of a job's processes, and the job may then want to save.
+  // Job schedulers send these warning signals to all of a job's processes. A private coordinator
+  // must survive them, because the job may then want to save.
   for (int signal : {SIGHUP, SIGUSR1, SIGUSR2}) {
     if (parent != 0) sigaddset(&signals, signal);
   }
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
   RaiseDescriptorLimit();
-  // Debian's Abseil has it on, and it serialises all of gRPC's locks.
+  // Debian's build of Abseil has deadlock detection on, which serialises all of gRPC's locks.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
   const auto daemon = shardkeep::Daemon::Start(flags.options, shardkeep::LocalFileSystem());
@@ -144,8 +146,9 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   for (const char* name : kFileFlags) app.get_option(name)->transform(shardkeep::FileFlag());
 }
 
-// CLI11 names only the flag, although the value may have come from the environment. A private
-// coordinator's user has never seen its flags.
+// Names the environment variable that may have caused `error`. CLI11 names only the flag, although
+// the value may have come from the environment, and the user of a private coordinator has never
+// seen its flags.
 void PointToVariable(const CLI::App& app, const CLI::ParseError& error) {
   for (const CLI::Option* option : app.get_options()) {
     const std::string variable = option->get_envname();
@@ -180,7 +183,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   try {
     app.parse(argc, argv);
     if (flags.parent == 0 && !flags.options.catalog) throw CLI::RequiredError("--catalog");
-    // An unset variable in a script must not turn a protection off.
+    // Refuse an empty file name, so that an unset variable in a script cannot turn a protection
+    // off.
     for (const char* name : kFileFlags) {
       if (app.count(name) > 0 && app[name]->as<std::string>().empty()) {
         throw CLI::ValidationError(name, "the file's name is empty");

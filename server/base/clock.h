@@ -1,4 +1,4 @@
-// Time, passed in so that tests of the protocol need no sleep.
+// The coordinator's clock. It is passed in so that tests of the protocol need not sleep.
 #ifndef SHARDKEEP_SERVER_BASE_CLOCK_H_
 #define SHARDKEEP_SERVER_BASE_CLOCK_H_
 
@@ -11,14 +11,15 @@ namespace shardkeep {
 class Clock {
  public:
   virtual ~Clock() = default;
-  // For deadlines. Never goes back.
+  // Returns the monotonic time, which is used for deadlines.
   virtual absl::Time Now() const = 0;
-  // For the record of a commit.
+  // Returns the wall-clock time, which is used for timestamps such as that of a commit.
   virtual absl::Time WallTime() const { return absl::Now(); }
 };
 
-// Moves only when told to. The daemon advances it by one tick after each tick's sleep, so the time
-// for which it was itself frozen or starved does not count against the ranks.
+// A clock that moves only when Advance is called. The daemon advances it by one tick after each
+// tick's sleep, so that time in which the daemon was frozen or starved does not count against the
+// ranks.
 class TickClock : public Clock {
  public:
   absl::Time Now() const override { return absl::FromUnixMicros(now_us_); }

@@ -1,4 +1,4 @@
-// Where the coordinator runs what can block: planning, storage and the catalog.
+// Runs the coordinator's blocking work: planning, and access to the storage and the catalog.
 #ifndef SHARDKEEP_SERVER_BASE_EXECUTOR_H_
 #define SHARDKEEP_SERVER_BASE_EXECUTOR_H_
 
@@ -16,11 +16,13 @@ class Executor {
   virtual ~Executor() = default;
   // Runs `task` later, never inside this call.
   virtual void Post(std::function<void()> task) = 0;
-  // Runs `task`, and waits for it. False if it has outlasted `patience`, and goes on alone.
+  // Runs `task` and waits for it. Returns false if the task has not finished after `patience`; the
+  // task then continues in the background.
   virtual bool RunFor(absl::Duration patience, std::function<void()> task) = 0;
 };
 
-// Starts another thread when all are busy, so that one job's hung mount holds up no other job.
+// A thread pool that starts another thread, up to `max_threads`, when all its threads are busy, so
+// that one job's hung mount does not hold up other jobs.
 class ThreadPool : public Executor {
  public:
   explicit ThreadPool(size_t max_threads) : max_threads_(max_threads) {}
@@ -39,7 +41,7 @@ class ThreadPool : public Executor {
   absl::Mutex mu_;
   std::deque<std::function<void()>> tasks_ ABSL_GUARDED_BY(mu_);
   std::vector<std::thread> threads_ ABSL_GUARDED_BY(mu_);
-  // Queued or running.
+  // The number of tasks that are queued or running.
   size_t unfinished_ ABSL_GUARDED_BY(mu_) = 0;
   bool stopped_ ABSL_GUARDED_BY(mu_) = false;
 };

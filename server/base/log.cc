@@ -31,7 +31,7 @@ void Log(spdlog::level::level_enum level, absl::string_view event, absl::string_
   if (!log_is_plain) {
     nlohmann::ordered_json record = {{"event", std::string(event)}, {"message", line}};
     if (details != nullptr) record["details"] = ToJson(*details);
-    // The pattern has the opening brace.
+    // Drop the opening brace, which the logger's pattern already writes.
     line = record.dump(-1, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace)
                .substr(1);
   }

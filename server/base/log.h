@@ -10,16 +10,18 @@ class Message;
 
 namespace shardkeep {
 
-// `event` is one word for the kind of record. In JSON, the optional `details` become an object.
+// These functions write one record. `event` is a single word for the kind of record. In the JSON
+// format, the optional `details` are written as a nested object.
 void LogInfo(absl::string_view event, absl::string_view text,
              const google::protobuf::Message* details = nullptr);
 void LogWarning(absl::string_view event, absl::string_view text,
                 const google::protobuf::Message* details = nullptr);
 
-// These are for the start of the program.
-// Drops everything below a warning.
+// The functions below configure the log, and are meant to be called when the program starts.
+//
+// Drops every record that is less severe than a warning.
 void QuietLog();
-// Drops everything.
+// Drops every record.
 void MuteLog();
 // Writes text for people instead of JSON.
 void PlainLog();

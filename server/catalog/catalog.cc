@@ -19,7 +19,7 @@ NamedStructure Named(v1::Structure structure) {
 }
 
 absl::StatusOr<std::unique_ptr<Catalog>> Catalog::Open(const std::string& folder) {
-  std::error_code ignored;  // RocksDB reports what is wrong with the folder.
+  std::error_code ignored;  // RocksDB will report any problem with the folder.
   std::filesystem::create_directories(folder, ignored);
   return OpenIn(nullptr, folder);
 }
@@ -34,15 +34,16 @@ absl::StatusOr<std::unique_ptr<Catalog>> Catalog::OpenIn(std::unique_ptr<rocksdb
   rocksdb::Options options;
   if (memory) options.env = memory.get();
   options.create_if_missing = true;
-  // A torn last write was never acknowledged. Damage anywhere else must stop the open: the
-  // default would drop every later write in silence.
+  // A torn last write was never acknowledged, so it is safe to drop. Damage anywhere else must fail
+  // the open, whereas RocksDB's default mode would silently drop every later write.
   options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
-  // Most writes replace or delete a record. Small and frequent compactions keep the size level, and
-  // keep a scan from wading through deleted keys.
+  // Most writes replace or delete a record. Small and frequent compactions keep the database from
+  // growing, and keep a scan from wading through deleted keys.
   options.write_buffer_size = 1 << 20;
   options.level0_file_num_compaction_trigger = 2;
   options.max_manifest_file_size = 64 << 10;
-  // Each compaction would add to it until it was full, and the page cache serves as well.
+  // Turn off the block cache. Each compaction would add to it until it was full, and the kernel's
+  // page cache serves as well.
   rocksdb::BlockBasedTableOptions tables;
   tables.no_block_cache = true;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(tables));
@@ -124,7 +125,8 @@ absl::StatusOr<std::optional<v1::Structure>> Catalog::FindStructure(
 }
 
 absl::StatusOr<std::optional<v1::Manifest>> Catalog::FindCheckpoint(const std::string& path) {
-  const absl::MutexLock lock(&update_mu_);  // Else the structure could go between the two reads.
+  // The lock keeps an update from deleting the structure between the two reads.
+  const absl::MutexLock lock(&update_mu_);
   SK_ASSIGN_OR_RETURN(auto record, Get<v1::CheckpointRecord>(*db_, CatalogKey("checkpoint", path)));
   if (!record) return std::nullopt;
   SK_ASSIGN_OR_RETURN(std::optional<v1::Structure> structure, FindStructure(record->structure()));
@@ -205,7 +207,7 @@ absl::StatusOr<std::vector<std::string>> Catalog::FindRuns(const std::string& fi
   const std::unique_ptr<rocksdb::Iterator> it(db_->NewIterator({}));
   for (it->Seek(prefix + first); it->Valid() && it->key().starts_with(prefix) && runs.size() < most;
        it->Seek(prefix + runs.back() + "\1")) {
-    runs.emplace_back(it->key().data() + prefix.size());  // Up to its NUL.
+    runs.emplace_back(it->key().data() + prefix.size());  // The run's path ends at the NUL.
   }
   SK_RETURN_IF_ERROR(FromRocksDb(it->status()));
   return runs;

@@ -31,58 +31,65 @@ struct NamedStructure {
 
 NamedStructure Named(v1::Structure structure);
 
-// Thread-safe. Each change is atomic, and is on disk when its call returns.
-// Storage outranks it: what it says of a folder may be out of date.
+// Thread-safe. Each change is atomic, and is on disk when its call returns unless a comment below
+// says otherwise. The checkpoint folders are the source of truth: what the catalog says about a
+// folder may be out of date.
 class Catalog {
  public:
   enum class Sync { kNo, kYes };
 
   static constexpr int kVersion = 1;
-  // From its last attempt.
+  // A job's records may be deleted once this long has passed since its last attempt.
   static constexpr absl::Duration kJobLifetime = absl::Hours(24 * 30);
   static constexpr int kLaunchesKept = 256;
   static constexpr uint64_t kAttemptsKept = 1000;
 
-  // Creates `folder` if need be.
-  //   Unavailable:   another coordinator has it open, or its disk fails.
-  //   Unimplemented: a newer version wrote it.
-  //   DataLoss:      it is damaged.
+  // Opens the catalog in `folder`, and creates the folder and the catalog if they do not exist.
+  //   Unavailable:   another coordinator has the catalog open, or its disk fails.
+  //   Unimplemented: a newer version of Shardkeep wrote the catalog.
+  //   DataLoss:      the catalog is damaged.
   static absl::StatusOr<std::unique_ptr<Catalog>> Open(const std::string& folder);
-  // One that ends with the process.
+  // Opens an empty catalog that lives in memory and is lost when the process ends.
   static absl::StatusOr<std::unique_ptr<Catalog>> OpenInMemory();
   ~Catalog();
 
-  // Puts a launch that is new at the end of its job's order. Aborted if it is superseded.
+  // Appends the launch of `id` to its job's list of launches, if it is new. Returns Aborted if the
+  // launch has been superseded.
   absl::Status AdmitLaunch(const v1::AttemptId& id, absl::Time now = absl::Now());
-  // For when all ranks of the launch have met: supersedes the launches before it, and returns
-  // those that were not superseded already. Aborted if it is superseded itself.
+  // Supersedes the job's launches that came before the launch of `id`, and returns those that were
+  // not superseded already. Call it once all ranks of the launch have met. Returns Aborted if the
+  // launch has itself been superseded.
   absl::StatusOr<std::vector<std::string>> PromoteLaunch(const v1::AttemptId& id);
 
   absl::StatusOr<std::optional<v1::AttemptRecord>> FindAttempt(const v1::AttemptId& id);
   absl::StatusOr<std::optional<v1::Structure>> FindStructure(const std::string& fingerprint);
-  // The manifest that the folder `path` was last known to hold.
+  // Returns the manifest that the folder `path` was last known to hold, or nullopt if none is
+  // recorded.
   absl::StatusOr<std::optional<v1::Manifest>> FindCheckpoint(const std::string& path);
 
-  // These two leave an attempt that has an outcome as it is.
+  // RecordPlanned and RecordOutcome do not change an attempt that already has an outcome.
   absl::Status RecordPlanned(const v1::AttemptId& id, const v1::Task& task,
                              const std::string& plan_id, const NamedStructure& structure);
   absl::Status RecordOutcome(const v1::AttemptId& id, const v1::Task& task,
                              const v1::Outcome& outcome, Sync sync = Sync::kYes);
 
-  // Ends the attempt that `outcome` names, and replaces the record of the folder `path`.
+  // Records the outcome of the attempt that `outcome` names, and replaces the record of the folder
+  // `path`.
   absl::Status RecordCommit(const v1::Task& task, const v1::Outcome& outcome,
                             const std::string& path, const NamedStructure& structure,
                             const google::protobuf::RepeatedPtrField<v1::ShardFile>& files);
 
-  // What follows can be found again, or done without, so it is not synced.
+  // The changes below are not synced to disk, because what they record is either dispensable or can
+  // be found again by listing the storage.
 
   // Replaces the record of the folder `path` with what a listing found.
   absl::Status RecordFound(const std::string& path, const v1::SummaryRecord& summary,
                            const v1::Manifest& manifest);
   absl::Status Forget(const std::string& path);
-  // By path, for the folders directly in `run`.
+  // Returns the summaries of the folders directly in `run`, keyed by path.
   absl::StatusOr<std::map<std::string, v1::SummaryRecord>> FindSummaries(const std::string& run);
-  // The folders that hold a recorded checkpoint, in order, from `first` on.
+  // Returns up to `most` runs that hold a recorded checkpoint, sorted by path and starting at
+  // `first`.
   absl::StatusOr<std::vector<std::string>> FindRuns(const std::string& first, size_t most);
 
   absl::Status RecordHistory(uint64_t serial, const v1::AttemptSummary& attempt,
@@ -97,7 +104,7 @@ class Catalog {
   // `memory` is null for the real file system.
   static absl::StatusOr<std::unique_ptr<Catalog>> OpenIn(std::unique_ptr<rocksdb::Env> memory,
                                                          const std::string& folder);
-  // Runs `edit` alone, writes what it changed, and syncs after unlocking.
+  // Runs `edit` under the update lock and writes its changes. Any sync happens after unlocking.
   absl::Status Update(absl::FunctionRef<absl::Status(Change&)> edit, Sync sync = Sync::kYes);
 
   const std::unique_ptr<rocksdb::Env> memory_;

@@ -1,4 +1,4 @@
-// One atomic write to the catalog, with the removal of what it outdates.
+// One atomic write to the catalog, which also deletes the records that the write makes obsolete.
 #ifndef SHARDKEEP_SERVER_CATALOG_CHANGE_H_
 #define SHARDKEEP_SERVER_CATALOG_CHANGE_H_
 
@@ -14,8 +14,8 @@
 
 namespace shardkeep {
 
-// It keeps a "user" key for each record that names a structure, and drops a
-// structure with its last user.
+// A Change keeps a "user" key for each record that refers to a structure, and deletes a structure
+// together with its last user.
 class Catalog::Change {
  public:
   explicit Change(rocksdb::DB& db) : db_(db) {}
@@ -26,7 +26,8 @@ class Catalog::Change {
 
   void Delete(const std::string& key) { batch_.Delete(key); }
 
-  // `record` is an AttemptRecord or a CheckpointRecord, or null to delete it.
+  // Stores `record` under `key`, or deletes the key if `record` is null. `Record` is AttemptRecord
+  // or CheckpointRecord.
   template <typename Record>
   absl::Status Replace(const std::string& key, const Record* record) {
     SK_ASSIGN_OR_RETURN(const std::optional<Record> old, Get<Record>(db_, key));
@@ -53,7 +54,8 @@ class Catalog::Change {
     SK_ASSIGN_OR_RETURN(const auto previous,
                         Get<v1::AttemptRecord>(db_, AttemptKey(id, id.number() - 1)));
     if (previous) return Replace<v1::AttemptRecord>(last, nullptr);
-    // Numbers have been passed over, so their turns to drop a record have not come.
+    // Each attempt normally deletes the one record that is kAttemptsKept older. Here attempt
+    // numbers were skipped, so scan for the records that those attempts would have deleted.
     const std::unique_ptr<rocksdb::Iterator> it(db_.NewIterator({}));
     it->Seek(AttemptKey(id, id.number() - id.number() % kAttemptPartStride));
     for (; it->Valid() && it->key().compare(last) <= 0; it->Next()) {
@@ -80,7 +82,8 @@ class Catalog::Change {
     return Replace(CatalogKey("checkpoint", path), &record);
   }
 
-  // Returns the job's record, with the launch of `id` in it.
+  // Returns the job's record, after adding the launch of `id` to it if the launch is new. Returns
+  // Aborted if the launch has been superseded.
   absl::StatusOr<v1::JobRecord> Admit(const v1::AttemptId& id, absl::Time time) {
     SK_ASSIGN_OR_RETURN(const auto found, Get<v1::JobRecord>(db_, CatalogKey("job", id.job())));
     v1::JobRecord job = found.value_or(v1::JobRecord());
@@ -101,7 +104,7 @@ class Catalog::Change {
     return job;
   }
 
-  // False if there was nothing to write.
+  // Writes the batch without syncing it. Returns false if there was nothing to write.
   absl::StatusOr<bool> Write() {
     for (const auto& [fingerprint, count] : released_) {
       if (used_.contains(fingerprint)) continue;
@@ -114,7 +117,7 @@ class Catalog::Change {
   }
 
  private:
-  // A job's time of use is only renewed this often, which saves most attempts a write.
+  // A job's `used_at_s` is renewed at most this often, which saves most attempts a write.
   static constexpr int64_t kUseStepSeconds = 600;
 
   static absl::Status Superseded(const v1::AttemptId& id) {
@@ -136,11 +139,13 @@ class Catalog::Change {
     return absl::OkStatus();
   }
 
-  // A launch with no job name is a job of its own, so there is no end to them. It goes by age and
-  // not by number, or a crowd of new jobs would erase the order of a running one's launches.
+  // Deletes a few of the jobs that have been idle for kJobLifetime. Every launch with no job name
+  // is a job of its own, so the number of jobs would otherwise grow without bound. Jobs expire by
+  // age and not by count, because a crowd of new jobs must not erase the order of a running job's
+  // launches.
   absl::Status ForgetIdleJobs(absl::Time now) {
     const std::string end = UseKey(absl::ToUnixSeconds(now - kJobLifetime), "");
-    // More than the one that is added, so that the removal catches up.
+    // Look at several jobs for each job that is added, so that the deletions catch up.
     SK_ASSIGN_OR_RETURN(const auto keys, KeysUnder(CatalogKey("used"), 4));
     for (const std::string& key : keys) {
       if (key >= end) break;

@@ -1,4 +1,4 @@
-// The catalog's keys, and the reading of their records.
+// Builds the catalog's keys, and reads the records under them.
 #ifndef SHARDKEEP_SERVER_CATALOG_KEYS_H_
 #define SHARDKEEP_SERVER_CATALOG_KEYS_H_
 
@@ -16,7 +16,8 @@
 
 namespace shardkeep {
 
-// Names have no NUL, so one key is never the start of an unrelated one.
+// Joins `parts` into a key, with a NUL after each part. Names contain no NUL, so a key is never a
+// prefix of an unrelated key.
 template <typename... Parts>
 std::string CatalogKey(const Parts&... parts) {
   return (absl::StrCat(parts, absl::string_view("\0", 1)) + ...);
@@ -55,14 +56,14 @@ absl::StatusOr<std::optional<Message>> Get(rocksdb::DB& db, const std::string& k
   return message;
 }
 
-// By the part of the key that follows `prefix`.
+// Returns the records whose keys start with `prefix`, keyed by the part that follows the prefix.
 template <typename Message>
 absl::StatusOr<std::map<std::string, Message>> GetUnder(rocksdb::DB& db,
                                                         const std::string& prefix) {
   std::map<std::string, Message> found;
   const std::unique_ptr<rocksdb::Iterator> it(db.NewIterator({}));
   for (it->Seek(prefix); it->Valid() && it->key().starts_with(prefix); it->Next()) {
-    Message& message = found[it->key().data() + prefix.size()];  // Up to its NUL.
+    Message& message = found[it->key().data() + prefix.size()];  // The part ends at the NUL.
     if (!message.ParseFromString(it->value().ToString())) {
       return Damaged("the catalog has a malformed record");
     }

@@ -20,7 +20,7 @@ namespace {
 using httplib::Request;
 using httplib::Response;
 
-// A connection holds a thread while it is open.
+// Each open connection occupies a thread.
 constexpr int kHttpThreads = 2 * Operations::kMaxStorageCalls + 16;
 constexpr const char* kPlainText = "text/plain; charset=utf-8";
 
@@ -55,11 +55,13 @@ void Refuse(const absl::Status& status, Response& response) {
 template <typename Reply>
 void AnswerJson(const absl::StatusOr<Reply>& reply, Response& response) {
   if (!reply.ok()) return Refuse(reply.status(), response);
-  // With the charset, the library does not compress it: its Brotli takes a second for a long list.
+  // Naming the charset keeps httplib from compressing the reply. Its Brotli compression takes a
+  // second for a long list.
   response.set_content(ToJsonLine(*reply), "application/json; charset=utf-8");
 }
 
-// 0 if it is absent. The route has checked that it is a number.
+// Returns the query parameter `name` as a number, or 0 if it is absent. Guard has already checked
+// that it is a number.
 uint64_t NumberIn(const Request& request, const std::string& name) {
   uint64_t number = 0;
   return absl::SimpleAtoi(request.get_param_value(name), &number) ? number : 0;
@@ -81,7 +83,8 @@ Message Filtered(const Request& request) {
   return message;
 }
 
-// Else any web site could read the page, by pointing a name of its own at 127.0.0.1.
+// Returns true if the Host header names this machine. This check prevents DNS rebinding, in which a
+// web site reads the page by pointing a name of its own at 127.0.0.1.
 bool NamesLoopback(const std::string& host_header, const std::string& listening) {
   const absl::StatusOr<Address> with_port = ParseAddress(host_header);
   const std::string host = with_port.ok() ? with_port->host : host_header;
@@ -94,9 +97,11 @@ std::unique_ptr<httplib::Server> MakeServer(const AccessOptions& options) {
   return std::make_unique<httplib::SSLServer>([&](SSL_CTX& tls) {
     SSL_CTX_set_min_proto_version(&tls, TLS1_2_VERSION);
     if (!options.tls_client_ca_file.empty()) {
-      // A certificate is checked if there is one. The probes come with none.
+      // Verify a client certificate if one is presented, but do not require one here, because
+      // health probes have none. Guard requires it for the other routes.
       SSL_CTX_set_verify(&tls, SSL_VERIFY_PEER, nullptr);
-      const unsigned char context = 1;  // Without one, a client cannot resume a tracked.
+      // Without a session id context, a client cannot resume a TLS session.
+      const unsigned char context = 1;
       SSL_CTX_set_session_id_context(&tls, &context, 1);
       if (SSL_CTX_load_verify_locations(&tls, options.tls_client_ca_file.c_str(), nullptr) != 1) {
         return false;
@@ -118,7 +123,7 @@ class PageServer : public HttpServer {
   bool Start(int port, std::function<std::string()> metrics) {
     server_->new_task_queue = [] { return new httplib::ThreadPool(kHttpThreads); };
     server_->set_keep_alive_timeout(1).set_payload_max_length(0);
-    // The default would let a second coordinator share the port.
+    // httplib's default socket options would let a second coordinator share the port.
     server_->set_socket_options([](socket_t socket) {
       const int on = 1;
       setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
@@ -139,7 +144,7 @@ class PageServer : public HttpServer {
     port_ = port == 0 ? server_->bind_to_any_port(host_) : port;
     if (port == 0 ? port_ < 0 : !server_->bind_to_port(host_, port)) return false;
     thread_ = std::thread([this] { server_->listen_after_bind(); });
-    // Until then, stop() would do nothing.
+    // Wait until the server runs, because stop() does nothing before that.
     while (!server_->is_running()) absl::SleepFor(absl::Milliseconds(1));
     return true;
   }

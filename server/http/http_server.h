@@ -1,4 +1,5 @@
-// Serves the page, its data, the metrics and the probes. Nothing here can change anything.
+// The HTTP server for the status page, its data, the metrics and the health probes. It is
+// read-only.
 #ifndef SHARDKEEP_SERVER_HTTP_HTTP_SERVER_H_
 #define SHARDKEEP_SERVER_HTTP_HTTP_SERVER_H_
 
@@ -16,8 +17,8 @@ class Operations;
 
 class HttpServer {
  public:
-  // Port 0 takes any free one. Unavailable if it cannot be bound. `operations` and `access` must
-  // outlive it.
+  // Starts serving on `address`, where port 0 takes any free port. Returns Unavailable if the
+  // address cannot be bound. `operations` and `access` must outlive the server.
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const Address& address,
                                                            Operations& operations, Access& access,
                                                            std::function<std::string()> metrics);

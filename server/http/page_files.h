@@ -1,4 +1,4 @@
-// The files of server/http/page/, which the build puts into the program.
+// The files of server/http/page/, which the build embeds in the program.
 #ifndef SHARDKEEP_SERVER_HTTP_PAGE_FILES_H_
 #define SHARDKEEP_SERVER_HTTP_PAGE_FILES_H_
 
@@ -7,7 +7,7 @@
 
 namespace shardkeep {
 
-// By name.
+// Returns the contents of each file, keyed by file name.
 const std::map<std::string, std::string>& PageFiles();
 
 }  // namespace shardkeep

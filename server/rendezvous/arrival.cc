@@ -14,7 +14,8 @@ namespace shardkeep {
 namespace {
 
 constexpr uint64_t kMaxWaitMs = uint64_t{365} * 24 * 3600 * 1000;
-// What gRPC and the roster keep for a call that waits. A request up to kSmallBytes is within it.
+// The memory that gRPC and the roster keep for a waiting call. It includes room for a request of up
+// to kSmallBytes.
 constexpr uint64_t kCallBytes = 16 << 10;
 constexpr uint64_t kSmallBytes = 1 << 10;
 
@@ -33,7 +34,8 @@ absl::Status CheckAddressing(const v1::StepRequest& request) {
   return absl::OkStatus();
 }
 
-// The job pays before the parse, and for as long as anything keeps the result.
+// Parses `bytes` with `parse`. The memory is charged to the job's quota before the parse, and stays
+// charged for as long as the result is alive.
 template <typename Message>
 absl::StatusOr<std::shared_ptr<const Parsed<Message>>> ParseCharged(
     absl::StatusOr<std::shared_ptr<const Parsed<Message>>> (*parse)(const std::string&,
@@ -64,7 +66,7 @@ absl::Status ParsePlan(v1::StepRequest::Plan& step, Arrival& arrival, MemoryQuot
   for (const std::string& table : step.tables()) {
     SK_ASSIGN_OR_RETURN(arrival.tables.emplace_back(), ParseCharged(ParseTable, table, job, quota));
   }
-  // Clearing would keep their memory.
+  // Free the encoded plan and tables. Merely clearing the fields would keep their memory.
   delete step.release_local_plan();
   google::protobuf::RepeatedPtrField<std::string>().Swap(step.mutable_tables());
   return absl::OkStatus();
@@ -72,7 +74,8 @@ absl::Status ParsePlan(v1::StepRequest::Plan& step, Arrival& arrival, MemoryQuot
 
 absl::Status ParseStep(Arrival& arrival, MemoryQuota& quota) {
   v1::StepRequest& request = arrival.request;
-  // A rank that could not make sense of its path says so, and has none to give.
+  // A rank whose path was invalid reports a failure with no path, so a failure skips the checks
+  // below.
   if (request.has_failure()) return absl::OkStatus();
   if (!request.task().has_collective() && !IsCleanPath(request.task().path()))
     return Invalid("the path is not absolute and clean");
@@ -110,7 +113,7 @@ std::vector<std::string> Terms(const v1::Task& task) {
           flag("strict_dtypes", task.load().strict_dtypes())};
 }
 
-// The fields of Terms, without building text: this runs for every request.
+// Returns the same fields as Terms, but without building text, because it runs for every request.
 auto Essence(const v1::Task& task) {
   const v1::SaveTask& save = task.save();
   return std::tuple(task.world_size(), task.kind_case(),
@@ -133,7 +136,7 @@ absl::StatusOr<Arrival> ParseArrival(v1::StepRequest request, MemoryQuota& quota
   absl::Status status = ParseStep(arrival, quota);
   const auto charge = [&] {
     const bool small = arrival.request.ByteSizeLong() <= kSmallBytes;
-    // The task outlasts the charge.
+    // The attempt keeps the task after the charge is released, so drop any large unknown fields.
     if (!small) task.DiscardUnknownFields();
     SK_ASSIGN_OR_RETURN(arrival.charge,
                         quota.Take(arrival.request.caller().attempt().job(),
@@ -155,7 +158,7 @@ absl::StatusOr<Arrival> ParseArrival(v1::StepRequest request, MemoryQuota& quota
       arrival.request.clear_failed_ticket();
     }
     if (task.has_save()) task.mutable_save()->clear_metrics();
-    // A copy has none of the memory of what was cleared.
+    // Copy the request, because a copy does not keep the memory of the cleared fields.
     arrival.request = v1::StepRequest(arrival.request);
   }
   return arrival;

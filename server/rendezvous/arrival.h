@@ -14,19 +14,24 @@
 namespace shardkeep {
 
 struct Arrival {
-  // Without the encoded plan and tables. If its step was malformed, the step is now a failure.
+  // The request, without its encoded plan and tables. A malformed step has been replaced by a
+  // failure.
   v1::StepRequest request;
-  // Null unless the request carried one.
+  // The parsed local plan, or null if the request did not carry one.
   LocalPlanPtr plan;
   std::vector<TablePtr> tables;
-  // For the request and its call. The plan and the tables carry their own.
+  // The memory quota taken for the request and its RPC. The plan and the tables carry their own
+  // charges.
   MemoryQuota::Charge charge = nullptr;
 };
 
-// An error means that the request belongs to no attempt, so only its sender can be told.
+// Validates and parses `request`. Most problems become a failure step in the result, which fails
+// the attempt. An error is returned only if the request cannot be assigned to any attempt, so that
+// only its sender can be told.
 absl::StatusOr<Arrival> ParseArrival(v1::StepRequest request, MemoryQuota& quota);
 
-// How `other` differs from `first` in what all ranks must agree on: each side's view, in words.
+// Compares the fields of two tasks on which all ranks must agree. Returns nullopt if they agree.
+// Otherwise describes the first differing field as `first` has it and as `other` has it.
 std::optional<std::pair<std::string, std::string>> Disagreement(const v1::Task& first,
                                                                 const v1::Task& other);
 

@@ -9,7 +9,8 @@
 namespace shardkeep {
 namespace {
 
-// Folders of earlier coordinators that one attempt will clean up.
+// The most plan ids that DiscardOnce accepts in one attempt. Each may name a folder that an earlier
+// coordinator left behind.
 constexpr size_t kMaxDiscards = 16;
 
 void Answer(Member& member, std::shared_ptr<const v1::StepReply> reply, Effects& effects) {
@@ -62,7 +63,8 @@ void Attempt::OnStep(Arrival arrival, Responder responder, absl::Time now, Effec
     progress_at_ = now;
   }
   member.status.host = arrival.request.host();
-  Answer(member, RetryReply(), effects);  // Its earlier call, which it has probably given up.
+  // Answer the rank's earlier call, if one is waiting. The rank has probably given up on it.
+  Answer(member, RetryReply(), effects);
   member.waiter = std::move(responder);
   member.arrival = std::make_unique<Arrival>(std::move(arrival));
   Serve(member, effects);
@@ -288,7 +290,8 @@ void Attempt::Expire(absl::Time now, Effects& effects) {
 
 void Attempt::Abort(const absl::Status& cause, Effects& effects) {
   if (stage_ == Stage::kFinishing) {
-    // The clean-up and the commit race safely, and Finish tells which won.
+    // It is safe for the clean-up to race with the commit. The result of Work::Finish tells which
+    // of them won.
     DiscardOnce(planned_.plan_id, effects);
   } else if (stage_ != Stage::kOpening && stage_ < Stage::kFinishing) {
     Fail(CoordinatorFailed(task_, v1::PHASE_PLANNING, cause), effects);
@@ -314,7 +317,8 @@ void Attempt::Fail(v1::Outcome outcome, Effects& effects) {
   outcome.set_all_ranks_met(all_ranks_met_);
   outcome_ = OutcomeReply(outcome);
   effects.record = std::move(outcome);
-  // Even if it was asked for before: the manifest may have been renamed since, or not after all.
+  // Discard the plan even if that was requested before. The earlier clean-up raced with the commit,
+  // and the manifest may or may not have been renamed since.
   if (!planned_.plan_id.empty()) effects.discard.push_back(planned_.plan_id);
 }
 
@@ -326,7 +330,8 @@ void Attempt::End(v1::Outcome outcome, Effects& effects) {
     if (member.waiter) Answer(member, OutcomeFor(member.arrival->request), effects);
   }
   if (outcome_->outcome().code() != 0) {
-    // They may hold plans, whose memory a rank needs back as soon as it tries again.
+    // Free the requests now. They may hold plans, and a rank needs that memory quota back as soon
+    // as it tries again.
     for (Effects::Reply& reply : effects.replies) reply.arrival.reset();
   }
   effects.former_members.swap(roster_.members());
@@ -338,7 +343,8 @@ void Attempt::End(v1::Outcome outcome, Effects& effects) {
 
 std::shared_ptr<const v1::StepReply> Attempt::OutcomeFor(const v1::StepRequest& request) const {
   const v1::Outcome& outcome = outcome_->outcome();
-  // A success is only for those who did the work. Anyone else has the number by mistake.
+  // Only a rank that did the work is told of a success. Any other caller has reused the attempt's
+  // number by mistake.
   const bool did_the_work =
       request.has_report() &&
       (!request.task().has_save() || request.report().ticket() == outcome.commit().id());

@@ -22,31 +22,34 @@
 
 namespace shardkeep {
 
-// What the owner must do after an event, once it has unlocked.
+// What the owner of an Attempt must do after an event, once the owner has released its lock.
 struct Effects {
   struct Reply {
     Responder responder;
     std::shared_ptr<const v1::StepReply> reply;
-    // What it answers, if that had waited. Freeing those of all ranks would hold up the first
-    // reply.
+    // The request that this reply answers, if that request had been waiting. It is moved here so
+    // that the requests are freed one by one as the replies go out; freeing the requests of all
+    // ranks first would delay the first reply.
     std::unique_ptr<Arrival> arrival = nullptr;
   };
   std::vector<Reply> replies;
-  // To be freed after the replies, for the same reason.
+  // The members of an attempt that has ended. They are freed after the replies are sent, so that
+  // freeing them does not delay the replies.
   std::map<uint32_t, Member> former_members;
-  // Call Work::Plan, then OnPlanned.
+  // If set, call Work::Plan with these inputs, and then Attempt::OnPlanned.
   std::shared_ptr<const PlanInputs> plan;
-  // Call Work::Finish, then OnFinished.
+  // If set, call Work::Finish with these reports, and then Attempt::OnFinished.
   std::optional<Reports> finish;
-  // Put this failure in the catalog, then call OnRecorded.
+  // If set, record this failure in the catalog, and then call Attempt::OnRecorded.
   std::optional<v1::Outcome> record;
-  // Call Work::Discard.
+  // Call Work::Discard for each of these plan ids.
   std::vector<std::string> discard;
 };
 
 class Attempt {
  public:
-  // `first` is the request that began it. The owner calls Work::Open, then OnOpened.
+  // `first` is the request that began the attempt, and `previous` holds the inputs of the launch's
+  // last save, or is null. The owner must next call Work::Open, and then OnOpened.
   Attempt(const v1::StepRequest& first, std::shared_ptr<const PlanInputs> previous, absl::Time now);
 
   void OnStep(Arrival arrival, Responder responder, absl::Time now, Effects& effects);
@@ -56,22 +59,25 @@ class Attempt {
   void OnFinished(absl::StatusOr<v1::Outcome> outcome, Effects& effects);
   void OnRecorded(Effects& effects);
 
-  // Fails it if a lease or its deadline has run out.
+  // Fails the attempt if a rank's lease has run out, or if nothing has progressed within the
+  // timeout.
   void Expire(absl::Time now, Effects& effects);
-  // Fails it, unless it is too late for that.
+  // Fails the attempt with `cause`. It does nothing while the attempt is being opened or once the
+  // outcome is settled. If the attempt is finishing, it only discards the plan, which races with
+  // the commit.
   void Abort(const absl::Status& cause, Effects& effects);
-  // The same, even while it is being opened.
+  // Like Abort, but also fails an attempt that is still being opened.
   void Cancel(const absl::Status& cause, absl::Time now, Effects& effects);
   // Tells every waiting rank to call again.
   void Dismiss(Effects& effects);
 
   const v1::Task& task() const { return task_; }
-  // Null until it has ended.
+  // Returns the outcome, or null if the attempt has not ended.
   const v1::Outcome* outcome() const {
     return stage_ == Stage::kEnded ? &outcome_->outcome() : nullptr;
   }
 
-  // For operators. Unspecified once the outcome is settled.
+  // Returns the state to show to operators, which is STATE_UNSPECIFIED once the outcome is settled.
   v1::AttemptSummary::State state() const;
   MovedBytes moved() const;
   // Fills in the ranks, the heartbeat interval and the time of the last progress.
@@ -91,7 +97,9 @@ class Attempt {
   void Fail(v1::Outcome outcome, Effects& effects);
   void End(v1::Outcome outcome, Effects& effects);
   std::shared_ptr<const v1::StepReply> OutcomeFor(const v1::StepRequest& request) const;
-  // What a failure to open means: a rank that has reported may have been committed long ago.
+  // Returns the error with which to fail an attempt that could not be opened. If a save began with
+  // a report, an earlier coordinator may already have committed it, so any error but Aborted
+  // becomes Unknown.
   absl::Status InDoubt(const absl::Status& cause) const;
   void DiscardOnce(const std::string& plan_id, Effects& effects);
   MovedBytes MovedBy(uint32_t rank, const Member& member) const;
@@ -99,7 +107,7 @@ class Attempt {
   const v1::Task task_;
   const uint32_t first_rank_;
   const bool began_with_report_;
-  // Set if it began with a failure, in which case its task may have no path.
+  // Set if the attempt began with a rank's failure. In that case the task may have no path.
   std::optional<v1::Outcome> first_failure_;
   std::shared_ptr<const PlanInputs> previous_;
   Stage stage_ = Stage::kOpening;
@@ -111,17 +119,18 @@ class Attempt {
   std::shared_ptr<const TreeParts> tree_;
   std::optional<PlanIntake> intake_;
   bool all_ranks_met_ = false;
-  // While Working, `plans` is null if the attempt was resumed.
+  // The current plan. In the Working stage, `planned_.plans` is null if the attempt was resumed
+  // from an earlier coordinator.
   Planned planned_;
-  // For every rank that has kept its finished plan.
+  // A Planned reply with only the plan id, shared by all ranks that have kept their finished plan.
   std::shared_ptr<const v1::StepReply> plan_id_alone_;
   v1::Task task_of_rank_0_;
-  // Not 0 once the first reports have shown that replicas differ.
+  // The buckets of replica hashes that did not cancel in the first round of reports, or 0.
   uint32_t differing_buckets_ = 0;
   std::set<std::string> discarded_;
-  // Once it has ended.
+  // The final byte counts. Set when the attempt ends.
   MovedBytes moved_;
-  // From Recording on.
+  // The reply that carries the outcome. Set from the Recording stage on.
   std::shared_ptr<const v1::StepReply> outcome_;
 };
 

@@ -1,4 +1,4 @@
-// The part of Attempt that only reads: what operators are told of it.
+// The read-only methods of Attempt, which describe the attempt to operators.
 #include <algorithm>
 
 #include "common/protocol/messages.h"

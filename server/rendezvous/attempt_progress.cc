@@ -23,7 +23,7 @@ absl::Duration TimeNeeded(const AttemptProgress& progress, const RankProgress& r
   if (rank.ready_at) return *rank.ready_at - progress.stage_began_at;
   const absl::Duration elapsed = progress.now - progress.stage_began_at;
   const absl::Duration sampled = rank.status.heard_at - progress.stage_began_at;
-  // A rank's first moments say little of its pace.
+  // Do not extrapolate from a rank's first moments, which say little about its pace.
   if (progress.summary.state() != v1::AttemptSummary::STATE_MOVING ||
       rank.status.total_bytes == 0 || sampled < progress.heartbeat_interval) {
     return elapsed;
@@ -53,7 +53,8 @@ void Judge(AttemptProgress& progress) {
     }
     rank.state = rank.ready_at ? Report::STATE_DONE : Report::STATE_WORKING;
     rank.needs = TimeNeeded(progress, rank);
-    // Ranks with nothing to write, as most replicas are, are no measure for those that have.
+    // Leave ranks with nothing to write, such as most replicas, out of the median, because they are
+    // no measure for the ranks that do write.
     if (!rank.reported || rank.status.total_bytes > 0) needs.push_back(rank.needs);
   }
   if (needs.empty() || progress.now - progress.stage_began_at < 2 * progress.heartbeat_interval)

@@ -1,4 +1,4 @@
-// Tells the ranks that hold an attempt up from those that do not.
+// Classifies the ranks of an attempt in flight, to show which of them are holding it up.
 #ifndef SHARDKEEP_SERVER_RENDEZVOUS_ATTEMPT_PROGRESS_H_
 #define SHARDKEEP_SERVER_RENDEZVOUS_ATTEMPT_PROGRESS_H_
 
@@ -13,31 +13,31 @@ namespace shardkeep {
 struct RankProgress {
   RankStatus status;
   bool joined = false;
-  // It has reported, so its lease no longer runs.
+  // True if the rank has sent its report, after which its lease no longer applies.
   bool reported = false;
-  // Set once it has done its part of the current stage.
+  // When the rank finished its part of the current stage. Unset if it has not finished.
   std::optional<absl::Time> ready_at;
   // Set by Judge.
   v1::RankReport::State state = v1::RankReport::STATE_UNSPECIFIED;
-  // How long the stage takes it, in all, at its pace.
+  // The total time that the rank needs for the current stage, extrapolated from its pace so far.
   absl::Duration needs;
 };
 
-// A copy of what is known of an attempt in flight. Its times are the deadlines' clock's.
+// A snapshot of an attempt in flight. Its times come from Clock::Now, not from the wall clock.
 struct AttemptProgress {
   v1::AttemptSummary summary;
   absl::Duration heartbeat_interval;
   absl::Time now;
   absl::Time stage_began_at;
   absl::Time progress_at;
-  // By rank.
+  // Indexed by rank.
   std::vector<RankProgress> ranks;
 };
 
-// Sets each rank's state.
+// Sets each rank's `state` to missing, silent, slow, working or done.
 void Judge(AttemptProgress& progress);
 
-// These take a progress that has been judged.
+// The functions below require that Judge has been called on `progress`.
 v1::RankReport ReportOn(const AttemptProgress& progress, uint32_t rank);
 v1::AttemptStatus StatusOf(const AttemptProgress& progress, bool with_rank_map);
 

@@ -58,8 +58,9 @@ class CollectiveWork : public Work {
   }
 
   absl::StatusOr<v1::Outcome> Finish(Reports /*reports*/) override {
-    // For the ranks that have not heard by the time of a restart. Collectives are too frequent to
-    // sync, and only the loss of the host loses the write.
+    // Record the success for the ranks that have not heard of it when the coordinator restarts.
+    // Collectives are too frequent to sync, and an unsynced write is lost only if the host goes
+    // down.
     const absl::Status status = catalog_.RecordOutcome(id_, task_, {}, Catalog::Sync::kNo);
     if (!status.ok()) LogWarning("catalog", status.message());
     return v1::Outcome();

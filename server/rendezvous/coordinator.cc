@@ -12,13 +12,14 @@
 namespace shardkeep {
 namespace {
 
-// Older outcomes are read back from the catalog.
+// How many ended attempts a launch keeps in memory. Older outcomes are read back from the catalog.
 constexpr size_t kEndedAttemptsKept = 4;
-// A launch that is forgotten only has to send its plans again.
+// Forgetting an idle launch is harmless: its ranks only have to send their plans again.
 constexpr size_t kIdleLaunchesKept = 256;
 constexpr absl::Duration kIdleLaunchLifetime = absl::Hours(24);
 
-// Callers take DataLoss as proof that a checkpoint is damaged.
+// Turns DataLoss from the catalog into Internal, because callers take DataLoss as proof that a
+// checkpoint is damaged.
 absl::Status FromCatalog(const absl::Status& status) {
   return absl::IsDataLoss(status) ? absl::InternalError(status.message()) : status;
 }
@@ -41,7 +42,8 @@ void Coordinator::Step(v1::StepRequest request, Responder responder) {
       };
       ApplyLocked(*tracked, step, outbox);
     } else {
-      // A rank that has reported may belong to a commit, so it is never turned away for good.
+      // A rank that has reported may be part of a committed save, so a limit makes it retry rather
+      // than fail.
       const bool retry =
           absl::IsUnavailable(tracked.status()) ||
           (arrival->request.has_report() && absl::IsResourceExhausted(tracked.status()));
@@ -71,7 +73,8 @@ absl::StatusOr<Coordinator::TrackedAttemptPtr> Coordinator::JoinLocked(
     return known->second;
   }
 
-  // A report may belong to a save that was in flight under an earlier coordinator.
+  // A report is admitted even while draining, because it may belong to a save that was in flight
+  // under an earlier coordinator.
   if (drain_admits_ && !drain_admits_(id) && !request.has_report() &&
       !request.task().collective().continues_call()) {
     return absl::UnavailableError("draining");
@@ -182,7 +185,8 @@ std::vector<v1::AttemptSummary> Coordinator::Cancel(const std::string& job,
   std::vector<v1::AttemptSummary> attempts;
   for (AttemptProgress& progress : ProgressOfOpenAttempts(is_its))
     attempts.push_back(std::move(progress.summary));
-  // Not one that has begun since, which the caller would not be told of.
+  // Do not cancel an attempt that has begun since the list was made, because the caller would not
+  // be told of it.
   const auto was_seen = [&](const v1::AttemptId& id) {
     return is_its(id) && std::any_of(attempts.begin(), attempts.end(), [&](const auto& attempt) {
              return attempt.launch() == id.launch() && attempt.number() == id.number();
@@ -300,7 +304,8 @@ void Coordinator::ApplyToOpen(absl::FunctionRef<bool(const v1::AttemptId&)> filt
 void Coordinator::Send(Outbox outbox) {
   for (std::function<void()>& task : outbox.tasks) executor_.Post(std::move(task));
   for (Effects::Reply& reply : outbox.replies) {
-    // First, since the rank's next call may need the memory that this one is charged.
+    // Free the request before replying, because the rank's next call may need the memory quota that
+    // this request holds.
     reply.arrival.reset();
     reply.responder(*std::exchange(reply.reply, nullptr));
   }
@@ -308,7 +313,7 @@ void Coordinator::Send(Outbox outbox) {
 
 void Coordinator::Begin(const TrackedAttemptPtr& tracked, const std::string& reported_plan_id) {
   const std::string& path = tracked->attempt.task().path();
-  // If the path cannot be resolved, opening it fails too, and says why.
+  // An error is ignored here. If the path cannot be resolved, Open fails too and gives the cause.
   const std::string folder = path.empty() ? "" : services_.storage.Resolve(path).value_or("");
   PathLocks::Lock path_lock;
   if (!folder.empty()) {
@@ -331,7 +336,7 @@ absl::StatusOr<Opened> Coordinator::Open(const TrackedAttempt& tracked,
   SK_RETURN_IF_ERROR(FromCatalog(found.status()));
   const std::optional<v1::AttemptRecord>& record = *found;
   if (record && record->has_outcome()) {
-    // The coordinator that gave this verdict may have died before it cleaned up.
+    // The coordinator that recorded this failure may have died before it cleaned up.
     if (record->outcome().code() != 0) tracked.work->Discard(reported_plan_id);
     return Opened{record->outcome()};
   }
@@ -362,13 +367,14 @@ absl::StatusOr<Planned> Coordinator::Plan(const TrackedAttempt& tracked, const P
 }
 
 void Coordinator::Record(const TrackedAttempt& tracked, const v1::Outcome& failure) {
-  // A doubt is no verdict: a later look at the folder can settle it.
+  // Do not record an Unknown outcome, because a later look at the folder can still settle it.
   if (failure.code() == static_cast<uint32_t>(absl::StatusCode::kUnknown)) return;
   const absl::Status status =
       services_.catalog.RecordOutcome(tracked.id, tracked.attempt.task(), failure);
   if (status.ok()) return;
   LogWarning("catalog", status.message());
-  // Before any rank hears of the failure, or the next coordinator could resume and commit it.
+  // The failure could not be recorded, so discard the plan before any rank hears of the failure.
+  // Otherwise the next coordinator could resume the save and commit it.
   tracked.work->Discard(failure.voided_ticket());
 }
 

@@ -27,36 +27,39 @@ class Coordinator {
   void Step(v1::StepRequest request, Responder responder);
   v1::HeartbeatReply Heartbeat(const v1::HeartbeatRequest& request);
 
-  // To be called a few times a second.
+  // Fails the attempts whose leases or timeouts have run out, and forgets idle launches. Call it a
+  // few times a second.
   void ExpireOverdue();
 
-  // The attempts in flight that `filter` accepts, the oldest first, with their ranks judged.
+  // Returns the progress of the attempts in flight that `filter` accepts, oldest first. Judge has
+  // already been called on each.
   std::vector<AttemptProgress> ProgressOfOpenAttempts(
       absl::FunctionRef<bool(const v1::AttemptId&)> filter);
-  // Fails the job's attempts in flight, and returns them as they were.
+  // Fails the job's attempts in flight, and returns their summaries from just before the failure.
   std::vector<v1::AttemptSummary> Cancel(const std::string& job, const absl::Status& cause);
 
-  // From now on, ranks that begin a new call are told to call again, unless `admits` takes it. That
-  // runs under the lock.
+  // Starts draining. From now on, a rank that begins a new call is told to retry, unless `admits`
+  // returns true for the attempt. `admits` runs under the coordinator's lock.
   void BeginDrain(std::function<bool(const v1::AttemptId&)> admits);
   bool draining();
-  // True if an attempt is in flight, or a load has succeeded and its acceptance has yet to begin.
+  // Returns true if an attempt is in flight, or if a load has just succeeded and the collective in
+  // which the ranks accept it has yet to begin.
   bool busy();
 
   // Tells all ranks that are waiting, and all that call later, to call again.
   void Stop();
 
  private:
-  // Job, then launch.
+  // A job's name and a launch's id.
   using LaunchKey = std::pair<std::string, std::string>;
   struct TrackedAttempt {
     v1::AttemptId id;
     Attempt attempt;
     std::unique_ptr<Work> work;
     Timeline timeline;
-    // On the deadlines' clock.
+    // When the current stage began, by Clock::Now.
     absl::Time stage_began_at;
-    // Keeps its folder from being removed while it is open.
+    // Keeps the checkpoint's folder from being removed while the attempt is open.
     PathLocks::Lock path_lock;
 
     bool is_open() const { return attempt.outcome() == nullptr; }
@@ -67,9 +70,9 @@ class Coordinator {
     std::string host;
   };
   struct Launch {
-    // By number: the open attempts, and the last few that ended.
+    // The open attempts and the last few that ended, keyed by attempt number.
     std::map<uint64_t, TrackedAttemptPtr, ByCall> attempts;
-    // By rank.
+    // The client process that has claimed each rank, keyed by rank.
     absl::flat_hash_map<uint32_t, Process> processes;
     std::shared_ptr<const PlanInputs> last_inputs;
     std::shared_ptr<SavePlanCache> cache = std::make_shared<SavePlanCache>();
@@ -91,11 +94,13 @@ class Coordinator {
   void ApplyToOpen(absl::FunctionRef<bool(const v1::AttemptId&)> filter, Event event);
   void Apply(const TrackedAttemptPtr& tracked, Event event);
   void Send(Outbox outbox);
-  // What the job's launches have kept must not stand in the way of its next save.
+  // Frees the plans that the job's launches have cached, so that their memory does not count
+  // against the quota of the job's next save.
   void DropPlansLocked(const std::string& job) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void ForgetIdleLocked(absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
 
-  // These block, and run unlocked: of the attempt they read only its task, which never changes.
+  // The methods below block, and run without the lock. That is safe because the only part of the
+  // Attempt that they read is its task, which never changes.
   void Begin(const TrackedAttemptPtr& tracked, const std::string& reported_plan_id);
   absl::StatusOr<Opened> Open(const TrackedAttempt& tracked, const std::string& reported_plan_id);
   absl::StatusOr<Planned> Plan(const TrackedAttempt& tracked, const PlanInputs& inputs);
@@ -107,7 +112,7 @@ class Coordinator {
   absl::Mutex mu_;
   std::map<LaunchKey, Launch> launches_ ABSL_GUARDED_BY(mu_);
   std::vector<TrackedAttemptPtr> open_ ABSL_GUARDED_BY(mu_);
-  // Null unless it is draining.
+  // The function that was given to BeginDrain, or null if the coordinator is not draining.
   std::function<bool(const v1::AttemptId&)> drain_admits_ ABSL_GUARDED_BY(mu_);
   bool stopped_ ABSL_GUARDED_BY(mu_) = false;
 };

@@ -18,7 +18,8 @@ namespace {
 constexpr size_t kMaxRankCauseBytes = 8 << 10;
 constexpr size_t kMaxShownLaggards = 32;
 
-// Every rank gets a copy, so the room for text shrinks as the job grows.
+// Returns how many bytes of text an outcome may have. Every rank gets a copy of the outcome, so the
+// budget shrinks as the job grows.
 size_t TextBudget(const v1::Task& task) {
   return std::clamp<size_t>((size_t{256} << 20) / task.world_size(), 16 << 10, 16 << 20);
 }
@@ -95,7 +96,8 @@ v1::Outcome RankFailed(const v1::Task& task, uint32_t rank, absl::string_view ho
   std::vector<std::string> lines =
       absl::StrSplit(Shorten(failure.cause(), kMaxRankCauseBytes), '\n');
   for (std::string& line : lines) line = Printable(line);
-  // absl::Status turns a code that it does not know into Unknown, and ToFailure that into Internal.
+  // absl::Status turns a code that it does not know into Unknown, which ToFailure then turns into
+  // Internal.
   const auto code = static_cast<absl::StatusCode>(std::min(failure.code(), 1000U));
   const absl::Status cause(code == absl::StatusCode::kOk ? absl::StatusCode::kInternal : code,
                            absl::StrJoin(lines, "\n"));
@@ -109,7 +111,8 @@ v1::Outcome RankFailed(const v1::Task& task, uint32_t rank, absl::string_view ho
 
 v1::Outcome RanksFailed(const v1::Task& task,
                         const std::vector<std::pair<uint32_t, absl::Status>>& causes) {
-  // Ranks with one cause share an entry. Past the budget for text, they all share the last.
+  // Ranks with the same cause share an entry. Once the text budget is spent, ranks with new causes
+  // all share one last entry.
   std::vector<std::pair<v1::Failure, std::vector<uint32_t>>> entries;
   std::map<std::string, size_t> entry_of;
   size_t text_bytes = 0;

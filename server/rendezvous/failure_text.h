@@ -1,4 +1,4 @@
-// Words the outcome of an attempt that failed, for the person on call.
+// Builds the outcome of a failed attempt, with a message for the person on call.
 #ifndef SHARDKEEP_SERVER_RENDEZVOUS_FAILURE_TEXT_H_
 #define SHARDKEEP_SERVER_RENDEZVOUS_FAILURE_TEXT_H_
 
@@ -11,40 +11,45 @@
 
 namespace shardkeep {
 
-// The last that was heard of a rank.
+// The most recent status that a rank has sent.
 struct RankStatus {
   std::string host;
-  // Unspecified for a rank that has not joined.
+  // PHASE_UNSPECIFIED if the rank has not joined.
   v1::Phase phase = v1::PHASE_UNSPECIFIED;
   uint64_t done_bytes = 0;
   uint64_t total_bytes = 0;
   absl::Time heard_at;
 };
 
-// Ranks `first` to `last`, which the attempt is waiting for.
+// The ranks from `first` to `last` inclusive, for which the attempt is waiting.
 struct Laggards {
   uint32_t first;
   uint32_t last;
-  // Null if they have not joined.
+  // Null if these ranks have not joined.
   const RankStatus* status;
 };
 
-// A fault that the coordinator found itself. Unknown stays Unknown.
+// Returns the outcome for a fault that the coordinator found itself. Unlike ToFailure, it keeps the
+// code Unknown.
 v1::Outcome CoordinatorFailed(const v1::Task& task, v1::Phase phase, const absl::Status& cause);
 
-// `failure` comes from the rank, and is not trusted.
+// Returns the outcome for a failure that `rank` reported. `failure` is untrusted input, so its code
+// and text are sanitised.
 v1::Outcome RankFailed(const v1::Task& task, uint32_t rank, absl::string_view host,
                        v1::Failure failure);
 
-// The same for several, by ascending rank.
+// Returns the outcome for the failures of several ranks. `causes` must not be empty, and must be
+// sorted by rank.
 v1::Outcome RanksFailed(const v1::Task& task,
                         const std::vector<std::pair<uint32_t, absl::Status>>& causes);
 
-// `headline` follows the subject: "timed out after ...". `laggards` ascend.
+// Returns a DeadlineExceeded outcome that lists `laggards`, which must be sorted by rank.
+// `headline` is the text that follows the task's name in the message, such as "timed out after
+// 300s".
 v1::Outcome RanksMissing(const v1::Task& task, absl::string_view headline,
                          const std::vector<Laggards>& laggards, absl::Time now);
 
-// For one request that is not let into an attempt.
+// Returns the outcome for a single request that is refused without joining an attempt.
 v1::Outcome Refusal(const absl::Status& cause);
 
 }  // namespace shardkeep

@@ -24,7 +24,7 @@ absl::StatusOr<MemoryQuota::Charge> MemoryQuota::Take(const std::string& job, ui
 }
 
 ChargeMemory MemoryQuota::Tab(const std::string& job) {
-  // In steps, since a planner asks for a little at a time.
+  // Take from the quota in large steps, because a planner asks for a little at a time.
   constexpr uint64_t kStepBytes = 256 << 10;
   return [this, job, owed = uint64_t{0}, charges = std::vector<Charge>()](uint64_t bytes) mutable {
     if ((owed += bytes) < kStepBytes) return absl::OkStatus();

@@ -11,16 +11,20 @@ namespace shardkeep {
 
 class PlanIntake {
  public:
-  // `previous` is the launch's last complete intake, or null. What it has need not be sent again.
+  // `previous` holds the inputs of the launch's last save, or is null. The ranks need not send
+  // again the plans and tables that it contains.
   PlanIntake(uint32_t world_size, std::shared_ptr<const PlanInputs> previous)
       : world_size_(world_size), previous_(std::move(previous)) {}
 
-  // Takes a Plan step. Returns what its rank has yet to send, if anything. Safe to repeat.
+  // Takes one rank's Plan step. Returns what the rank still has to send, or nullopt if it has sent
+  // everything. Safe to repeat.
+  //   InvalidArgument:   the rank has sent two different plans.
+  //   ResourceExhausted: the plans and tables together are too large.
   absl::StatusOr<std::optional<v1::StepReply::Need>> Offer(const Arrival& arrival);
 
   bool complete() const { return plans_.size() == world_size_ && asked_.empty(); }
 
-  // For a complete intake.
+  // Returns the gathered plans and tables. Requires complete().
   std::shared_ptr<const PlanInputs> Take() &&;
 
  private:
@@ -28,7 +32,8 @@ class PlanIntake {
 
   uint32_t world_size_;
   std::shared_ptr<const PlanInputs> previous_;
-  // A map, so that memory follows the ranks that have come and not the size that one claims.
+  // The plans, keyed by rank. It is a map so that memory grows with the ranks that have called, and
+  // not with the world size that a request claims.
   absl::flat_hash_map<uint32_t, LocalPlanPtr> plans_;
   absl::flat_hash_map<std::string, TablePtr> tables_;
   // The tables that are missing, each with the rank that was asked for it.

@@ -9,12 +9,12 @@
 
 namespace shardkeep {
 
-// One launch's last save plan. Thread-safe.
+// Holds the last save plan of one launch. Thread-safe.
 class SavePlanCache {
  public:
   struct Entry;
 
-  // Null unless the entry has this key.
+  // Returns the cached entry if it has this key, and null otherwise.
   std::shared_ptr<const Entry> Find(const std::string& key);
   void Keep(std::shared_ptr<const Entry> entry);
 

@@ -12,13 +12,14 @@ namespace shardkeep {
 namespace {
 
 constexpr size_t kMaxPacedLaunches = 4096;
-// A launch that is forgotten is treated as a new coordinator would treat it.
+// A launch that is silent for this long is forgotten. If it calls again, it is treated as it would
+// be after a restart of the coordinator.
 constexpr absl::Duration kPacedLaunchLifetime = absl::Minutes(10);
 constexpr uint32_t kAbsentListed = 16;
-// Far beyond any run, and far from overflowing.
+// The highest tick allowed. It is far beyond any real run, and far from overflowing.
 constexpr uint64_t kMaxTick = uint64_t{1} << 60;
 
-// After so long a rank, or a whole launch, counts as silent.
+// Returns how long a rank, or a whole launch, may go unheard before it counts as silent.
 absl::Duration Patience(uint32_t world_size) {
   return std::max(absl::Seconds(3), 3 * PaceInterval(world_size));
 }
@@ -72,7 +73,7 @@ absl::StatusOr<v1::PaceReply> Schedule::Pace(const v1::PaceRequest& request) {
     return reply;
   }
   if (std::exchange(launch.requested, false)) launch.due.try_emplace(launch.horizon + 1, false);
-  // One save answers a signal on however many ranks.
+  // One save answers a preemption signal, however many ranks received the signal.
   if (request.preempted() && std::none_of(launch.due.upper_bound(request.tick()), launch.due.end(),
                                           [](const auto& due) { return due.second; })) {
     launch.due[launch.horizon + 1] = true;
@@ -135,7 +136,8 @@ bool Schedule::IsHeard(const Launch& launch) const {
 void Schedule::ListAbsent(const Launch& launch, Pacing& pacing) const {
   for (uint32_t rank = 0; rank < launch.heard.size(); ++rank) {
     const Heard& heard = launch.heard[rank];
-    // Measured against the others, so that a job that ends blames nobody.
+    // Silence is measured against the launch's last call and not against the present, so that no
+    // rank is blamed when the whole job ends.
     if (launch.heard_at - heard.at.value_or(launch.stepped_at) <= Patience(launch.heard.size()))
       continue;
     if (++pacing.absent_count > kAbsentListed) continue;
@@ -171,7 +173,7 @@ absl::Duration Schedule::TimeToHear() {
   const absl::MutexLock lock(&mu_);
   absl::Duration longest;
   for (const auto& [key, launch] : launches_) {
-    // A launcher takes a moment to pass a signal on.
+    // Allow a second for the launcher to pass the signal on to the ranks.
     if (IsHeard(launch))
       longest = std::max(longest, absl::Seconds(1) + PaceInterval(launch.heard.size()));
   }

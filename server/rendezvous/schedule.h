@@ -1,9 +1,11 @@
-// Picks the step at which all ranks of a launch save on request, without stopping them to ask.
+// Picks the step at which all ranks of a launch make a requested save, without making them stop to
+// ask at each step.
 //
-// A rank counts its steps as ticks, and passes only those that it has been granted. With a grant it
-// learns which of them are due for a save. A request makes due the first tick that no rank has been
-// granted, so all ranks agree on it. Nothing is stored: a new coordinator grants nothing until
-// every rank has told it what its predecessor granted.
+// A rank numbers its steps as *ticks*, and passes only the ticks that the coordinator has granted
+// to it. Each grant also says which of its ticks are due for a save. A request for a save marks as
+// due the first tick that no rank has been granted yet, so all ranks agree on it. Nothing is stored
+// on disk: a new coordinator grants nothing until every rank has told it what its predecessor
+// granted.
 #ifndef SHARDKEEP_SERVER_RENDEZVOUS_SCHEDULE_H_
 #define SHARDKEEP_SERVER_RENDEZVOUS_SCHEDULE_H_
 
@@ -28,11 +30,11 @@ class Schedule {
     uint32_t world_size = 0;
     int64_t step = 0;
     bool save_requested = false;
-    // On the wall clock.
+    // When the launch first called, by the wall clock.
     absl::Time first_heard_at;
     absl::Duration unheard;
     absl::Duration step_age;
-    // As in JobStatus.
+    // These two fields have the same meaning as in JobStatus.
     uint32_t absent_count = 0;
     std::vector<v1::RankReport> absent;
   };
@@ -41,17 +43,20 @@ class Schedule {
 
   absl::StatusOr<v1::PaceReply> Pace(const v1::PaceRequest& request);
 
-  // For the job's newest launch that is still heard. FailedPrecondition if there is none.
+  // Requests a save from the job's newest launch that is still calling Pace. Returns
+  // FailedPrecondition if the job has no such launch.
   absl::StatusOr<v1::SaveReply> RequestSave(const std::string& job);
 
   std::vector<Pacing> Launches();
 
-  // For each save that ends, however it does.
+  // Records that a save of the launch has ended, whether it succeeded or failed.
   void RecordSave(const std::string& job, const std::string& launch);
-  // True if a launch that is still heard has yet to make a save that is due: any, or that of `id`.
+  // Returns true if a launch that is still calling Pace has yet to make a save that is due. The
+  // first overload considers every launch, and the second only the launch of `id`.
   bool OwesSave();
   bool OwesSave(const v1::AttemptId& id);
-  // How long it takes to hear of a signal that the ranks get now. 0 if no launch is being heard.
+  // Returns how long it would take the coordinator to hear of a signal that the ranks receive now.
+  // Returns zero if no launch is calling Pace.
   absl::Duration TimeToHear();
 
  private:
@@ -60,22 +65,24 @@ class Schedule {
     std::string host;
   };
   struct Launch {
-    // By rank, and how many have never been heard.
+    // When each rank was last heard, indexed by rank, and the number of ranks that were never
+    // heard.
     std::vector<Heard> heard;
     uint32_t unheard = 0;
     // The highest tick that any rank has been granted.
     uint64_t horizon = 0;
-    // By tick: whether a preemption is its cause.
+    // The ticks that are due for a save. The value is true if a preemption caused the save.
     std::map<uint64_t, bool> due;
-    // A request that came before all ranks had been heard.
+    // True if a save was requested before all ranks had been heard, and has no tick yet.
     bool requested = false;
-    // Of the rank that is furthest.
+    // The tick and the step of the rank that is furthest ahead.
     uint64_t tick = 0;
     int64_t step = 0;
     absl::Time first_heard_at;
     absl::Time heard_at;
     absl::Time stepped_at;
-    // No save has ended since the last poll that came before a due tick.
+    // Set while a due tick lies ahead, and cleared when a save ends. It therefore stays true
+    // between the moment at which the ranks reach the due tick and the end of their save.
     bool owes_save = false;
 
     bool AwaitsDueTick() const { return requested || due.upper_bound(tick) != due.end(); }
@@ -91,7 +98,7 @@ class Schedule {
 
   const Clock& clock_;
   absl::Mutex mu_;
-  // By job, then launch.
+  // Keyed by job name and launch id.
   std::map<std::pair<std::string, std::string>, Launch> launches_ ABSL_GUARDED_BY(mu_);
 };
 

@@ -11,7 +11,7 @@ namespace {
 
 using AttemptSummary = v1::AttemptSummary;
 
-// To the state that it is in.
+// Adds `time` to the summary's total, and to the time of the state that the summary is in.
 void AddTime(absl::Duration time, AttemptSummary& summary) {
   const double seconds = std::max(absl::ToDoubleSeconds(time), 0.0);
   summary.set_seconds(summary.seconds() + seconds);

@@ -1,4 +1,4 @@
-// An attempt as operators see it: what it is, and where its time has gone.
+// Tracks an attempt for operators: what the attempt does, and how long it has spent in each state.
 #ifndef SHARDKEEP_SERVER_RENDEZVOUS_TIMELINE_H_
 #define SHARDKEEP_SERVER_RENDEZVOUS_TIMELINE_H_
 
@@ -14,17 +14,17 @@ struct MovedBytes {
   uint64_t total = 0;
 };
 
-// Its times are the wall clock's.
+// All the times that a Timeline takes are wall-clock times.
 class Timeline {
  public:
   Timeline(const v1::AttemptId& id, const v1::Task& task, absl::Time now);
 
   v1::AttemptSummary::State state() const { return summary_.state(); }
   void Enter(v1::AttemptSummary::State state, absl::Time now);
-  // Once the task's path has been resolved.
+  // Sets the attempt's run from `resolved`, the task's path with its symbolic links resolved.
   void SetFolder(const std::string& resolved);
 
-  // `outcome` is null while it is in flight.
+  // Returns the attempt's summary as of `now`. `outcome` is null while the attempt is in flight.
   v1::AttemptSummary Summarize(MovedBytes moved, const v1::Outcome* outcome, absl::Time now) const;
 
  private:

@@ -1,4 +1,4 @@
-// What both services need of gRPC.
+// gRPC helpers that the Coordinator service and the Operator service share.
 #ifndef SHARDKEEP_SERVER_RPC_GRPC_GLUE_H_
 #define SHARDKEEP_SERVER_RPC_GRPC_GLUE_H_
 
@@ -10,7 +10,8 @@
 
 namespace shardkeep {
 
-// UNAVAILABLE is kept for a coordinator that is away.
+// Converts `status` to a gRPC status. Unavailable becomes INTERNAL, because clients take
+// UNAVAILABLE to mean that the coordinator cannot be reached.
 inline grpc::Status ToGrpc(const absl::Status& status) {
   const auto code =
       absl::IsUnavailable(status) ? grpc::INTERNAL : static_cast<grpc::StatusCode>(status.code());

@@ -9,7 +9,7 @@ namespace {
 using grpc::health::v1::HealthCheckRequest;
 using grpc::health::v1::HealthCheckResponse;
 
-// Each takes a thread, and needs no token.
+// Watch streams are limited because each takes a thread and needs no token.
 constexpr int kMaxHealthWatches = 64;
 constexpr absl::Duration kHealthWatchInterval = absl::Milliseconds(100);
 

@@ -11,9 +11,9 @@
 
 namespace shardkeep {
 
-// In place of gRPC's own, which starts the threads of the callback API. Those poll the ranks'
-// connections too, and every call that they pick up costs a hand-over to another thread.
-// Watches end once `stopping` is notified.
+// Returns a replacement for gRPC's own health service, which would start the threads of the
+// callback API. Those threads also poll the ranks' connections, and every call that they pick up
+// costs a hand-over to another thread. Watch streams end once `stopping` is notified.
 std::unique_ptr<grpc::Service> MakeHealthService(const std::atomic<bool>& healthy,
                                                  const absl::Notification& stopping);
 

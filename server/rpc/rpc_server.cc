@@ -27,21 +27,23 @@
 namespace shardkeep {
 namespace {
 
-// For each method, on each queue.
+// How many incoming calls are awaited at once for each method on each completion queue.
 constexpr int kCallsAwaited = 128;
-// A request of this size is far from the limit on memory, whatever it holds.
+// A request of up to this size is parsed without estimating its memory first, because it cannot
+// come near the limit.
 constexpr size_t kUnweighedBytes = 1 << 10;
 constexpr absl::Duration kFlushPatience = absl::Seconds(3);
 
-// The methods take bytes, so that nothing of a stranger's is parsed: a parsed message can be many
-// times the size of its encoding.
+// The methods take raw bytes, so that a request is not parsed before its caller is authenticated. A
+// parsed message can be many times the size of its encoding.
 using RankService = v1::Coordinator::WithRawMethod_Step<v1::Coordinator::WithRawMethod_Heartbeat<
     v1::Coordinator::WithRawMethod_Pace<v1::Coordinator::Service>>>;
 
 class Tag {
  public:
   virtual ~Tag() = default;
-  // Takes its next event. A call deletes itself after its last.
+  // Handles the tag's next event from the completion queue. A call deletes itself after its last
+  // event.
   virtual void Proceed(bool ok) = 0;
 };
 
@@ -52,8 +54,8 @@ class Endpoint : public Tag {
            std::unique_ptr<grpc::ServerCompletionQueue> queue)
       : service(service), backends(backends), queue(std::move(queue)) {}
 
-  // Runs `work` on the queue's thread. An answer that is sent from another has to wake that one for
-  // its last event, which costs as much as the sending.
+  // Runs `work` on the queue's thread. A reply that is sent from another thread has to wake the
+  // queue's thread for its last event, which costs as much as sending the reply.
   void Post(std::function<void()> work) {
     if (served == this) return work();
     const absl::MutexLock lock(&mu_);
@@ -61,14 +63,14 @@ class Endpoint : public Tag {
     posted_.push_back(std::move(work));
   }
 
-  // Nothing may be awaited or answered on a queue that has been shut down, so that is left to its
-  // last user.
+  // Hold and Release count the queue's users. No call may be awaited or answered on a queue that
+  // has been shut down, so the last user shuts the queue down.
   void Hold() { ++users_; }
   void Release() {
     if (--users_ == 0) queue->Shutdown();
   }
 
-  // Until the queue is shut down.
+  // Handles the queue's events until the queue is shut down.
   void Serve() {
     served = this;
     void* tag = nullptr;
@@ -87,19 +89,19 @@ class Endpoint : public Tag {
   RankService& service;
   const RpcServer::Backends backends;
   const std::unique_ptr<grpc::ServerCompletionQueue> queue;
-  // Calls that have come, and whose answers have not left.
+  // The number of calls that have arrived and whose replies have not been sent yet.
   std::atomic<int> open_calls = 0;
 
  private:
   static inline thread_local const Endpoint* served = nullptr;
-  // The server, and each call that is awaited or open.
+  // The queue's users: one for the server, and one for each call that is awaited or open.
   std::atomic<int> users_ = 1;
   grpc::Alarm alarm_;
   absl::Mutex mu_;
   std::vector<std::function<void()>> posted_ ABSL_GUARDED_BY(mu_);
 };
 
-// Frees `bytes`, which a call that waits would otherwise hold.
+// Parses `bytes` into `request`. It also frees `bytes`, which a waiting call would otherwise keep.
 absl::Status Parse(grpc::ByteBuffer& bytes, google::protobuf::Message& request) {
   grpc::Slice slice;
   const bool read = bytes.TrySingleSlice(&slice).ok() || bytes.DumpToSingleSlice(&slice).ok();
@@ -166,7 +168,7 @@ class UnaryCall : public Tag {
     Method::Handle(endpoint_.backends, std::move(request), *this);
   }
 
-  // One of these two ends the call.
+  // Every call ends with exactly one of Answer and Refuse.
   template <typename Reply>
   void Answer(const Reply& reply) {
     bool owned = false;
@@ -218,16 +220,18 @@ class GrpcServer : public RpcServer {
     builder.RegisterService(operator_service_.get());
     builder.RegisterService(health_service_.get());
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-    // Else a second coordinator would share the port in silence, and get some of the ranks.
+    // With SO_REUSEPORT, a second coordinator would silently share the port and get some of the
+    // ranks.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-    // Ranks ping while their calls wait.
+    // Permit frequent pings, which ranks send while their calls wait.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 1000);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-    // Drops the connections of hosts that vanished.
+    // Use keepalive pings to drop the connections of hosts that have vanished.
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 600'000);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
     builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
-    // Sizing the windows costs a ping and a timer on each connection for nearly every call.
+    // Turn off the automatic sizing of flow-control windows, which costs a ping and a timer on each
+    // connection for nearly every call.
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     for (unsigned i = std::clamp(std::thread::hardware_concurrency() / 2, 1U, 8U); i > 0; --i) {
       endpoints_.emplace_back(new Endpoint(service_, backends, builder.AddCompletionQueue()));

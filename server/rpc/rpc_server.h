@@ -16,7 +16,7 @@ class Schedule;
 
 class RpcServer {
  public:
-  // All must outlive the server.
+  // All of these objects must outlive the server.
   struct Backends {
     Access& access;
     Coordinator& coordinator;
@@ -24,11 +24,13 @@ class RpcServer {
     Operations& operations;
   };
 
-  // `address` is HOST:PORT, where port 0 takes any free one. Unavailable if it cannot be bound.
+  // Starts serving on `address`, which is HOST:PORT, where port 0 takes any free port. Returns
+  // Unavailable if the address cannot be bound.
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(const std::string& address,
                                                           Backends backends);
 
-  // The coordinator must have been stopped, so that it holds no call.
+  // Call Coordinator::Stop before destroying the server, so that no call is left waiting for a
+  // reply.
   virtual ~RpcServer() = default;
 
   virtual int port() const = 0;

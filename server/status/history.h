@@ -1,4 +1,4 @@
-// The attempts that have ended, and what they tell of each job.
+// Keeps the attempts that have ended, and a summary of each job that is derived from them.
 #ifndef SHARDKEEP_SERVER_STATUS_HISTORY_H_
 #define SHARDKEEP_SERVER_STATUS_HISTORY_H_
 
@@ -14,7 +14,8 @@
 
 namespace shardkeep {
 
-// Thread-safe. It answers from memory; the catalog only carries it across a restart.
+// Thread-safe. Queries are answered from memory. The catalog only preserves the history across a
+// restart.
 class History {
  public:
   static constexpr size_t kAttemptsKept = 10'000;
@@ -22,24 +23,28 @@ class History {
   static constexpr size_t kJobsKept = 1024;
 
   struct Job {
-    // Its name, launch, world size, run, last commit, last failure and failed saves.
+    // Only the job's name, launch, world size, run, last commit, last failure and count of failed
+    // saves are filled in.
     v1::JobStatus status;
-    // It has tried to save.
+    // True if the job has tried to save.
     bool saves = false;
     absl::Time first_seen_at;
     absl::Time last_seen_at;
   };
   using Observer = std::function<void(const v1::AttemptSummary&)>;
 
-  // `observer` is optional, and is told of each attempt that is added later.
+  // Loads the history from `catalog`. `observer` may be null; otherwise it is called for each
+  // attempt that is added later.
   static absl::StatusOr<std::unique_ptr<History>> Open(Catalog& catalog, Observer observer);
 
-  // Does not block, and returns the part that does: the log and the catalog. That is null for a
-  // collective that succeeded, and for an attempt that is known already because a late rank asked
-  // for its outcome again.
+  // Adds an attempt that has ended. It does not block: it returns a function that writes the log
+  // and the catalog, which the caller must run. The function is null for a collective that
+  // succeeded, and for an attempt that is already known because a late rank asked for its outcome
+  // again.
   std::function<void()> Add(const v1::AttemptSummary& attempt);
 
-  // The filter's run has no symbolic links.
+  // Returns one page of the attempts that `filter` accepts, the most recent first. The symbolic
+  // links in the filter's run must already be resolved.
   absl::StatusOr<v1::HistoryReply> List(const v1::Filter& filter, const v1::Page& page);
 
   std::map<std::string, Job> Jobs();
@@ -53,12 +58,12 @@ class History {
   Catalog& catalog_;
   const Observer observer_;
   absl::Mutex mu_;
-  // By serial number, in the order in which they ended.
+  // The attempts, keyed by a serial number that follows the order in which they ended.
   std::map<uint64_t, v1::AttemptSummary> attempts_ ABSL_GUARDED_BY(mu_);
   std::map<std::string, Job> jobs_ ABSL_GUARDED_BY(mu_);
 };
 
-// Adds to `job` what any attempt tells of it, ended or not.
+// Updates `job` with the facts that any attempt provides, whether or not the attempt has ended.
 void RecordActivity(const v1::AttemptSummary& attempt, History::Job& job);
 
 absl::Time EndOf(const v1::AttemptSummary& attempt);

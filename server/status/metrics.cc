@@ -123,7 +123,7 @@ void AddJobGauges(Registry& registry, const v1::JobStatus& status) {
 
 }  // namespace
 
-// Each series starts at 0, or a rate would miss its first event.
+// Creates every series with the value 0, because rate() would otherwise miss a series' first event.
 Metrics::Metrics() : counted_(std::make_unique<Registry>()) {
   for (const std::string kind : {"save", "load", "collective"}) {
     for (const char* outcome : {"succeeded", "failed", "unknown"})

@@ -1,4 +1,4 @@
-// The coordinator in Prometheus's terms. docs/operations.md lists the metrics.
+// The coordinator's Prometheus metrics. docs/operations.md lists them.
 #ifndef SHARDKEEP_SERVER_STATUS_METRICS_H_
 #define SHARDKEEP_SERVER_STATUS_METRICS_H_
 
@@ -13,12 +13,13 @@ class Registry;
 
 namespace shardkeep {
 
-// Thread-safe. Only the label `training_job` holds users' text, and for kJobsLabelled jobs at most.
+// Thread-safe. Only the label `training_job` holds text that users chose, and it is used for at
+// most kJobsLabelled jobs.
 class Metrics {
  public:
   static constexpr int kJobsLabelled = 64;
 
-  // Counted elsewhere, since the start.
+  // Counters that other components keep, counted since the coordinator started.
   struct Totals {
     uint64_t pruned = 0;
     uint64_t prune_failures = 0;
@@ -28,10 +29,10 @@ class Metrics {
   Metrics();
   ~Metrics();
 
-  // `attempt` has ended.
+  // Adds an attempt that has ended to the counters and histograms.
   void Count(const v1::AttemptSummary& attempt);
 
-  // In the text exposition format.
+  // Returns all metrics in Prometheus's text exposition format.
   std::string Render(const v1::StatusReply& status, const Totals& totals) const;
 
  private:

@@ -11,10 +11,12 @@
 namespace shardkeep {
 namespace {
 
-// Without a filter, jobs that have been idle for longer are left to the history.
+// A status request with no filter omits the jobs that have been idle for longer than this. They
+// remain in the history.
 constexpr absl::Duration kIdleJobsShown = absl::Hours(24);
 
-// Changes are logged, so that one can tell later where a checkpoint went.
+// Logs a change that succeeded and returns `reply`, so that an operator can later find out where a
+// checkpoint went.
 template <typename Reply>
 absl::StatusOr<Reply> Logged(absl::string_view what, const google::protobuf::Message& request,
                              absl::StatusOr<Reply> reply) {
@@ -51,7 +53,8 @@ absl::StatusOr<v1::Filter> Operations::Resolve(v1::Filter filter) {
 absl::StatusOr<v1::StatusReply> Operations::GetStatus(const v1::StatusRequest& request) {
   SK_ASSIGN_OR_RETURN(const v1::Filter filter, Resolve(request.filter()));
   SK_ASSIGN_OR_RETURN(const uint64_t first, PageNumber(request.page(), 0));
-  // In this order, an attempt that ends meanwhile is seen twice, which beats not seeing its job.
+  // Read the attempts in flight before the history. An attempt that ends in between is then seen
+  // twice, whereas in the other order its job could be missed.
   const std::vector<AttemptProgress> in_flight = coordinator_.ProgressOfOpenAttempts(
       [&](const v1::AttemptId& id) { return filter.job().empty() || filter.job() == id.job(); });
   const absl::Time now = services_.clock.WallTime();

@@ -1,4 +1,5 @@
-// The Operator service, with no transport: gRPC and the page both call it.
+// Implements the Operator service independently of the transport. The gRPC server and the HTTP
+// server both call it.
 #ifndef SHARDKEEP_SERVER_STATUS_OPERATIONS_H_
 #define SHARDKEEP_SERVER_STATUS_OPERATIONS_H_
 
@@ -10,8 +11,9 @@
 
 namespace shardkeep {
 
-// Thread-safe. The contracts are those of operator.proto. Calls that look at the storage block, and
-// only kMaxStorageCalls are let in at once, so that a hung mount cannot take all threads.
+// Thread-safe. operator.proto documents each call. Calls that access the storage block. At most
+// kMaxStorageCalls of them run at once and further calls get ResourceExhausted, so that a hung
+// mount cannot take all threads.
 class Operations {
  public:
   static constexpr int kMaxStorageCalls = 16;
@@ -39,7 +41,7 @@ class Operations {
  private:
   template <typename Call>
   auto OnStorage(const Call& call) -> decltype(call());
-  // With the run's symbolic links followed.
+  // Returns `filter` with the symbolic links in its run resolved.
   absl::StatusOr<v1::Filter> Resolve(v1::Filter filter);
 
   const Services services_;

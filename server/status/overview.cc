@@ -12,7 +12,7 @@ std::vector<v1::JobStatus> Overview(std::map<std::string, History::Job> jobs,
     History::Job& job = jobs[launch.job];
     v1::JobStatus& status = job.status;
     if (status.name().empty()) job.first_seen_at = launch.first_heard_at;
-    // Of another launch, only the one that was heard last is the job's present.
+    // Skip a launch other than the job's current one, unless it was heard more recently.
     if (status.launch() != launch.launch && now - launch.unheard < job.last_seen_at) continue;
     job.last_seen_at = std::max(job.last_seen_at, now - launch.unheard);
     status.set_name(launch.job);
@@ -46,7 +46,8 @@ std::vector<v1::JobStatus> Overview(std::map<std::string, History::Job> jobs,
         since(status.has_last_commit() ? EndOf(status.last_commit()) : job.first_seen_at));
   }
   const auto order = [](const v1::JobStatus& job) {
-    // Jobs that are running keep their places from one look to the next.
+    // All jobs that were heard in the last 10 seconds tie, so that running jobs keep their places
+    // from one refresh to the next.
     return job.in_flight().empty() ? std::max(job.idle_seconds(), 10.0) : 0.0;
   };
   std::stable_sort(overview.begin(), overview.end(),

@@ -12,7 +12,8 @@
 
 namespace shardkeep {
 
-// In the order of StatusReply.jobs. `now` is the wall clock's.
+// Returns the status of every job, in the order that StatusReply.jobs documents. `now` is the
+// wall-clock time.
 std::vector<v1::JobStatus> Overview(std::map<std::string, History::Job> jobs,
                                     const std::vector<AttemptProgress>& in_flight,
                                     const std::vector<Schedule::Pacing>& pacing,

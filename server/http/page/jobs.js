@@ -1,4 +1,5 @@
-// A card for each job: is it checkpointing, what would it resume from, and who holds it up?
+// Shows a card for each job: whether it is saving, which checkpoint it would resume from, and which
+// ranks hold it up.
 import { RankMap } from "./map.js";
 import { bytes, counted, diverged, el, moved, named, seconds, show, span, subject, swatch, table, utc } from "./parts.js";
 
@@ -70,7 +71,8 @@ class AttemptView {
   }
 }
 
-// Keeps one view for each key, in order, so that a map under the pointer survives an update.
+// Keeps one view for each item's key, in the items' order. Views are reused, so that a rank map
+// under the pointer survives an update.
 function arrange(parent, views, items, keyOf, View) {
   const keys = new Set(items.map(keyOf));
   for (const [key, view] of views) {
@@ -115,7 +117,7 @@ class JobView {
 const views = new Map();
 const note = el("div.card.dim");
 
-// `runs` is by path.
+// Shows the jobs in `status`. `runs` maps a run's path to its summary.
 export function showJobs(status, runs) {
   const parent = document.getElementById("jobs");
   note.remove();

@@ -1,4 +1,5 @@
-// Polls the coordinator. The runs come from its storage, which may hang, so they have their own loop.
+// Polls the coordinator. Listing the runs reads the storage, which may hang, so the status updates
+// do not wait for it.
 import { showJobs } from "./jobs.js";
 import { ask, el, show, utc } from "./parts.js";
 import { showRuns } from "./runs.js";
@@ -47,7 +48,7 @@ async function updateRuns() {
   }
 }
 
-// Changes when a run may have.
+// Returns a string that changes whenever a job commits or moves to another run.
 const commits = () => JSON.stringify(status.jobs.map((job) => [job.run, job.last_commit?.started_at]).sort());
 
 let listing = false;

@@ -1,10 +1,12 @@
-// The map of an attempt's ranks: one cell each, row by row, with rings around those that lag.
+// Draws an attempt's ranks as a grid with one cell for each rank, and with rings around the ranks
+// that lag.
 import { ask, el, moved, named, span } from "./parts.js";
 
 const WIDTH = 1024;
 // Room for the ring around a cell at the edge.
 const MARGIN = 12;
-// More lagging ranks than this show by their colour alone.
+// If more ranks than this lag, only the worst few get a ring. The others show by their colour
+// alone.
 const MOST_RINGS = 48;
 const STATES = { S: "silent", M: "missing", L: "slow", D: "done" };
 

@@ -1,7 +1,7 @@
-// What all parts of the page use: requests, elements and words.
+// Helpers that all parts of the page use: API requests, DOM elements and text formatting.
 
 export async function ask(route, parameters = {}) {
-  // Not document.baseURI, which may hold a password, and fetch refuses that.
+  // Do not use document.baseURI: it may contain a password, and fetch refuses such a URL.
   const url = new URL(`api/${route}`, location.origin + location.pathname);
   url.search = new URLSearchParams(parameters);
   const response = await fetch(url, { signal: AbortSignal.timeout(20000) });
@@ -9,7 +9,8 @@ export async function ask(route, parameters = {}) {
   return response.json();
 }
 
-// `spec` is "tag" or "tag.class". Strings become text, never markup.
+// Creates an element. `spec` is "tag" or "tag.class". Children that are strings become text, never
+// markup.
 export function el(spec, ...children) {
   const [tag, ...classes] = spec.split(".");
   const element = document.createElement(tag);
@@ -23,7 +24,8 @@ export function styled(element, style) {
   return element;
 }
 
-// A user's name or path. Its writing direction does not spread to what is around it.
+// Wraps a name or path that a user chose, so that its writing direction does not affect the text
+// around it.
 export const named = (text) => el("bdi", text);
 
 export const swatch = (color) => styled(el("span.swatch"), { background: `var(--${color})` });
@@ -33,7 +35,8 @@ export function table(headings, rows) {
   return el("table", row("th", headings), rows.map((cells) => row("td", cells)));
 }
 
-// Leaves what has not changed alone, so that its text can be selected.
+// Replaces the children of `parent` only if they would change, so that selected text stays
+// selected.
 export function show(parent, ...children) {
   const wanted = el("div", ...children);
   if (wanted.innerHTML !== parent.innerHTML) parent.replaceChildren(...wanted.childNodes);

@@ -1,4 +1,4 @@
-// The runs, and on request the checkpoints of one.
+// Shows the list of runs, and the checkpoints of each run that the user expands.
 import { ask, baseName, bytes, counted, diverged, el, named, show, table, utc } from "./parts.js";
 
 function keeps(rules) {

@@ -1,4 +1,4 @@
-// When each job saved and loaded, and where the time went.
+// Shows when each job saved and loaded, and how long each phase took.
 import { bytes, el, named, seconds, show, span, styled, subject, swatch, table, utc } from "./parts.js";
 
 const PHASES = ["gathering", "planning", "moving", "committing"];
