@@ -1,4 +1,5 @@
-// Agreeing on small values among a job's ranks, through the coordinator and not through NCCL.
+// Collectives that exchange small values among a job's ranks through the coordinator, not through
+// NCCL.
 #ifndef SHARDKEEP_COLLECTIVES_H_
 #define SHARDKEEP_COLLECTIVES_H_
 
@@ -12,41 +13,45 @@ namespace shardkeep {
 
 class Rank;
 
-// From Client::collectives(), and valid while that client is. These count among the calls that all
-// ranks must make in the same order, but do not wait for a pending save.
+// Get a Collectives from Client::collectives(). It is valid for as long as that client is. All
+// ranks must make these calls, and the client's other calls, in the same order. A collective does
+// not wait for a pending asynchronous save.
 //
-// A value is a State with no tensor and no per-rank mark. All ranks get the same error, and
-// FailuresOf gives every rank that caused it. Besides a function's own error:
+// A value is a State that contains no tensor and no per-rank mark. If a collective fails, all ranks
+// get the same error, and FailuresOf lists every rank that caused it. Besides the error of a
+// function that you pass in, any collective can return:
 //   InvalidArgument:   the ranks called different operations, or named different roots.
 //   DeadlineExceeded:  ranks are missing or silent; the message names them.
 //   ResourceExhausted: a rank gave over 16 MiB, or all ranks together would get over 1 GiB.
 class Collectives {
  public:
-  // For a lone process with no coordinator.
+  // Creates collectives for a single process that has no coordinator.
   Collectives() = default;
 
   using Values = std::vector<State>;
   using Compute = std::function<absl::StatusOr<State>()>;
 
   absl::Status Barrier();
-  // Only the root's `value` is used.
+  // Returns the root's `value` on every rank. The other ranks' `value` is ignored.
   absl::StatusOr<State> Broadcast(const State& value, int root = 0);
-  // By rank. Empty on all but the root.
+  // On the root, returns every rank's value, indexed by rank. On the other ranks, returns an empty
+  // list. AllGather returns the whole list on every rank.
   absl::StatusOr<Values> Gather(const State& value, int root = 0);
   absl::StatusOr<Values> AllGather(const State& value);
-  // The root gives one value for each rank.
+  // Returns the root's `values[r]` on rank r. The root must give one value for each rank.
   absl::StatusOr<State> Scatter(const Values& values, int root = 0);
 
-  // The same, with values that are computed within the operation, so that a failure reaches all.
-  // Broadcast and Scatter compute on the root alone.
+  // These variants compute their values inside the operation, so that an error from `compute` on
+  // one rank reaches all ranks. BroadcastFrom and ScatterFrom call `compute` only on the root.
   absl::StatusOr<State> BroadcastFrom(const Compute& compute, int root = 0);
   absl::StatusOr<Values> GatherFrom(const Compute& compute, int root = 0);
   absl::StatusOr<Values> AllGatherFrom(const Compute& compute);
   absl::StatusOr<State> ScatterFrom(const std::function<absl::StatusOr<Values>()>& compute,
                                     int root = 0);
 
-  // Each rank computes a value. Unless one fails, the root reduces them: to one result for all, or
-  // to one for each rank.
+  // Each rank computes a value. If no rank fails, the root calls `reduce` with all the values. For
+  // AllReduce, `reduce` returns one result that every rank gets. For ReduceScatter, it returns one
+  // result for each rank.
   absl::StatusOr<State> AllReduce(const Compute& compute,
                                   const std::function<absl::StatusOr<State>(Values)>& reduce,
                                   int root = 0);
@@ -54,8 +59,8 @@ class Collectives {
                                       const std::function<absl::StatusOr<Values>(Values)>& reduce,
                                       int root = 0);
 
-  // FailedPrecondition, naming each key and the ranks that lack it, unless all ranks give the same
-  // keys, in any order.
+  // Checks that all ranks give the same keys, in any order. If they do not, returns
+  // FailedPrecondition with a message that names each key and the ranks that lack it.
   absl::Status CheckSameKeys(const std::vector<Key>& keys);
 
  private:

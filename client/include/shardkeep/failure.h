@@ -11,25 +11,29 @@
 namespace shardkeep {
 
 struct Failure {
-  // Ascending. Empty when the coordinator itself found the fault, such as boxes that overlap.
+  // The ranks that failed, in ascending order. Empty if the coordinator itself found the fault,
+  // such as boxes that overlap.
   std::vector<int> ranks;
-  // "absent", "preparing", "staging", "planning", "writing", "reading" or "committing".
+  // What the ranks were doing: "absent", "preparing", "staging", "planning", "writing", "reading"
+  // or "committing".
   std::string phase;
   absl::Status cause;
 };
 
-// The failures behind an error from a Client, the same on every rank. Empty if the coordinator
-// gave no outcome.
+// Returns the failures behind an error from a Client. They are the same on every rank. Returns an
+// empty list if the error did not come with an outcome from the coordinator.
 std::vector<Failure> FailuresOf(const absl::Status& status);
 
 struct KeyMismatch {
-  // Wanted by a rank and not saved, and saved and wanted by no rank.
+  // `missing` lists the keys that a rank wants but that were not saved. `unused` lists the keys
+  // that were saved but that no rank wants.
   std::vector<std::string> missing;
   std::vector<std::string> unused;
 };
 
-// The whole lists behind the error of a load whose keys or types do not match. Empty for any other
-// error, and where a copy of the lists for each rank would take over 256 MiB in all.
+// Returns the complete lists of keys for the error of a load whose keys or types do not match.
+// Returns nullopt for any other error, and if sending the lists to every rank would take over 256
+// MiB in all.
 std::optional<KeyMismatch> KeyMismatchOf(const absl::Status& status);
 
 }  // namespace shardkeep

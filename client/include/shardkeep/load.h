@@ -1,4 +1,4 @@
-// Loading: the options and the report, and loads in one process with no coordinator.
+// The options and the report of a load, and functions that load in one process with no coordinator.
 #ifndef SHARDKEEP_LOAD_H_
 #define SHARDKEEP_LOAD_H_
 
@@ -14,20 +14,21 @@
 namespace shardkeep {
 
 struct LoadOptions {
-  // Leave the leaves that the checkpoint lacks as they are, instead of failing.
+  // If the checkpoint lacks some of the target's leaves, leave them unchanged instead of failing.
   bool allow_partial = false;
   // Fail instead of casting among float64, float32, float16 and bfloat16.
   bool strict_dtypes = false;
 
-  // Optional: completes the target from the tree of the very version that will be loaded, say for
-  // an optimizer that has no state yet. An error fails the load on all ranks.
+  // An optional callback that completes the target before the load, for example for an optimizer
+  // that has no state yet. It gets the metadata of exactly the version of the checkpoint that will
+  // be loaded. If it returns an error, the load fails on all ranks.
   std::function<absl::Status(const Metadata&, State& target)> build_target = nullptr;
-  // Optional, on all ranks or on none: runs once every rank's target is filled. An error fails the
-  // load on all ranks.
+  // An optional callback that runs once every rank's target is filled. Set it on all ranks or on
+  // none. If it returns an error, the load fails on all ranks.
   std::function<absl::Status(State& target)> accept = nullptr;
 };
 
-// Names are flattened keys, in tree order.
+// What a load did. The names in it are flattened keys, listed in tree order.
 struct LoadReport {
   struct Cast {
     std::string name;
@@ -38,44 +39,51 @@ struct LoadReport {
   };
 
   CheckpointInfo checkpoint;
-  // This rank's leaves that were loaded, and those that were left as they were.
+  // The leaves of this rank's target that were loaded, and the leaves that were left unchanged
+  // because the checkpoint lacks them.
   std::vector<std::string> loaded;
   std::vector<std::string> missing;
-  // What was saved and no rank wanted.
+  // The leaves that were saved but that no rank wanted.
   std::vector<std::string> unused;
   std::vector<Cast> cast;
-  // What a person should hear about: casts that overflowed, per-rank parts of another world size.
+  // Warnings to show to the user, such as about casts that overflowed, or about per-rank parts that
+  // were saved with a different world size.
   std::vector<std::string> warnings;
-  // The tensor and value bytes that this rank read from storage, in whole blocks.
+  // The bytes of tensors and values that this rank read from storage. Reads are rounded up to whole
+  // checksum blocks.
   uint64_t bytes_read = 0;
 };
 
 // Which part of a checkpoint to take.
 struct Selection {
-  // Each matches whole names in a key: "model.layers.1" takes "model.layers.1.weight", but not
-  // "model.layers.10.weight". None means everything.
+  // Take only the leaves under these prefixes. A prefix matches whole components of a key:
+  // "model.layers.1" takes "model.layers.1.weight", but not "model.layers.10.weight". An empty list
+  // takes everything.
   std::vector<std::string> prefixes = {};
-  // Whose per-rank parts.
+  // The rank whose per-rank parts are taken.
   int rank = 0;
 };
 
 struct LocalLoadOptions {
   LoadOptions load = {};
-  // Whose per-rank parts.
+  // The rank whose per-rank parts are loaded.
   int rank = 0;
   IoOptions io = {};
 };
 
-// Fills `target` in this process alone. The errors are those of Client::Load.
+// Fills `target` from the checkpoint at `path`, in this process alone. The errors are those of
+// Client::Load.
 absl::StatusOr<LoadReport> Load(absl::string_view path, State& target,
                                 const LocalLoadOptions& options = {});
 
-// Loads with no template, into whole tensors in new host memory.
+// Loads the selected part of a checkpoint without a target. Returns whole tensors in newly
+// allocated host memory.
 absl::StatusOr<State> Read(absl::string_view path, const Selection& selection = {},
                            const IoOptions& io = {});
 
-// The template that Read uses: whole, zeroed tensors, and None for each value. A list of which only
-// a part is selected becomes a mapping from positions. InvalidArgument if a prefix matches nothing.
+// Returns the target that Read would fill: whole, zeroed tensors, and None for each value. If only
+// part of a list is selected, the list becomes a mapping whose keys are the positions. Returns
+// InvalidArgument if a prefix matches nothing.
 absl::StatusOr<State> AllocateTarget(const Metadata& metadata, const Selection& selection = {});
 
 }  // namespace shardkeep

@@ -12,18 +12,19 @@ namespace shardkeep {
 
 // What one axis of a mesh does to a tensor.
 struct Placement {
-  // Every rank along the axis holds the same.
+  // Every rank along the axis holds the same data.
   static Placement Replicate() { return {}; }
-  // The ranks along the axis split `dimension`. -1 is the last.
+  // The ranks along the axis split the tensor's `dimension`. -1 means the last dimension.
   static Placement Cut(int dimension) { return {dimension}; }
 
   std::optional<int> dimension;
 };
 
-// The box of `shape` that `rank` holds. `mesh` gives the length of each axis, and its ranks are
-// numbered in row-major order. Placements, one for each axis, apply from left to right; each cut
-// makes pieces of ceil(n / length), so 5 over 4 gives 2, 2, 1 and an empty box.
-// InvalidArgument if the arguments do not fit together.
+// Returns the box of a tensor of `shape` that `rank` holds. `mesh` gives the length of each axis of
+// the mesh, whose ranks are numbered in row-major order. `placements` has one item for each axis,
+// and they apply from left to right. Each cut makes pieces of ceil(n / length) elements, so 5 rows
+// over 4 ranks gives 2, 2, 1 and an empty box. Returns InvalidArgument if the arguments do not fit
+// together.
 absl::StatusOr<Box> CutForMesh(const Dims& shape, const Dims& mesh,
                                const std::vector<Placement>& placements, int64_t rank);
 

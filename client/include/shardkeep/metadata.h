@@ -1,4 +1,4 @@
-// What a checkpoint holds, without reading its tensors. None of this needs a coordinator.
+// Describes what a checkpoint holds, without reading its tensors. No coordinator is needed.
 #ifndef SHARDKEEP_METADATA_H_
 #define SHARDKEEP_METADATA_H_
 
@@ -17,21 +17,23 @@ namespace shardkeep {
 // Why a checkpoint is not clean: tensors that were finite now hold NaNs or infinities.
 struct Divergence {
   uint32_t tensor_count = 0;
-  // The first of those tensors, and a rank that wrote such a number of it.
+  // The name of the first of those tensors, and a rank that wrote a NaN or an infinity in it.
   std::string tensor;
   int rank = 0;
-  // The folder's name and the step of the first checkpoint in a row that was not clean.
+  // The folder name and the step of the first checkpoint in the unbroken series of checkpoints that
+  // were not clean.
   std::string first_name;
   std::optional<int64_t> first_step;
 };
 
 // Which save made a checkpoint.
 struct CheckpointInfo {
-  // Absolute.
+  // The checkpoint's absolute path.
   std::string path;
-  // Differs between any two saves, even to one path.
+  // A unique id. It differs between any two saves, even if they go to the same path.
   std::string id;
-  // A safetensors file or a Hugging Face folder. It has no checksums and none of the fields below.
+  // True for a safetensors file or a Hugging Face folder. Such a checkpoint has no checksums, and
+  // none of the fields below.
   bool plain = false;
   std::optional<int64_t> step;
   absl::Time committed_at;
@@ -41,9 +43,10 @@ struct CheckpointInfo {
   std::string launch;
   uint64_t attempt = 0;
   std::map<std::string, double> metrics;
-  // Empty if that is unknown, as it is for a checkpoint of the first release.
+  // False if tensors that were finite now hold NaNs or infinities. Unset if that is unknown, as it
+  // is for a checkpoint that the first release wrote.
   std::optional<bool> clean;
-  // Set if it is not clean.
+  // Set if the checkpoint is not clean.
   std::optional<Divergence> divergence;
 };
 
@@ -51,11 +54,11 @@ struct CheckpointInfo {
 struct PathStep {
   enum class Container { kMapping, kList, kTuple };
 
-  // In a list or a tuple, the position.
+  // The child's key in a mapping, or its position in a list or a tuple.
   Key key;
   Container container = Container::kMapping;
   std::string container_tag;
-  // The child is marked per-rank.
+  // True if the child is marked per-rank.
   bool per_rank = false;
 };
 
@@ -63,16 +66,18 @@ struct PathStep {
 struct Entry {
   enum class Kind { kTensor, kValue, kEmptyMapping };
 
-  // The path's keys joined by dots, with a "~" suffix or prefix where two paths would give one.
+  // The keys of the path, joined by dots. A "~" suffix is added if another path gives the same
+  // name, and a "~" prefix if the name is reserved.
   std::string name;
   std::vector<PathStep> path;
   Kind kind = Kind::kTensor;
-  // Tensors only.
+  // The dtype and the global shape. Meaningful only for a tensor.
   DType dtype = DType::kUInt8;
   Dims shape;
-  // Tensors and empty mappings only.
+  // The node's tag (see State::tag). Set only for a tensor or an empty mapping.
   std::string tag;
-  // Per-rank entries share a path where the ranks' types differ.
+  // True if each rank saved its own copy. If the ranks' copies differ in type, several per-rank
+  // entries have the same path.
   bool per_rank = false;
   // Indexes into Metadata's `layouts` and `holders`.
   size_t layout = 0;
@@ -81,11 +86,11 @@ struct Entry {
 
 struct StoredBox {
   Box box;
-  // The rank that wrote it.
+  // The rank that wrote the box.
   int rank = 0;
 };
 
-// Inclusive.
+// The ranks from `first` to `last`, inclusive.
 struct RankRange {
   int first = 0;
   int last = 0;
@@ -95,60 +100,68 @@ struct RankRange {
 struct NonFiniteTensor {
   // An index into Metadata's `entries`.
   size_t entry = 0;
-  // Lower bounds if the job was large and hundreds of tensors had them. Otherwise exact.
+  // How many NaNs and infinities the tensor holds. The counts are exact, except that they are lower
+  // bounds if the job was large and hundreds of tensors were affected.
   uint64_t nans = 0;
   uint64_t infinities = 0;
-  // The lowest rank that wrote a NaN of it or, with no NaN, an infinity; and how many wrote either.
+  // `rank` is the lowest rank that wrote a NaN in the tensor or, if there is no NaN, an infinity.
+  // `rank_count` is how many ranks wrote either.
   int rank = 0;
   int rank_count = 0;
-  // It is one of those that make the checkpoint not clean.
+  // True if this tensor is one of those that make the checkpoint not clean.
   bool diverged = false;
 };
 
 struct Metadata {
   CheckpointInfo info;
-  // In the order of the saved tree.
+  // The leaves, in the order of the saved tree.
   std::vector<Entry> entries;
-  // Shared by the entries that are cut alike. Each is empty in LoadOptions::build_target.
+  // The stored boxes of each layout. Entries that are cut in the same way share a layout. Every
+  // layout is empty in the Metadata that LoadOptions::build_target gets.
   std::vector<std::vector<StoredBox>> layouts;
-  // Sets of ranks, each ascending.
+  // The sets of ranks to which Entry::holders refers. Each set's ranges are in ascending order.
   std::vector<std::vector<RankRange>> holders;
-  // The shard files. Both are 0 in LoadOptions::build_target.
+  // The number and the total size of the shard files. Both are 0 in the Metadata that
+  // LoadOptions::build_target gets.
   uint64_t file_count = 0;
   uint64_t total_bytes = 0;
-  // All such tensors, if `info.clean` is set. Empty in LoadOptions::build_target.
+  // The tensors that hold NaNs or infinities. The list is complete if `info.clean` has a value. It
+  // is empty in the Metadata that LoadOptions::build_target gets.
   std::vector<NonFiniteTensor> non_finite;
 
-  // True if the state that `rank` saved had the entry.
+  // Returns true if the state that `rank` saved had the entry.
   bool HeldBy(const Entry& entry, int rank) const;
 };
 
-// `path` is a checkpoint's folder, a Hugging Face folder, or a safetensors file or index.
-//   NotFound:           it is none of these, or its save was never committed.
-//   FailedPrecondition: it is torch.distributed.checkpoint's, or is ambiguous.
+// Reads the metadata of `path`, which is a checkpoint's folder, a Hugging Face folder, a
+// safetensors file or a safetensors index.
+//   NotFound:           `path` is none of these, or its save was never committed.
+//   FailedPrecondition: torch.distributed.checkpoint wrote it, or it is ambiguous which files in
+//                       the folder are the weights.
 //   Unimplemented:      a newer Shardkeep wrote it.
 //   DataLoss:           its manifest or header is damaged.
 absl::StatusOr<Metadata> ReadMetadata(absl::string_view path);
 
 struct ListedCheckpoint {
-  // Only the path is set unless `status` is OK.
+  // If `status` is an error, only `info.path` is set.
   CheckpointInfo info;
-  // Why it cannot be loaded, as far as that shows without reading its tensors. NotFound for a
-  // save that was never committed.
+  // OK, or the reason why the checkpoint cannot be loaded, as far as that shows without reading its
+  // tensors. It is NotFound for a save that was never committed.
   absl::Status status;
   uint64_t tensor_count = 0;
   uint64_t total_bytes = 0;
   bool pinned = false;
-  // Its folder is a symbolic link.
+  // True if the checkpoint's folder is a symbolic link.
   bool link = false;
-  // A reader keeps it from being removed.
+  // True if a reader holds a lease that keeps the checkpoint from being removed.
   bool leased = false;
-  // What SetScore has attached to it.
+  // The scores that SetScore has attached to the checkpoint, by name.
   std::map<std::string, double> scores = {};
 };
 
-// The checkpoints directly in the folder `run`: first those that cannot be read, by name, then the
-// others by step and then by time of commit, so that the latest is last.
+// Lists the checkpoints directly in the folder `run`. Checkpoints that cannot be read come first,
+// sorted by name. The others follow, sorted by step and then by time of commit, so that the latest
+// is last.
 absl::StatusOr<std::vector<ListedCheckpoint>> ListCheckpoints(absl::string_view run);
 
 }  // namespace shardkeep

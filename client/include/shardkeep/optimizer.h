@@ -1,4 +1,4 @@
-// Loads an optimizer's state with no template, cut over the ranks.
+// Loads an optimizer's state without a target, sharded over the ranks.
 #ifndef SHARDKEEP_OPTIMIZER_H_
 #define SHARDKEEP_OPTIMIZER_H_
 
@@ -11,7 +11,7 @@
 
 namespace shardkeep {
 
-// Who gets which part.
+// Describes how the optimizer's state is divided among the ranks.
 struct OptimizerCut {
   // This rank's tensor-parallel slice of a parameter that has the global `shape`.
   struct Slice {
@@ -19,29 +19,34 @@ struct OptimizerCut {
     Box box;
   };
 
-  // This rank's place in its data-parallel group. Without tensor parallelism, that is the job.
+  // This rank's position in its data-parallel group, and the size of that group. Without tensor
+  // parallelism, the group is the whole job.
   int group_rank = 0;
   int group_size = 1;
-  // By the parameter's name, which is the third key in the paths of its state.
+  // The slices, keyed by the parameter's name. That name is the third key in the path of each of
+  // the parameter's state tensors.
   std::map<std::string, Slice> slices = {};
 };
 
 struct OptimizerPart {
-  // What the group shares out: the parameter's slice, or all of a tensor that has another shape.
+  // The region that the data-parallel group divides. It is the parameter's slice, or the whole
+  // tensor if the tensor's shape is not the parameter's.
   Box slice;
-  // This rank's rows of it, in the global tensor. May be empty.
+  // This rank's rows of `slice`, in the coordinates of the global tensor. The box may be empty.
   Box box;
-  // The tensor has at most one element, and every rank gets it.
+  // True if the tensor has at most one element, in which case every rank gets all of it.
   bool whole = false;
 };
 
-// InvalidArgument if the rank is outside its group, or the slice outside its parameter.
+// Returns this rank's part of a state tensor of `shape` that belongs to `parameter`. Returns
+// InvalidArgument if the rank is outside its group, or the slice is outside its parameter.
 absl::StatusOr<OptimizerPart> CutOptimizerTensor(const OptimizerCut& cut,
                                                  const std::string& parameter, const Dims& shape);
 
-// Returns a mapping with all that was saved under the top-level `key`, still under that key; or an
-// empty one. Each tensor has one new shard: this rank's part, on `gpu` if given. Values and
-// per-rank parts come whole. All ranks call it, and the errors are those of Client::Load.
+// Loads everything that was saved under the top-level `key`, and returns it in a mapping under that
+// same key. The mapping is empty if nothing was saved there. Each tensor gets one newly allocated
+// shard with this rank's part, on `gpu` if that is given. Values and per-rank parts are loaded
+// whole. All ranks must call this function. The errors are those of Client::Load.
 absl::StatusOr<State> LoadShardedOptimizer(Client& client, absl::string_view path,
                                            const std::string& key, const OptimizerCut& cut,
                                            const std::optional<GpuStream>& gpu = std::nullopt);

@@ -1,5 +1,5 @@
-// Which checkpoints of a run are kept. These work on the folders, with no coordinator, and any
-// number of ranks may make the same call at once.
+// Controls which checkpoints of a run are kept. These functions work directly on the folders, with
+// no coordinator. Any number of ranks may make the same call at once.
 #ifndef SHARDKEEP_RETENTION_H_
 #define SHARDKEEP_RETENTION_H_
 
@@ -10,31 +10,35 @@
 
 namespace shardkeep {
 
-// The union of the rules, of which 0 turns one off. With no rule, nothing is deleted. After each
-// commit the coordinator deletes the checkpoints that no rule keeps, among those with the same name
-// prefix and a lower step.
+// The rules for keeping checkpoints. A checkpoint is kept if any rule keeps it. A value of 0 turns
+// a rule off, and if all rules are off, nothing is deleted. After each commit, the coordinator
+// deletes the checkpoints that no rule keeps, among those that have the same name prefix as the new
+// checkpoint and a lower step.
 struct Retention {
   uint32_t keep_last = 0;
-  // The steps that are multiples of this.
+  // Keep the checkpoints whose step is a multiple of this number.
   uint32_t keep_every = 0;
-  // So many with the lowest value of `metric` in SaveOptions::metrics, or with the highest.
+  // Keep this many checkpoints with the lowest value of `metric` in SaveOptions::metrics, or with
+  // the highest value if `maximize` is set.
   uint32_t keep_best = 0;
   std::string metric = {};
   bool maximize = false;
 };
 
-// Replaces the rules of the folder `run`, which is made if need be. Deletes nothing by itself.
-// InvalidArgument if only one of `keep_best` and `metric` is set.
+// Replaces the rules of the folder `run`, and creates the folder if necessary. The call itself
+// deletes nothing. Returns InvalidArgument if only one of `keep_best` and `metric` is set.
 absl::Status SetRetention(absl::string_view run, const Retention& retention);
 absl::StatusOr<Retention> GetRetention(absl::string_view run);
 
-// A pinned checkpoint is neither deleted nor saved over. NotFound if `path` holds none.
+// Pins the checkpoint at `path`. A pinned checkpoint is neither deleted nor overwritten. Returns
+// NotFound if `path` holds no checkpoint.
 absl::Status Pin(absl::string_view path);
 absl::Status Unpin(absl::string_view path);
 
-// Attaches a number to the checkpoint in `path`, in place of any with that name. `keep_best` ranks
-// by it, before a metric of that name. `id` is CheckpointInfo's, from the load that was scored:
-// NotFound if the folder holds another checkpoint by now, or none.
+// Attaches a score to the checkpoint at `path`, replacing any score with the same name. `keep_best`
+// ranks by the score in preference to a metric of that name. `id` is the CheckpointInfo::id from
+// the load that was scored. Returns NotFound if the folder now holds a different checkpoint, or
+// none.
 absl::Status SetScore(absl::string_view path, absl::string_view id, absl::string_view name,
                       double value);
 

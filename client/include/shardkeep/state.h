@@ -22,7 +22,7 @@ struct None {
   friend bool operator==(None, None) = default;
 };
 
-// An integer of any size: two's complement, least significant byte first.
+// An integer of any size, in two's complement with the least significant byte first.
 struct BigInteger {
   std::string bytes;
   friend bool operator==(const BigInteger&, const BigInteger&) = default;
@@ -47,7 +47,8 @@ struct Key : std::variant<std::string, int64_t> {
   Key(Integer number) : variant(static_cast<int64_t>(number)) {}
 };
 
-// Keeps its entries in the order of their insertion. References to them stay valid until erased.
+// A mapping that keeps its entries in insertion order. A reference to an entry stays valid until
+// that entry is erased.
 class Mapping {
  public:
   using Entry = std::pair<const Key, State>;
@@ -59,12 +60,12 @@ class Mapping {
   Mapping& operator=(Mapping other) noexcept;
   ~Mapping();
 
-  // Adds None under a key that is new.
+  // Returns the value under `key`, after adding None there if the key is new.
   State& operator[](const Key& key);
-  // Null if there is no such key.
+  // Returns the value under `key`, or null if there is no such key.
   State* Find(const Key& key);
   const State* Find(const Key& key) const;
-  // False if there was no such key.
+  // Removes `key`. Returns false if there was no such key.
   bool Erase(const Key& key);
 
   size_t size() const { return index_.size(); }
@@ -105,7 +106,7 @@ class State {
       : value_(std::move(value)) {}
   template <std::floating_point Real>
   State(Real number) : value_(static_cast<double>(number)) {}
-  // An unsigned number past int64_t's range becomes a BigInteger.
+  // An unsigned number that is too large for int64_t becomes a BigInteger.
   template <std::integral Integer>
   State(Integer number) {
     if constexpr (std::same_as<Integer, bool>) {
@@ -117,7 +118,8 @@ class State {
     }
   }
 
-  // T is one of Variant's types. `as` throws std::bad_variant_access if the node holds another.
+  // T must be one of Variant's types. `as` throws std::bad_variant_access if the node holds a
+  // different type.
   template <typename T>
   bool is() const {
     return std::holds_alternative<T>(value_);
@@ -133,17 +135,19 @@ class State {
   Variant& variant() { return value_; }
   const Variant& variant() const { return value_; }
 
-  // The child of a mapping, added as None if need be. Turns None into a mapping first.
+  // Returns the child of this mapping under `key`, after adding None there if the key is new. If
+  // this node is None, it first becomes an empty mapping.
   State& operator[](const Key& key);
-  // Null unless this is a mapping with that key.
+  // Returns the child under `key`, or null if this node is not a mapping or has no such key.
   const State* Find(const Key& key) const;
 
-  // A per-rank node, with all below it, is saved for each rank, and each loads its own.
+  // A per-rank node and everything below it is saved separately for each rank, and each rank loads
+  // its own copy.
   bool per_rank() const { return per_rank_; }
   void set_per_rank(bool per_rank) { per_rank_ = per_rank; }
 
-  // The program's own name for the node's type, such as "collections.Counter". UTF-8. It is stored
-  // and given back, and means nothing to Shardkeep.
+  // The program's own name for the node's type, such as "collections.Counter", in UTF-8. Shardkeep
+  // stores the tag and gives it back, but does not interpret it.
   const std::string& tag() const { return tag_; }
   void set_tag(std::string tag) { tag_ = std::move(tag); }
 
@@ -155,7 +159,7 @@ class State {
   bool per_rank_ = false;
 };
 
-// `state`, marked per-rank.
+// Returns `state` marked as per-rank.
 State PerRank(State state);
 
 }  // namespace shardkeep

@@ -14,7 +14,8 @@
 namespace shardkeep {
 
 struct VerifyOptions {
-  // Optional. Called from the I/O threads, one at a time.
+  // An optional progress callback. It is called from the I/O threads, but by only one thread at a
+  // time.
   std::function<void(uint64_t done_bytes, uint64_t total_bytes)> on_progress = nullptr;
   IoOptions io = {};
 };
@@ -22,11 +23,13 @@ struct VerifyOptions {
 struct VerifyReport {
   struct Problem {
     std::string file;
-    // DataLoss if the file is damaged or missing; another code if it could not be read.
+    // DataLoss if the file is damaged or missing. Any other code means that the file could not be
+    // read.
     absl::Status status;
   };
 
-  // If it is plain it has no checksums, so only its headers and sizes have been checked.
+  // If `checkpoint.plain` is true, the files have no checksums, so only their headers and sizes
+  // have been checked.
   CheckpointInfo checkpoint;
   uint64_t file_count = 0;
   uint64_t total_bytes = 0;
@@ -34,8 +37,10 @@ struct VerifyReport {
   std::vector<Problem> problems;
 };
 
-// An error, which is one of ReadMetadata's, means that the checkpoint could not be opened. It is
-// also NotFound if the checkpoint is removed or replaced meanwhile.
+// Reads every file of the checkpoint at `path`, and checks it against its checksums. A damaged file
+// is not an error: it is listed in the report's `problems`. An error means that the checkpoint
+// could not be opened, as with ReadMetadata. The error is also NotFound if the checkpoint is
+// removed or replaced during the check.
 absl::StatusOr<VerifyReport> Verify(absl::string_view path, const VerifyOptions& options = {});
 
 }  // namespace shardkeep

@@ -4,7 +4,7 @@
 
 namespace shardkeep {
 
-// Such as "0.1.0".
+// Returns the version, such as "0.1.0".
 const char* Version();
 
 }  // namespace shardkeep

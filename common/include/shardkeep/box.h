@@ -9,15 +9,16 @@
 
 namespace shardkeep {
 
-// One number for each dimension. A 0-d tensor has none.
+// One number for each dimension of a tensor. It is empty for a 0-d tensor.
 using Dims = absl::InlinedVector<int64_t, 4>;
 
-// The elements from `offsets[d]` up to `offsets[d] + sizes[d]` in each dimension d.
+// The elements from `offsets[d]` up to, but not including, `offsets[d] + sizes[d]` in each
+// dimension d.
 struct Box {
   Dims offsets;
   Dims sizes;
 
-  // The box that covers all of `shape`.
+  // Returns the box that covers all of `shape`.
   static Box Whole(const Dims& shape) { return {Dims(shape.size(), 0), shape}; }
 
   friend bool operator==(const Box& a, const Box& b) {
@@ -28,16 +29,16 @@ struct Box {
   }
 };
 
-// The product of `sizes`, which the caller knows to fit in 64 bits.
+// Returns the product of `sizes`. The caller must know that the product fits in 64 bits.
 inline int64_t Volume(const Dims& sizes) {
-  uint64_t volume = 1;  // Unsigned: the factors before a zero may wrap.
+  uint64_t volume = 1;  // Multiply as unsigned, because the factors before a zero may overflow.
   for (int64_t size : sizes) volume *= static_cast<uint64_t>(size);
   return static_cast<int64_t>(volume);
 }
 
-// "[4, 8]"
+// Formats `dims` as in "[4, 8]".
 std::string ToString(const Dims& dims);
-// "[0:2, 4:8]"
+// Formats `box` as in "[0:2, 4:8]".
 std::string ToString(const Box& box);
 
 }  // namespace shardkeep

@@ -61,11 +61,12 @@ enum class DType : uint8_t {
   kUInt7,
 };
 
-// PyTorch's name without "torch.", such as "bfloat16".
+// Returns PyTorch's name for `dtype` without "torch.", such as "bfloat16".
 absl::string_view DTypeName(DType dtype);
 std::optional<DType> DTypeFromName(absl::string_view name);
 
-// The bytes that one element takes in memory: 1 for the types narrower than a byte.
+// Returns the bytes that one element takes in memory, which is 1 for the types narrower than a
+// byte.
 int64_t ElementBytes(DType dtype);
 
 }  // namespace shardkeep
