@@ -9,7 +9,8 @@
 namespace shardkeep {
 namespace {
 
-// The best of these counts, since the first wakes the link up.
+// Each copy is timed this many times and the best rate counts, because the first copy has to wake
+// up the link to the GPU.
 constexpr int kRateTries = 4;
 
 absl::StatusOr<double> RateOf(CopyQueue& queue, const View& to, const View& from) {

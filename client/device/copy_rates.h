@@ -1,4 +1,4 @@
-// How fast a GPU copies, by the paths that saves and loads take.
+// Measures how fast a GPU copies memory, through the same code that saves and loads use.
 #ifndef SHARDKEEP_CLIENT_DEVICE_COPY_RATES_H_
 #define SHARDKEEP_CLIENT_DEVICE_COPY_RATES_H_
 
@@ -6,14 +6,15 @@
 
 namespace shardkeep {
 
-// In bytes a second.
+// The rates from GPU to host, from host to GPU and within the GPU, in bytes per second.
 struct CopyRates {
   double to_host = 0;
   double to_device = 0;
   double within = 0;
 };
 
-// Takes `size_bytes` of pinned host memory, and twice that of the device's.
+// Times copies of `size_bytes`. It allocates that much pinned host memory, and twice that much
+// memory on the device.
 absl::StatusOr<CopyRates> MeasureCopyRates(Device& device, int64_t size_bytes);
 
 }  // namespace shardkeep

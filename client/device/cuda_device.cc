@@ -1,5 +1,6 @@
-// Devices on the CUDA driver API. They only copy: no kernel of their own, no device-wide
-// synchronisation, and no context that the caller has not already made.
+// Implements Device with the CUDA driver API. It only copies memory: it launches no kernel of its
+// own, never synchronises the whole device, and creates no context that the caller has not already
+// created.
 #include <atomic>
 #include <map>
 
@@ -38,7 +39,8 @@ class CudaDevice final : public Device {
     if (tested_) return absl::OkStatus();
     SK_ASSIGN_OR_RETURN(cuda::SelfTestResult result, cuda::SelfTest(gpu_, *this));
     paths_ = result.paths;
-    // A job that has filled its GPU must still be able to save. The next call tests again.
+    // An incomplete test is not an error, because a job that has filled its GPU must still be able
+    // to save. The next call tests again.
     tested_ = result.complete;
     if (!tested_) return absl::OkStatus();
     for (std::string& warning : result.warnings) WarnOfFallback(std::move(warning));

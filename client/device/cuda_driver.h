@@ -33,7 +33,7 @@ inline constexpr int kDeviceMaxPitch = 11;
 inline constexpr int kMemoryHost = 1;
 inline constexpr int kMemoryDevice = 2;
 
-// CUDA_MEMCPY2D
+// Has the same layout as CUDA_MEMCPY2D in cuda.h.
 struct Copy2D {
   struct Side {
     size_t x_bytes;
@@ -50,7 +50,8 @@ struct Copy2D {
   size_t height;
 };
 
-// X(the name in cuda.h, the driver's symbol, the parameters)
+// Lists each driver function as X(its name in cuda.h, its symbol in the driver, its parameter
+// types).
 #define SHARDKEEP_CUDA_FUNCTIONS(X)                                                \
   X(cuInit, cuInit, unsigned)                                                      \
   X(cuDriverGetVersion, cuDriverGetVersion, int*)                                  \
@@ -89,11 +90,13 @@ struct Driver {
   SHARDKEEP_CUDA_FUNCTIONS(SHARDKEEP_CUDA_MEMBER)
 #undef SHARDKEEP_CUDA_MEMBER
 
-  // `action` completes "cannot ...".
+  // Converts `result` to a status: ResourceExhausted if the GPU is out of memory, and Internal for
+  // any other error. The message starts with "cannot <action>".
   absl::Status Check(Result result, absl::string_view action) const;
 };
 
-// Loads libcuda.so.1 on first use. FailedPrecondition if this machine has no usable driver.
+// Returns the driver's functions, and loads libcuda.so.1 on first use. Returns FailedPrecondition
+// if this machine has no usable driver.
 absl::StatusOr<const Driver*> LoadDriver();
 
 }  // namespace shardkeep::cuda

@@ -9,11 +9,12 @@ namespace shardkeep::cuda {
 
 inline Address AddressOf(const void* data) { return reinterpret_cast<uintptr_t>(data); }
 
-// The fast paths. Each has a plain one that takes its place where it is false.
+// Which fast paths work on a GPU. Where a field is false, a slower *plain* path is used instead.
 struct alignas(4) Paths {
-  // Memory is allocated and freed in a stream's order. The plain calls may wait for the whole GPU.
+  // Memory is allocated and freed in stream order. The plain path uses cuMemAlloc and cuMemFree,
+  // which may wait for the whole GPU.
   bool ordered_memory = true;
-  // Copies to and from the host are queued on a stream. The plain ones hold up their thread.
+  // Copies to and from the host are queued on a stream. The plain path blocks the calling thread.
   bool asynchronous = true;
   // One call copies many rows. The plain path makes a call for each row.
   bool pitched = true;
@@ -27,12 +28,13 @@ struct Gpu {
   Context context;
   int64_t max_pitch;
 
-  // Runs `calls`, which returns a Result, in this GPU's context, and restores the thread's.
+  // Runs `calls`, which returns a Result, in this GPU's context, and then restores the thread's
+  // previous context. `action` is as in Driver::Check.
   template <typename Calls>
   absl::Status Run(absl::string_view action, const Calls& calls) const {
     SK_RETURN_IF_ERROR(api.Check(api.cuCtxPushCurrent(context), action));
-    // In the default mode, a wait is refused while any thread captures a graph, and ruins the
-    // graph.
+    // Use the relaxed capture mode. In the default mode, a wait is refused while any thread is
+    // capturing a CUDA graph, and it invalidates that capture.
     int capture_mode = kCaptureRelaxed;
     Result result = api.cuThreadExchangeStreamCaptureMode(&capture_mode);
     if (result == kSuccess) {

@@ -6,20 +6,22 @@
 namespace shardkeep::cuda {
 namespace {
 
-// A wait takes the event as it is at that moment, so one event can be recorded again and again.
+// A CUDA event. A wait refers to the event's most recent recording at the time of the call, so one
+// event can be recorded again and again.
 class CudaEvent final : public CopyMark {
  public:
   explicit CudaEvent(const Gpu& gpu) : gpu_(gpu), api_(gpu.api) {}
 
   ~CudaEvent() override {
-    // This fails once the driver has shut down at exit, and then there is nothing to free.
+    // Errors are ignored: the call fails once the driver has shut down at exit, and then there is
+    // nothing to free.
     if (event_ == nullptr) return;
     gpu_.Run("destroy an event", [&] { return api_.cuEventDestroy(event_); }).IgnoreError();
   }
 
   absl::Status Record(void* stream) {
     return gpu_.Run("record an event", [&] {
-      // A blocking wait leaves the core to the training.
+      // A blocking wait does not spin, which leaves the CPU core to the training.
       constexpr unsigned kFlags = kEventBlockingSync | kEventDisableTiming;
       const Result result = event_ != nullptr ? kSuccess : api_.cuEventCreate(&event_, kFlags);
       if (result != kSuccess) return result;
@@ -59,7 +61,7 @@ class CudaQueue : public CopyQueue {
   }
 
   absl::Status Create() {
-    // Non-blocking, or it would wait for all of the default stream's later work too.
+    // The stream must be non-blocking, or it would also wait for later work on the default stream.
     return gpu_.Run("create a stream",
                     [&] { return api_.cuStreamCreate(&stream_, kStreamNonBlocking); });
   }
@@ -112,7 +114,8 @@ class CudaQueue : public CopyQueue {
   absl::Status Wait() override { return event_.Await(stream_); }
 
  private:
-  // The plain path, whose copies are on the default stream and have ended when it returns.
+  // Copies by the plain path. The copies run on the default stream, and have finished when this
+  // function returns.
   absl::Status CopyNow(const StridedCopy& copy, bool to_host, bool from_host) {
     SK_RETURN_IF_ERROR(Wait());
     const size_t bytes = copy.run_bytes();
@@ -124,11 +127,13 @@ class CudaQueue : public CopyQueue {
       if (fetched != kSuccess || to_host) return fetched;
       return api_.cuMemcpyHtoD(AddressOf(out), from_host ? in : bounce.data(), bytes);
     }));
-    // A copy to the GPU may return while its last bytes are still on their way.
+    // A synchronous copy to the GPU may return before its last bytes arrive, so wait for the
+    // default stream.
     return event_.Await(nullptr);
   }
 
-  // Stops calling `copy_run` once it fails.
+  // Calls `copy_run` for each contiguous run of `copy`, and stops calling it after its first
+  // failure.
   template <typename CopyRun>
   absl::Status ForEachRun(const StridedCopy& copy, bool to_host, const CopyRun& copy_run) const {
     return gpu_.Run(to_host ? "copy from the GPU" : "copy to the GPU", [&] {
@@ -145,7 +150,8 @@ class CudaQueue : public CopyQueue {
     return event_.Precede(second);
   }
 
-  // Takes out the longest axis that one two-dimensional copy can cover.
+  // Removes from `copy` and returns the longest axis that a single two-dimensional copy can cover.
+  // Returns nullopt if no axis qualifies.
   std::optional<StridedCopy::Axis> TakeRows(StridedCopy& copy) const {
     std::optional<size_t> best;
     for (size_t i = 0; i < copy.axes.size(); ++i) {

@@ -9,11 +9,14 @@
 
 namespace shardkeep::cuda {
 
-// `gpu` must outlive the results of both, and `paths` the queue, which reads them for each copy.
+// Creates a queue with a CUDA stream of its own. `gpu` and `paths` must outlive the queue, which
+// reads `paths` for each copy.
 absl::StatusOr<std::unique_ptr<CopyQueue>> NewQueue(const Gpu& gpu,
                                                     const std::atomic<Paths>& paths);
 
-// Memory that work on `order` may use at once, and that is freed after the work then on `order`.
+// Allocates GPU memory that work on the stream `order` may use at once. When the result is
+// destroyed, the memory is freed after the work that is then queued on `order`. `gpu` must outlive
+// the result.
 absl::StatusOr<std::shared_ptr<void>> AllocateOn(const Gpu& gpu, Paths paths, size_t size_bytes,
                                                  Stream order);
 

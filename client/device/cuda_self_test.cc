@@ -44,7 +44,8 @@ class SelfTester {
   }
 
  private:
-  // Turns the path off if `test` fails with it. The plain path must then pass the same test.
+  // Runs `test`, and turns the fast path `path` off if the test fails. The plain path must then
+  // pass the same test.
   absl::Status Choose(bool Paths::*path, absl::string_view what, absl::string_view instead,
                       absl::FunctionRef<absl::Status()> test) {
     const absl::Status fast = test();
@@ -59,7 +60,8 @@ class SelfTester {
     return absl::OkStatus();
   }
 
-  // A lack of memory is no fault of the path, and leaves `memory_` null.
+  // Allocates GPU memory for the pattern. Running out of memory is not the path's fault, so it
+  // returns OK and leaves `memory_` null.
   absl::Status Allocate() {
     memory_.reset();
     SK_ASSIGN_OR_RETURN(owner_, NewQueue(gpu_, paths_));
@@ -81,7 +83,8 @@ class SelfTester {
     return matrix;
   }
 
-  // Each pattern differs from the last, so that a copy which does nothing is noticed.
+  // Fills `matrix` with new pseudo-random bytes. Each pattern differs from the last, so that a copy
+  // which does nothing is noticed.
   void Draw(const View& matrix) {
     std::generate_n(matrix.data, kPatternBytes, [&] {
       noise_ = noise_ * 1664525 + 1013904223;
@@ -89,7 +92,8 @@ class SelfTester {
     });
   }
 
-  // Copies one pattern over another, and compares all of the result with what the host gets.
+  // Copies one pattern over another, and compares the whole destination with the result of the same
+  // copy on the host.
   absl::Status Send(Side to, Side from, Rows rows) {
     const View source = Matrix(Side::kHost, 0);
     const View target = Matrix(Side::kHost, 1);
@@ -116,11 +120,11 @@ class SelfTester {
   const Gpu& gpu_;
   Device& device_;
   SelfTestResult result_;
-  // The result's, as the queues take them.
+  // A copy of `result_.paths`, in the atomic form that the queues take.
   std::atomic<Paths> paths_{Paths()};
   uint32_t noise_ = 0;
   HostBuffer host_;
-  // The memory is freed in its queue's order, and so before it.
+  // `memory_` is freed on the stream of `owner_`, so it is declared later and destroyed first.
   std::unique_ptr<CopyQueue> owner_;
   std::shared_ptr<void> memory_;
 };

@@ -1,4 +1,4 @@
-// Finds out which fast paths work on a GPU, before any of the program's data takes them.
+// Finds out which fast paths work on a GPU, before they are used for any of the program's data.
 #ifndef SHARDKEEP_CLIENT_DEVICE_CUDA_SELF_TEST_H_
 #define SHARDKEEP_CLIENT_DEVICE_CUDA_SELF_TEST_H_
 
@@ -12,14 +12,14 @@ namespace shardkeep::cuda {
 
 struct SelfTestResult {
   Paths paths;
-  // One for each path that was refused or gave wrong bytes.
+  // One warning for each fast path that the driver refused or that gave wrong bytes.
   std::vector<std::string> warnings;
-  // False if the GPU was too full for the pattern, so that no copy was tested.
+  // False if the GPU had too little free memory for the test pattern, so that no copy was tested.
   bool complete = true;
 };
 
-// Sends a small pattern through each path, on a stream of its own. `device` is that of `gpu`.
-// An error means that not even the plain path works.
+// Copies a small pattern through each path, on a stream of its own. `device` must be the Device of
+// `gpu`. An error means that not even the plain path works.
 absl::StatusOr<SelfTestResult> SelfTest(const Gpu& gpu, Device& device);
 
 }  // namespace shardkeep::cuda

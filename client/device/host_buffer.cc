@@ -9,7 +9,8 @@
 namespace shardkeep {
 namespace {
 
-// The kernel aligns a mapping of whole huge pages to them.
+// Sizes are rounded up to this, because the kernel aligns a mapping of whole huge pages to a huge
+// page boundary.
 constexpr size_t kHugePageBytes = 2 << 20;
 
 }  // namespace

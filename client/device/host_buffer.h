@@ -9,8 +9,8 @@
 
 namespace shardkeep {
 
-// Its pages take no memory until they are touched or pinned. A forked child does not get them, so
-// data-loader workers neither copy them nor keep them alive.
+// The buffer's pages take no memory until they are touched or pinned. A forked child does not
+// inherit them, so data-loader workers neither copy them nor keep them alive.
 class HostBuffer {
  public:
   HostBuffer() = default;
@@ -18,7 +18,8 @@ class HostBuffer {
   HostBuffer& operator=(const HostBuffer&) = delete;
   ~HostBuffer() { Release(); }
 
-  // Makes it at least this large; growing loses the contents. Pins it if `device` is not null.
+  // Makes the buffer at least `size_bytes` large, and pins it if `device` is not null. Growing the
+  // buffer loses its contents. Returns ResourceExhausted if the memory cannot be mapped.
   absl::Status Reserve(size_t size_bytes, Device* device);
 
   char* data() const { return data_; }

@@ -54,7 +54,8 @@ struct BFloat16 {
 };
 
 struct Float16 {
-  // float32's exponent bias less float16's, in float32's exponent field.
+  // The difference between the exponent biases of float32 and float16, shifted to float32's
+  // exponent field.
   static constexpr uint32_t kRebias = (127 - 15) << 23;
   static constexpr uint32_t kInfinity = 0x7c00;
 
@@ -63,7 +64,8 @@ struct Float16 {
     const float size = std::fabs(number);
     uint32_t rest = 0x7e00;  // NaN
     if (size < 0x1p-14F) {
-      rest = std::lrint(size * 0x1p24F);  // Subnormal: a count of the smallest step.
+      // A subnormal is stored as a multiple of the smallest step, 2^-24.
+      rest = std::lrint(size * 0x1p24F);
     } else if (!std::isnan(size)) {
       rest = std::min(RoundAway(std::bit_cast<uint32_t>(size) - kRebias, 13), kInfinity);
     }

@@ -9,12 +9,14 @@ namespace shardkeep {
 
 void HostCopy(const View& to, const View& from);
 
-// The same, for a destination that is not read soon. It spares reading the old contents,
-// as memcpy does only for tens of megabytes.
+// Like HostCopy, but bypasses the CPU cache, for a destination that will not be read soon. That
+// avoids reading the destination's old contents, which memcpy avoids only for copies of tens of
+// megabytes.
 void HostCopyPastCache(const View& to, const View& from);
 
-// Both dtypes are castable. Rounds to nearest, ties to even, and goes from float64 to the 16-bit
-// types by way of float32, as PyTorch does. Returns how many finite numbers became infinite.
+// Copies `from` to `to` and converts the elements. Both dtypes must be float64, float32, float16 or
+// bfloat16. As in PyTorch, it rounds to nearest with ties to even, and converts float64 to the
+// 16-bit types by way of float32. Returns how many finite numbers became infinite.
 uint64_t HostCast(const View& to, DType to_dtype, const View& from, DType from_dtype);
 
 }  // namespace shardkeep

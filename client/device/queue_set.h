@@ -12,18 +12,20 @@ namespace shardkeep {
 
 class QueueSet {
  public:
-  // Makes the queues that are missing. Both are for the caller's own thread, since a stream's
-  // handle can mean another stream on each thread.
+  // These methods call CopyQueue::Follow or CopyQueue::Precede for each of `streams`. Follow
+  // creates any queue that is missing. Call both on the thread that supplied the streams, because a
+  // stream's handle can mean a different stream on each thread.
   absl::Status Follow(const std::vector<DeviceStream>& streams);
   absl::Status Precede(const std::vector<DeviceStream>& streams);
 
-  // One of the views is on a device that Follow was given.
+  // Queues a copy. One of the views must be on a device that was passed to Follow.
   absl::Status Copy(const View& to, const View& from);
 
-  // That of a device that Follow was given.
+  // Returns the queue of `device`, which must have been passed to Follow.
   CopyQueue& Of(Device* device) { return *queues_.at(device).queue; }
 
-  // Waits for all copies, even if some fail: their memory may be reused or freed after this.
+  // Waits for all copies, even if some fail, so that their memory may be reused or freed
+  // afterwards. Returns the first error.
   absl::Status Wait();
 
  private:

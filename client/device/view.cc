@@ -8,7 +8,8 @@
 namespace shardkeep {
 namespace {
 
-// The dimensions by ascending stride. Among equals, the last comes first.
+// Returns the dimensions sorted by ascending stride. If two strides are equal, the later dimension
+// comes first.
 Dims InnermostFirst(const View& view) {
   Dims order(view.sizes.size());
   std::iota(order.begin(), order.end(), 0);

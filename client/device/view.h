@@ -18,33 +18,36 @@ struct DeviceStream {
   friend bool operator==(const DeviceStream&, const DeviceStream&) = default;
 };
 
-// Has at least one element.
+// A strided array that does not own its memory. It has at least one element.
 struct View {
   char* data = nullptr;
   Dims sizes;
-  // In bytes, and none negative.
+  // The strides in bytes. None is negative.
   Dims strides;
   int64_t element_bytes = 1;
-  // Null for host memory.
+  // The device that holds the memory, or null for host memory.
   Device* device = nullptr;
 
   static View Dense(char* data, const Dims& sizes, int64_t element_bytes);
 
-  // `box` is counted from this view's corner.
+  // Returns the view of `box`, whose offsets are relative to this view's first element.
   View Slice(const Box& box) const;
 };
 
-// True if the strides may map two elements to one address, as an expanded tensor's do.
+// Returns true if the strides may map two elements to one address, as those of an expanded tensor
+// do.
 bool RepeatsMemory(const View& view);
 
-// A host view at `data` with no gaps, whose dimensions lie in memory in the same order as those of
-// `like`. A copy between the two then has long runs. Dimensions of stride 0 take no room.
+// Returns a host view at `data` that has no gaps, and whose dimensions lie in memory in the same
+// order as those of `like`. A copy between the two views then has long contiguous runs. Dimensions
+// with stride 0 take no room.
 View PackLike(const View& like, char* data);
 
-// The bytes from a view's first element to the end of its last.
+// Returns the number of bytes from a view's first element to the end of its last element.
 int64_t Extent(const View& view);
 
-// Nested loops around a run of elements that is contiguous on both sides.
+// A copy, described as nested loops around a *run* of elements that is contiguous in both the
+// source and the destination.
 struct StridedCopy {
   struct Axis {
     int64_t count, to_stride, from_stride;
@@ -52,16 +55,16 @@ struct StridedCopy {
 
   char* to;
   const char* from;
-  // In elements.
+  // The length of a run, in elements.
   int64_t run;
-  // Of the destination.
+  // The size of one element of the destination.
   int64_t element_bytes;
-  // Outermost first.
+  // The loops, outermost first.
   absl::InlinedVector<Axis, 4> axes;
 
   int64_t run_bytes() const { return run * element_bytes; }
 
-  // Takes one axis out, for a caller that handles it by itself.
+  // Removes one axis and returns it, for a caller that loops over that axis itself.
   Axis RemoveAxis(size_t axis);
 
   // Calls `visit(to, from)` for each run.
@@ -84,7 +87,7 @@ struct StridedCopy {
   }
 };
 
-// The fewest loops that copy `from` to `to`, which have equal sizes.
+// Returns the fewest loops that copy `from` to `to`. The two views must have equal sizes.
 StridedCopy PlanCopy(const View& to, const View& from);
 
 }  // namespace shardkeep

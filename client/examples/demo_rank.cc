@@ -19,7 +19,7 @@ T OrThrow(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
-// A tensor of no dimensions cannot be cut, so every rank has it.
+// A tensor with no dimensions cannot be cut, so it is replicated on every rank.
 Placement CutIfPossible(const SourceTensor& tensor, int dimension) {
   return tensor.shape.empty() ? Placement::Replicate() : Placement::Cut(dimension);
 }

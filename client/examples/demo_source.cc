@@ -55,7 +55,8 @@ void WriteSmallModel(const std::string& path) {
 }
 
 std::vector<SourceTensor> MapSource(const std::string& path) {
-  // Shardkeep vouches for the header and names the dtypes. Where the bytes are is worked out here.
+  // Shardkeep validates the header and supplies the dtypes and shapes. The positions of the bytes
+  // are worked out here, independently.
   const absl::StatusOr<sk::Metadata> metadata = sk::ReadMetadata(path);
   if (!metadata.ok()) throw std::runtime_error(std::string(metadata.status().message()));
   const int fd = open(path.c_str(), O_RDONLY);

@@ -1,4 +1,5 @@
-// The demo's weights: a safetensors file, read without Shardkeep so that it can judge Shardkeep.
+// The demo's weights. They are in a safetensors file whose bytes are read without Shardkeep, so
+// that they can be used to check what Shardkeep loads.
 #ifndef SHARDKEEP_CLIENT_EXAMPLES_DEMO_SOURCE_H_
 #define SHARDKEEP_CLIENT_EXAMPLES_DEMO_SOURCE_H_
 
@@ -16,11 +17,12 @@ struct SourceTensor {
   std::string name;
   shardkeep::DType dtype;
   shardkeep::Dims shape;
-  // In a mapping of the file, which lasts until the program ends.
+  // Points into a memory mapping of the file, which lasts until the program ends.
   char* data;
 };
 
-// Throws std::runtime_error if `path` is not a safetensors file.
+// Maps the file `path` into memory and returns its tensors. Throws std::runtime_error if it is not
+// a safetensors file.
 std::vector<SourceTensor> MapSource(const std::string& path);
 
 // True if `dense` holds exactly the bytes of `box` of the source, in row-major order.

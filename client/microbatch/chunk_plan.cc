@@ -37,7 +37,8 @@ std::vector<Key> KeysOf(const State& container) {
   return keys;
 }
 
-// `nodes` are one place in each of the trees.
+// Pairs each leaf under `nodes` with its spec, and appends it to `plan`. `nodes` holds the node at
+// the same path in each tree: one node for a split, and one for each chunk for a merge.
 absl::Status Pair(const std::string& name, size_t depth, std::vector<const State*> nodes,
                   const ChunkSpec& spec, ChunkPlan& plan) {
   SK_RETURN_IF_ERROR(AtLeaf(name, CheckLimit(depth, kMaxNesting, "levels of nesting")));

@@ -9,7 +9,7 @@
 namespace shardkeep {
 namespace {
 
-// In tree order, as a plan has them.
+// Appends the leaves under `node` to `leaves` in tree order, which is the order of a plan's leaves.
 void FindLeaves(State& node, std::vector<State*>& leaves) {
   if (IsBatchLeaf(node)) return leaves.push_back(&node);
   if (node.is<Mapping>()) {
@@ -20,7 +20,8 @@ void FindLeaves(State& node, std::vector<State*>& leaves) {
     FindLeaves(item, leaves);
 }
 
-// Makes `tree`, a copy of the planned one, into the result: `change` gets each leaf with its plan.
+// Calls `change` with each leaf of `tree` and the plan for that leaf. `tree` must be a copy of the
+// tree from which `plan` was made.
 template <typename Change>
 absl::Status ChangeLeaves(State& tree, const ChunkPlan& plan, const Change& change) {
   std::vector<State*> leaves;
@@ -71,7 +72,7 @@ absl::StatusOr<Tensor> Concatenate(const std::vector<const State*>& nodes, int d
   return AssemblePieces(shape, pieces);
 }
 
-// Equal only for leaves that are the same, bit for bit.
+// Returns a string that is equal for two leaves only if they are the same, bit for bit.
 absl::StatusOr<std::string> Identity(const State& leaf) {
   if (IsBlockMask(leaf)) return Invalid("block masks cannot be merged");
   if (!leaf.is<Tensor>()) return EncodeValue(leaf);

@@ -15,7 +15,8 @@ inline bool IsBatchLeaf(const State& node) {
   return node.is<Mapping>() ? IsBlockMask(node) : ItemsOf(node) == nullptr;
 }
 
-// Of the only shard of a tensor that a plan has accepted.
+// Returns the sizes of the tensor's only shard. PlanSplit or PlanMerge must have accepted the
+// tensor.
 inline const Dims& LocalSizes(const State& tensor) {
   return tensor.as<Tensor>().shards[0].box.sizes;
 }

@@ -47,7 +47,8 @@ absl::StatusOr<Tensor> AssemblePieces(const Dims& shape, const std::vector<Place
   }
   if (status.ok()) status = queues.Precede(streams);
   if (status.ok()) return whole;
-  queues.Wait().IgnoreError();  // The memory is about to be freed.
+  // Wait for the queued copies, because their destination is about to be freed.
+  queues.Wait().IgnoreError();
   return status;
 }
 

@@ -9,7 +9,8 @@
 
 namespace shardkeep {
 
-// A whole tensor that views `box`, which is counted from the shard's corner.
+// Returns a whole tensor that is a view of `box` of `tensor`. The box's offsets are relative to the
+// shard's first element.
 absl::StatusOr<Tensor> ViewPiece(const Tensor& tensor, const Box& box);
 
 struct PlacedPiece {
@@ -17,10 +18,12 @@ struct PlacedPiece {
   Box box;
 };
 
-// A new tensor, where the first piece is, that has each piece in its box and zeros elsewhere.
+// Returns a new tensor that has each piece in its box and zeros elsewhere. The tensor is on the
+// same device as the pieces. Returns InvalidArgument if the pieces are on different devices.
 absl::StatusOr<Tensor> AssemblePieces(const Dims& shape, const std::vector<PlacedPiece>& pieces);
 
-// The elements, row-major. Waits for a GPU tensor's stream.
+// Returns the tensor's elements in row-major order. For a GPU tensor, it waits for the tensor's
+// stream.
 absl::StatusOr<std::string> BytesOfPiece(const Tensor& tensor);
 
 }  // namespace shardkeep

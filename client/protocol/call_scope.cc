@@ -5,7 +5,7 @@
 namespace shardkeep {
 namespace {
 
-// It has no destructor, since a program may save while it exits.
+// This is a raw pointer so that it has no destructor, because a program may save while it exits.
 thread_local std::vector<const CallScope*>* open_scopes = nullptr;
 
 void Enter(const CallScope* scope) {

@@ -1,9 +1,9 @@
 // Numbers the attempts of a call.
 //
 // The coordinator pairs the ranks' attempts by number. A call may take several attempts, and a rank
-// that fails may stop after fewer than the others. So a rank counts its calls, not its attempts,
-// and each attempt's number starts from that of its call. The next call is then in step however
-// this one has ended.
+// that fails may stop after fewer attempts than the other ranks. So a rank counts its calls, not
+// its attempts, and derives each attempt's number from the number of its call. However one call
+// ends, the ranks then agree on the number of the next.
 #ifndef SHARDKEEP_CLIENT_PROTOCOL_CALL_SCOPE_H_
 #define SHARDKEEP_CLIENT_PROTOCOL_CALL_SCOPE_H_
 
@@ -19,11 +19,11 @@ using CallCounter = std::atomic<uint64_t>;
 
 struct CallState {
   uint64_t number = 0;
-  // How many attempts it has begun.
+  // How many attempts the call has begun.
   uint64_t attempts = 0;
-  // The last of those is a save.
+  // True if the call's most recent attempt is a save.
   bool last_is_save = false;
-  // The last of those has failed, and the coordinator has told every rank so.
+  // True if the call's most recent attempt has failed and the coordinator has told every rank so.
   bool last_failed_for_all = false;
 
   uint64_t next_attempt() const { return number + attempts * kAttemptPartStride; }
@@ -34,14 +34,14 @@ struct CallState {
   }
 };
 
-// While it lives, the attempts that this thread makes on one rank belong to one call. That includes
-// the calls that the program's own functions make within it, which a rank that has failed never
-// reaches.
+// While a CallScope exists, all the attempts that this thread makes on one rank belong to one call.
+// That includes calls that the program's callbacks make from within the call, because a rank that
+// has already failed never reaches those callbacks.
 class CallScope {
  public:
-  // Counts a new call, unless this thread is within one on that rank.
+  // Counts a new call, unless this thread is already inside a call on the same rank.
   explicit CallScope(CallCounter& rank);
-  // For a call that the Python package has counted. `call` must outlive the scope.
+  // Enters a call that the Python package has already counted. `call` must outlive the scope.
   CallScope(const CallCounter& rank, CallState& call);
   CallScope(const CallScope&) = delete;
   CallScope& operator=(const CallScope&) = delete;

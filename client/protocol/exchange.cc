@@ -16,8 +16,8 @@
 namespace shardkeep {
 namespace {
 
-// A table this small goes with the plan: asking for it would cost more than sending it. Tables
-// that only one rank has, such as a data loader's, tend to be small.
+// A table of up to this size is sent along with the plan, because asking for it would cost more
+// than sending it. Tables that only one rank has, such as a data loader's, tend to be small.
 constexpr size_t kInlineTableBytes = 256;
 constexpr absl::string_view kFailuresPayload = "shardkeep.failures";
 
@@ -111,7 +111,7 @@ Exchange::Next Exchange::OnPlanned(v1::StepReply::Planned& planned) {
   if (!finished_plan_ || !IsId(planned.ticket())) return Unexpected();
   if (memory_ != nullptr) memory_->sent_fingerprint = plan_->fingerprint;
   plan_id_ = planned.ticket();
-  // All ranks have asked for this plan, so none has had a success under an earlier one.
+  // All ranks have asked for this plan, so no rank has had a success under an earlier plan.
   reported_plan_id_.clear();
   return Next::kCarryOut;
 }
@@ -154,7 +154,8 @@ void Exchange::GiveUp(const absl::Status& cause) {
   if (!reported_plan_id_.empty()) {
     result_ = Doubt(cause.message());
   } else if (!own_failure_.ok()) {
-    // Damage is a verdict on which the ranks act together, and the others have not heard of it.
+    // Do not return DataLoss. The ranks must act on damage together, and the other ranks have not
+    // heard of it.
     result_ = absl::Status(absl::IsDataLoss(own_failure_) ? cause.code() : own_failure_.code(),
                            absl::StrCat(subject, " failed: ", own_failure_.message(),
                                         "\nThe other ranks could not be told: ", cause.message()));

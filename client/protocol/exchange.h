@@ -14,34 +14,36 @@
 
 namespace shardkeep {
 
-// What a rank keeps from one save to the next, so that an unchanged plan crosses the wire in
-// neither direction.
+// What a rank keeps from one save to the next, so that an unchanged plan need not be sent in either
+// direction.
 struct PlanMemory {
-  // The local plan that the coordinator last planned with.
+  // The fingerprint of the local plan that the coordinator last planned with.
   std::string sent_fingerprint;
   std::string finished_fingerprint;
   std::shared_ptr<const std::string> finished_plan;
 };
 
-// Open, Offer, Report and Fail each set the request. Send it, and give the answer to OnReply.
+// Open, Offer, Report and Fail each set the next request. The caller sends request() to the
+// coordinator and passes the reply to OnReply, which says what to do next.
 class Exchange {
  public:
   enum class Next {
     kSend,
     kPauseAndSend,
-    // Use opened(), then Open, Offer or Fail.
+    // Build the target from opened(), and then call Open, Offer or Fail.
     kBuildTarget,
-    // Use plan_id() and finished_plan(), then Report or Fail.
+    // Carry out finished_plan() under plan_id(), and then call Report or Fail.
     kCarryOut,
-    // See result().
+    // The attempt has ended; see result().
     kDone,
   };
 
-  // `memory` is null unless it is a save. Otherwise it must outlive the exchange.
+  // For a save, `memory` must outlive the exchange. For any other task it is null.
   Exchange(v1::Caller caller, v1::Task task, std::string host, PlanMemory* memory);
 
   void Open(v1::StepRequest::Open wanted = {});
-  // `opened_id` is the id in the tree, if the rank was given one.
+  // Offers the rank's local plan. If the rank was given a checkpoint's tree, `opened_id` is the id
+  // of that checkpoint.
   void Offer(std::shared_ptr<const EncodedPlan> plan, std::string opened_id = "");
   void Report(const std::vector<v1::ShardFile>& files, ReplicaHashes replicas = {},
               uint64_t moved_bytes = 0,
@@ -50,14 +52,15 @@ class Exchange {
 
   const v1::StepRequest& request() const { return request_; }
   Next OnReply(v1::StepReply reply);
-  // Ends it without an answer from the coordinator.
+  // Ends the exchange without an outcome from the coordinator. The result is Unknown if the rank's
+  // report may have led to a success.
   void GiveUp(const absl::Status& cause);
 
   const v1::StepReply::Opened& opened() const { return opened_; }
   const std::string& plan_id() const { return plan_id_; }
   const std::string& finished_plan() const { return *finished_plan_; }
   bool ended() const { return result_.has_value(); }
-  // Once it has ended. An error is ready to be returned to the caller.
+  // Returns the outcome, and requires ended(). An error is already worded for the program's user.
   const absl::StatusOr<v1::Outcome>& result() const { return *result_; }
 
  private:
@@ -72,9 +75,10 @@ class Exchange {
   std::shared_ptr<const EncodedPlan> plan_;
   std::string opened_id_;
   v1::StepReply::Opened opened_;
-  // Empty unless the rank holds a finished plan.
+  // The plan id of the finished plan that the rank holds, or empty if it holds none.
   std::string plan_id_;
-  // Set while a report of this rank's may have led to a success that it has not heard of.
+  // The plan id of this rank's last report, for as long as that report may have led to a success
+  // that the rank has not heard of. Empty otherwise.
   std::string reported_plan_id_;
   std::shared_ptr<const std::string> finished_plan_;
   ReplicaHashes replicas_;
@@ -82,7 +86,8 @@ class Exchange {
   std::optional<absl::StatusOr<v1::Outcome>> result_;
 };
 
-// The error that FailuresOf expects, for a job of one rank that needs no coordinator.
+// Returns `cause` as a failure of rank 0, with the payload that FailuresOf reads. It is for a job
+// of one rank that has no coordinator.
 absl::Status FailedAlone(absl::string_view subject, const absl::Status& cause);
 
 }  // namespace shardkeep

@@ -64,7 +64,8 @@ Exchange::Next ExchangeRunner::Talk() {
       return Next::kDone;
     }
     if (MustStop()) {
-      // A report cannot be taken back, and the attempt can end without its sender.
+      // Do not follow a report with a failure: a report cannot be taken back, and the attempt can
+      // end without its sender.
       if (exchange_.request().has_report() || exchange_.request().has_failure()) {
         exchange_.GiveUp(Interruption::Error());
         return Next::kDone;
@@ -103,7 +104,8 @@ void ExchangeRunner::SendHeartbeats(const v1::Caller& caller, const std::string&
     const absl::Duration start = SteadyNow();
     const absl::StatusOr<v1::HeartbeatReply> reply = link_.Heartbeat(
         request, [&] { return ended_.HasBeenNotified() || SteadyNow() - start > patience; });
-    // Capped, so that the time for which this process was frozen is not held against the other.
+    // The elapsed time is capped, so that time in which this process was frozen does not count
+    // against the coordinator.
     unanswered += heartbeat_interval_ + std::min(SteadyNow() - start, patience);
     if (reply.ok()) unanswered = absl::ZeroDuration();
     coordinator_lost_ = unanswered > coordinator_timeout_;

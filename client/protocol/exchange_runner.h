@@ -12,7 +12,8 @@
 
 namespace shardkeep {
 
-// Heartbeats go out from its construction to its destruction. One thread at a time may use it.
+// It sends heartbeats from its construction to its destruction. Only one thread may use it at a
+// time.
 class ExchangeRunner {
  public:
   ExchangeRunner(Link& link, Exchange exchange, absl::Duration heartbeat_interval,
@@ -23,15 +24,16 @@ class ExchangeRunner {
   Progress& progress() { return progress_; }
 
   void SetPhase(v1::Phase phase);
-  // Makes `cause` the request, as a failure of the current phase.
+  // Makes the next request a failure with `cause` in the current phase.
   void Fail(const absl::Status& cause) { exchange_.Fail(cause, phase_); }
 
-  // Sends the exchange's request until the rank has something else to do. Never returns kSend or
-  // kPauseAndSend.
+  // Sends the exchange's requests until the rank has something else to do, and returns what that
+  // is. Never returns kSend or kPauseAndSend.
   Exchange::Next Talk();
 
  private:
-  // True if the call was interrupted and the current request is no longer worth waiting for.
+  // Returns true if the call was interrupted and the current request is no longer worth waiting
+  // for.
   bool MustStop();
   void SendHeartbeats(const v1::Caller& caller, const std::string& host);
 
@@ -41,11 +43,12 @@ class ExchangeRunner {
   const absl::Duration coordinator_timeout_;
   Progress progress_;
   std::atomic<v1::Phase> phase_ = v1::PHASE_PREPARING;
-  // No heartbeat has been answered for the coordinator_timeout.
+  // True if no heartbeat has been answered for `coordinator_timeout_`.
   std::atomic<bool> coordinator_lost_ = false;
-  // What a heartbeat brought back. Written once, before `progress_.cancelled` is set.
+  // The failure that a heartbeat's reply reported. It is written once, before `progress_.cancelled`
+  // is set.
   v1::StepReply failure_;
-  // When an interrupted rank stops trying to tell the others.
+  // The SteadyNow time at which an interrupted rank stops trying to report its failure.
   absl::Duration farewell_ends_ = absl::InfiniteDuration();
   absl::Notification ended_;
   std::thread heart_;

@@ -19,16 +19,17 @@ namespace {
 constexpr auto kPollInterval = std::chrono::milliseconds(50);
 constexpr int kPollsBeforeNotice = 100;
 
-// gRPC's own resolver reads /etc/hosts and asks DNS, and so misses the names that other programs
-// get through NSS, from Slurm, LDAP or NIS. Only this variable changes that. It is set as the
-// library is loaded, because setenv is not safe beside threads that read the environment.
+// gRPC's own resolver reads /etc/hosts and asks DNS, so it misses the names that other programs get
+// through NSS from Slurm, LDAP or NIS. Only this environment variable selects the system's
+// resolver. It is set when the library is loaded, because setenv is not safe while other threads
+// read the environment.
 [[maybe_unused]] const int kUsesSystemResolver = setenv("GRPC_DNS_RESOLVER", "native", 0);
 
 absl::Status ToStatus(const grpc::Status& status) {
   const std::string message =
       "the call to the coordinator failed: " + Printable(status.error_message());
   switch (status.error_code()) {
-    // What a call gets when the server dies or stops under it.
+    // A call gets one of these codes when the server dies or stops during the call.
     case grpc::StatusCode::UNAVAILABLE:
     case grpc::StatusCode::CANCELLED:
     case grpc::StatusCode::UNKNOWN:
@@ -45,7 +46,8 @@ class GrpcLink : public Link {
   GrpcLink(const std::shared_ptr<grpc::Channel>& channel, std::string token, std::string notice)
       : channel_(channel), stub_(channel), token_(std::move(token)), notice_(std::move(notice)) {}
 
-  // For each kPollInterval spent waiting. `polls` counts those without a connection.
+  // Call this after each kPollInterval spent waiting. `polls` counts the consecutive intervals
+  // without a connection, and the notice is printed when it reaches kPollsBeforeNotice.
   void RecordWait(int& polls) {
     if (channel_->GetState(/*try_to_connect=*/false) == GRPC_CHANNEL_READY) {
       polls = 0;
@@ -127,23 +129,26 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> MakeChannel(const std::string& ad
   grpc::ChannelArguments arguments;
   if (!tls.server_name.empty()) arguments.SetSslTargetNameOverride(tls.server_name);
   arguments.SetMaxReceiveMessageSize(-1);
-  // A cluster's http_proxy would capture even loopback.
+  // Ignore http_proxy, which on a cluster would capture even loopback connections.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // By default it backs off to two minutes, which is longer than a restart takes.
+  // By default gRPC backs off for up to two minutes, which is longer than a coordinator's restart
+  // takes.
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2000);
-  // Finds a connection that is dead, but was never closed, while a call waits on it.
+  // Keepalive pings detect a connection that has died without being closed while a call waits on
+  // it.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 30'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 30'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // Connecting is the slow part of a large job, so the connection is kept between saves.
   arguments.SetInt(GRPC_ARG_CLIENT_IDLE_TIMEOUT_MS, INT_MAX);
-  // The runner retries by itself, and nothing is configured through DNS.
+  // ExchangeRunner does its own retries, and no service config comes from DNS.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
-  // Else each answer would be followed by a ping, which the coordinator must answer for all ranks.
+  // With BDP probes on, each reply would be followed by a ping, which the coordinator would have to
+  // answer for every rank.
   arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   return grpc::CreateCustomChannel("dns:///" + address, credentials, arguments);
 }

@@ -31,15 +31,17 @@ class Link {
                                              absl::FunctionRef<bool()> give_up) = 0;
 };
 
-// A channel with a connection of its own and the settings that a rank needs.
-// `address` has been through ParseAddress.
+// Returns a gRPC channel with a connection of its own and the settings that a rank needs. `address`
+// must have passed ParseAddress. Fails if the TLS options are inconsistent or their files cannot be
+// read.
 absl::StatusOr<std::shared_ptr<grpc::Channel>> MakeChannel(const std::string& address,
                                                            const TlsOptions& tls = {});
 
-// What to ask a person when no coordinator answers.
+// Returns troubleshooting advice for the error message when no coordinator answers.
 std::string ConnectionAdvice(const TlsOptions& tls);
 
-// Unavailable unless it connects within the options' connect_timeout.
+// Connects to the coordinator at `address`. Returns Unavailable if there is no connection within
+// `options.connect_timeout`, and Cancelled if the wait is interrupted.
 absl::StatusOr<std::unique_ptr<Link>> ConnectLink(const std::string& address,
                                                   const ClientOptions& options,
                                                   Interruption interruption);

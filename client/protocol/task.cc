@@ -12,7 +12,7 @@
 namespace shardkeep {
 namespace {
 
-// For each rank of the job.
+// The ranks' connections are spread over this much time for each rank of the job.
 constexpr absl::Duration kConnectSpread = absl::Microseconds(50);
 
 v1::Task MakeCommonTask(const ClientOptions& options) {

@@ -43,9 +43,10 @@ std::atomic<uint64_t> preemptions_answered = 0;
 
 struct Trapped {
   int traps = 0;
-  // It stays if a later handler may still pass the signal on to ours.
+  // True while our handler is installed. It stays true after the last trap is gone if a handler
+  // that was set later may still pass the signal on to ours.
   bool installed = false;
-  // The rest is written only while our handler is not installed.
+  // The fields below are written only while our handler is not installed.
   pid_t owner = 0;
   struct sigaction before {};
 };
@@ -71,19 +72,20 @@ void OnSignal(int signal, siginfo_t* info, void* context) {
   const struct sigaction& before = trapped[signal].before;
   const bool is_ours = getpid() == trapped[signal].owner;
   if (is_ours) Preempt();
-  // A pool of workers is ended with SIGTERM, and its owner waits for that.
+  // A forked child must still die of the signal, because a pool's workers are ended with SIGTERM
+  // and their parent waits for them.
   if (IsFunction(before) || !is_ours) PassOn(before, signal, info, context);
 }
 
-// What LeavePreemptionsTo has set.
+// The state that LeavePreemptionsTo sets up for the signal handler.
 struct {
   pid_t rank = 0;
   std::array<char, 32> status_path{};
   std::array<struct sigaction, NSIG> before{};
 } helper;
 
-// The rank may set its handler long after its helpers have started, so the kernel is asked each
-// time. Safe in a signal handler.
+// Returns true if the rank has a handler for `signal`. The rank may set its handler long after its
+// workers have started, so this reads /proc each time. Safe in a signal handler.
 bool RankCatches(int signal) {
   std::array<char, 8192> status{};
   const int file = open(helper.status_path.data(), O_RDONLY | O_CLOEXEC);
@@ -112,7 +114,7 @@ void LeavePreemptionsTo(pid_t rank) {
   struct sigaction ours {};
   ours.sa_sigaction = OnSignalInHelper;
   ours.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_RESTART;
-  // A wrong setting is the rank's to report.
+  // Fall back on the defaults if the environment is invalid. The rank reports that error.
   const ClientOptions options = ClientOptions::FromEnvironment().value_or(ClientOptions());
   for (const int signal : options.preemption_signals) {
     struct sigaction before {};
@@ -164,7 +166,8 @@ SignalTrap::SignalTrap(std::vector<int> signals) : signals_(std::move(signals)) 
     sigaction(signal, nullptr, &state.before);
     struct sigaction ours {};
     ours.sa_sigaction = OnSignal;
-    // Python's handlers count on system calls being interrupted.
+    // Keep a previous handler's SA_RESTART setting, because Python's handlers rely on system calls
+    // being interrupted.
     ours.sa_flags = SA_SIGINFO | SA_ONSTACK |
                     (IsFunction(state.before) ? state.before.sa_flags & SA_RESTART : SA_RESTART);
     sigaction(signal, &ours, nullptr);

@@ -12,22 +12,25 @@
 
 namespace shardkeep {
 
-// How often Preempt has been called, and how many of those calls a save has answered.
+// Preemptions returns how often Preempt has been called. PreemptionsAnswered returns how many of
+// those calls have led to a save, and AnswerPreemptions sets that count.
 uint64_t Preemptions();
 uint64_t PreemptionsAnswered();
 void AnswerPreemptions(uint64_t count);
 
-// InvalidArgument for a signal that cannot be caught, or that a fault raises.
+// Returns InvalidArgument for a signal that cannot stand for a preemption, such as a signal that
+// cannot be caught or that a fault raises.
 absl::Status CheckSignals(const std::vector<int>& signals);
 
-// "TERM,USR1", with or without "SIG", or "none".
+// Parses a list of signal names such as "TERM,USR1", with or without "SIG", or the word "none".
+// Returns InvalidArgument for any other name.
 absl::StatusOr<std::vector<int>> ParseSignals(absl::string_view names);
 
-// While one lives, its signals call Preempt, and then the handler that they had before, if any.
-// In a forked child they do what they did before.
+// While a SignalTrap exists, each of its signals calls Preempt and then the handler that the signal
+// had before, if any. In a forked child, the signals do what they did before the trap.
 class SignalTrap {
  public:
-  // They have passed CheckSignals.
+  // `signals` must have passed CheckSignals.
   explicit SignalTrap(std::vector<int> signals);
   SignalTrap(const SignalTrap&) = delete;
   ~SignalTrap();
@@ -36,9 +39,9 @@ class SignalTrap {
   const std::vector<int> signals_;
 };
 
-// For a process that `rank` needs until its last save, such as a data loader's worker. From now on
-// it ignores a preemption signal if the rank has a handler for that signal, unless the rank itself
-// sent it.
+// Call this in a process that the process `rank` needs until its last save, such as a data loader's
+// worker. From then on, the calling process ignores a preemption signal for which the rank has a
+// handler, unless the rank or the process itself sent the signal.
 void LeavePreemptionsTo(pid_t rank);
 
 }  // namespace shardkeep

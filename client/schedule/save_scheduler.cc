@@ -13,9 +13,10 @@ namespace shardkeep {
 namespace {
 
 constexpr size_t kStepsTimed = 5;
-// A grant lasts so many polls, so that one that comes late stops nobody.
+// A rank asks for enough steps to last this many poll intervals, so that one late reply does not
+// stall it.
 constexpr double kPollsCovered = 2.5;
-// A step may be this many times as quick as usual.
+// Allow for a step that is this many times as fast as usual.
 constexpr double kStepMargin = 1.25;
 constexpr auto kPollPatience = std::chrono::seconds(10);
 
@@ -54,7 +55,8 @@ absl::Duration SaveScheduler::StepTime() const {
   return std::max(times[(times.size() - 1) / 2], absl::Microseconds(1));
 }
 
-// A slow job asks for its next step only when that is near, so a request can still take that step.
+// Returns how many steps to ask for in advance. A job with slow steps asks for its next step only
+// when that step is near, so that a requested save can still fall on it.
 uint64_t SaveScheduler::StepsAhead() const {
   if (step_times_.empty()) return 1;
   const absl::Duration into_step =
@@ -103,7 +105,8 @@ void SaveScheduler::Poll() {
     }
     changed_.notify_all();
     pause = granted_ >= request.wanted() ? shortest_pause : std::min(2 * pause, interval_);
-    // Between three quarters of it and all of it, so that the ranks do not call in step.
+    // Wait for a random three quarters to all of the interval, so that the ranks do not all call at
+    // the same moment.
     const absl::Duration wait = (granted_ >= tick_ ? interval_ : pause) *
                                 (768 + static_cast<int>(RandomNumber() % 256)) / 1024;
     changed_.wait_for(lock, absl::ToChronoNanoseconds(wait), [&] { return stopping_ || hurry_; });
@@ -126,7 +129,8 @@ absl::Status SaveScheduler::NameAbsent(Lock& lock) {
 }
 
 absl::Status SaveScheduler::AwaitGrant(Lock& lock, Interruption& interruption) {
-  // Counted in slices, so that the time for which this process was frozen is held against nobody.
+  // Time is counted in slices and not by the clock, so that time in which this process was frozen
+  // does not count toward a timeout.
   const absl::Duration slice = absl::FromChrono(Interruption::kInterval);
   absl::Duration waited;
   absl::Duration unanswered;
@@ -145,7 +149,7 @@ absl::Status SaveScheduler::AwaitGrant(Lock& lock, Interruption& interruption) {
     changed_.wait_for(lock, Interruption::kInterval, [&] { return granted_ >= tick_; });
     waited += slice;
     unanswered += slice;
-    lock.unlock();  // The program's own signal handlers run in there.
+    lock.unlock();  // Unlock, because Fired may run the program's own signal handlers.
     const bool interrupted = interruption.Fired();
     lock.lock();
     if (interrupted) return Interruption::Error();
@@ -155,7 +159,8 @@ absl::Status SaveScheduler::AwaitGrant(Lock& lock, Interruption& interruption) {
 
 absl::StatusOr<bool> SaveScheduler::ShouldSave(int64_t step, Interruption interruption) {
   Lock lock(mu_);
-  // A step counts even if its call fails, or this rank would fall out of step with the others.
+  // A step counts even if its call fails. Otherwise this rank's ticks would differ from those of
+  // the other ranks.
   if (tick_ == 0 || step != step_) {
     if (passed_ > 0) step_times_.push_back(absl::FromChrono(Steady::now() - passed_at_));
     if (step_times_.size() > kStepsTimed) step_times_.pop_front();

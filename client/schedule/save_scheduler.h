@@ -1,5 +1,6 @@
-// A rank's side of ShouldSave. A thread keeps it granted a little ahead of where it is, so that the
-// call itself need not ask. server/rendezvous/schedule.h explains the ticks.
+// A rank's side of ShouldSave. A background thread asks the coordinator to grant the rank's next
+// few steps in advance, so that ShouldSave itself need not ask. server/rendezvous/schedule.h
+// explains ticks and grants.
 #ifndef SHARDKEEP_CLIENT_SCHEDULE_SAVE_SCHEDULER_H_
 #define SHARDKEEP_CLIENT_SCHEDULE_SAVE_SCHEDULER_H_
 
@@ -17,13 +18,14 @@
 
 namespace shardkeep {
 
-// Thread-safe. The contracts are Client's.
+// Thread-safe. ShouldSave and preempted behave as Client documents them.
 class SaveScheduler {
  public:
-  // The most steps that a rank asks for in advance, and so the longest that a request waits.
+  // The most steps that a rank asks for in advance, and therefore the most steps that a requested
+  // save has to wait.
   static constexpr uint64_t kMaxStepsAhead = 32;
 
-  // `link` and `options` must outlive it.
+  // `link` and `options` must outlive the scheduler.
   SaveScheduler(Link& link, const ClientOptions& options, v1::Caller caller, std::string host);
   ~SaveScheduler();
 
@@ -34,10 +36,10 @@ class SaveScheduler {
   using Steady = std::chrono::steady_clock;
   using Lock = std::unique_lock<std::mutex>;
 
-  // All but Poll need the lock.
+  // All of the methods below except Poll require `mu_` to be held.
   void Poll();
   v1::PaceRequest Request() const;
-  // The median of the last few. Infinite until there has been one.
+  // Returns the median duration of the last few steps, or infinity if no step has been timed yet.
   absl::Duration StepTime() const;
   uint64_t StepsAhead() const;
   absl::Status AwaitGrant(Lock& lock, Interruption& interruption);
@@ -52,7 +54,8 @@ class SaveScheduler {
 
   std::mutex mu_;
   std::condition_variable changed_;
-  // The tick of the last call and its step, and the last tick that was passed.
+  // The tick and the step of the most recent ShouldSave call, and the last tick that the rank has
+  // passed.
   uint64_t tick_ = 0;
   int64_t step_ = 0;
   uint64_t passed_ = 0;
@@ -63,7 +66,7 @@ class SaveScheduler {
   uint64_t preemptions_answered_;
   uint64_t preemptions_sent_;
   bool preempted_ = false;
-  // From the last poll.
+  // The status of the most recent Pace call.
   absl::Status polled_;
   uint64_t answers_ = 0;
   bool hurry_ = false;

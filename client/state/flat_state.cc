@@ -62,8 +62,8 @@ class Flattener {
   absl::Status Visit(const State& node) {
     const bool is_container = node.is<Mapping>() ? !node.as<Mapping>().empty() : HasOwnLeaves(node);
     if (!is_container) return Here(AddLeaf(node));
-    // Each top-level container gets tables of its own. Ranks that differ in one of them, say in
-    // their data loader's key, then still share the tables of the others.
+    // Each top-level container gets tables of its own. Ranks that differ in one container, such as
+    // in their data loader's key, then still share the tables of the other containers.
     const bool is_section = leaf_.path_size() == 1;
     cut_ |= is_section;
     SK_RETURN_IF_ERROR(Enter(node));
@@ -89,7 +89,8 @@ class Flattener {
       type.set_kind(v1::LEAF_KIND_VALUE);
       boxes.emplace_back();
       if (for_load_) {
-        row.target = const_cast<State*>(&node);  // FlattenForLoad was given a mutable tree.
+        // The cast is safe, because FlattenForLoad was given a mutable tree.
+        row.target = const_cast<State*>(&node);
       } else {
         SK_ASSIGN_OR_RETURN(row.value, EncodeValue(node));
       }
@@ -176,7 +177,7 @@ class Flattener {
   FlatState flat_;
   v1::Leaf leaf_;
   size_t leaf_count_ = 0;
-  // The next leaf starts a table.
+  // True if the next leaf starts a new table.
   bool cut_ = true;
   bool in_per_rank_ = false;
   Interner<std::pair<std::string, Dims>> slots_;

@@ -26,34 +26,36 @@ struct EncodedPlan {
 
 struct FlatState {
   struct Row {
-    // One for each box of the row's slot.
+    // The memory of each box of the row's slot.
     std::vector<View> views;
-    // Saves: a value's encoding.
+    // For a save, the encoded value if the leaf is a value.
     std::string value;
-    // Saves: Tensor::steady.
+    // For a save, a copy of Tensor::steady.
     bool steady = false;
-    // Loads: where a value goes.
+    // For a load, the node that receives the value if the leaf is a value.
     State* target = nullptr;
   };
   struct Part {
     v1::Table table;
-    // By slot: sorted, and none empty. A value has one box of no dimensions.
+    // The boxes of each slot, sorted and without empty boxes. A value has one box of no dimensions.
     std::vector<std::vector<Box>> boxes;
     std::vector<Row> rows;
   };
 
   std::vector<Part> parts;
-  // Each stream that a view's memory is used on, once.
+  // The distinct streams on which the views' memory is used.
   std::vector<DeviceStream> streams;
   std::vector<std::shared_ptr<void>> owners;
 };
 
-// The result of a save does not point into `state`, only into its tensors' memory.
-// An error names the leaf that is wrong.
+// These functions validate and flatten a state tree. An error names the leaf that is wrong. The
+// result of FlattenForSave points only into the tensors' memory, and not into `state`. The result
+// of FlattenForLoad also points into `target`.
 absl::StatusOr<FlatState> FlattenForSave(const State& state);
 absl::StatusOr<FlatState> FlattenForLoad(State& target);
 
-// `tables` may give the encodings of the state's tables, where the caller has them already.
+// Encodes the rank's local plan. If the caller already has the encodings of the state's tables, it
+// may pass them as `tables`.
 std::shared_ptr<const EncodedPlan> EncodePlan(
     const FlatState& state, std::vector<std::shared_ptr<const EncodedPlan::Table>> tables = {});
 

@@ -17,7 +17,8 @@ absl::StatusOr<Dims> ByteStrides(const Shard& shard, int64_t element_bytes) {
   }
   Dims strides(sizes.size());
   for (size_t d = 0; d < sizes.size(); ++d) {
-    if (sizes[d] == 1) continue;  // Its stride is never used, and may be anything.
+    // The stride of a dimension of size 1 is never used, and may be anything.
+    if (sizes[d] == 1) continue;
     if (shard.strides[d] < 0 ||
         shard.strides[d] > kMaxTensorBytes / 64 / element_bytes / sizes[d]) {
       return Invalid("the strides ", ToString(shard.strides), " are negative or overflow");

@@ -1,4 +1,4 @@
-// From a program's Shard to the View that copies work on.
+// Converts a program's Shard to the View that copies work on.
 #ifndef SHARDKEEP_CLIENT_STATE_SHARD_VIEW_H_
 #define SHARDKEEP_CLIENT_STATE_SHARD_VIEW_H_
 
@@ -8,7 +8,8 @@
 
 namespace shardkeep {
 
-// For a shard that is not empty. InvalidArgument if its strides or its memory are unusable.
+// Returns the view of `shard`, which must not be empty. Returns InvalidArgument if its strides or
+// its memory are unusable, and otherwise the errors of FindDevice.
 absl::StatusOr<View> ViewOf(const Shard& shard, int64_t element_bytes);
 
 }  // namespace shardkeep

@@ -65,7 +65,7 @@ void State::SetUnsigned(uint64_t number) {
   }
   BigInteger big;
   AppendLittle(big.bytes, number);
-  big.bytes += '\0';  // The sign.
+  big.bytes += '\0';  // An extra zero byte keeps the number positive.
   value_ = std::move(big);
 }
 

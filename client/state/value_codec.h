@@ -1,4 +1,4 @@
-// Values to and from the bytes that shard files hold.
+// Encodes values to the bytes that shard files hold, and decodes them again.
 #ifndef SHARDKEEP_CLIENT_STATE_VALUE_CODEC_H_
 #define SHARDKEEP_CLIENT_STATE_VALUE_CODEC_H_
 
@@ -9,16 +9,18 @@
 
 namespace shardkeep {
 
-// `value` has no tensor in it. ResourceExhausted if it is too large or too deep.
+// Encodes `value`, which must not contain a tensor. Returns ResourceExhausted if it is too large or
+// too deeply nested.
 absl::StatusOr<std::string> EncodeValue(const State& value);
 
-// DataLoss if `bytes` are not a value.
+// Decodes the result of EncodeValue. Returns DataLoss if `bytes` are not a valid value.
 absl::StatusOr<State> DecodeValue(absl::string_view bytes);
 
-// The items of a list or a tuple, or null.
+// Returns the items of a list or a tuple, or null if `state` is neither.
 const std::vector<State>* ItemsOf(const State& state);
 
-// True if a tensor or a per-rank mark is below `state`, so that it cannot be one value.
+// Returns true if there is a tensor or a per-rank mark below `state`, so that `state` cannot be
+// stored as one value.
 bool HasOwnLeaves(const State& state);
 
 }  // namespace shardkeep
