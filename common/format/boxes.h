@@ -1,4 +1,4 @@
-// Boxes to and from their message.
+// Converts boxes to and from their protobuf message.
 #ifndef SHARDKEEP_COMMON_FORMAT_BOXES_H_
 #define SHARDKEEP_COMMON_FORMAT_BOXES_H_
 
@@ -15,7 +15,7 @@ inline Dims ToDims(const google::protobuf::RepeatedField<int64_t>& numbers) {
   return Dims(numbers.begin(), numbers.end());
 }
 
-// The fields of a v1::Boxes, wherever they are kept.
+// A view of the fields of a v1::Boxes, which need not be stored in such a message.
 struct BoxNumbers {
   uint32_t count;
   absl::Span<const int64_t> offsets;
@@ -27,10 +27,10 @@ inline BoxNumbers NumbersOf(const v1::Boxes& boxes) {
 
 void AppendBox(const Box& box, v1::Boxes& boxes);
 
-// For a layout whose boxes have been checked.
+// Returns the box with the index `box`. The layout's boxes must have been checked.
 Box BoxOf(const v1::Layout& layout, int box);
 
-// InvalidArgument unless every box has elements and is in bounds of `shape`.
+// Returns InvalidArgument unless every box has elements and lies within `shape`.
 absl::StatusOr<std::vector<Box>> DecodeBoxes(const BoxNumbers& boxes, const Dims& shape);
 inline absl::StatusOr<std::vector<Box>> DecodeBoxes(const v1::Boxes& boxes, const Dims& shape) {
   return DecodeBoxes(NumbersOf(boxes), shape);

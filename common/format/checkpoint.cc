@@ -58,7 +58,7 @@ absl::StatusOr<BoxIndex> IndexLayout(const v1::Layout& layout, uint32_t world_si
 }
 
 bool Matches(const v1::ShardFile& file, const FileMap::File& planned) {
-  // The values begin with one offset for each and one for the end.
+  // The section of values begins with one offset for each value and one more for the end.
   const bool room_for_values = planned.value_count == 0
                                    ? file.value_bytes() == 0
                                    : file.value_bytes() / sizeof(uint64_t) > planned.value_count;
@@ -79,7 +79,8 @@ absl::Status CheckTree(const v1::Structure& structure) {
   for (const v1::RankRanges& holders : structure.holders()) {
     if (!ValidRanges(holders, structure.world_size())) return Invalid("a set of ranks is invalid");
   }
-  // Each group costs as much as its layout has boxes, so a few bytes must not make another.
+  // Each group costs time and memory for every box of its layout. Repeated groups are refused, so
+  // that a few bytes of manifest cannot multiply that cost.
   absl::flat_hash_set<std::tuple<uint32_t, int, absl::string_view>> groups;
   for (const v1::Group& group : structure.groups()) {
     SK_RETURN_IF_ERROR(CheckGroup(structure, group));

@@ -13,15 +13,18 @@
 
 namespace shardkeep {
 
-// Immutable. Every index in its manifest is in range, every layout tiles its shape, and every
-// file has the size that the offset rule gives, or for plain safetensors that its header gives.
+// A Checkpoint is immutable. Every index in its manifest is in range, and every layout tiles its
+// shape. Every file has the size that the offset rule (see file_map.h) gives it or, for plain
+// safetensors, the size that its header gives.
 class Checkpoint {
  public:
-  // `folder` is as in LoadSummary. DataLoss if the manifest breaks the rules above.
+  // `folder` has the same meaning as in LoadSummary. Returns DataLoss if the manifest breaks the
+  // rules above.
   static absl::StatusOr<Checkpoint> Create(v1::Manifest manifest, std::string folder);
 
-  // Opens a checkpoint's folder, a safetensors file or index, or a Hugging Face folder.
-  // NotFound if `path` is none of these; otherwise the errors are DecodeManifest's.
+  // Opens a checkpoint's folder, a safetensors file or index, or a Hugging Face folder. Returns
+  // NotFound if `path` is none of these. The other errors are those of DecodeManifest and, for
+  // safetensors, of plain_safetensors.h.
   static absl::StatusOr<Checkpoint> Open(CheckpointStore& store, const std::string& path);
 
   const v1::Manifest& manifest() const { return manifest_; }
@@ -37,7 +40,8 @@ class Checkpoint {
   }
   const BoxIndex& boxes_of(uint32_t g) const { return boxes_[group(g).layout()]; }
 
-  // The manifest without its files and boxes: what a rank needs to build a target.
+  // Returns the manifest without its files and boxes, which is all that a rank needs to build a
+  // target.
   v1::Manifest Tree() const;
 
  private:
@@ -50,10 +54,11 @@ class Checkpoint {
   FileMap file_map_;
 };
 
-// Checks all of `structure` but its boxes, so it also takes a Tree's.
+// Checks everything in `structure` except its boxes, so it also accepts the result of Tree().
 absl::Status CheckTree(const v1::Structure& structure);
 
-// InvalidArgument unless `files` are exactly those of `map`, with its sizes.
+// Returns InvalidArgument unless `files` are exactly the files of `map` and have the sizes that it
+// gives.
 absl::Status CheckFiles(const google::protobuf::RepeatedPtrField<v1::ShardFile>& files,
                         const FileMap& map);
 

@@ -9,13 +9,13 @@
 
 namespace shardkeep {
 
-// CRC32C (Castagnoli) of at most 1 GiB.
+// Returns the CRC32C (Castagnoli) of `bytes`, which must be at most 1 GiB long.
 uint32_t Crc32c(absl::string_view bytes);
 
-// XXH3, 64 bits, seed 0.
+// Returns the 64-bit XXH3 hash with seed 0.
 uint64_t Hash64(absl::string_view bytes);
 
-// XXH3, 128 bits, seed 0, in xxHash's canonical (big-endian) form: 16 bytes.
+// Returns the 128-bit XXH3 hash with seed 0, as 16 bytes in xxHash's canonical (big-endian) form.
 std::string Fingerprint(absl::string_view bytes);
 inline constexpr size_t kFingerprintBytes = 16;
 

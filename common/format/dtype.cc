@@ -93,7 +93,8 @@ bool IsKnown(DType dtype) { return static_cast<size_t>(dtype) < kInfos.size(); }
 absl::string_view SafetensorsName(DType dtype) { return InfoOf(dtype).safetensors_name; }
 
 std::optional<DType> DTypeFromSafetensorsName(absl::string_view name) {
-  // Other programs write these two, which not every reader knows.
+  // Shard files do not use these two names, because not every reader knows them, but other programs
+  // write them.
   if (name == "F8_E8M0") return DType::kFloat8E8M0Fnu;
   if (name == "F4") return DType::kFloat4E2M1FnX2;
   return Find(&Info::safetensors_name, name);

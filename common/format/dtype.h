@@ -6,14 +6,15 @@
 
 namespace shardkeep {
 
-// False for a number that is not in the enum.
+// Returns false for a number that is not a member of the enum.
 bool IsKnown(DType dtype);
 
-// Empty for the dtypes that shard files store as U8.
+// Returns the dtype's name in a safetensors header, or an empty string for the dtypes that shard
+// files store as U8.
 absl::string_view SafetensorsName(DType dtype);
 std::optional<DType> DTypeFromSafetensorsName(absl::string_view name);
 
-// A load converts between any two such dtypes.
+// Returns true if a load can convert between `dtype` and the other castable dtypes.
 bool IsCastable(DType dtype);
 
 }  // namespace shardkeep

@@ -10,7 +10,8 @@
 namespace shardkeep {
 namespace {
 
-// For each box of `layout`, how many earlier boxes its rank has. `counts` is zero before and after.
+// Returns, for each box of `layout`, the number of earlier boxes that its rank has. `counts` is
+// scratch space with one element for each rank, and is all zeros before and after the call.
 std::vector<uint32_t> FileIndexes(const v1::Layout& layout, std::vector<uint32_t>& counts) {
   std::vector<uint32_t> indexes;
   indexes.reserve(layout.ranks_size());

@@ -1,4 +1,4 @@
-// The offset rule: where in which file each stored box lies.
+// The offset rule, which gives the file and the offset of each stored box.
 #ifndef SHARDKEEP_COMMON_FORMAT_FILE_MAP_H_
 #define SHARDKEEP_COMMON_FORMAT_FILE_MAP_H_
 
@@ -10,8 +10,9 @@
 
 namespace shardkeep {
 
-// A rank's n-th box of a layout goes into its n-th file. A file holds the groups in order, and
-// within a group the entries in order, with no gaps. Values are counted instead of measured.
+// A rank's n-th box of a layout goes into that rank's n-th file. A file holds the groups in order,
+// and within a group the entries in order, with no gaps. The position of a value (a leaf that is
+// not a tensor) is a count of values and not of bytes.
 struct FileMap {
   struct File {
     uint32_t rank = 0;
@@ -22,21 +23,22 @@ struct FileMap {
   struct Place {
     // An index into `files`.
     uint32_t file = 0;
-    // Where the group's first entry is: in bytes for a tensor, in values for a value.
+    // The position of the group's first entry: in bytes for tensors, and in values for values.
     uint64_t start = 0;
   };
 
-  // Sorted by rank, then by index.
+  // The files, sorted by rank and then by index.
   std::vector<File> files;
-  // By group, then by box of its layout.
+  // The place of each box, indexed by group and then by the box's index in the group's layout.
   std::vector<std::vector<Place>> places;
-  // By entry: how many entries of its group precede it.
+  // For each entry, the number of entries of its group that precede it.
   std::vector<uint32_t> positions;
-  // By group: how many entries it has.
+  // For each group, the number of entries that it has.
   std::vector<uint32_t> entry_counts;
 };
 
-// The indexes, types and boxes of `structure` must have been checked. Fails only past a limit.
+// Applies the offset rule. The indexes, types and boxes of `structure` must have been checked.
+// Fails only if a limit is exceeded.
 absl::StatusOr<FileMap> MapFiles(const v1::Structure& structure);
 
 }  // namespace shardkeep

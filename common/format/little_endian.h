@@ -1,4 +1,4 @@
-// Fixed-width integers as the format stores them.
+// Reads and writes fixed-width integers in the format's byte order.
 #ifndef SHARDKEEP_COMMON_FORMAT_LITTLE_ENDIAN_H_
 #define SHARDKEEP_COMMON_FORMAT_LITTLE_ENDIAN_H_
 

@@ -76,7 +76,7 @@ absl::StatusOr<v1::Manifest> DecodeManifest(absl::string_view bytes) {
   if (!manifest.ParseFromArray(body.data(), static_cast<int>(body.size()))) {
     return Damaged("malformed");
   }
-  // These become folder names.
+  // The ids become parts of folder names, so they must be well formed.
   const v1::Commit& commit = manifest.commit();
   if (!IsId(commit.id()) || (!commit.replaced_id().empty() && !IsId(commit.replaced_id()))) {
     return Damaged("malformed: an id is not 32 hexadecimal digits");
@@ -110,7 +110,7 @@ absl::StatusOr<v1::Manifest> ReadManifestFile(BlobStore& blobs, const std::strin
 }
 
 absl::StatusOr<v1::Commit> PeekCommit(BlobStore& blobs, const std::string& folder) {
-  // The first field's tag: its number, and the wire type of a message.
+  // The tag of the first field consists of its number and the wire type of a message.
   constexpr uint32_t kCommitTag = v1::Manifest::kCommitFieldNumber << 3 | 2;
   constexpr uint64_t kFirstRead = 4 << 10;
   constexpr uint32_t kMaxCommitBytes = 1 << 20;

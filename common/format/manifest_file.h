@@ -1,4 +1,5 @@
-// The bytes of `.metadata`: magic, format version, protobuf, checksum.
+// Encodes and decodes `.metadata`, which holds a magic string, the format version, the manifest as
+// a protobuf, and a checksum.
 #ifndef SHARDKEEP_COMMON_FORMAT_MANIFEST_FILE_H_
 #define SHARDKEEP_COMMON_FORMAT_MANIFEST_FILE_H_
 
@@ -13,37 +14,42 @@ namespace shardkeep {
 inline constexpr uint32_t kFormatVersion = 1;
 
 std::string EncodeManifest(const v1::Manifest& manifest);
-// ResourceExhausted if a reader would refuse what EncodeManifest has returned.
+// Returns ResourceExhausted if `bytes`, a result of EncodeManifest, are too large for a reader to
+// accept.
 absl::Status CheckManifestSize(absl::string_view bytes);
 
-// Checks the envelope and the id. Checkpoint::Create checks the rest.
-//   FailedPrecondition: these are torch.distributed.checkpoint's bytes.
-//   Unimplemented:      a newer format version.
-//   DataLoss:           damaged or truncated.
+// Decodes a manifest, and checks its envelope and its ids. Checkpoint::Create checks the rest.
+//   FailedPrecondition: torch.distributed.checkpoint (DCP) wrote these bytes.
+//   Unimplemented:      the format version is newer than this release.
+//   DataLoss:           the bytes are damaged or truncated.
+//   ResourceExhausted:  the manifest exceeds a limit.
 absl::StatusOr<v1::Manifest> DecodeManifest(absl::string_view bytes);
 
-// Reads and decodes the manifest of the checkpoint in `folder`. NotFound if it has none.
+// Reads and decodes the manifest of the checkpoint in `folder`. Returns NotFound if the folder has
+// no manifest.
 absl::StatusOr<v1::Manifest> ReadManifest(BlobStore& blobs, const std::string& folder);
 absl::StatusOr<v1::Manifest> ReadManifestFile(BlobStore& blobs, const std::string& path);
 
-// Reads only the start of the manifest. No checksum covers that alone, so the result may tell which
-// checkpoint to look at next, and nothing else may depend on it.
+// Reads only the commit record at the start of the manifest. No checksum covers that part alone, so
+// use the result only to choose which checkpoint to look at next.
 absl::StatusOr<v1::Commit> PeekCommit(BlobStore& blobs, const std::string& folder);
 
-// True for the error that these give for torch.distributed.checkpoint's bytes.
+// Returns true for the error that DecodeManifest and ReadManifest return for a file that
+// torch.distributed.checkpoint wrote.
 bool IsDcpManifest(const absl::Status& error);
 
-// Those of the manifest's files that a listing of its shards folder lacks. The listing may be out
-// of date, so only OpenShardFile can tell that one is gone.
+// Returns the manifest's files that are missing from `listing`, the listing of its shards folder.
+// The listing may be out of date, so only OpenShardFile can tell that a file is gone.
 std::vector<const v1::ShardFile*> UnlistedFiles(const v1::Manifest& manifest,
                                                 const std::vector<FolderEntry>& listing);
 
-// Opens a file that a rank has written. NotFound only once it has stayed absent for `patience`.
+// Opens a file that a rank has written. Returns NotFound only after the file has stayed absent for
+// `patience`.
 absl::StatusOr<std::unique_ptr<ReadableFile>> OpenShardFile(BlobStore& blobs,
                                                             const std::string& path,
                                                             absl::Duration patience);
 
-// The patience that a reader owes to the files of this commit.
+// Returns how long a reader should wait for a missing file of this commit to appear.
 absl::Duration ReadPatience(const v1::Commit& commit);
 
 }  // namespace shardkeep

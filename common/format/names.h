@@ -11,50 +11,56 @@
 
 namespace shardkeep {
 
-// DCP's name for its metadata, which training frameworks take to mean "complete".
+// The manifest has the name that DCP gives its metadata, because training frameworks take a file of
+// that name to mean that the checkpoint is complete.
 inline constexpr absl::string_view kManifestName = ".metadata";
 inline constexpr absl::string_view kPendingName = "pending";
-// In a checkpoint's folder.
+// This file in a checkpoint's folder pins the checkpoint.
 inline constexpr absl::string_view kPinName = ".shardkeep-pin";
-// In a shards folder: a reader has proven it damaged.
+// This file in a shards folder records that a reader has proven the shards damaged.
 inline constexpr absl::string_view kDamagedName = "damaged";
-// In a run's folder.
+// These three names are in a run's folder.
 inline constexpr absl::string_view kRetentionName = ".shardkeep-retention";
 inline constexpr absl::string_view kContactName = ".shardkeep-coordinator";
 inline constexpr absl::string_view kFollowersName = ".shardkeep-followers";
 inline constexpr absl::string_view kValuesEntry = "__shardkeep_values__";
 inline constexpr absl::string_view kBlockTableEntry = "__shardkeep_checksums__";
 
-// "shards-<id>"
+// Returns "shards-<id>".
 std::string ShardsFolderName(absl::string_view id);
-// The id in such a name.
+// Returns the id in the name of a shards folder, or nothing for any other name.
 std::optional<std::string> ShardsFolderId(absl::string_view name);
 
-// "abandoned-<id>", beside the shards of a save that has been given up.
+// Returns "abandoned-<id>", the name of the mark beside the shards of a save that has been given
+// up.
 std::string AbandonedMarkName(absl::string_view id);
 std::optional<std::string> AbandonedMarkId(absl::string_view name);
 
-// ".shardkeep-removal-<id>", the folder into which a removal moves the manifest.
+// Returns ".shardkeep-removal-<id>", the name of the folder into which a removal moves the
+// manifest.
 std::string RemovalFolderName(absl::string_view id);
 bool IsRemovalFolderName(absl::string_view name);
 
-// "<note>.<id>", under which a pin, or a note in a run's folder, is written before it is renamed.
+// Returns the given file name followed by ".<id>". A store may write a small file, such as a pin or
+// a run's retention rules, under this temporary name before it publishes the file.
 std::string DraftName(absl::string_view note, absl::string_view id);
 bool IsDraftName(absl::string_view name);
 
-// ".shardkeep-score-<id>-<hash of the metric's name>", a score of the checkpoint `id`.
+// Returns ".shardkeep-score-<id>-<hash of the metric's name>", the name of the file that holds a
+// score of the checkpoint `id`.
 std::string ScoreFileName(absl::string_view id, absl::string_view metric);
-// The id in such a name, and in that of its draft.
+// Returns the checkpoint id in the name of a score file or of its draft, or nothing for any other
+// name.
 std::optional<std::string> ScoreFileId(absl::string_view name);
 
-// "rank-00017-0.safetensors"
+// Returns a name such as "rank-00017-0.safetensors".
 std::string ShardFileName(uint32_t rank, uint32_t index);
 bool IsShardFileName(absl::string_view name);
 
-// True for the keys that safetensors or Shardkeep use themselves.
+// Returns true for the keys that safetensors or Shardkeep use themselves.
 bool IsReservedKey(absl::string_view key);
 
-// The safetensors entry for one rank's own copy of a per-rank tensor.
+// Returns the name of the safetensors entry for one rank's own copy of a per-rank tensor.
 std::string PerRankEntryName(absl::string_view name, uint32_t rank);
 
 }  // namespace shardkeep

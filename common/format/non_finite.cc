@@ -15,15 +15,16 @@ struct Encoding {
   bool has_infinities;
 };
 
-// These two are inlined into a caller that is compiled for vectors of `kBytes`.
+// The next two functions are inlined into a caller that is compiled for vectors of `kBytes` bytes.
 
-// Nearly all tensors are finite, and finding the largest word is quicker than counting. Returns the
-// rest of `bytes`, from near its first number that is not finite.
+// Returns the rest of `bytes`, starting shortly before the first number that is not finite. Nearly
+// all tensors are finite, and finding the largest word is quicker than counting.
 template <typename Word, size_t kBytes>
 [[gnu::always_inline]] inline absl::string_view SkipFinite(Encoding<Word> encoding,
                                                            absl::string_view bytes) {
   typedef Word Vector __attribute__((vector_size(kBytes)));  // NOLINT(modernize-use-using)
-  // AVX2 has no maximum of 64-bit words. Their exponents lie in their upper halves.
+  // AVX2 has no maximum of 64-bit words. Their exponents lie in their upper halves, so comparing
+  // 32-bit lanes is enough.
   using Lane = std::conditional_t<sizeof(Word) == 8, int32_t, Word>;
   typedef Lane Lanes __attribute__((vector_size(kBytes)));  // NOLINT(modernize-use-using)
   const Word mask = sizeof(Word) == 8 ? encoding.least : encoding.mask;
@@ -50,7 +51,7 @@ template <typename Word, size_t kBytes>
 [[gnu::always_inline]] inline NonFinite CountByVectors(Encoding<Word> encoding,
                                                        absl::string_view bytes) {
   typedef Word Vector __attribute__((vector_size(kBytes)));  // NOLINT(modernize-use-using)
-  // No lane of a count overflows within so many vectors.
+  // No lane of a counter can overflow within this many vectors.
   constexpr size_t kMostVectors = sizeof(Word) == 1 ? 124 : 1 << 14;
   bytes = SkipFinite<Word, kBytes>(encoding, bytes);
   const Vector none = {};
@@ -125,11 +126,11 @@ NonFinite CountNonFinite(DType dtype, absl::string_view bytes) {
       return CountIn<int8_t>(bytes, {0, 0x7f, 0x7c, true});
     case DType::kFloat8E4M3Fn:
       return CountIn<int8_t>(bytes, {0, 0x7f, 0x7f, false});
-    // Their one NaN has the bits of a negative zero.
+    // The only NaN of these dtypes has the bits of a negative zero.
     case DType::kFloat8E4M3Fnuz:
     case DType::kFloat8E5M2Fnuz:
       return CountIn<int8_t>(bytes, {-1, -1, 0x7f, false});
-    // These have no sign, and their one NaN has every bit set.
+    // These dtypes have no sign, and their only NaN has every bit set.
     case DType::kFloat8E5M3Fnu:
     case DType::kFloat8E8M0Fnu:
       return CountIn<int8_t>(bytes, {-128, -1, 0x7f, false});

@@ -17,8 +17,8 @@ struct NonFinite {
   friend bool operator==(const NonFinite&, const NonFinite&) = default;
 };
 
-// `bytes` are whole elements, at any address. The two parts of a complex number count apart.
-// A dtype that has no such numbers costs nothing.
+// `bytes` must hold whole elements, and need not be aligned. The two parts of a complex number are
+// counted separately. For a dtype that has no NaN and no infinity, the bytes are not read.
 NonFinite CountNonFinite(DType dtype, absl::string_view bytes);
 
 }  // namespace shardkeep

@@ -18,7 +18,7 @@ std::string Pack(const google::protobuf::MessageLite& message) {
 }
 
 absl::Status Unpack(absl::string_view packed, google::protobuf::MessageLite& message) {
-  // zstd's error values are larger than any limit.
+  // zstd's error values are larger than any limit, so this comparison also catches errors.
   if (const uint64_t size = ZSTD_getFrameContentSize(packed.data(), packed.size());
       size <= kMaxManifestBytes) {
     std::string plain(size, '\0');

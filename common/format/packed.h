@@ -12,7 +12,7 @@ class MessageLite;
 
 namespace shardkeep {
 
-// One zstd frame.
+// Returns the message serialized and compressed as one zstd frame.
 std::string Pack(const google::protobuf::MessageLite& message);
 
 absl::Status Unpack(absl::string_view packed, google::protobuf::MessageLite& message);

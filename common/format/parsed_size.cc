@@ -12,10 +12,11 @@ namespace {
 using google::protobuf::FieldDescriptor;
 using google::protobuf::internal::WireFormatLite;
 
-// Of a message or a string, apart from its contents, and of a number. Both with room to grow.
+// The cost of a message or a string apart from its contents, and the cost of a number. Both include
+// the spare capacity of a growing container.
 constexpr uint64_t kObjectBytes = 80;
 constexpr uint64_t kNumberBytes = 16;
-// Deeper than this, the parser refuses it.
+// The protobuf parser refuses messages that are nested deeper than this.
 constexpr int kMaxDepth = 100;
 
 uint64_t Weigh(absl::string_view encoded, const google::protobuf::Descriptor& type, int depth) {
@@ -25,7 +26,8 @@ uint64_t Weigh(absl::string_view encoded, const google::protobuf::Descriptor& ty
   while (const uint32_t tag = in.ReadTag()) {
     const WireFormatLite::WireType wire = WireFormatLite::GetTagWireType(tag);
     if (wire == WireFormatLite::WIRETYPE_START_GROUP) {
-      // No message of ours has one, and it may hold a group for every two of its bytes.
+      // No message of ours has a protobuf group. Assume the worst, since a group may hold another
+      // group for every two of its bytes.
       return total + kObjectBytes * (encoded.size() - in.CurrentPosition());
     }
     if (wire != WireFormatLite::WIRETYPE_LENGTH_DELIMITED) {

@@ -1,4 +1,4 @@
-// What a protobuf message will cost in memory, known before it is parsed.
+// Estimates the memory that a protobuf message will take, before the message is parsed.
 #ifndef SHARDKEEP_COMMON_FORMAT_PARSED_SIZE_H_
 #define SHARDKEEP_COMMON_FORMAT_PARSED_SIZE_H_
 
@@ -12,8 +12,9 @@ class Descriptor;
 
 namespace shardkeep {
 
-// An estimate, in one pass that allocates nothing. Two bytes can encode an empty message, so the
-// size of the encoding is no guide. It counts up to the first byte that does not parse.
+// Returns the estimate, made in one pass that allocates nothing. The size of the encoding is no
+// guide, because two bytes can encode an empty message. Counting stops at the first byte that does
+// not parse.
 uint64_t ParsedBytes(absl::string_view encoded, const google::protobuf::Descriptor& type);
 
 }  // namespace shardkeep

@@ -79,7 +79,8 @@ class Describer {
   struct Found {
     std::string name;
     DType dtype;
-    // No file records the shape of a tensor that is in pieces, so it is as far as they reach.
+    // No file records the shape of a tensor that is stored in pieces, so the shape is the extent
+    // that the pieces reach.
     Dims shape;
     std::string first_file;
     // The pieces that have elements, and the place of each.
@@ -97,8 +98,8 @@ class Describer {
     const auto [known, is_new] = by_name_.try_emplace(entry.name, tensors_.size());
     if (is_new) tensors_.emplace_back();
     Found& tensor = tensors_[known->second];
-    // PyTorch may put a rank's empty piece past the tensor's end, so such pieces give the shape
-    // only of a tensor that has no others.
+    // PyTorch may put a rank's empty piece past the end of the tensor. So empty pieces determine
+    // the shape only if the tensor has no other pieces.
     const bool is_empty = Volume(box.sizes) == 0;
     const bool in_pieces = repeats_ == Repeats::kArePieces;
     if (in_pieces && is_empty && !tensor.boxes.empty()) return absl::OkStatus();
@@ -168,13 +169,13 @@ class Describer {
   BlobStore& blobs_;
   const Repeats repeats_;
   PlainCheckpoint plain_;
-  // In the order in which the files first name them.
+  // The tensors, in the order in which the files first name them.
   std::vector<Found> tensors_;
   absl::flat_hash_map<std::string, size_t> by_name_;
   size_t piece_count_ = 0;
 };
 
-// The files lie in `folder`, and `relative` leads there from the path that was opened.
+// The files are in `folder`. `relative` is the way to that folder from the path that was opened.
 absl::StatusOr<PlainCheckpoint> DescribeFiles(BlobStore& blobs, const std::string& folder,
                                               const WeightFiles& files, std::string relative) {
   Describer describer(blobs, files.repeats);
@@ -196,7 +197,8 @@ absl::StatusOr<PlainCheckpoint> DescribeFiles(BlobStore& blobs, const std::strin
   return plain;
 }
 
-// The first rank's pieces have no offsets, so only the files beside it show that they are pieces.
+// Returns true if another rank's file in the same folder has a piece of one of this file's tensors.
+// The first rank's pieces have no offsets, so nothing else shows that they are pieces.
 bool HasPiecesBeside(BlobStore& blobs, const std::string& path, const Describer& own) {
   if (!IsPieceFileName(BaseName(path))) return false;
   const std::string folder = ParentPath(path);

@@ -12,20 +12,20 @@
 namespace shardkeep {
 
 struct PlainCheckpoint {
-  // Each file stands for one rank, each tensor is a top-level key with a group of its own, and the
-  // id is a fingerprint of the headers. This manifest is never stored.
+  // A manifest that is never stored. Each file stands for one rank, each tensor is a top-level key
+  // with a group of its own, and the id is a fingerprint of the headers.
   v1::Manifest manifest;
   // The places come from the headers, since other programs do not follow the offset rule.
   FileMap file_map;
-  // As in LoadSummary.
+  // This field has the same meaning as `folder` in LoadSummary.
   std::string folder;
 };
 
-// `path` is a safetensors file, or an index of such files.
+// Describes `path`, which is a safetensors file or an index of such files.
 absl::StatusOr<PlainCheckpoint> DescribeSafetensorsFile(BlobStore& blobs, const std::string& path);
 
-// Takes the files that ChooseWeightFiles picks, and has its errors. DataLoss if the ranks' pieces
-// of a tensor overlap or leave a gap.
+// Describes the files that ChooseWeightFiles picks, and returns that function's errors. Returns
+// DataLoss if the ranks' pieces of a tensor overlap or leave a gap.
 absl::StatusOr<PlainCheckpoint> DescribeHuggingFaceFolder(BlobStore& blobs,
                                                           const std::string& path);
 

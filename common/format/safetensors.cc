@@ -18,7 +18,7 @@ namespace {
 
 using nlohmann::json;
 
-// From this size on, padding for the largest sectors adds under half a percent.
+// For a file of at least this size, padding for the largest sectors adds less than half a percent.
 constexpr int64_t kLargeFileBytes = 16 << 20;
 constexpr uint64_t kLengthBytes = sizeof(uint64_t);
 
@@ -26,7 +26,7 @@ int64_t BytesOf(const SafetensorsEntry& entry) {
   return Volume(entry.box.sizes) * ElementBytes(entry.dtype);
 }
 
-// The box as bytes: each element becomes a run along the last dimension.
+// Returns the box measured in bytes: each element becomes a run of bytes along the last dimension.
 Box AsBytes(Box box, int64_t element_bytes) {
   if (element_bytes == 1) return box;
   if (box.sizes.empty()) box = {{0}, {1}};
@@ -38,7 +38,7 @@ Box AsBytes(Box box, int64_t element_bytes) {
 Dims Integers(const json& array) {
   Dims numbers;
   for (const json& number : array.get_ref<const json::array_t&>()) {
-    // Throws for a fraction or a negative number, which a plain conversion would accept.
+    // get_ref throws for a fraction or a negative number, which a plain conversion would accept.
     numbers.push_back(static_cast<int64_t>(number.get_ref<const json::number_unsigned_t&>()));
   }
   return numbers;
@@ -73,7 +73,7 @@ absl::StatusOr<PlacedEntry> ParseEntry(const std::string& name, const json& fiel
   return PlacedEntry{range[0], std::move(entry)};
 }
 
-// Throws json::exception where the structure is wrong.
+// Throws json::exception if the JSON is malformed or has the wrong structure.
 absl::StatusOr<std::vector<PlacedEntry>> ParseEntries(const std::string& text) {
   const json header = json::parse(text);
   json sharding = json::object();

@@ -1,4 +1,4 @@
-// The header of a safetensors file: an 8-byte length, then JSON.
+// Reads and writes the header of a safetensors file, which is an 8-byte length followed by JSON.
 #ifndef SHARDKEEP_COMMON_FORMAT_SAFETENSORS_H_
 #define SHARDKEEP_COMMON_FORMAT_SAFETENSORS_H_
 
@@ -13,7 +13,7 @@
 namespace shardkeep {
 
 struct SafetensorsEntry {
-  // UTF-8.
+  // The name must be valid UTF-8.
   std::string name;
   DType dtype = DType::kUInt8;
   // The part of the global tensor that the entry holds.
@@ -21,26 +21,27 @@ struct SafetensorsEntry {
 };
 
 struct SafetensorsHeader {
-  // With the length and the padding.
+  // The size of the header, including its length field and its padding.
   uint64_t size_bytes = 0;
-  // In file order. Their bytes follow each other with no gaps.
+  // The entries in file order. Their bytes follow each other with no gaps.
   std::vector<SafetensorsEntry> entries;
 };
 
 enum class SafetensorsUse {
-  // With the metadata by which PyTorch's HuggingFaceStorageReader places each box. A dtype that
-  // this reader lacks is stored as U8.
+  // The header includes the metadata by which PyTorch's HuggingFaceStorageReader places each box. A
+  // dtype that this reader lacks is stored as U8.
   kShards,
-  // InvalidArgument for a dtype that safetensors lacks.
+  // The header describes whole tensors. A dtype that safetensors lacks gives InvalidArgument.
   kWholeTensors,
 };
 
-// Pads to a multiple of kIoAlignment, and for a large file to one of kMaxIoAlignment.
-// ResourceExhausted if it gets too long.
+// Returns the header, padded to a multiple of kIoAlignment or, for a large file, of
+// kMaxIoAlignment. Returns ResourceExhausted if the header would be too long.
 absl::StatusOr<std::string> EncodeSafetensorsHeader(const std::vector<SafetensorsEntry>& entries,
                                                     SafetensorsUse use);
 
-// DataLoss unless the entries account for every byte of the file.
+// Returns DataLoss unless the header is well formed and its entries account for every byte of the
+// file. Returns Unimplemented for a dtype that PyTorch lacks.
 absl::StatusOr<SafetensorsHeader> ReadSafetensorsHeader(ReadableFile& file);
 
 }  // namespace shardkeep

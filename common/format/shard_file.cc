@@ -48,7 +48,7 @@ std::string ShardFilePath(const std::string& path, const std::string& folder,
                           const v1::ShardFile& file) {
   if (folder.empty()) return path;
   if (!file.plain_name().empty()) {
-    // The folder is ".." where the path that was opened is an index.
+    // The folder is ".." if the path that was opened is an index.
     return JoinPath(folder == ".." ? ParentPath(path) : path, file.plain_name());
   }
   return JoinPath(JoinPath(path, folder), ShardFileName(file.rank(), file.index()));

@@ -1,4 +1,4 @@
-// The arithmetic of one shard file: its size, its blocks and its checksum.
+// Computes the size, the blocks and the checksum of one shard file.
 #ifndef SHARDKEEP_COMMON_FORMAT_SHARD_FILE_H_
 #define SHARDKEEP_COMMON_FORMAT_SHARD_FILE_H_
 
@@ -9,29 +9,32 @@
 
 namespace shardkeep {
 
-// Tensors and values are checked in blocks of this size, counted from the header's end.
+// Tensors and values have one checksum for each block of this size. The first block starts at the
+// end of the header.
 inline constexpr uint64_t kBlockBytes = 64 << 10;
 
 constexpr uint64_t DivideUp(uint64_t number, uint64_t unit) { return (number + unit - 1) / unit; }
 constexpr uint64_t RoundUp(uint64_t number, uint64_t unit) { return DivideUp(number, unit) * unit; }
 
-// True if the sizes are within the limits, so that the functions below do not overflow, and the
-// header of a file that is not plain is padded.
+// Returns true if the sizes are within the limits, so that the functions below cannot overflow, and
+// the header is padded. The header of a plain safetensors file need not be padded.
 bool HasValidSizes(const v1::ShardFile& file);
 
-// Tensors and values.
+// Returns the size of the file's tensors and values together.
 uint64_t DataBytes(const v1::ShardFile& file);
 
-// The table has the header's CRC32C, then each block's.
+// Returns the size of the block table, which holds the CRC32C of the header and then that of each
+// block.
 uint64_t BlockTableBytes(uint64_t data_bytes);
 
 uint64_t FileBytes(const v1::ShardFile& file);
 uint64_t TotalFileBytes(const v1::Manifest& manifest);
 
-// Binds the block table to this file of the checkpoint `id`, and to its sizes.
+// Returns a checksum that ties the block table to this file of the checkpoint `id` and to the
+// file's sizes.
 uint64_t FileChecksum(absl::string_view id, const v1::ShardFile& file, absl::string_view table);
 
-// Where `file` is, given the path that was opened and LoadSummary's `folder`.
+// Returns the path of `file`, given the path that was opened and the `folder` of LoadSummary.
 std::string ShardFilePath(const std::string& path, const std::string& folder,
                           const v1::ShardFile& file);
 

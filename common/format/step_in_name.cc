@@ -41,7 +41,7 @@ std::vector<NumberInName> NumbersIn(absl::string_view path) {
   return numbers;
 }
 
-// The word in front of the number, in lower case.
+// Returns the word in front of the number, in lower case.
 std::string LabelOf(const NumberInName& number) {
   absl::string_view label = number.before;
   if (!label.empty() && !absl::ascii_isalpha(label.back())) label.remove_suffix(1);
@@ -64,7 +64,8 @@ bool HasEpochLabel(const NumberInName& number) {
   return word == "epoch" || word == "ep" || word == "e";
 }
 
-// True for the 100 of "sft-100" and "ckpt100", and false for "epoch-2", "rank0" and "seed=42".
+// Returns true for the 100 in "sft-100" and "ckpt100", and false for the numbers in "epoch-2",
+// "rank0" and "seed=42".
 bool CountsCheckpoints(const NumberInName& number) {
   const std::string word = LabelOf(number);
   if (word == "checkpoint" || word == "ckpt") return true;
@@ -72,7 +73,8 @@ bool CountsCheckpoints(const NumberInName& number) {
          (absl::EndsWith(number.before, "-") || absl::EndsWith(number.before, "_"));
 }
 
-// For a name that ends in a number.
+// Returns true if the number that ends the name is part of a date, a time of day, a fraction or a
+// hash. The name must end in a number.
 bool EndsInSomethingElse(const std::vector<NumberInName>& numbers) {
   if (numbers.size() < 2) return false;
   const absl::string_view joint = numbers.back().before;
@@ -83,7 +85,8 @@ bool EndsInSomethingElse(const std::vector<NumberInName>& numbers) {
   if (numbers.size() > 2 && std::all_of(numbers.end() - 2, numbers.end(), is_hexadecimal)) {
     return true;
   }
-  // The lengths of the last numbers that single characters join: " 4 2 2" for "2026-12-28".
+  // Collect the lengths of the last numbers that are joined by single characters. For example,
+  // "2026-12-28" gives " 4 2 2".
   std::string lengths;
   for (auto it = numbers.rbegin(); it != numbers.rend(); ++it) {
     lengths.insert(0, absl::StrCat(" ", it->digits.size()));
@@ -115,7 +118,7 @@ std::optional<int64_t> EpochInName(absl::string_view path) {
 }
 
 std::optional<int64_t> TrailingNumber(absl::string_view path) {
-  // npos + 1 is 0: the whole path is digits.
+  // If the whole path is digits, npos + 1 is 0.
   return NumberInName{.digits = path.substr(path.find_last_not_of("0123456789") + 1)}.value();
 }
 

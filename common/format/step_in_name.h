@@ -1,4 +1,4 @@
-// Which number in a folder's name is its step, if any is.
+// Finds the training step in the name of a checkpoint's folder.
 #ifndef SHARDKEEP_COMMON_FORMAT_STEP_IN_NAME_H_
 #define SHARDKEEP_COMMON_FORMAT_STEP_IN_NAME_H_
 
@@ -11,29 +11,31 @@
 
 namespace shardkeep {
 
-// Each of these looks at the last name in `path`, and takes no number that needs over 63 bits.
+// Each of these functions looks at the last name in `path`, and ignores a number that needs more
+// than 63 bits.
 
-// The number that ends the name, unless it is a part of a date, a time of day, a fraction or a
-// hash. A number that follows the word "step", "iter" or "iteration" takes its place, unless the
-// last number stands apart, as in "iter2-checkpoint-100".
+// Returns the number that ends the name, unless it is part of a date, a time of day, a fraction or
+// a hash. A number that follows the word "step", "iter" or "iteration" is preferred, unless the
+// last number clearly counts checkpoints, as in "iter2-checkpoint-100".
 std::optional<int64_t> StepInName(absl::string_view path);
 
-// The number that follows the word "epoch", "ep" or "e".
+// Returns the number that follows the word "epoch", "ep" or "e".
 std::optional<int64_t> EpochInName(absl::string_view path);
 
-// The digits that end the name, whatever they mean.
+// Returns the number that ends the name, whatever it means.
 std::optional<int64_t> TrailingNumber(absl::string_view path);
 
-// For a name whose step has no label: the numbers that must be the same in all names of a run, or
-// else its step cannot be compared with theirs. That is "2 " for "epoch2-batch50", whose last
-// number may start again. It includes the last number itself if that may be a date or a Unix time.
+// If the step in the name has no label, returns the other numbers in the name. Steps can be
+// compared only if those numbers are the same in all names of the run. For example, the result is
+// "2 " for "epoch2-batch50", whose last number may start again in each epoch. The result includes
+// the last number itself if that may be a date or a Unix time.
 std::string NumbersBesideStep(absl::string_view path);
 
-// "epoch#-step#" for "epoch2-step200".
+// Replaces each number in the name by '#': "epoch2-step200" gives "epoch#-step#".
 std::string NamePattern(absl::string_view path);
 
-// The step of the checkpoint in the folder `path`. A step that the first release guessed from the
-// name is judged again.
+// Returns the step of the checkpoint in the folder `path`. If the first release guessed the step
+// from the name, the step is guessed again by the current rules.
 std::optional<int64_t> StepOf(const v1::Commit& commit, absl::string_view path);
 
 }  // namespace shardkeep

@@ -85,7 +85,7 @@ class WeightsFolder {
   absl::Status List() {
     SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, blobs_.List(path_));
     for (const FolderEntry& entry : listing) {
-      // Hidden files are other programs' companions, such as macOS's "._model.safetensors".
+      // Skip hidden files, which other programs add, such as macOS's "._model.safetensors".
       if (entry.name.front() == '.' || Printable(entry.name) != entry.name) continue;
       kinds_[entry.name] = entry.kind;
       if (entry.kind == FileKind::kFolder) continue;
@@ -95,7 +95,8 @@ class WeightsFolder {
     return absl::OkStatus();
   }
 
-  // As for transformers, a folder or a dangling link of that name does not count.
+  // Returns true if the folder has a file called `name`. As in transformers, a folder or a dangling
+  // link with that name does not count.
   bool Has(absl::string_view name) const {
     const auto found = kinds_.find(std::string(name));
     if (found == kinds_.end()) return false;
@@ -104,7 +105,8 @@ class WeightsFolder {
     return kind.ok() ? *kind == FileKind::kFile : !absl::IsNotFound(kind.status());
   }
 
-  // Programs other than transformers also write a config.json, so it may hold anything.
+  // Returns the name of the weights that config.json gives, if any. Programs other than
+  // transformers also write a config.json, so the file may hold anything.
   absl::StatusOr<std::optional<std::string>> ConfiguredName() const {
     if (!Has(kConfigName)) return std::nullopt;
     SK_ASSIGN_OR_RETURN(const std::string text, ReadJsonText(blobs_, JoinPath(path_, kConfigName)));
@@ -137,7 +139,8 @@ class WeightsFolder {
     return ReadWeightsIndex(blobs_, JoinPath(path_, name));
   }
 
-  // A variant or an adapter must not stand in for the pickled weights that transformers would load.
+  // Fails if transformers would load pickled weights and the only safetensors files are a variant
+  // or an adapter, which must not be loaded in their place.
   absl::Status CheckNoPickledWeights() const {
     const auto is_secondary = [](const std::string& name) {
       return absl::StartsWith(name, "model.") || absl::StartsWith(name, "adapter_model.");
@@ -166,7 +169,7 @@ class WeightsFolder {
     }
     uint32_t absent = 1;
     while (numbers.contains(absent)) ++absent;
-    // Some programs count from 0.
+    // Some programs number the files from 0.
     if (!first || absent + numbers.count(0) > first->count) return WeightFiles{files_};
     return Damaged(Printable(path_), " has ", files_[0], ", but file ", absent, " of those ",
                    first->count, " is missing");

@@ -14,39 +14,40 @@ namespace shardkeep {
 inline constexpr absl::string_view kWeightsIndexName = "model.safetensors.index.json";
 
 struct WeightFiles {
-  // What it means when several of the files have a tensor of one name.
+  // What it means when several of the files have a tensor with the same name.
   enum class Repeats {
     kAreDamage,
-    // The last file's tensor is the one that counts, as it is for transformers.
+    // The tensor in the last file replaces the others, as it does in transformers.
     kReplace,
     // Each file has one rank's piece of the tensor.
     kArePieces,
   };
 
-  // Sorted, and relative to the folder.
+  // The names of the files, sorted and relative to the folder.
   std::vector<std::string> names;
   Repeats repeats = Repeats::kAreDamage;
-  // The file that gave the names, if any: an index, or a config.json.
+  // The index or config.json that gave the names, or empty if no file did.
   std::string named_by = {};
-  // An index's map from tensors to files.
+  // The index's map from tensor names to file names, if there is an index.
   std::map<std::string, std::string> weight_map = {};
 };
 
-// Chooses as transformers does, and knows some folders that transformers refuses. docs/format.md
-// gives the order.
+// Chooses the files that transformers would load, and also accepts some folders that transformers
+// refuses. docs/reference/format.md gives the order of the choices.
 //   NotFound:           the folder has no safetensors file.
 //   FailedPrecondition: the choice is ambiguous.
 //   DataLoss:           an index is malformed, or one of a series of numbered files is missing.
 absl::StatusOr<WeightFiles> ChooseWeightFiles(BlobStore& blobs, const std::string& folder);
 
-// True for "model.safetensors.index.json", and for a variant's "model.safetensors.index.fp16.json".
+// Returns true for "model.safetensors.index.json", and for the index of a variant, such as
+// "model.safetensors.index.fp16.json".
 bool IsWeightsIndexName(absl::string_view name);
 
-// Returns the files that the index at `path` names. DataLoss if it is malformed.
+// Returns the files that the index at `path` names, or DataLoss if the index is malformed.
 absl::StatusOr<WeightFiles> ReadWeightsIndex(BlobStore& blobs, const std::string& path);
 
-// True for a name such as "shard-00002-model-00001-of-00003.safetensors", which each rank's files
-// get from PyTorch's HuggingFaceStorageWriter(save_distributed=True).
+// Returns true for a name such as "shard-00002-model-00001-of-00003.safetensors". PyTorch's
+// HuggingFaceStorageWriter(save_distributed=True) gives such names to each rank's files.
 bool IsPieceFileName(absl::string_view name);
 
 }  // namespace shardkeep

@@ -1,4 +1,5 @@
-// Damage that shows without reading a checkpoint's bytes, and notes of damage that reading found.
+// Finds the damage that shows without reading a checkpoint's bytes, and keeps the marks that record
+// damage that a reader has found.
 #ifndef SHARDKEEP_COMMON_LIFECYCLE_DAMAGE_H_
 #define SHARDKEEP_COMMON_LIFECYCLE_DAMAGE_H_
 
@@ -9,21 +10,21 @@
 
 namespace shardkeep {
 
-// DataLoss if the checkpoint in `folder` has a note of damage, lacks a file, or has one of the
-// wrong size. Sizes are checked for at most `most_sizes` files, spread evenly.
+// Returns DataLoss if the checkpoint in `folder` is marked as damaged, lacks a file, or has a file
+// of the wrong size. It checks the sizes of at most `most_sizes` files, spread evenly.
 absl::Status CheckShardFiles(BlobStore& blobs, const std::string& folder,
                              const v1::Manifest& manifest, size_t most_sizes);
 
-// DataLoss, for a file that this host cannot find.
+// Returns the DataLoss error for a file that this host cannot find.
 absl::Status FileMissing(absl::string_view message);
 
-// True for DataLoss, unless it is FileMissing or comes from a note. Every listing finds a missing
-// file anew, so that needs no note, and a note would outlast an absence that only one host's cache
-// had claimed.
+// Returns true for a DataLoss error that comes neither from FileMissing nor from an existing mark.
+// A missing file needs no mark, because every listing notices it again. A mark would also remain if
+// the file had only been hidden by one host's stale cache.
 bool DeservesDamageMark(const absl::Status& error);
 
-// Leaves or removes that note, if the folder can be written. It keeps the checkpoint from being
-// counted on, and never from being loaded. `id` must be that of the version that was read.
+// Creates or removes the damage mark, if the folder can be written. A marked checkpoint is no
+// longer relied on, but can still be loaded. `id` must be the id of the version that was read.
 void MarkDamaged(BlobStore& blobs, const std::string& folder, const std::string& id, bool damaged);
 
 }  // namespace shardkeep

@@ -18,7 +18,7 @@ namespace {
 
 constexpr size_t kShownTensors = 4;
 
-// What a tensor may hold without that being news.
+// The numbers that a tensor may hold without counting as diverged.
 enum class Usual { kFinite, kInfinities, kAnything };
 using UsualByName = absl::flat_hash_map<std::string, Usual>;
 
@@ -44,8 +44,8 @@ bool IsAhead(const Listed& listed, const std::string& path, const v1::Commit& co
          NamePrefix(listed.path) == NamePrefix(path);
 }
 
-// The checkpoints to compare `commit` with, the latest first. Those with higher steps belong to a
-// history that was rolled back, and serve only if the run has no others.
+// Returns the checkpoints to compare `commit` with, the latest first. Checkpoints with higher steps
+// belong to a history that was rolled back, and are used only if the run has no others.
 std::vector<const Listed*> Predecessors(const std::vector<Listed>& listing, const std::string& path,
                                         const v1::Commit& commit) {
   std::vector<const Listed*> named_alike, others, ahead;
@@ -63,7 +63,8 @@ std::vector<const Listed*> Predecessors(const std::vector<Listed>& listing, cons
   return others.empty() ? ahead : others;
 }
 
-// The checkpoint that the job saved last, which after a rollback does not have the highest step.
+// Returns the checkpoint that the job saved last. After a rollback, that is not the checkpoint with
+// the highest step.
 const Listed* SavedLast(const std::vector<const Listed*>& checkpoints) {
   const auto found = absl::c_max_element(checkpoints, [](const Listed* a, const Listed* b) {
     return FromTimestamp(a->summary.committed_at()) < FromTimestamp(b->summary.committed_at());
@@ -99,7 +100,8 @@ std::string JudgeDivergence(BlobStore& blobs, const std::vector<Listed>& listing
     baseline = listed;
     break;
   }
-  // Calling it clean could let the retention remove the last checkpoint that really is.
+  // No earlier manifest could be read, so any NaN counts as divergence. Calling this checkpoint
+  // clean could let the retention rules remove the last checkpoint that really is clean.
   if (baseline == nullptr && !earlier.empty()) {
     for (const v1::NonFiniteTensor& tensor : manifest.non_finite()) {
       usual[NameOf(manifest, tensor)] = Usual::kInfinities;

@@ -9,8 +9,9 @@
 namespace shardkeep {
 namespace {
 
-// Past so many more than the run has, the ids of checkpoints that are gone are forgotten. Not at
-// once, since one listing may miss a checkpoint that is still there.
+// The ids of checkpoints that are gone are forgotten once the follower has this many more ids than
+// the run has checkpoints. They are not forgotten at once, because one listing may miss a
+// checkpoint that is still there.
 constexpr size_t kSpareIds = 1000;
 
 absl::Time TimeOf(const Listed& listed) { return FromTimestamp(listed.summary.committed_at()); }
@@ -57,7 +58,8 @@ absl::StatusOr<std::vector<const Listed*>> Follower::ListWaiting() {
     }
   }
   if (forgets) done_ = std::move(present);
-  // A link such as "latest" has the id of the folder that it leads to.
+  // A link such as "latest" has the id of the folder that it leads to. Sort the folder first, so
+  // that the folder is taken and the link is skipped.
   const auto order = [](const Listed* one) { return std::pair(TimeOf(*one), one->summary.link()); };
   absl::c_stable_sort(waiting, [&](auto* a, auto* b) { return order(a) < order(b); });
   return waiting;

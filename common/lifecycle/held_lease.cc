@@ -33,7 +33,7 @@ struct Lease::Renewer {
     const std::string next = JoinPath(folder, NewLeaseName(terms));
     const auto create = [&] { return store.blobs().CreateFile(next, 0, Readers::kAll).status(); };
     absl::Status status = create();
-    // Another follower that leaves may remove the folder again at once.
+    // Another follower that is leaving may remove the folder again as soon as it has been made.
     for (int i = 0; i < 3 && owns_folder && absl::IsNotFound(status); ++i) {
       store.blobs().MakeFolders(folder).IgnoreError();
       status = create();
@@ -46,7 +46,7 @@ struct Lease::Renewer {
 
   CheckpointStore& store;
   const std::string folder;
-  // The folder holds nothing but leases, and goes with the last.
+  // True if the folder holds nothing but leases, and is to be removed with the last of them.
   const bool owns_folder;
   absl::Mutex mu;
   LeaseTerms terms ABSL_GUARDED_BY(mu);
@@ -77,7 +77,8 @@ std::unique_ptr<Lease> Lease::OnCheckpoint(CheckpointStore& store, const std::st
   std::unique_ptr<Lease> lease = Take(store, *folder, {duration}, /*owns_folder=*/false);
   if (!lease || !absl::IsNotFound(store.ConfirmLease(*folder))) return lease;
   lease.reset();
-  // The lease may have kept the removal from taking the folder itself.
+  // A removal has taken the checkpoint, and the lease file may have kept it from removing the
+  // folder itself.
   store.blobs().RemoveFolder(*folder).IgnoreError();
   return nullptr;
 }
@@ -97,7 +98,7 @@ std::unique_ptr<Lease> Lease::OnRun(CheckpointStore& store, const std::string& r
 Lease::Lease(std::unique_ptr<Renewer> renewer) : pid_(getpid()), renewer_(std::move(renewer)) {}
 
 Lease::~Lease() {
-  // In a forked child the thread does not exist, and the lease is the parent's.
+  // In a forked child the thread does not exist, and the lease belongs to the parent.
   if (getpid() != pid_) std::ignore = renewer_.release();
 }
 

@@ -1,4 +1,4 @@
-// Holds a lease of common/store/leases.h, and renews it from a thread.
+// Holds a lease (see common/store/leases.h) and renews it from a background thread.
 #ifndef SHARDKEEP_COMMON_LIFECYCLE_HELD_LEASE_H_
 #define SHARDKEEP_COMMON_LIFECYCLE_HELD_LEASE_H_
 
@@ -12,23 +12,26 @@
 
 namespace shardkeep {
 
-// The storage must outlive it, and paths are clean. Each way to take one gives null for a reader
-// that cannot write there, which then reads unprotected.
+// The store must outlive the lease, and paths must be clean. Each factory returns null if the
+// reader cannot write the lease file. Such a reader goes on without protection.
 class Lease {
  public:
-  // Keeps the checkpoint in `path` from being removed. Also null if it has none.
+  // Keeps the checkpoint at `path` from being removed. Also returns null if there is no checkpoint.
   static std::unique_ptr<Lease> OnCheckpoint(CheckpointStore& store, const std::string& path,
                                              absl::Duration duration);
-  // The same for a load, but null if the run has no retention, so that most loads write nothing.
+  // Does what OnCheckpoint does, but returns null if the run has no retention rules, so that most
+  // loads write nothing.
   static std::unique_ptr<Lease> ForLoad(CheckpointStore& store, const std::string& path);
-  // Keeps the checkpoints that are waiting for a follower of `run`, which is made if need be.
+  // Protects the checkpoints that are waiting for a follower of `run`. Creates `run` if it does not
+  // exist.
   static std::unique_ptr<Lease> OnRun(CheckpointStore& store, const std::string& run,
                                       const LeaseTerms& terms);
 
-  // Gives the lease back, except in a forked child.
+  // Releases the lease, except in a forked child.
   ~Lease();
 
-  // Takes effect before it returns, if the storage allows.
+  // Changes `after` in the lease's terms. The change is stored before the call returns, unless the
+  // write fails.
   void SetAfter(absl::Time after);
 
  private:

@@ -17,14 +17,16 @@
 namespace shardkeep {
 namespace {
 
-// How often a run is listed again because its latest checkpoint went while it was examined.
+// The most times that a run is listed again because its latest checkpoint disappeared while it was
+// being examined.
 constexpr int kMaxRelistings = 50;
 
 bool IsLoadable(const Listed& listed) {
   return listed.committed() || IsDcpManifest(listed.status());
 }
 
-// True for a folder such as another user's "wandb" among checkpoints that are named by their time.
+// Returns true for an unreadable folder that is clearly no checkpoint, such as another user's
+// "wandb" among checkpoints that are named by their time.
 bool IsUnrelated(const Listed& unreadable, const std::vector<Listed>& listing) {
   if (unreadable.summary.has_step() || !absl::IsPermissionDenied(unreadable.status())) return false;
   const std::string pattern = NamePattern(unreadable.path);
@@ -37,7 +39,8 @@ bool IsUnrelated(const Listed& unreadable, const std::vector<Listed>& listing) {
   return has_series;
 }
 
-// This host may have cached the latest folders while their save was under way.
+// Returns true if one of the latest folders is listed as incomplete but has a manifest. This host
+// may have cached the folder while its save was under way.
 bool HidesACommit(CheckpointStore& store, const std::vector<Listed>& listing) {
   for (auto it = listing.rbegin(); it != listing.rend() && !it->committed(); ++it) {
     if (it->summary.state() != v1::CheckpointSummary::STATE_INCOMPLETE) continue;
@@ -51,7 +54,8 @@ bool HidesACommit(CheckpointStore& store, const std::vector<Listed>& listing) {
   return false;
 }
 
-// False if a checkpoint has gone since the listing, so that a later one may have come.
+// Examines the checkpoint that ResumeOrder chooses. Returns false if a checkpoint has disappeared
+// since the listing, in which case a later one may have been committed.
 bool ExamineLatest(CheckpointStore& store, const ResumeChoice& choice,
                    std::vector<Listed>& listing) {
   while (true) {

@@ -1,4 +1,4 @@
-// Which checkpoint of a run a job resumes from.
+// Chooses the checkpoint of a run from which a job resumes.
 #ifndef SHARDKEEP_COMMON_LIFECYCLE_LATEST_H_
 #define SHARDKEEP_COMMON_LIFECYCLE_LATEST_H_
 
@@ -11,28 +11,30 @@
 namespace shardkeep {
 
 struct ResumeChoice {
-  // Pass over the checkpoints that are known not to be clean.
+  // If true, the checkpoints that are known not to be clean are skipped.
   bool clean = false;
-  // Optional: pass over those for which this is true.
+  // If set, the checkpoints for which this function returns true are skipped.
   std::function<bool(const Listed&)> has_failed = nullptr;
 };
 
-// A listing of `run` in which all that ResumeOrder takes has been examined.
-// InvalidArgument if `run` is itself a checkpoint: starting afresh would be the worst answer.
+// Lists `run`, and examines the checkpoints that ResumeOrder will return. Returns InvalidArgument
+// if `run` is itself a checkpoint, because an empty listing would make the job start afresh.
 absl::StatusOr<std::vector<Listed>> ListRunToResume(CheckpointStore& store, const std::string& run,
                                                     const ResumeChoice& choice = {});
 
-// What a job tries, the latest first: any that are damaged, and then one that is committed or
-// DCP's. An error if one before that cannot be read, since it may well be the latest, and
-// FailedPrecondition if the choice asks for a clean checkpoint and only others are there.
+// Returns the checkpoints that a job tries, the latest first: any damaged ones, followed by the
+// first that is committed or was written by DCP. If a later checkpoint than that cannot be read,
+// returns its error, since it may well be the latest. Returns FailedPrecondition if `choice` asks
+// for a clean checkpoint and all checkpoints have diverged.
 absl::StatusOr<std::vector<const Listed*>> ResumeOrder(const std::vector<Listed>& listing,
                                                        const ResumeChoice& choice = {});
 
-// The warning for a job that resumes from `chosen`, which is one of `listing`. Empty unless it is
-// known not to be clean.
+// Returns the warning for a job that resumes from `chosen`, an element of `listing`. The warning is
+// empty unless `chosen` is known not to be clean.
 std::string DivergenceNotice(const std::vector<Listed>& listing, const Listed& chosen);
 
-// Has the totals only of those checkpoints in `listing` that have been examined.
+// Summarizes `run`. The total size covers only the checkpoints in `listing` that have been
+// examined.
 v1::RunSummary SummarizeRun(CheckpointStore& store, const std::string& run,
                             const std::vector<Listed>& listing, const ResumeChoice& choice = {});
 

@@ -25,11 +25,14 @@ using Summary = v1::CheckpointSummary;
 
 // A checkpoint that is replaced while it is examined looks damaged, and is examined again.
 constexpr int kExamineTries = 4;
-// Enough to catch most copies that were cut short, at a cost that does not grow with the job.
+// Checking the sizes of this many files catches most copies that were cut short, at a cost that
+// does not grow with the job.
 constexpr size_t kSizesSampled = 16;
-// Starts each stamp, so that a summary which another release has stored is made again.
+// Every stamp starts with this version, so that a summary that another release has stored is
+// computed again.
 constexpr const char* kSummaryVersion = "2;";
-// How many checkpoints of an earlier listing get another look: the latest, and others at random.
+// How many checkpoints of an earlier listing are looked at again: the latest ones, and others
+// chosen at random.
 constexpr size_t kLatestRefreshed = 16;
 constexpr size_t kOthersRefreshed = 8;
 // A job may commit one checkpoint and prune another between two steps of a listing. So a listing
@@ -106,7 +109,8 @@ absl::Status ReadSummary(CheckpointStore& store, const std::string& manifest_sta
   return absl::OkStatus();
 }
 
-// What others have left beside the manifest. It changes at any time, so it is never remembered.
+// Reads the pin, the leases and the scores beside the manifest. They can change at any time, so
+// they are never remembered.
 void ReadMarks(CheckpointStore& store, Listed& listed) {
   Summary& summary = listed.summary;
   summary.set_pinned(store.IsPinned(listed.path));
@@ -185,7 +189,7 @@ std::optional<Listed> Examine(CheckpointStore& store, const std::string& folder,
     status = absl::UnavailableError(Printable(folder) + " keeps changing");
   }
   Summary& summary = listed.summary;
-  // Some programs keep a folder of that name.
+  // FailedPrecondition can mean that .metadata is a folder, which some other programs create.
   if (absl::IsNotFound(status) || (absl::IsFailedPrecondition(status) && !IsDcpManifest(status))) {
     if (!HasShards(store, folder)) return std::nullopt;
     status = absl::NotFoundError("its save is under way, or was never committed");

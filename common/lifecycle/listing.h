@@ -1,4 +1,4 @@
-// What a run holds, as the storage has it now.
+// Lists the checkpoints that a run has in the store now.
 #ifndef SHARDKEEP_COMMON_LIFECYCLE_LISTING_H_
 #define SHARDKEEP_COMMON_LIFECYCLE_LISTING_H_
 
@@ -18,44 +18,49 @@ namespace shardkeep {
 struct Listed {
   std::string path;
   v1::CheckpointSummary summary;
-  // Changes when the manifest or the set of shard files does. Empty unless it is committed.
+  // A text that changes when the manifest or the set of shard files does. It is empty unless the
+  // checkpoint is committed.
   std::string stamp = {};
-  // False if it comes from the start of its manifest, or from an earlier listing. It then counts as
-  // committed, but may be damaged or out of date, and may lack its totals.
+  // False if the summary comes from the start of the manifest alone, or from an earlier listing.
+  // The checkpoint then counts as committed, but it may be damaged, and its summary may be out of
+  // date and lack the totals.
   bool examined = true;
-  // Its damage would not show in a summary that is remembered, unless a note is left.
+  // True if the checkpoint has damage that a remembered summary would hide unless a damage mark is
+  // written.
   bool deserves_damage_mark = false;
 
   bool committed() const { return summary.state() == v1::CheckpointSummary::STATE_COMMITTED; }
-  // OK if it is committed, NotFound if it is incomplete, DataLoss if it is damaged.
+  // Returns OK if the checkpoint is committed, NotFound if it is incomplete, DataLoss if it is
+  // damaged, and otherwise the reason why it cannot be read.
   absl::Status status() const {
     return {static_cast<absl::StatusCode>(summary.code()), summary.error()};
   }
 };
 
-// What an earlier look found, which saves reading the manifests that have not changed.
+// The results of earlier listings, so that a manifest that has not changed need not be read again.
 struct ListingMemory {
-  // By path.
+  // The remembered summaries, by path.
   std::map<std::string, v1::SummaryRecord> known;
-  // Optional: told of each committed checkpoint whose manifest had to be read.
+  // If set, this is called for each committed checkpoint whose manifest had to be read.
   std::function<void(const Listed&, const v1::Manifest&)> on_read;
 };
 
-// Empty if `folder` is not a checkpoint and never was going to be one.
+// Returns the state of the checkpoint in `folder`, or nothing if the folder holds neither a
+// checkpoint nor an unfinished save.
 std::optional<Listed> Examine(CheckpointStore& store, const std::string& folder,
                               const ListingMemory& memory = {});
 
-// The checkpoints directly in `run`, as SortRun orders them.
+// Returns the checkpoints directly in `run`, in the order of SortRun.
 absl::StatusOr<std::vector<Listed>> ListRun(CheckpointStore& store, const std::string& run,
                                             const ListingMemory& memory = {});
 
-// As ListRun, but it reads only the start of each manifest. Of the checkpoints in `earlier`, which
-// is a listing of the same run, it looks again only at a few: the latest, those that are kept by a
-// pin or a lease, and some at random.
+// Does what ListRun does, but reads only the start of each manifest. `earlier` is an earlier
+// listing of the same run. Its committed checkpoints are reused without another look, except for
+// the latest, the links, those that are pinned or leased, and a few chosen at random.
 absl::StatusOr<std::vector<Listed>> ListRunQuickly(CheckpointStore& store, const std::string& run,
                                                    std::vector<Listed> earlier = {});
 
-// Examines the checkpoints of `listing` that have these paths, and puts it in order again.
+// Examines the checkpoints of `listing` that have these paths, and sorts the listing again.
 void ExamineSome(CheckpointStore& store, const std::set<std::string>& paths,
                  std::vector<Listed>& listing);
 

@@ -1,4 +1,4 @@
-// The care of runs in this process, with no coordinator.
+// A RunManager that works in this process, with no coordinator.
 #ifndef SHARDKEEP_COMMON_LIFECYCLE_LOCAL_RUN_MANAGER_H_
 #define SHARDKEEP_COMMON_LIFECYCLE_LOCAL_RUN_MANAGER_H_
 
@@ -10,7 +10,7 @@
 
 namespace shardkeep {
 
-// One thread at a time may use it. It reads a manifest again only if that has changed.
+// Only one thread at a time may use it. It reads a manifest again only if the manifest has changed.
 class LocalRunManager {
  public:
   LocalRunManager();

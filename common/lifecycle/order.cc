@@ -17,7 +17,8 @@ std::optional<int64_t> EpochOfGuessedStep(const Listed& listed) {
   return is_guessed ? EpochInName(listed.path) : std::nullopt;
 }
 
-// True if the names have a later epoch with a lower step, as "epoch1_step900" and "epoch2_step50".
+// Returns true if a later epoch has a lower step in the names, as with "epoch1_step900" and
+// "epoch2_step50".
 bool StepsRestartInEachEpoch(const std::vector<Listed>& listing) {
   std::vector<std::pair<int64_t, int64_t>> epochs_and_steps;
   for (const Listed& listed : listing) {
@@ -41,7 +42,7 @@ void SortRun(std::vector<Listed>& listing) {
     auto Key() const { return std::tie(step, time, is_folder, index); }
     bool operator<(const Place& other) const { return Key() < other.Key(); }
   };
-  // A number that merely ends "epoch2-batch50" is no step if "epoch1-batch900" is there too.
+  // The number that ends "epoch2-batch50" is not a step if the run also has "epoch1-batch900".
   std::vector<std::string> other_numbers(listing.size());
   std::set<absl::string_view> distinct;
   for (size_t i = 0; i < listing.size(); ++i) {
@@ -60,7 +61,7 @@ void SortRun(std::vector<Listed>& listing) {
     const bool has_step = summary.has_step() &&
                           (other_numbers[i].empty() || distinct.size() == 1) &&
                           !(steps_restart && EpochOfGuessedStep(listing[i]));
-    // A damaged manifest has no time, and may have been the newest.
+    // A damaged manifest gives no commit time, and may have been the newest.
     const absl::Time time =
         summary.has_committed_at() ? FromTimestamp(summary.committed_at()) : absl::InfiniteFuture();
     (has_step ? by_step : by_time)

@@ -1,4 +1,4 @@
-// Which of a run's checkpoints counts as the later.
+// Decides which of a run's checkpoints counts as the later one.
 #ifndef SHARDKEEP_COMMON_LIFECYCLE_ORDER_H_
 #define SHARDKEEP_COMMON_LIFECYCLE_ORDER_H_
 
@@ -8,9 +8,9 @@
 
 namespace shardkeep {
 
-// Puts the latest last. Checkpoints that have a step go by step and then by time of commit, and the
-// others fall in among them by time. A name with no number at all, such as "best", comes before
-// every step.
+// Sorts `listing` so that the latest checkpoint is last. Checkpoints that have a step are ordered
+// by step and then by commit time, and the others are placed among them by commit time. A name with
+// no number at all, such as "best", comes before every checkpoint that has a step.
 void SortRun(std::vector<Listed>& listing);
 
 }  // namespace shardkeep

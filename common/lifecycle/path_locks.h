@@ -1,4 +1,4 @@
-// Keeps the removal of a checkpoint apart from its saves and loads in this process.
+// Keeps this process from removing a checkpoint while it saves or loads that checkpoint.
 #ifndef SHARDKEEP_COMMON_LIFECYCLE_PATH_LOCKS_H_
 #define SHARDKEEP_COMMON_LIFECYCLE_PATH_LOCKS_H_
 
@@ -12,15 +12,17 @@
 
 namespace shardkeep {
 
-// Thread-safe. Paths have no symbolic links.
+// Thread-safe. Paths must have no symbolic links.
 class PathLocks {
  public:
-  // Ends with its last copy, which must go before the PathLocks does.
+  // A lock is released when its last copy is destroyed, which must happen before the PathLocks is
+  // destroyed.
   using Lock = std::shared_ptr<void>;
 
-  // Null if a removal has begun, which calls `retry` when it ends.
+  // Locks `path` for a save or a load. Returns null if a removal has begun; `retry` is then called
+  // when the removal ends.
   Lock LockShared(const std::string& path, std::function<void()> retry);
-  // For a removal. Null if the folder is in use, or is being removed already.
+  // Locks `path` for a removal. Returns null if the folder is in use or is already being removed.
   Lock TryLockExclusive(const std::string& path);
 
  private:
@@ -34,7 +36,7 @@ class PathLocks {
   void Release(const std::string& path);
 
   absl::Mutex mu_;
-  // Only those that are held.
+  // The folders that are locked now.
   std::map<std::string, Folder> folders_ ABSL_GUARDED_BY(mu_);
 };
 

@@ -16,10 +16,11 @@
 namespace shardkeep {
 namespace {
 
-// A rule may keep thousands of checkpoints. So many of them get a close look before any other goes.
+// A rule may keep thousands of checkpoints. Only this many of them are checked for damage before
+// other checkpoints are removed.
 constexpr size_t kReliedOnPerRule = 8;
 
-// Why the rules do not reach `listed`. Empty if they do.
+// Returns the reason why the rules do not apply to `listed`, or an empty string if they do.
 std::string Exemption(const Listed& listed, const Listed& anchor) {
   if (&listed == &anchor) return "";
   if (listed.summary.link()) return "a symbolic link";
@@ -32,7 +33,8 @@ std::string Exemption(const Listed& listed, const Listed& anchor) {
   return "";
 }
 
-// Those of `counted` that have the metric, the best first, and of equals the latest.
+// Returns the elements of `counted` that have the metric, the best first. Among equals, the latest
+// comes first.
 std::vector<RetentionDecision*> ByMetric(const v1::Retention& retention,
                                          std::vector<RetentionDecision*> counted) {
   const auto loss = [&](const RetentionDecision* decision) {
@@ -55,7 +57,8 @@ void Keep(RetentionDecision& decision, absl::string_view reason) {
   absl::StrAppend(&decision.reason, std::exchange(decision.keep, true) ? ", " : "", reason);
 }
 
-// Checkpoints of one step, such as copies, count once.
+// Keeps the checkpoints of the first `steps` different steps in `ordered`. Checkpoints with the
+// same step, such as copies, count once.
 void KeepFirst(const std::vector<RetentionDecision*>& ordered, size_t steps,
                absl::string_view reason) {
   std::set<int64_t> kept;
@@ -77,14 +80,16 @@ void KeepForFollower(const LeaseTerms& follower, const std::vector<RetentionDeci
   }
 }
 
-// False once the follower has taken two checkpoints, and so has finished with one.
+// Returns false once the follower has taken two checkpoints, which means that it has finished with
+// one and has had its chance to score it.
 bool MayYetScore(const LeaseTerms& follower, const std::vector<RetentionDecision*>& counted) {
   return absl::c_count_if(counted, [&](const RetentionDecision* decision) {
            return FromTimestamp(decision->checkpoint->summary.committed_at()) <= follower.after;
          }) < 2;
 }
 
-// With no clean checkpoint, one of unknown state is the best hope.
+// Keeps the newest clean checkpoint. If none is clean, keeps the newest checkpoint of unknown
+// state, which may be clean.
 void KeepNewestClean(const std::vector<RetentionDecision*>& counted) {
   const auto summary = [](const RetentionDecision* decision) -> auto& {
     return decision->checkpoint->summary;
@@ -101,7 +106,8 @@ void KeepNewestClean(const std::vector<RetentionDecision*>& counted) {
             is_clean ? "the newest clean checkpoint" : "the newest checkpoint that may be clean");
 }
 
-// Names that form a series to a person and not to the rules would fill the disk in silence.
+// Fails if the names look like a series to a person but not to the rules. Such a run would
+// otherwise fill the disk without a warning.
 absl::Status CheckNaming(const std::vector<Listed>& listing, const Listed& anchor) {
   const std::string pattern = NamePattern(anchor.path);
   const auto is_out_of_reach = [&](const Listed& listed) {
@@ -130,7 +136,7 @@ absl::StatusOr<std::vector<RetentionDecision>> ApplyRetention(
   const bool has_series = NamePrefix(anchor.path) && anchor.summary.has_step();
   std::vector<RetentionDecision> decisions;
   decisions.reserve(listing.size());
-  // The latest first.
+  // The decisions that the rules apply to. After the reversal below, the latest is first.
   std::vector<RetentionDecision*> counted;
   for (const Listed& listed : listing) {
     std::string exemption = Exemption(listed, anchor);

@@ -1,4 +1,4 @@
-// Which checkpoints a run's rules keep, as a pure function.
+// Decides which checkpoints a run's retention rules keep. Nothing here reads or changes the store.
 #ifndef SHARDKEEP_COMMON_LIFECYCLE_RETENTION_H_
 #define SHARDKEEP_COMMON_LIFECYCLE_RETENTION_H_
 
@@ -13,23 +13,27 @@ namespace shardkeep {
 struct RetentionDecision {
   const Listed* checkpoint;
   bool keep;
-  // For a person.
+  // The reason for the decision, written for a person.
   std::string reason;
-  // It is kept in place of others, so it had better be sound.
+  // True if the checkpoint is kept in place of others, so it should be checked for damage before
+  // they are removed.
   bool relied_on = false;
 };
 
-// A name without the number that ends it. Empty if no number does.
+// Returns the last name in `path` without the number that ends it, or nothing if it does not end in
+// a number.
 std::optional<std::string> NamePrefix(absl::string_view path);
 
-// One decision for each of `listing`, which is ListRun's, after the commit of `anchor`, which is
-// one of them. Only checkpoints with the anchor's name prefix and a lower step count beside it, and
-// only they can go. FailedPrecondition if the rules cannot be applied, so that nothing may go.
+// Returns one decision for each element of `listing`, a result of ListRun, as of the commit of
+// `anchor`, which must be one of its elements. The rules count only the anchor and the checkpoints
+// that have its name prefix and a lower step, and only those earlier checkpoints can be removed.
+// Returns FailedPrecondition if the rules cannot be applied, in which case nothing may be removed.
 absl::StatusOr<std::vector<RetentionDecision>> ApplyRetention(
     const v1::Retention& retention, const std::vector<Listed>& listing, const Listed& anchor,
     const std::vector<LeaseTerms>& followers = {});
 
-// The run's most recent commit, or null. A copy does not displace its original.
+// Returns the run's most recent commit, or null if it has none. A copy of a checkpoint does not
+// displace the original.
 const Listed* NewestCommit(const std::vector<Listed>& listing);
 
 }  // namespace shardkeep

@@ -13,7 +13,7 @@
 
 namespace shardkeep {
 
-// Thread-safe. It never waits for the storage, and losing it costs only time and warnings.
+// Thread-safe. No method waits for the store, and losing the cache costs only time and warnings.
 class RunCache {
  public:
   struct LastCommit {
@@ -23,36 +23,38 @@ class RunCache {
     bool had_retention = false;
   };
 
-  // The last commit of `launch` into this run, if it is remembered.
+  // Returns the last commit of `launch` into this run, if it is remembered.
   std::optional<LastCommit> LastCommitOf(const std::string& launch);
   void RecordCommit(LastCommit commit);
 
-  // Empty if none is remembered, or if another thread has taken it.
+  // Moves the listing out of the cache. The result is empty if no listing is remembered, or if
+  // another thread has taken it.
   std::vector<Listed> TakeListing();
   void KeepListing(std::vector<Listed> listing);
 
-  // Keeps a warning until a save of `launch` takes it. One that has a `topic` is given only once.
+  // Keeps a warning until a save of `launch` takes it. A warning that has a `topic` is given only
+  // once for that topic.
   void Warn(const std::string& launch, std::string warning, const std::string& topic = "");
   std::vector<std::string> TakeWarnings(const std::string& launch);
 
  private:
   absl::Mutex mu_;
-  // Each of these three has only the most recent few.
+  // Each of these three queues keeps only its most recent few elements.
   std::deque<LastCommit> commits_ ABSL_GUARDED_BY(mu_);
-  // Pairs of a launch and a text.
+  // Each element is a launch and a text.
   std::deque<std::pair<std::string, std::string>> warnings_ ABSL_GUARDED_BY(mu_);
   std::deque<std::pair<std::string, std::string>> topics_ ABSL_GUARDED_BY(mu_);
   std::vector<Listed> listing_ ABSL_GUARDED_BY(mu_);
 };
 
-// The memories of the runs that were saved into most recently. Thread-safe.
+// The caches of the runs that were saved into most recently. Thread-safe.
 class RunCaches {
  public:
   std::shared_ptr<RunCache> Of(const std::string& run);
 
  private:
   absl::Mutex mu_;
-  // The most recently used last.
+  // The most recently used run is last.
   std::deque<std::pair<std::string, std::shared_ptr<RunCache>>> runs_ ABSL_GUARDED_BY(mu_);
 };
 

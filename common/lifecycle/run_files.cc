@@ -119,7 +119,7 @@ std::map<std::string, double> ReadScores(BlobStore& blobs, const std::string& fo
   for (const FolderEntry& entry : listing) {
     if (ScoreFileId(entry.name) != id) continue;
     const auto score = ReadJsonFile<v1::Metric>(blobs, JoinPath(folder, entry.name));
-    // A draft has a longer name.
+    // Skip the draft of a score, which has a longer name.
     if (score.ok() && entry.name == ScoreFileName(id, score->name())) {
       scores[score->name()] = score->value();
     }

@@ -1,5 +1,5 @@
-// The small JSON files of a run: its retention, the way to its private coordinator, and the scores
-// of its checkpoints.
+// Reads and writes the small JSON files of a run: its retention rules, the contact details of its
+// private coordinators, and the scores of its checkpoints.
 #ifndef SHARDKEEP_COMMON_LIFECYCLE_RUN_FILES_H_
 #define SHARDKEEP_COMMON_LIFECYCLE_RUN_FILES_H_
 
@@ -16,29 +16,34 @@ inline bool HasRules(const v1::Retention& retention) {
   return retention.keep_last() > 0 || retention.keep_every() > 0 || retention.keep_best() > 0;
 }
 
-// InvalidArgument if only one of `keep_best` and `metric` is set.
+// Returns InvalidArgument if only one of `keep_best` and `metric` is set, or if the metric's name
+// is invalid.
 absl::Status CheckRetention(const v1::Retention& retention);
 
-// One with no rule if the run has none. A file that is not wholly understood is an error.
+// Returns the run's retention rules, which are empty if the run has no retention file. A file that
+// is not completely understood is an error.
 absl::StatusOr<v1::Retention> ReadRetention(BlobStore& blobs, const std::string& run);
 
-// Atomic and durable, and safe to call from many processes at once. Makes `run` if need be.
-// InvalidArgument if only one of `keep_best` and `metric` is set.
+// Replaces the run's retention rules atomically and durably. Many processes may call it at once.
+// Creates `run` if it does not exist. Returns InvalidArgument if CheckRetention refuses the rules
+// or if `run` is a checkpoint.
 absl::Status WriteRetention(BlobStore& blobs, const std::string& run,
                             const v1::Retention& retention);
 
-// Empty if the run has none.
+// Returns the run's contacts, which are empty if the run has no contact file.
 absl::StatusOr<v1::Contacts> ReadContacts(BlobStore& blobs, const std::string& run);
 
-// For the owner's eyes alone. Makes `run` if need be. With none, the file is removed.
+// Writes the contact file so that only its owner can read it, and creates `run` if it does not
+// exist. If `contacts` is empty, removes the file.
 absl::Status WriteContacts(BlobStore& blobs, const std::string& run, const v1::Contacts& contacts);
 
-// Attaches a number to the checkpoint `id` in `folder`, in place of any with that name. Durable.
-// NotFound if the folder no longer holds that checkpoint.
+// Durably attaches a score to the checkpoint `id` in `folder`, replacing any score with the same
+// name. Returns NotFound if the folder no longer holds that checkpoint.
 absl::Status WriteScore(BlobStore& blobs, const std::string& folder, const std::string& id,
                         const v1::Metric& score);
 
-// Those of the checkpoint `id` that can be read. `listing` is that of `folder`.
+// Returns the scores of the checkpoint `id`, without those that cannot be read. `listing` must be
+// the listing of `folder`.
 std::map<std::string, double> ReadScores(BlobStore& blobs, const std::string& folder,
                                          const std::vector<FolderEntry>& listing,
                                          const std::string& id);

@@ -33,8 +33,9 @@ void WarnUnapplied(const absl::Status& cause, v1::CleanupReply& reply) {
   reply.add_warnings("the retention removed nothing: " + MessageText(cause.message()));
 }
 
-// Before anything goes, a closer look than the listing's at what is to stay in its place.
-// Aborted if one has been removed or replaced meanwhile, as by the pruning after a later commit.
+// Before any checkpoint is removed, checks the checkpoints that stay in its place more closely than
+// the listing did. Returns Aborted if one of them has been removed or replaced meanwhile, for
+// example by the pruning after a later commit.
 absl::Status CheckReliedOn(CheckpointStore& store, const std::vector<RetentionDecision>& decisions,
                            bool dry_run) {
   if (std::all_of(decisions.begin(), decisions.end(), std::mem_fn(&RetentionDecision::keep)))
@@ -53,7 +54,7 @@ absl::Status CheckReliedOn(CheckpointStore& store, const std::vector<RetentionDe
     }
     if (DeservesDamageMark(status) && !dry_run)
       MarkDamaged(store.blobs(), path, manifest->commit().id(), true);
-    // Its commit may be under way, and not yet safe from a power loss.
+    // The checkpoint's commit may still be under way, and not yet be durable.
     if (status.ok() && !dry_run) status = store.Confirm(path, manifest->commit().id());
     if (absl::IsNotFound(status)) return absl::AbortedError("");
     SK_RETURN_IF_ERROR(status);
@@ -61,8 +62,9 @@ absl::Status CheckReliedOn(CheckpointStore& store, const std::vector<RetentionDe
   return absl::OkStatus();
 }
 
-// ApplyRetention, once all that is to go, and all that is relied on in its place, has been
-// examined. Aborted if `listing` no longer has the commit `anchor`.
+// Repeats ApplyRetention until every checkpoint that is to be removed, and every checkpoint that is
+// relied on in its place, has been examined. Returns Aborted if `listing` no longer has the commit
+// `anchor`.
 absl::StatusOr<std::vector<RetentionDecision>> DecideOnExamined(
     CheckpointStore& store, const v1::Retention& retention, const Listed& anchor,
     const std::vector<LeaseTerms>& followers, std::vector<Listed>& listing) {
@@ -170,7 +172,8 @@ absl::StatusOr<v1::CleanupReply> RunManager::Remove(const v1::RemoveRequest& req
   SK_ASSIGN_OR_RETURN(const std::string path, Resolve(request.path()));
   CheckpointStore& store = stores_.For(path);
   SK_ASSIGN_OR_RETURN(const std::string given, PathFromText(request.path()));
-  // Whoever removes `latest` may mean the link, as the shell's rm would take it.
+  // Refuse a link such as `latest`. The user may mean to remove only the link, as the shell's rm
+  // would.
   const absl::StatusOr<std::string> parent = stores_.Resolve(ParentPath(given));
   if (parent.ok() && JoinPath(*parent, BaseName(given)) != path) {
     return absl::FailedPreconditionError(absl::StrCat(
@@ -183,7 +186,8 @@ absl::StatusOr<v1::CleanupReply> RunManager::Remove(const v1::RemoveRequest& req
   SK_ASSIGN_OR_RETURN(const std::vector<std::string> ids, ShardIds(store.blobs(), path));
   if (listed.summary.pinned()) return refuse("it is pinned; `shardkeep unpin` it first");
   if (listed.summary.leased()) return refuse("a reader holds a lease on it");
-  // With no shards either, a manifest that makes no sense may be some other program's file.
+  // If the folder has no shards either, a manifest that cannot be decoded may be another program's
+  // file.
   if (listed.summary.state() == v1::CheckpointSummary::STATE_UNREADABLE ||
       (listed.summary.id().empty() && ids.empty())) {
     return refuse(listed.summary.error());
@@ -295,8 +299,9 @@ v1::CleanupReply RunManager::Prune(const NewCommit& commit, const v1::Retention&
         listed.summary.link() || NamePrefix(listed.path) != NamePrefix(commit.path)) {
       continue;
     }
-    // The run has gone past the step of such a save, which stood still for all of a later one.
-    // Should its ranks be alive after all, the sweep fences it, and it fails with Aborted.
+    // A save is overtaken if the run has passed its step. Its files are removed if they have not
+    // changed since the new commit's save began. If its ranks are alive after all, the sweep fences
+    // the save, which then fails with Aborted.
     const bool overtaken = NamePrefix(commit.path) && commit.commit.has_step() &&
                            listed.summary.has_step() &&
                            listed.summary.step() < commit.commit.step();

@@ -1,5 +1,5 @@
-// The care of runs: listing, pinning, retention and removal. The coordinator does it for its
-// callers, and the `shardkeep` command does it itself where it is given no coordinator.
+// Manages runs: listing, pinning, retention and removal. The coordinator does this for its callers.
+// The `shardkeep` command does it in its own process if it is given no coordinator.
 #ifndef SHARDKEEP_COMMON_LIFECYCLE_RUN_MANAGER_H_
 #define SHARDKEEP_COMMON_LIFECYCLE_RUN_MANAGER_H_
 
@@ -17,17 +17,18 @@ namespace shardkeep {
 struct NewCommit {
   std::string path;
   v1::Commit commit;
-  // When it made its shards folder, by the storage's clock.
+  // When the save began, by the store's clock.
   absl::Time begun_at = absl::InfinitePast();
 };
 
-// Thread-safe. The contracts are those of operator.proto.
+// Thread-safe. operator.proto gives the contracts of the methods that take a request.
 class RunManager {
  public:
-  // ListRun, or a wrapper that remembers. Its run has no symbolic links.
+  // ListRun, or a wrapper that caches its results. The `run` that it is given has no symbolic
+  // links.
   using Lister = std::function<absl::StatusOr<std::vector<Listed>>(const std::string& run)>;
 
-  // `stores` and `usage` must outlive it.
+  // `stores` and `locks` must outlive the manager.
   RunManager(Stores& stores, PathLocks& locks, Lister list)
       : stores_(stores), locks_(locks), list_(std::move(list)) {}
 
@@ -37,8 +38,9 @@ class RunManager {
   absl::StatusOr<v1::CleanupReply> Remove(const v1::RemoveRequest& request) const;
   absl::StatusOr<v1::CleanupReply> CollectGarbage(const v1::GarbageRequest& request) const;
 
-  // Applies `retention` to the run of a new commit, and removes the shards of the saves that it has
-  // overtaken. `listing` is the run's, from ListRunQuickly; a part of it gets examined.
+  // Applies `retention` to the run of a new commit, and removes the shards of the saves that the
+  // commit has overtaken. `listing` is the result of ListRunQuickly for the run. Prune examines
+  // some of its checkpoints and updates them in place.
   v1::CleanupReply Prune(const NewCommit& commit, const v1::Retention& retention,
                          std::vector<Listed>& listing) const;
 
@@ -47,10 +49,11 @@ class RunManager {
 
   absl::StatusOr<std::string> Resolve(const std::string& text) const;
   absl::StatusOr<std::vector<Listed>> ListAsRun(const std::string& run) const;
-  // Runs `remove` on the folder while nothing here uses it, and notes the result in `item`.
+  // Calls `remove` if nothing in this process is using `path`, and records the result in `item`.
   void TryRemoval(const std::string& path, bool dry_run, absl::FunctionRef<absl::Status()> remove,
                   Item& item) const;
-  // `anchor` needs only its path and its id, and must not be an element of `listing`.
+  // Removes the checkpoints that `retention` does not keep. `anchor` needs only its path and its
+  // id, and must not refer to an element of `listing`.
   void Retain(const v1::Retention& retention, const Listed& anchor, std::vector<Listed>& listing,
               v1::CleanupReply& reply) const;
   void Sweep(const std::string& path, absl::Time older_than, v1::CleanupReply& reply) const;

@@ -15,7 +15,8 @@
 namespace shardkeep {
 namespace {
 
-// Within this, a job that goes on to list or copy its run meets no cleaner.
+// A save waits this long for its pruning. If the pruning ends in time, a job that goes on to list
+// or copy its run does not see checkpoints disappear.
 constexpr absl::Duration kPrunePatience = absl::Seconds(1);
 constexpr size_t kMaxContactedRuns = 1024;
 constexpr int kMaxContacts = 4;
@@ -32,7 +33,8 @@ std::string MovedAway(const std::string& run, const RunCache::LastCommit& last) 
       last.had_retention ? " with no retention rules. Set them again" : "");
 }
 
-// Two launches that take turns are both alive. A launch that has only been restarted never does.
+// Warns if another launch has committed to the run between two commits of this launch. Two launches
+// that take turns are both alive, which never happens when a job has merely been restarted.
 void WarnOfRivals(const NewCommit& commit, absl::Time since, const std::vector<Listed>& listing,
                   RunCache& cache) {
   const std::string& launch = commit.commit.attempt().launch();
@@ -89,7 +91,8 @@ void RunSupervisor::LeaveContact(const std::string& path, bool replace) {
   if (contacts.coordinators_size() >= kMaxContacts)
     contacts.mutable_coordinators()->DeleteSubrange(1, 1);
   *contacts.add_coordinators() = std::move(contact);
-  // The job does not need it, and the folder may be read-only or another user's.
+  // A failure is only logged: the job does not need the contact file, and the folder may be
+  // read-only or belong to another user.
   if (const absl::Status status = WriteContacts(stores_.For(run).blobs(), run, contacts);
       !status.ok()) {
     host_.Inform("contact", status.message(), nullptr);
@@ -125,12 +128,14 @@ std::string RunSupervisor::Judge(const std::string& path, v1::Manifest& manifest
   const std::shared_ptr<RunCache> cache = caches_.Of(ParentPath(path));
   absl::StatusOr<std::vector<Listed>> listing = Relist(*cache, path);
   if (!listing.ok()) {
-    // The folder above a root is out of bounds, so only the checkpoint in place can be known.
+    // The run cannot be listed, for example because it is the folder above a root. So only the
+    // checkpoint that is already at `path` can be known.
     std::optional<Listed> own = Examine(stores_.For(path), path);
     const bool is_hidden = absl::IsPermissionDenied(listing.status());
     listing.emplace();
     if (own) listing->push_back(*std::move(own));
-    // A checkpoint that nothing is known of, so that NaNs are not taken for the run's habit.
+    // Add a checkpoint of unknown state, so that the new checkpoint is not taken for the run's
+    // first, whose NaNs would count as normal.
     if (!is_hidden) listing->emplace_back(Listed{ParentPath(path)}).summary.set_id("unknown");
     return JudgeDivergence(stores_.For(path).blobs(), *listing, path, manifest);
   }
@@ -159,7 +164,7 @@ std::vector<std::string> RunSupervisor::AfterCommit(const NewCommit& commit) {
     });
   } else if (last && last->had_retention &&
              absl::IsNotFound(stores_.For(run).blobs().KindOf(last->path).status())) {
-    // The program may have made the folder again before it saved.
+    // BeforeSave misses a move if the program created the run's folder again before it saved.
     cache->Warn(launch, MovedAway(run, *last));
   }
   return cache->TakeWarnings(launch);

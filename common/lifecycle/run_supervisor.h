@@ -1,4 +1,5 @@
-// What the coordinator does for a run, beside the saves and loads themselves.
+// The work that the coordinator does for a run apart from the saves and loads themselves: contact
+// files, divergence checks and retention.
 #ifndef SHARDKEEP_COMMON_LIFECYCLE_RUN_SUPERVISOR_H_
 #define SHARDKEEP_COMMON_LIFECYCLE_RUN_SUPERVISOR_H_
 
@@ -12,7 +13,7 @@
 
 namespace shardkeep {
 
-// Thread-safe. Paths have no symbolic links.
+// Thread-safe. Paths must have no symbolic links.
 class RunSupervisor {
  public:
   // What the supervisor needs from the coordinator that it works for. Thread-safe.
@@ -30,38 +31,44 @@ class RunSupervisor {
     virtual void Warn(absl::string_view topic, absl::string_view text) = 0;
   };
 
-  // Both must outlive the supervisor, and the host's last task must end before it is destroyed.
+  // `stores` and `host` must outlive the supervisor. The host's last task must end before the
+  // supervisor is destroyed.
   RunSupervisor(Stores& stores, Host& host);
-  // Takes back its contact files.
+  // Removes this coordinator from the contact files that it has written.
   ~RunSupervisor();
 
   PathLocks& locks() { return locks_; }
   const RunManager& manager() const { return manager_; }
 
-  // From now on, each run that is saved into or loaded from gets this in its contact file.
+  // From now on, `contact` is written into the contact file of each run that is saved into or
+  // loaded from.
   void SetContact(v1::Contact contact);
 
-  // For the start of a save or a load of the checkpoint `path`. A load adds to the contacts and
-  // does not replace them: it may be an evaluation beside the job that saves.
+  // The coordinator calls these at the start of a save or a load of the checkpoint `path`. A load
+  // adds to the run's contacts and does not replace them, because it may be an evaluation that runs
+  // beside the job that saves.
   void BeforeSave(const std::string& path, const std::string& launch);
   void BeforeLoad(const std::string& path) { LeaveContact(path, /*replace=*/false); }
 
-  // JudgeDivergence, for a manifest that is about to be committed to `path`.
+  // Calls JudgeDivergence for a manifest that is about to be committed to `path`, and returns its
+  // warning.
   std::string Judge(const std::string& path, v1::Manifest& manifest);
 
-  // Applies the run's retention, and returns warnings for the job. A removal that takes long goes
-  // on in the background, and the job's next save gets its warnings.
+  // Applies the run's retention rules, and returns warnings for the job. If the removals take long,
+  // they go on in the background, and the job's next save gets their warnings.
   std::vector<std::string> AfterCommit(const NewCommit& commit);
 
-  // Checkpoints that the retention removed, and the times that it failed.
+  // The number of checkpoints that the retention rules have removed, and the number of failures to
+  // apply them.
   uint64_t pruned() const { return pruned_; }
   uint64_t prune_failures() const { return prune_failures_; }
 
  private:
   void LeaveContact(const std::string& path, bool replace);
-  // ListRunQuickly, from what `cache` has of all checkpoints but `changed`.
+  // Calls ListRunQuickly with the listing in `cache`, from which the checkpoint `changed` is left
+  // out.
   absl::StatusOr<std::vector<Listed>> Relist(RunCache& cache, const std::string& changed);
-  // `since` is the time of the launch's commit before this one.
+  // `since` is the time of the launch's previous commit.
   void Prune(const NewCommit& commit, const v1::Retention& retention, absl::Time since,
              RunCache& cache);
   std::string Complain(std::string warning);
@@ -76,7 +83,7 @@ class RunSupervisor {
 
   absl::Mutex mu_;
   std::optional<v1::Contact> contact_ ABSL_GUARDED_BY(mu_);
-  // The runs that have been given it.
+  // The runs whose contact files have been given `contact_`.
   std::set<std::string> contacted_ ABSL_GUARDED_BY(mu_);
 };
 

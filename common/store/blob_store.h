@@ -1,5 +1,5 @@
-// The lower of a storage back end's two interfaces: the bytes of single files. The ranks move
-// their shards through it. It has no rename, so an object store can implement it.
+// The lower of a storage back end's two interfaces: the bytes of single files. The ranks move their
+// shards through it. It asks for nothing that an object store cannot do.
 #ifndef SHARDKEEP_COMMON_STORE_BLOB_STORE_H_
 #define SHARDKEEP_COMMON_STORE_BLOB_STORE_H_
 
@@ -14,8 +14,9 @@
 
 namespace shardkeep {
 
-// Offsets, sizes and addresses that are multiples of the first can bypass the page cache on most
-// file systems. Multiples of the second can on all where Shardkeep does so.
+// On most file systems, I/O can bypass the page cache if its offset, size and address are multiples
+// of kIoAlignment. Multiples of kMaxIoAlignment are enough on every file system where Shardkeep
+// bypasses the cache.
 inline constexpr uint64_t kIoAlignment = 4096;
 inline constexpr uint64_t kMaxIoAlignment = 64 << 10;
 
@@ -23,19 +24,21 @@ class WritableFile {
  public:
   virtual ~WritableFile() = default;
 
-  // `offset` is a multiple of kIoAlignment, and so is the size unless the write ends the file.
-  // Thread-safe for ranges that do not overlap.
+  // Writes `bytes` at `offset`, which must be a multiple of kIoAlignment. So must the size, unless
+  // the write ends the file. Thread-safe for ranges that do not overlap.
   virtual absl::Status WriteAt(uint64_t offset, absl::string_view bytes) = 0;
 
-  // What the writes so far were aligned to, if they all bypassed the page cache. Otherwise 0.
+  // Returns the alignment of the writes so far if they all bypassed the page cache, and otherwise
+  // 0.
   virtual uint64_t direct_alignment() const { return 0; }
 
-  // Makes the contents durable. The file's name is durable once its folder is synced.
+  // Makes the contents durable. The file's name becomes durable with the commit of the checkpoint
+  // or the batch that the file belongs to.
   virtual absl::Status Finish() = 0;
 };
 
 enum class Caching {
-  // Other processes of this host may want the same bytes.
+  // Keep the bytes in the page cache, because other processes on this host may want them too.
   kKeep,
   kBypass,
 };
@@ -44,10 +47,10 @@ class ReadableFile {
  public:
   virtual ~ReadableFile() = default;
 
-  // As it was when the file was opened.
+  // Returns the size that the file had when it was opened.
   virtual uint64_t size() const = 0;
 
-  // Fills all of `out`; DataLoss if the file ends first. Thread-safe.
+  // Fills all of `out`. Returns DataLoss if the file ends first. Thread-safe.
   virtual absl::Status ReadAt(uint64_t offset, absl::Span<char> out, Caching caching) = 0;
 };
 
@@ -63,7 +66,7 @@ struct FileInfo {
   absl::Time changed_at;
 };
 
-// Who may read a new file, as far as the umask allows.
+// Who may read a new file. The umask may restrict it further.
 enum class Readers { kAll, kOwner };
 
 struct FolderEntry {
@@ -115,7 +118,7 @@ class BlobStore {
   // Returns the entries directly in `folder`, sorted by name.
   virtual absl::StatusOr<std::vector<FolderEntry>> List(const std::string& folder) = 0;
 
-  // A file that RemoveFile has removed may come back after a power loss.
+  // Both methods remove a file. After RemoveFile, a power loss may bring the file back.
   virtual absl::Status RemoveFile(const std::string& path) = 0;
   virtual absl::Status RemoveFileDurably(const std::string& path) = 0;
 

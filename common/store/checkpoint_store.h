@@ -24,7 +24,7 @@ struct PendingCheckpoint {
   std::string path;
   // Names the save's shard files, and becomes the id of the checkpoint.
   std::string id;
-  // The ids of the shard files that were at `path` before this save began.
+  // The ids of the sets of shard files that were at `path` before this save began.
   std::vector<std::string> earlier_ids = {};
   // When the save began, by the store's clock.
   absl::Time begun_at = absl::InfinitePast();
@@ -71,7 +71,7 @@ class CheckpointStore {
   // Returns the resolved folders to which this store is confined, sorted.
   virtual const std::vector<std::string>& roots() const = 0;
 
-  // Saving.
+  // The methods that save a checkpoint.
 
   // Prepares for the ranks to write the shard files `id`. A checkpoint that is at `path` stays
   // loadable. After an error, the caller must call Abort.
@@ -95,26 +95,28 @@ class CheckpointStore {
   // committed it may have died before doing so. May return NotFound if the checkpoint is gone.
   virtual absl::Status Confirm(const std::string& path, const std::string& id) = 0;
 
-  // Ensures that the save `id` does not commit after this call, if it has not done so already.
+  // Fences the save `id`: ensures that it cannot commit after this call, if it has not committed
+  // already.
   virtual absl::Status Fence(const std::string& path, const std::string& id) = 0;
   // Fences the save `id` and removes its files, unless it is the checkpoint at `path`.
   virtual absl::Status Abort(const std::string& path, const std::string& id) = 0;
 
-  // Reading.
+  // The methods that read checkpoints.
 
-  // Returns the manifest of the checkpoint at `path`, with the errors of DecodeManifest.
+  // Returns the manifest of the checkpoint at `path`. The errors are those of DecodeManifest, and:
   //   NotFound: nothing is committed there.
-  //   DataLoss: also if the files of a committed checkpoint are there without their manifest.
+  //   DataLoss: the files of a committed checkpoint are there without their manifest.
   virtual absl::StatusOr<v1::Manifest> Open(const std::string& path) = 0;
   // Returns the entries of `run`, sorted by path. Returns NotFound, or no entries, for a new run.
   virtual absl::StatusOr<std::vector<RunEntry>> List(const std::string& run) = 0;
 
-  // These return opaque texts, on which the catalog keys its summaries. The first changes when the
-  // manifest does, and the second when a file is added to the shards `id` or removed from them.
+  // These return opaque texts, on which the catalog keys its summaries. Version changes when the
+  // manifest does. ShardsVersion changes when a file is added to or removed from the shard files
+  // `id`.
   virtual std::string Version(const std::string& path) = 0;
   virtual std::string ShardsVersion(const std::string& path, const std::string& id) = 0;
 
-  // Protecting.
+  // The methods that protect a checkpoint.
 
   // Durably keeps the checkpoint from being replaced or removed.
   //   NotFound: there is no checkpoint to pin.
@@ -122,13 +124,14 @@ class CheckpointStore {
   virtual absl::Status Pin(const std::string& path) = 0;
   virtual absl::Status Unpin(const std::string& path) = 0;
   virtual bool IsPinned(const std::string& path) = 0;
-  // Returns the AlreadyExists that Commit would, so that a save can fail before it writes.
+  // Returns the AlreadyExists error that Commit would return for a pinned checkpoint, so that a
+  // save can fail before it writes anything.
   virtual absl::Status CheckReplaceable(const std::string& path) = 0;
-  // For a reader that has just placed a lease (see leases.h): stops the removals that have not seen
-  // the lease. Returns NotFound if a removal has already taken the checkpoint.
+  // Stops the removals that have not seen the lease that the caller has just placed (see leases.h).
+  // Returns NotFound if a removal has already taken the checkpoint.
   virtual absl::Status ConfirmLease(const std::string& path) = 0;
 
-  // Removing. Files that Shardkeep did not write always stay.
+  // The methods that remove things. They never remove a file that Shardkeep did not write.
 
   // Atomically removes the checkpoint `id`, and then the shard files `shard_ids`. `id` is empty if
   // the manifest is damaged or absent.

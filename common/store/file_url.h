@@ -1,4 +1,4 @@
-// The file: URLs that CleanPath accepts.
+// Parses the file: URLs that CleanPath accepts.
 #ifndef SHARDKEEP_COMMON_STORE_FILE_URL_H_
 #define SHARDKEEP_COMMON_STORE_FILE_URL_H_
 
@@ -9,10 +9,11 @@
 
 namespace shardkeep {
 
-// True if `text` starts with "file:/". A name such as "file:1" is an ordinary relative path.
+// Returns true if `text` starts with "file:/". A name such as "file:1" is an ordinary relative
+// path.
 bool IsFileUrl(absl::string_view text);
 
-// Returns the path in "file:/x", "file:///x", "file://localhost/x" or "file://./x".
+// Returns the path in "file:/x", "file:///x", "file://localhost/x" or "file://./x". Returns
 // InvalidArgument if the URL names another host or has no path.
 //
 // PyTorch reads "%20" in such a URL as three characters of a name, and pathlib writes it for a

@@ -42,7 +42,8 @@ std::vector<LeaseTerms> LiveLeases(BlobStore& blobs, const std::string& folder,
     const std::optional<LeaseTerms> terms = ParseLeaseName(entry.name);
     if (!terms || entry.kind != FileKind::kFile) continue;
     const std::string path = JoinPath(folder, entry.name);
-    // One that has gone since the listing may have been renewed under another name.
+    // A lease that has disappeared since the listing counts as live, because its holder may have
+    // renewed it under another name.
     const absl::StatusOr<FileInfo> info = blobs.Stat(path);
     if (!info.ok() || absl::Now() - info->modified_at <= terms->duration) {
       live.push_back(*terms);

@@ -21,7 +21,8 @@ absl::StatusOr<std::string> CleanPath(absl::string_view path) {
     path = in_url;
   }
   if (absl::StrContains(path, '\0')) return Invalid("the path ", Quoted(path), " has a NUL byte");
-  // Path libraries turn "s3://bucket" into "s3:/bucket".
+  // One slash after the colon is enough, because path libraries turn "s3://bucket" into
+  // "s3:/bucket".
   if (const size_t slash = path.find('/');
       slash != absl::string_view::npos && slash > 0 && path[slash - 1] == ':') {
     return Invalid(Quoted(path), " is a URL; Shardkeep needs a path on a mounted file system");

@@ -1,4 +1,5 @@
-// Paths, as users write them and as the protocol carries them.
+// Converts paths from the form in which users write them to the clean form that the protocol
+// carries.
 #ifndef SHARDKEEP_COMMON_STORE_LOCATION_H_
 #define SHARDKEEP_COMMON_STORE_LOCATION_H_
 
@@ -8,19 +9,20 @@
 
 namespace shardkeep {
 
-// Makes `path` absolute, with no ".", "..", doubled or trailing slash. Symbolic links stay, since
-// other hosts may resolve them differently, unless a ".." depends on them.
-// A file: URL gives its path. InvalidArgument for an empty path, another URL, or an unexpanded "~".
+// Returns `path` as an absolute path with no ".", "..", doubled slash or trailing slash. Symbolic
+// links are not resolved unless a ".." depends on them, since other hosts may resolve them
+// differently. A file: URL is replaced by its path. Returns InvalidArgument for an empty path, any
+// other URL, or an unexpanded "~".
 absl::StatusOr<std::string> CleanPath(absl::string_view path);
 
-// True if CleanPath would return `path` unchanged.
+// Returns true if CleanPath would return `path` unchanged.
 bool IsCleanPath(absl::string_view path);
 
-// The following take clean paths.
+// The following functions require clean paths.
 std::string JoinPath(absl::string_view folder, absl::string_view name);
 std::string ParentPath(absl::string_view path);
 absl::string_view BaseName(absl::string_view path);
-// True if `path` is `folder` or lies under it.
+// Returns true if `path` is `folder` or lies under it.
 bool IsWithin(absl::string_view path, absl::string_view folder);
 
 }  // namespace shardkeep

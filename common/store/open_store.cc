@@ -11,7 +11,8 @@ absl::StatusOr<std::unique_ptr<Stores>> OpenConfinedStores(const std::vector<std
 }
 
 Stores& DefaultStores() {
-  // Never destroyed, because other threads may still use it while the process exits.
+  // The stores are never destroyed, because other threads may still use them while the process
+  // exits.
   static auto* const stores = new Stores(OpenPosixStore(LocalFileSystem()));
   return *stores;
 }

@@ -13,7 +13,7 @@ namespace shardkeep {
 // The stores that one process works with. Thread-safe.
 class Stores {
  public:
-  // `store` serves every location.
+  // Uses `store` for every location.
   explicit Stores(std::unique_ptr<CheckpointStore> store) : store_(std::move(store)) {}
 
   // Returns the store for a checkpoint or a run. A run and its checkpoints share a store.
@@ -28,7 +28,7 @@ class Stores {
   const std::unique_ptr<CheckpointStore> store_;
 };
 
-// Returns stores that refuse every location outside `roots`, as a coordinator's do.
+// Returns stores that refuse every location outside `roots`. A coordinator uses such stores.
 absl::StatusOr<std::unique_ptr<Stores>> OpenConfinedStores(const std::vector<std::string>& roots);
 
 // Returns the stores of a client, which may touch whatever its user may.

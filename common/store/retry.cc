@@ -7,10 +7,11 @@
 namespace shardkeep {
 namespace {
 
-// NFS keeps a folder's attributes for up to a minute by default, and hosts' clocks differ.
+// NFS caches a folder's attributes for up to a minute by default. The rest is a margin for hosts
+// whose clocks differ.
 constexpr absl::Duration kCacheLifetime = absl::Minutes(5);
 constexpr absl::Duration kReadPatience = absl::Milliseconds(250);
-// The pauses double.
+// Each later pause is twice as long as the one before.
 constexpr absl::Duration kFirstLookPause = absl::Milliseconds(15);
 constexpr absl::Duration kLastWritePause = absl::Milliseconds(500);
 

@@ -1,4 +1,4 @@
-// Second tries above the Storage, for what a network file system gets wrong for a moment.
+// Retries of BlobStore calls, for the transient errors and stale caches of a network file system.
 #ifndef SHARDKEEP_COMMON_STORE_RETRY_H_
 #define SHARDKEEP_COMMON_STORE_RETRY_H_
 
@@ -10,20 +10,23 @@
 
 namespace shardkeep {
 
-// How long a save waits to see what another host has just made, since it would otherwise fail.
+// How long a save waits for a file that another host has just created to become visible. The wait
+// is long because the save fails without the file.
 inline constexpr absl::Duration kSavePatience = absl::Seconds(4);
 
-// How long a reader waits before it takes a file that was made at `made_at` for lost. A cache can
-// only be wrong about what is recent, so this is zero for an older file.
+// Returns how long a reader waits before it concludes that a file created at `made_at` is lost. A
+// cache can be wrong only about recent changes, so the result is zero for an older file.
 absl::Duration ReadPatience(absl::Time made_at);
 
-// For a `path` that ought to exist. Runs `look` until it no longer gives NotFound, for at most
-// `patience`, and makes this host drop what it has cached of the path in between.
+// Calls `look` until it no longer returns NotFound, for at most `patience`, and returns its last
+// result. Between the calls, it makes this host drop what it has cached about `path`. Use it only
+// for a path that ought to exist.
 absl::Status LookPastCaches(BlobStore& blobs, const std::string& path, absl::Duration patience,
                             absl::FunctionRef<absl::Status()> look);
 
-// Runs `write` again, a few times at most, while it fails in a way that may pass. A write or a sync
-// that has failed may have lost any byte of its file, so `write` must start its files afresh.
+// Calls `write`, and calls it again, at most twice, if it fails with an error that may be
+// transient. A failed write or sync may have lost any byte of its file, so `write` must start its
+// files afresh each time.
 absl::Status RepeatWrite(absl::FunctionRef<absl::Status()> write);
 
 }  // namespace shardkeep

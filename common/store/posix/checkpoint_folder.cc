@@ -31,7 +31,7 @@ std::string CheckpointFolder::MarkPath(const std::string& id) const {
 
 absl::Status CheckpointFolder::MakeFolders(const std::string& path) const {
   absl::Status status = files_->MakeFolder(path);
-  // A root that is gone is not made again: its file system may have been unmounted.
+  // A root that is missing is not created again, because its file system may have been unmounted.
   if (absl::IsNotFound(status) && ParentPath(path) != root_) {
     SK_RETURN_IF_ERROR(MakeFolders(ParentPath(path)));
     status = files_->MakeFolder(path);
@@ -45,7 +45,8 @@ absl::Status CheckpointFolder::Begin(const std::string& id) const {
   }
   SK_RETURN_IF_ERROR(MakeFolders(ShardsPath(id)));
   SK_RETURN_IF_ERROR(files_->MakeFolder(PendingPath(id)));
-  // Shard files that outlived it in a power loss would look like a checkpoint with no manifest.
+  // Make pending/ durable. If a power loss kept the shard files and lost pending/, they would look
+  // like a checkpoint that has lost its manifest.
   return files_->SyncFolder(ShardsPath(id));
 }
 
@@ -84,13 +85,15 @@ absl::Status CheckpointFolder::Prepare(const v1::Manifest& manifest) const {
   SK_RETURN_IF_ERROR(CheckFilesArrived(manifest));
   const std::string bytes = EncodeManifest(manifest);
   SK_RETURN_IF_ERROR(CheckManifestSize(bytes));
-  // A coordinator that died during this step may have left a draft.
+  // WriteAfresh replaces any draft that was left by a coordinator that died during this step.
   SK_RETURN_IF_ERROR(
       files_->WriteAfresh(JoinPath(PendingPath(id), kManifestName), bytes, Readers::kAll));
-  // All the way up: an attempt that failed may have made any of these folders and synced none.
+  // Sync every folder up to the root, because an earlier attempt may have created any of them and
+  // failed before it synced them.
   for (std::string folder = ShardsPath(id);; folder = ParentPath(folder)) {
     const absl::Status synced = folder == path_ ? Sync() : files_->SyncFolder(folder);
-    // No attempt made a name in a folder that the coordinator may not even open, or above it.
+    // If the coordinator may not even open this folder, no attempt has created a name in it or
+    // above it.
     if (absl::IsPermissionDenied(synced) && !IsWithin(folder, path_)) return absl::OkStatus();
     SK_RETURN_IF_ERROR(synced);
     if (folder == root_) return absl::OkStatus();
@@ -111,34 +114,37 @@ absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest,
   SK_ASSIGN_OR_RETURN(const std::vector<std::string> past_removals, FenceRemovals());
   for (const std::string& other : earlier) {
     const absl::Status fenced = other == id ? absl::OkStatus() : Fence(other);
-    // What another user has left must not block the folder for good.
+    // Shards that another user has left, and that cannot be fenced, must not block saves to this
+    // folder forever.
     if (!absl::IsPermissionDenied(fenced) && !absl::IsFailedPrecondition(fenced)) {
       SK_RETURN_IF_ERROR(fenced);
     }
   }
   SK_RETURN_IF_ERROR(FencePins());
   SK_RETURN_IF_ERROR(CheckReplaceable());
-  // Safe to repeat: once the rename has taken effect or has been fenced, the draft is gone.
+  // The rename is safe to repeat: once it has taken effect or has been fenced, the draft is gone.
   status = RepeatWrite([&] {
     return files_->Rename(JoinPath(PendingPath(id), kManifestName), JoinPath(path_, kManifestName));
   });
   if (absl::IsNotFound(status)) status = explained(status);
   if (!status.ok()) {
-    // A network file system can report a rename as failed that took effect, or still will.
+    // A network file system can report an error for a rename that took effect, or that still will.
+    // So fence the rename, and then look at which manifest is in place.
     if (!Fence(id).ok()) return InDoubt(status);
     const absl::StatusOr<std::optional<v1::Manifest>> current = CurrentManifest(*files_, path_);
     if (!current.ok()) return InDoubt(status);
     if (!*current || (*current)->commit().id() != id) return status;
   }
   SK_RETURN_IF_ERROR(Seal(id));
-  // They would make these shards look like garbage, if this manifest were ever lost.
+  // If this manifest were ever lost, the folders of past removals would make its shards look like
+  // garbage.
   for (const std::string& removal : past_removals) ClearManifestFolder(removal).IgnoreError();
   return absl::OkStatus();
 }
 
 absl::Status CheckpointFolder::Seal(const std::string& id) const {
   if (absl::Status status = files_->SyncFolder(path_); !status.ok()) return InDoubt(status);
-  // Neither does harm if it stays.
+  // Neither pending/ nor the mark does harm if it stays, so errors are ignored.
   ClearManifestFolder(PendingPath(id)).IgnoreError();
   files_->RemoveFile(MarkPath(id)).IgnoreError();
   return absl::OkStatus();
@@ -169,7 +175,8 @@ absl::Status CheckpointFolder::Clear(const std::string& folder,
 absl::Status CheckpointFolder::ClearManifestFolder(const std::string& folder) const {
   const auto is_manifest = [](absl::string_view name) { return name == kManifestName; };
   absl::Status status = Clear(folder, is_manifest);
-  // A fence must hold even if the listing was out of date, and lacked the manifest.
+  // A fence must hold even if the listing was out of date and lacked the manifest, so the manifest
+  // is also removed by name.
   if (!absl::IsFailedPrecondition(status) || files_->Resolve(folder).value_or("") != folder ||
       !files_->RemoveFile(JoinPath(folder, kManifestName)).ok()) {
     return status;
@@ -191,14 +198,15 @@ absl::StatusOr<bool> CheckpointFolder::RemoveIfEmpty(const std::string& folder) 
 }
 
 absl::Status CheckpointFolder::Fence(const std::string& id) const {
-  // Its Begin may be about to make pending/.
+  // Remove the shards folder if it is empty, because the save's Begin may be about to make pending/
+  // in it.
   SK_ASSIGN_OR_RETURN(const bool gone, RemoveIfEmpty(ShardsPath(id)));
   const absl::Status pending = files_->KindOf(PendingPath(id)).status();
   if (gone || absl::IsNotFound(pending)) return absl::OkStatus();
   SK_RETURN_IF_ERROR(pending);
   const absl::Status marked =
       RepeatWrite([&] { return files_->CreateFile(MarkPath(id), 0, Readers::kAll).status(); });
-  // On a full disk the clean-up is needed all the more.
+  // If the disk is too full for the mark, go on without it: the clean-up is needed all the more.
   if (!absl::IsResourceExhausted(marked)) {
     if (!absl::IsAlreadyExists(marked)) SK_RETURN_IF_ERROR(marked);
     SK_RETURN_IF_ERROR(Sync());

@@ -1,30 +1,35 @@
-// Every change to a checkpoint's folder, apart from the ranks' writing of their files.
+// Makes every change to a checkpoint's folder, except that the ranks write their own shard files.
 //
-// Any coordinator may be frozen or killed between any two steps, beside any other. So a commit, a
-// removal and a pin each take effect by one rename, which needs a folder or a file of their own.
-// Each makes that first, and then *fences* those that it must not meet, by removing theirs.
+// Any coordinator may be frozen or killed between any two steps, while other coordinators go on
+// working. So a commit, a removal and a pin each take effect by a single rename, which needs a
+// folder or a file that belongs to that operation. Each operation first creates its own folder or
+// file. It then *fences* the operations that conflict with it by removing their folders or files,
+// so that their renames fail.
 //
-// A commit:
+// A commit has these steps:
 //   1. Begin makes shards-<id>/pending/. The ranks write and sync their files beside pending/.
 //   2. The manifest is written into pending/ and synced.
 //   3. shards-<id>/ and each folder above it, up to the root, are synced.
-//   4. Removals, pins and the saves that had begun before it are fenced. A pin in place stops it.
+//   4. Removals, pins and the saves that had begun earlier are fenced. If a pin is already in
+//      place, the commit stops.
 //   5. The manifest is renamed to .metadata. This is the commit point.
 //   6. The checkpoint's folder is synced. Only now is the commit acknowledged.
 //
-// A clean-up:
-//   1. The shards are marked as abandoned, which tells them from a checkpoint that has lost its
-//      manifest. pending/ is removed, after which step 5 above cannot happen.
-//   2. The manifest is read. If it names these shards, or cannot be read, they stay.
-//   3. The checkpoint's folder is synced, so that no older manifest can come back.
-//   4. The shard files and their folder are removed. The mark goes last.
+// A clean-up removes the shard files of one save:
+//   1. The shards are marked as abandoned, which distinguishes them from a checkpoint that has lost
+//      its manifest. pending/ is removed, after which step 5 of the commit cannot happen.
+//   2. The manifest is read. If it names these shards, or cannot be read, the shards stay.
+//   3. The checkpoint's folder is synced, so that a power loss cannot bring back an older manifest.
+//   4. The shard files and their folder are removed. The mark is removed last.
 //
-// A removal:
-//   1. It makes a removal folder. If the disk is too full for that, the shard files go first.
-//   2. It fences pins, and stops if the checkpoint is pinned or leased, has been replaced or is
-//      about to be.
+// A removal removes a committed checkpoint:
+//   1. It makes a removal folder. If the disk is too full for that, it removes the shard files
+//      first.
+//   2. It fences pins. It stops if the checkpoint is pinned or leased, has been replaced, or is
+//      about to be replaced.
 //   3. The manifest is renamed into the removal folder. From here on there is no checkpoint.
-//   4. The shards are cleaned up. The removal folder, which proves them garbage, goes last.
+//   4. The shards are cleaned up. The removal folder proves that they are garbage, so it is removed
+//      last.
 #ifndef SHARDKEEP_COMMON_STORE_POSIX_CHECKPOINT_FOLDER_H_
 #define SHARDKEEP_COMMON_STORE_POSIX_CHECKPOINT_FOLDER_H_
 
@@ -42,8 +47,8 @@ namespace shardkeep {
 // Thread-safe.
 class CheckpointFolder {
  public:
-  // `path` has no symbolic links, and need not exist. `root` is the outermost folder above it that
-  // may be touched.
+  // `path` must have no symbolic links, and need not exist. `root` is the outermost folder above it
+  // that may be touched.
   CheckpointFolder(FileSystem& files, std::string path, std::string root)
       : files_(&files), path_(std::move(path)), root_(std::move(root)) {}
 
@@ -51,42 +56,46 @@ class CheckpointFolder {
   std::string ShardsPath(const std::string& id) const;
 
   absl::Status Begin(const std::string& id) const;
-  // True if the shards `id` can still be committed.
+  // Returns true if the shards `id` can still be committed.
   bool IsPending(const std::string& id) const;
   bool IsAbandoned(const std::string& id) const;
 
-  // Steps 2 to 6. `earlier` are the ShardIds from before its Begin.
-  //   Unknown: the manifest may be in place, and may or may not survive a power loss.
-  //   Any other error: it is not in place.
+  // Runs steps 2 to 6 of a commit. `earlier` is what ShardIds returned before the save's Begin.
+  //   Unknown:         the manifest may be in place, and may or may not survive a power loss.
+  //   Any other error: the manifest is not in place.
   absl::Status Commit(const v1::Manifest& manifest, const std::vector<std::string>& earlier) const;
-  // Step 6 alone, for a manifest that is found in place. Unknown on failure.
+  // Runs only step 6 of a commit, for a manifest that is already in place. Returns Unknown if the
+  // sync fails.
   absl::Status Seal(const std::string& id) const;
 
-  // Step 1 of a clean-up.
+  // Runs step 1 of a clean-up.
   absl::Status Fence(const std::string& id) const;
-  // A whole clean-up. Files that Shardkeep did not write stay, and their folder with them.
+  // Runs a whole clean-up. Files that Shardkeep did not write stay, and so does the folder that
+  // holds them.
   absl::Status Discard(const std::string& id) const;
 
-  // Both are durable. NotFound if there is no checkpoint to pin, and Aborted if a commit is about
-  // to replace it.
+  // Both changes are durable once they succeed. Pin returns NotFound if there is no checkpoint to
+  // pin, and Aborted if the checkpoint is being replaced or removed.
   absl::Status Pin() const;
   absl::Status Unpin() const;
-  // For a reader that has just put its lease in the folder: stops the removals that have not seen
-  // the lease. NotFound if one has already taken the checkpoint.
+  // Fences the removals that have not seen the lease that the caller has just put in the folder.
+  // Returns NotFound if a removal has already taken the checkpoint.
   absl::Status ConfirmLease() const;
-  // AlreadyExists if it holds a checkpoint that is pinned.
+  // Returns AlreadyExists if the folder holds a pinned checkpoint.
   absl::Status CheckReplaceable() const;
 
-  // Removes the checkpoint `id`, which is empty for a manifest that is damaged or absent, and the
-  // shards folders `shards`. Aborted, with nothing lost, if it is pinned, leased or another by now.
+  // Removes the checkpoint `id` and the shards folders with the ids `shards`. `id` is empty if the
+  // manifest is damaged or absent. Returns Aborted, with nothing lost, if the checkpoint has been
+  // pinned, leased or replaced by now.
   absl::Status Remove(const std::string& id, const std::vector<std::string>& shards) const;
-  // True if a removal has passed step 3 and was not finished.
+  // Returns true if a removal has passed step 3 and has not finished.
   bool IsHalfRemoved() const;
-  // True if it is empty, apart from what Tidy removes.
+  // Returns true if the folder is empty apart from the entries that Tidy removes.
   bool IsSpent() const;
-  // The end of step 4: tidies the folder, and removes it if nothing else is in it.
+  // Tidies the folder, and removes it if nothing else is in it. This ends step 4 of a removal.
   absl::Status RemoveIfSpent() const;
-  // Removes the marks, drafts and small folders that a crash has left, where they mean nothing now.
+  // Removes the marks, drafts, leases, scores and small folders that a crash has left, if they no
+  // longer serve a purpose.
   absl::Status Tidy() const;
 
  private:
@@ -95,28 +104,32 @@ class CheckpointFolder {
   absl::Status MakeFolders(const std::string& path) const;
   absl::Status CheckFilesArrived(const v1::Manifest& manifest) const;
   absl::Status Prepare(const v1::Manifest& manifest) const;
-  // Removes the files that `is_ours` accepts, then the folder. OK if it does not exist.
+  // Removes the files that `is_ours` accepts, and then the folder. Succeeds if the folder does not
+  // exist.
   absl::Status Clear(const std::string& folder, bool (*is_ours)(absl::string_view)) const;
-  // For pending/ and a removal folder.
+  // Removes pending/ or a removal folder, with the manifest in it.
   absl::Status ClearManifestFolder(const std::string& folder) const;
   absl::Status ClearShards(const std::string& id) const;
-  // True if the folder is gone, and false if it is not empty.
+  // Returns true if the folder is gone, and false if it is not empty.
   absl::StatusOr<bool> RemoveIfEmpty(const std::string& folder) const;
 
-  // Syncs the folder, and first any that another's removal has moved the manifest into. A power
-  // loss could otherwise leave it in neither, and the shards would be kept as a damaged checkpoint.
-  // That remains possible for a manifest that is moved during this call.
+  // Syncs the checkpoint's folder. It first syncs any removal folder into which another process has
+  // moved the manifest. Otherwise a power loss could leave the manifest in neither folder, and the
+  // shards would be kept as a damaged checkpoint. That can still happen to a manifest that is moved
+  // during this call.
   absl::Status Sync() const;
-  // Returns the paths of the removal folders that stay, since their manifest has been moved.
+  // Removes the empty removal folders. Returns the paths of the other removal folders, into which a
+  // manifest has already been moved.
   absl::StatusOr<std::vector<std::string>> FenceRemovals() const;
   absl::Status FencePins() const;
-  // Removes the scores of the checkpoint `id`, as far as it can.
+  // Removes the scores of the checkpoint `id`, and ignores errors.
   void ClearScores(const std::string& id) const;
-  // Aborted if a commit has passed its step 2. One that did so long ago is cleaned up.
+  // Returns Aborted if a commit has passed its step 2. A commit that passed it long ago is taken
+  // for dead and is cleaned up.
   absl::Status CheckNoCommit() const;
-  // Step 2 of a removal. False if there is no manifest to move.
+  // Runs step 2 of a removal. Returns false if there is no manifest to move.
   absl::StatusOr<bool> CheckRemovable(const std::string& id) const;
-  // Steps 2 and 3.
+  // Runs steps 2 and 3 of a removal.
   absl::Status MoveManifest(const std::string& id, const std::string& removal) const;
 
   FileSystem* files_;

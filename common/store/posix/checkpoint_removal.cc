@@ -14,7 +14,7 @@
 namespace shardkeep {
 namespace {
 
-// A commit takes moments from its draft to its rename.
+// A commit renames its draft manifest moments after writing it, so a draft of this age is dead.
 constexpr absl::Duration kDraftLifetime = absl::Hours(1);
 
 absl::Status Overtaken() {
@@ -33,7 +33,7 @@ bool IsDraft(const FolderEntry& entry) {
   return entry.kind == FileKind::kFile && IsDraftName(entry.name);
 }
 
-// A lease or a score.
+// Returns true for the files that readers write: leases and scores.
 bool IsReaders(const FolderEntry& entry) {
   return entry.kind == FileKind::kFile && (ParseLeaseName(entry.name) || ScoreFileId(entry.name));
 }
@@ -97,7 +97,8 @@ absl::Status CheckpointFolder::Pin() const {
     SK_RETURN_IF_ERROR(FenceRemovals().status());
     if (!HasMetadata(*files_, path_))
       return absl::NotFoundError(Printable(path_) + " holds no committed checkpoint");
-    // The manifest may not be safe from a power loss yet, and the pin must not outlive it.
+    // The manifest may not be durable yet, and a power loss must not keep the pin and lose the
+    // manifest.
     SK_RETURN_IF_ERROR(Sync());
     absl::Status placed = files_->Rename(draft, pin);
     if (!absl::IsNotFound(placed)) return placed;
@@ -148,7 +149,8 @@ absl::StatusOr<bool> CheckpointFolder::CheckRemovable(const std::string& id) con
       HasMetadata(*files_, path_)) {
     return absl::AbortedError("a reader holds a lease on it");
   }
-  // Before the manifest is read, so that a commit is seen in one place or the other.
+  // Check for commits before reading the manifest, so that a concurrent commit is seen either as a
+  // draft or as the new manifest.
   const absl::Status no_commit = CheckNoCommit();
   const absl::StatusOr<v1::Manifest> manifest = ReadManifest(*files_, path_);
   const bool absent = absl::IsNotFound(manifest.status());
@@ -165,7 +167,7 @@ absl::Status CheckpointFolder::MoveManifest(const std::string& id,
   if (!has_manifest) return absl::OkStatus();
   SK_RETURN_IF_ERROR(
       files_->Rename(JoinPath(path_, kManifestName), JoinPath(removal, kManifestName)));
-  // A commit may have taken the folder away since.
+  // A commit may have removed the removal folder since the rename.
   const absl::Status synced = files_->SyncFolder(removal);
   return absl::IsNotFound(synced) ? absl::OkStatus() : synced;
 }
@@ -175,7 +177,8 @@ absl::Status CheckpointFolder::Remove(const std::string& id,
   const std::string removal = JoinPath(path_, RemovalFolderName(RandomId()));
   absl::Status status = files_->MakeFolder(removal);
   if (absl::IsResourceExhausted(status)) {
-    // The disk is full, so the shards go first. Unlike the manifest, they are named by their id.
+    // The disk is full, so remove the shards first. That is safe without a removal folder because,
+    // unlike the manifest, the shards have their id in their path.
     for (const std::string& one : shards) {
       SK_RETURN_IF_ERROR(Fence(one));
       SK_RETURN_IF_ERROR(CheckRemovable(id).status());
@@ -234,14 +237,16 @@ absl::Status CheckpointFolder::Tidy() const {
     }
   }
   if (lists(std::string(kManifestName))) {
-    // A manifest that is there after these had moved theirs is a later one.
+    // If a manifest is in place after these removals have moved theirs, it belongs to a later
+    // commit.
     SK_ASSIGN_OR_RETURN(removals, FenceRemovals());
     SK_ASSIGN_OR_RETURN(const std::optional<v1::Manifest> current, CurrentManifest(*files_, path_));
     if (!current) return absl::OkStatus();
     const std::string& id = current->commit().id();
     if (IsPending(id) || IsAbandoned(id)) SK_RETURN_IF_ERROR(Seal(id));
   }
-  // Whatever they explained must not come back without them.
+  // The marks and removal folders explain shards that have been removed. Sync first, so that a
+  // power loss cannot bring those shards back without their explanation.
   if (!removals.empty() || !marks.empty()) SK_RETURN_IF_ERROR(Sync());
   for (const std::string& mark : marks) files_->RemoveFile(mark).IgnoreError();
   for (const std::string& removal : removals) SK_RETURN_IF_ERROR(ClearManifestFolder(removal));

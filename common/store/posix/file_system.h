@@ -14,7 +14,7 @@ class FileSystem : public BlobStore {
   // Returns `path` with no symbolic links in the part of it that exists.
   virtual absl::StatusOr<std::string> Resolve(const std::string& path) = 0;
 
-  // The folder's parent must exist. Returns AlreadyExists if the name is taken.
+  // Makes one folder, whose parent must exist. Returns AlreadyExists if the name is taken.
   virtual absl::Status MakeFolder(const std::string& path) = 0;
   // Makes the names in the folder durable.
   virtual absl::Status SyncFolder(const std::string& path) = 0;
@@ -25,7 +25,7 @@ class FileSystem : public BlobStore {
   // Writes and syncs a small file in place, after removing any file that has its name.
   absl::Status WriteAfresh(const std::string& path, absl::string_view bytes, Readers readers);
 
-  // These are composed of the calls above, so injected faults reach each of their steps.
+  // These methods are composed of the calls above, so injected faults reach each of their steps.
   absl::Status Put(const std::string& path, absl::string_view bytes, Readers readers) final;
   absl::StatusOr<std::unique_ptr<FileBatch>> NewBatch(const std::string& folder) final;
   absl::Status RemoveFileDurably(const std::string& path) final;

@@ -34,7 +34,7 @@ absl::StatusOr<std::vector<Leftover>> FindUnusedShards(FileSystem& files,
     if (current && current->commit().id() == id) continue;
     Leftover leftover{.path = folder.ShardsPath(id), .owner = folder.path(), .id = id};
     const absl::Status measured = Measure(files, folder.ShardsPath(id), leftover);
-    if (absl::IsNotFound(measured)) continue;  // Its owner is cleaning up.
+    if (absl::IsNotFound(measured)) continue;  // The owner of the shards is removing them.
     SK_RETURN_IF_ERROR(measured);
     leftover.may_be_in_use = folder.IsPending(id) || !folder.IsHalfRemoved();
     if (folder.IsPending(id) || folder.IsAbandoned(id) || leftover.bytes == 0) {

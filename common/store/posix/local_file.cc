@@ -20,7 +20,7 @@
 namespace shardkeep::posix {
 namespace {
 
-// Below this size, a trip through the page cache costs less than it saves.
+// Below this size, I/O through the page cache is cheaper than direct I/O.
 constexpr uint64_t kMinDirectBytes = 256 << 10;
 
 // The kernel's `struct statx` as of Linux 6.1. The headers of older systems lack these fields.
@@ -34,14 +34,16 @@ struct DirectIoStatx {
 };
 static_assert(sizeof(DirectIoStatx) == sizeof(struct statx));
 
-// What the offsets, sizes and addresses of direct I/O on `file` must be multiples of, or 0 if it
-// is not to be used. Whole pages, so that a buffered write never shares a page with a direct one.
+// Returns the number that the offsets, sizes and addresses of direct I/O on `file` must be
+// multiples of, or 0 if direct I/O must not be used. The number is a whole number of pages, so that
+// a buffered write never shares a page with a direct one.
 uint64_t DirectAlignment(const Descriptor& file) {
   const auto page_bytes = static_cast<uint64_t>(sysconf(_SC_PAGESIZE));
   struct statx answer {};
   const int result = statx(file.fd(), "", AT_EMPTY_PATH, DirectIoStatx::kMask, &answer);
   const auto info = std::bit_cast<DirectIoStatx>(answer);
-  // Older kernels and most network file systems do not say. They refuse what they cannot take.
+  // Older kernels and most network file systems do not report an alignment. Try the page size,
+  // since they refuse a request that they cannot serve.
   if (result != 0 || (info.mask & DirectIoStatx::kMask) == 0) return page_bytes;
   const uint64_t needed =
       std::max<uint64_t>({page_bytes, info.memory_alignment, info.offset_alignment});
@@ -50,7 +52,7 @@ uint64_t DirectAlignment(const Descriptor& file) {
 
 uint64_t AddressOf(const char* data) { return reinterpret_cast<uintptr_t>(data); }
 
-// It writes directly until it meets a write that cannot be made so, and buffers from then on.
+// Uses direct I/O until a write cannot be made that way, and the page cache from then on.
 class LocalWritableFile : public WritableFile {
  public:
   LocalWritableFile(std::string path, Descriptor file, uint64_t size, uint64_t alignment)
@@ -62,7 +64,7 @@ class LocalWritableFile : public WritableFile {
     if (direct_) {
       const uint64_t end = offset + bytes.size();
       if (offset % alignment_ == 0 && (end % alignment_ == 0 || end == size_)) {
-        // EINVAL: the file system took the flag and not the write.
+        // EINVAL means that the file system accepted O_DIRECT but refuses this write.
         absl::Status status = WriteDirectly(offset, bytes);
         if (!absl::IsInvalidArgument(status)) return status;
       }
@@ -72,8 +74,8 @@ class LocalWritableFile : public WritableFile {
     return WriteAll(offset, bytes);
   }
 
-  // A write or a sync that fails is not repeated here: the kernel may have dropped the bytes of an
-  // earlier write, and would then report the second try as a success.
+  // A failed write or sync is not retried here. The kernel may have dropped the bytes of an earlier
+  // write, and would then report the second try as a success.
   absl::Status Finish() override {
     if (padded_) {
       SK_RETURN_IF_ERROR(Check(ftruncate(file_.fd(), static_cast<off_t>(size_)), "trim", path_));
@@ -113,7 +115,7 @@ class LocalWritableFile : public WritableFile {
   const uint64_t size_;
   const uint64_t alignment_;
   std::atomic<bool> direct_ = alignment_ != 0;
-  // A write has gone past the file's end.
+  // True once a padded write has gone past the end of the file, so that Finish must truncate it.
   std::atomic<bool> padded_ = false;
 };
 
@@ -140,11 +142,12 @@ class LocalReadableFile : public ReadableFile {
   }
 
  private:
-  // Returns how many bytes. The caller reads or reports what this leaves, for whatever reason.
+  // Returns the number of bytes that it has read with direct I/O. Whatever stopped it, the caller
+  // reads the rest or reports the error.
   size_t ReadDirectly(uint64_t offset, absl::Span<char> out) {
     std::call_once(direct_once_, [this] {
       alignment_ = DirectAlignment(file_);
-      // Reopens the descriptor and not the path, which may name another file by now.
+      // Reopen the descriptor and not the path, which may name another file by now.
       if (alignment_ != 0)
         direct_.emplace(absl::StrCat("/proc/self/fd/", file_.fd()), O_RDONLY | O_DIRECT);
     });
@@ -166,14 +169,16 @@ class LocalReadableFile : public ReadableFile {
 
 absl::StatusOr<std::unique_ptr<WritableFile>> CreateFile(const std::string& path,
                                                          uint64_t size_bytes, Readers readers) {
-  // Not retried: a try that failed may have made the file, and then its owner would be in doubt.
+  // This call is not retried. A failed try may have created the file, and a second try could not
+  // tell whether the file is its own.
   Descriptor file(TEMP_FAILURE_RETRY(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                                           readers == Readers::kAll ? 0666 : 0600)));
   SK_RETURN_IF_ERROR(Check(file.fd(), "create", path));
   uint64_t alignment = size_bytes >= kMinDirectBytes ? DirectAlignment(file) : 0;
   if (alignment != 0 && fcntl(file.fd(), F_SETFL, O_DIRECT) != 0) alignment = 0;
-  // Writes that extend a file take turns; writes into reserved space run side by side. File systems
-  // refuse to reserve with all kinds of error, and only a lack of room says anything of the writes.
+  // Writes that extend a file run one at a time, while writes into reserved space run in parallel.
+  // File systems refuse to reserve space with all kinds of errors, and only a lack of room means
+  // that the writes would fail too.
   if (alignment != 0 &&
       TEMP_FAILURE_RETRY(fallocate(file.fd(), 0, 0, static_cast<off_t>(size_bytes))) < 0 &&
       (errno == ENOSPC || errno == EDQUOT)) {

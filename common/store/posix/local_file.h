@@ -1,4 +1,4 @@
-// Reading and writing one POSIX file, with direct I/O where the file system offers it.
+// Reads and writes single POSIX files, with direct I/O where the file system offers it.
 #ifndef SHARDKEEP_COMMON_STORE_POSIX_LOCAL_FILE_H_
 #define SHARDKEEP_COMMON_STORE_POSIX_LOCAL_FILE_H_
 
@@ -6,7 +6,7 @@
 
 namespace shardkeep::posix {
 
-// The contracts are FileSystem's.
+// These functions implement the BlobStore methods of the same names.
 absl::StatusOr<std::unique_ptr<WritableFile>> CreateFile(const std::string& path,
                                                          uint64_t size_bytes, Readers readers);
 absl::StatusOr<std::unique_ptr<ReadableFile>> OpenFile(const std::string& path);

@@ -1,4 +1,4 @@
-// FileSystem on POSIX file systems.
+// Implements FileSystem with POSIX system calls.
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -25,7 +25,7 @@ FileKind ToKind(bool is_file, bool is_folder) {
   return is_folder ? FileKind::kFolder : FileKind::kOther;
 }
 
-// Returns as a system call would.
+// Returns 0, or returns -1 and sets errno, as a system call does.
 int ReadFolder(const std::string& folder, std::vector<FolderEntry>& entries) {
   entries.clear();
   std::error_code error;
@@ -92,14 +92,15 @@ class SystemCalls : public FileSystem {
   absl::Status SyncFolder(const std::string& path) override {
     const Descriptor folder(path, O_RDONLY | O_DIRECTORY);
     SK_RETURN_IF_ERROR(Check(folder.fd(), "open the folder", path));
-    // Unlike a file's sync, this one can be repeated: a journal that has lost a change fails every
-    // later sync too, and a server has made the change before it answered.
+    // Unlike the sync of a file, the sync of a folder is safe to retry. A journal that has lost a
+    // change fails every later sync too, and a file server has made the change before it answered.
     if (Retry([&] { return fsync(folder.fd()); }) == 0) return absl::OkStatus();
     const bool has_no_such_sync = errno == EINVAL || errno == EOPNOTSUPP || errno == ENOSYS;
     return has_no_such_sync ? absl::OkStatus() : Error(errno, "sync the folder", path);
   }
 
-  // Not retried: after a try that took effect, `from` may be another process's file.
+  // A rename is not retried: if the first try took effect, `from` may be another process's file by
+  // now.
   absl::Status Rename(const std::string& from, const std::string& to) override {
     return Check(rename(from.c_str(), to.c_str()), "publish", to);
   }
@@ -110,7 +111,7 @@ class SystemCalls : public FileSystem {
 
   absl::Status RemoveFolder(const std::string& path) override {
     if (Retry([&] { return rmdir(path.c_str()); }) == 0) return absl::OkStatus();
-    // POSIX allows either for a folder that is not empty.
+    // POSIX allows either EEXIST or ENOTEMPTY for a folder that is not empty.
     return Error(errno == EEXIST ? ENOTEMPTY : errno, "remove the folder", path);
   }
 };
@@ -119,6 +120,7 @@ class SystemCalls : public FileSystem {
 }  // namespace shardkeep::posix
 
 shardkeep::FileSystem& shardkeep::LocalFileSystem() {
-  static auto* const files = new posix::SystemCalls;  // Outlives threads that run during exit.
+  // The object is never destroyed, because other threads may still use it while the process exits.
+  static auto* const files = new posix::SystemCalls;
   return *files;
 }

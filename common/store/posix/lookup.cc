@@ -13,7 +13,7 @@ namespace shardkeep::posix {
 namespace {
 
 absl::Status CheckManifestNotLost(FileSystem& files, const std::string& folder) {
-  // Both are false if they cannot look.
+  // Both functions return false if they cannot list their folder.
   const auto looks_committed = [&](const std::string& shards) {
     bool has_files = false;
     for (const FolderEntry& entry : files.List(shards).value_or(std::vector<FolderEntry>())) {
@@ -35,7 +35,8 @@ absl::Status CheckManifestNotLost(FileSystem& files, const std::string& folder) 
   for (const FolderEntry& entry : files.List(folder).value_or(std::vector<FolderEntry>())) {
     const std::string shards = JoinPath(folder, entry.name);
     const std::optional<std::string> id = ShardsFolderId(entry.name);
-    // In this order, and twice, so that a commit or a removal that is under way is not mistaken.
+    // Run the checks in this order, and twice, so that a commit or a removal that is under way is
+    // not mistaken for a lost manifest.
     if (id && looks_committed(shards) && lacks_explanation(*id) && looks_committed(shards) &&
         lacks_explanation(*id)) {
       return Damaged(Printable(folder),
@@ -46,7 +47,8 @@ absl::Status CheckManifestNotLost(FileSystem& files, const std::string& folder) 
   return absl::OkStatus();
 }
 
-// A run on a volume that is not mounted must not look like a new one.
+// Fails if the path `absent` is missing because of a dangling link. A run on a volume that is not
+// mounted must not look like a new run.
 absl::Status CheckNoDanglingLink(FileSystem& files, std::string absent) {
   while (absent != "/" && absl::IsNotFound(files.KindOf(ParentPath(absent)).status())) {
     absent = ParentPath(absent);

@@ -1,4 +1,4 @@
-// Finds checkpoints in folders, and tells one that is lost from one that never existed.
+// Finds checkpoints in folders, and distinguishes a lost checkpoint from one that never existed.
 #ifndef SHARDKEEP_COMMON_STORE_POSIX_LOOKUP_H_
 #define SHARDKEEP_COMMON_STORE_POSIX_LOOKUP_H_
 

@@ -1,4 +1,4 @@
-// The part of the storage that the coordinator may touch.
+// Confines a FileSystem to the folders that the coordinator may touch.
 #ifndef SHARDKEEP_COMMON_STORE_POSIX_ROOTED_FILE_SYSTEM_H_
 #define SHARDKEEP_COMMON_STORE_POSIX_ROOTED_FILE_SYSTEM_H_
 
@@ -14,7 +14,8 @@ namespace shardkeep {
 // followed.
 class RootedFileSystem : public FileSystem {
  public:
-  // Each root must be a folder that exists: one that does not is often a missing mount.
+  // Fails unless each root is an existing folder. A root that does not exist is often a missing
+  // mount.
   static absl::StatusOr<std::unique_ptr<RootedFileSystem>> Create(
       FileSystem& files, const std::vector<std::string>& roots);
 
@@ -39,11 +40,11 @@ class RootedFileSystem : public FileSystem {
 
   const std::string* FindRoot(const std::string& resolved) const;
   absl::Status Check(const std::string& path) { return Resolve(path).status(); }
-  // For calls that act on a name and do not follow it.
+  // Checks the path of a call that acts on the name itself and does not follow it if it is a link.
   absl::Status CheckParent(const std::string& path);
 
   FileSystem& files_;
-  // Resolved and sorted.
+  // The roots, resolved and sorted.
   const std::vector<std::string> roots_;
 };
 

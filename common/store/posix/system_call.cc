@@ -21,8 +21,9 @@ constexpr int kMaxRetries = 5;
 absl::Status Error(int number, absl::string_view action, const std::string& path) {
   const absl::Status status =
       absl::ErrnoToStatus(number, absl::StrCat("cannot ", action, " ", Printable(path)));
-  // Callers take these codes as facts about the path, and delete on the strength of them. Unknown
-  // is kept for a save whose outcome is in doubt, and Aborted for one that a rival has overtaken.
+  // Callers take NotFound and FailedPrecondition as facts about the path, and delete files because
+  // of them. Unknown is reserved for a save whose outcome is in doubt, and Aborted for a save that
+  // another has overtaken. So any other errno that maps to these codes becomes Unavailable.
   const bool is_fact =
       number == ENOENT || number == ENOTDIR || number == EISDIR || number == ENOTEMPTY;
   const bool reads_as_fact = absl::IsNotFound(status) || absl::IsFailedPrecondition(status) ||
