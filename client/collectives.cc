@@ -32,14 +32,14 @@ absl::StatusOr<v1::Contribution> Contribute(const Give& give) {
   return given;
 }
 
-// For an operation of several attempts.
+// Makes an operation that consists of several attempts count as one call.
 std::unique_ptr<CallScope> OneCall(Rank* rank) {
   return rank != nullptr ? std::make_unique<CallScope>(rank->calls()) : nullptr;
 }
 
 enum class Part { kFirst, kLater };
 
-// One attempt. `give` runs on the ranks whose values the flow takes.
+// Runs one attempt of a collective. `give` runs only on the ranks whose values the flow takes.
 absl::StatusOr<Values> Pass(Rank* rank, const char* name, Flow::Flow flow, int root,
                             const Give& give, Part part = Part::kFirst) {
   const int world_size = rank != nullptr ? rank->options().world_size : 1;
@@ -68,7 +68,8 @@ absl::StatusOr<Values> Pass(Rank* rank, const char* name, Flow::Flow flow, int r
       return FailedAlone(name, status);
   } else {
     SK_ASSIGN_OR_RETURN(values, rank->Collect(task, [&]() -> absl::StatusOr<v1::Contribution> {
-      // As a contribution, so that the error lists every rank that fails and not just the first.
+      // Send the failure as a contribution, so that the error lists every rank that fails and not
+      // just the first.
       if (const absl::Status status = Guarded(contribute); !status.ok()) {
         values.Clear();
         values.set_failure_code(static_cast<uint32_t>(status.code()));
@@ -99,7 +100,7 @@ absl::StatusOr<State> Only(absl::StatusOr<Values> values) {
   return std::move(values->front());
 }
 
-// `lists` has, for each rank, its keys or else the number of a rank that has the same.
+// For each rank, `lists` holds either its keys or the number of a rank that has the same keys.
 std::string DescribeMissingKeys(const Values& lists) {
   constexpr size_t kShownKeys = 64;
   std::map<int64_t, std::vector<uint32_t>> ranks_like;
@@ -190,7 +191,8 @@ absl::Status Collectives::CheckSameKeys(const std::vector<Key>& keys) {
     const auto* name = std::get_if<std::string>(&key);
     names.insert(name != nullptr ? Quoted(*name) : absl::StrCat(std::get<int64_t>(key)));
   }
-  // First by fingerprint. Each rank learns the first rank that has its keys, or None if all do.
+  // Compare fingerprints first. Each rank learns the first rank that has the same keys, or None if
+  // all ranks have the same keys.
   const auto first_alike = [](const Values& fingerprints) {
     std::map<std::string, int64_t> firsts;
     Values result;

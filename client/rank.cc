@@ -71,7 +71,7 @@ std::unique_ptr<ExchangeRunner> Rank::NewRunner(CallState& call, v1::Task task) 
   PlanMemory* memory = task.has_save() ? &plan_memory_ : nullptr;
   Exchange exchange(MakeCaller(options_, call.next_attempt(), process_), std::move(task),
                     HostName(), memory);
-  // This throws if its thread cannot start, and the attempt has then not begun.
+  // This throws if the runner's thread cannot start, in which case the attempt has not begun.
   auto runner =
       std::make_unique<ExchangeRunner>(*link_, std::move(exchange), HeartbeatInterval(options_),
                                        options_.coordinator_timeout, pipeline_->NewInterruption());
@@ -215,7 +215,7 @@ PendingSave Rank::AsyncSave(absl::string_view path, const State& state, const Sa
   }
   const std::lock_guard lock(mu_);
   Call& call = work->call = BeginSave(path, state, options);
-  if (background_.joinable()) {  // The wait for it was interrupted.
+  if (background_.joinable()) {  // The wait for the previous save was interrupted.
     work->marked.set_value({});
     work->staged.set_value(call.status);
     work->committed.set_value(FinishSave(std::move(call)));

@@ -1,4 +1,4 @@
-// What is behind a Client: one rank's calls, from state to outcome.
+// The implementation of Client. It carries each of one rank's calls from the state to the outcome.
 #ifndef SHARDKEEP_CLIENT_RANK_H_
 #define SHARDKEEP_CLIENT_RANK_H_
 
@@ -18,10 +18,11 @@
 
 namespace shardkeep {
 
-// The contracts are Client's.
+// The methods have the contracts of the Client methods with the same names.
 class Rank {
  public:
-  // `stores` must outlive the rank. If `link` is null, it connects to the options' address.
+  // `stores` must outlive the rank. If `link` is null, the rank connects to the address in
+  // `options`.
   static absl::StatusOr<std::unique_ptr<Rank>> Create(ClientOptions options, Stores& stores,
                                                       std::unique_ptr<Link> link = nullptr);
   ~Rank();
@@ -30,8 +31,8 @@ class Rank {
 
   absl::StatusOr<SaveResult> Save(absl::string_view path, const State& state,
                                   const SaveOptions& options);
-  // If `go_ahead` is valid, the save waits for it once the state is staged, and fails on all ranks
-  // with its error.
+  // If `go_ahead` is valid, the save waits for it after the state has been staged. If it holds an
+  // error, the save fails with that error on all ranks.
   PendingSave AsyncSave(absl::string_view path, const State& state, const SaveOptions& options,
                         std::shared_future<absl::Status> go_ahead = {});
   absl::StatusOr<LoadReport> Load(absl::string_view path, State& target, const LoadOptions& options,
@@ -45,9 +46,10 @@ class Rank {
 
   absl::Status FailSave(absl::string_view path, const absl::Status& cause);
 
-  // For a rank that has left a call early: fails its attempt with that number on all ranks, and
-  // returns the error that they get. FailuresOf is empty if the coordinator gave no answer within
-  // `patience`. It starts no thread, and waits for no other call.
+  // Fails the attempt with the number `attempt` on all ranks, on behalf of a rank that has left the
+  // call early, and returns the error that the ranks get. FailuresOf that error is empty if the
+  // coordinator gave no answer within `patience`. Abandon starts no thread and waits for no other
+  // call.
   absl::Status Abandon(uint64_t attempt, v1::Task task, const absl::Status& cause,
                        absl::Duration patience);
 
@@ -55,38 +57,43 @@ class Rank {
   Collectives collectives() { return Collectives(this); }
   const ClientOptions& options() const { return options_; }
 
-  // One collective: returns what this rank gets. An error from `contribute` ends it at once.
+  // Collect runs one collective and returns the values that this rank receives. An error from
+  // `contribute` ends the collective at once.
   using Contribute = absl::FunctionRef<absl::StatusOr<v1::Contribution>()>;
   absl::StatusOr<v1::Contribution> Collect(const v1::CollectiveTask& task, Contribute contribute);
 
-  // FailedPrecondition in a forked child, where gRPC would hang and break the parent's connection.
+  // Returns FailedPrecondition in a forked child, where gRPC would hang and break the parent's
+  // connection.
   absl::Status CheckProcess() const;
 
  private:
-  // One attempt. Even one that is wrong from the start takes a number and tells the other ranks.
+  // One attempt. Even an attempt whose arguments are invalid takes a number and tells the other
+  // ranks of its failure.
   struct Call {
     std::unique_ptr<ExchangeRunner> runner;
     std::string path;
     FlatState state;
     bool strict_replicas = false;
-    // The first thing that went wrong here.
+    // The first error on this rank.
     absl::Status status;
   };
 
   Rank(ClientOptions options, Stores& stores, std::unique_ptr<Link> link,
        std::unique_ptr<Pipeline> pipeline);
 
-  // Takes the number of the next attempt of `call`.
+  // Starts the next attempt of `call`, and returns its runner.
   std::unique_ptr<ExchangeRunner> NewRunner(CallState& call, v1::Task task);
-  // Returns the result of an exchange that has ended, and notes it in its call.
+  // Returns the result of an exchange that has ended, and records in `call` whether it failed on
+  // all ranks.
   static absl::Status RecordResult(const Exchange& exchange, CallState& call);
-  // False if it was interrupted while the previous save is still running.
+  // Waits for the previous asynchronous save. Returns false if the wait was interrupted while that
+  // save is still running.
   bool AwaitBackground(Interruption& interruption);
   absl::StatusOr<LoadReport> ReadTogether(absl::string_view path, State& target,
                                           const LoadOptions& options, const LoadExtras& extras);
   absl::Status Accept(State& target, const LoadOptions& options);
 
-  // Waits for the previous save.
+  // Waits for the previous asynchronous save, and then starts an attempt.
   Call Begin(absl::string_view path, v1::Task task);
   Call BeginSave(absl::string_view path, const State& state, const SaveOptions& options);
   absl::StatusOr<SaveResult> FinishSave(Call call);
@@ -102,13 +109,13 @@ class Rank {
 
   CallCounter calls_ = 0;
 
-  // Made by the first ShouldSave.
+  // The first call of ShouldSave creates the scheduler.
   std::mutex pacer_mu_;
   std::unique_ptr<SaveScheduler> save_scheduler_;
 
-  // Held for the foreground part of each call. The rest belongs to the current call, and so to the
-  // background thread while that runs.
-  // Recursive, since the program's own functions run within some calls and may make others.
+  // This mutex is held for the foreground part of each call. The members below belong to the
+  // current call, and so to the background thread while that runs. The mutex is recursive because
+  // some calls run the program's own functions, which may make further calls.
   std::recursive_mutex mu_;
   PlanMemory plan_memory_;
   std::unique_ptr<Pipeline> pipeline_;

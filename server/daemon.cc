@@ -36,7 +36,7 @@ absl::Status CheckAddress(const Access& access, const std::string& text) {
 
 }  // namespace
 
-// Each may use those before it.
+// Each member may use the members that are declared before it.
 struct Daemon::Parts {
   TickClock clock;
   std::optional<Access> access;
@@ -45,7 +45,8 @@ struct Daemon::Parts {
   Metrics metrics;
   Schedule schedule{clock};
   std::unique_ptr<History> history;
-  // An attempt's work, and the pruning that it may wait for.
+  // The pool has threads for each open attempt's work and for the pruning that the work may wait
+  // for.
   ThreadPool pool{3 * kMaxOpenAttempts};
   std::optional<CoordinatorRuns> runs;
   std::optional<Coordinator> coordinator;
@@ -137,7 +138,7 @@ bool Daemon::Drain(absl::Duration patience) {
       [this](const v1::AttemptId& id) { return parts_->schedule.OwesSave(id); });
   parts_->rpc->TurnUnhealthy();
   const absl::Time deadline = absl::Now() + patience;
-  // The job may have had the same signal, and be about to save.
+  // The job may have received the same signal and be about to save, so give it time to say so.
   absl::SleepFor(std::min(patience, parts_->schedule.TimeToHear()));
   while (parts_->schedule.OwesSave() || parts_->coordinator->busy()) {
     if (absl::Now() >= deadline) return false;

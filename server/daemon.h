@@ -1,4 +1,4 @@
-// A whole coordinator: catalog, rendezvous and servers, with their threads.
+// A complete coordinator: the catalog, the rendezvous and the servers, with their threads.
 #ifndef SHARDKEEP_SERVER_DAEMON_H_
 #define SHARDKEEP_SERVER_DAEMON_H_
 
@@ -18,13 +18,15 @@ namespace shardkeep {
 
 struct DaemonOptions {
   std::string listen = "127.0.0.1:7420";
-  // Empty keeps it in memory.
+  // The catalog's folder. If it is unset, the catalog is kept in memory.
   std::optional<std::string> catalog;
   std::vector<std::string> roots;
   AccessOptions access = {};
-  // Where to serve the page and the metrics, if anywhere.
+  // The address at which to serve the status page and the metrics. If it is unset, neither is
+  // served.
   std::optional<std::string> http = std::nullopt;
-  // If there are any, each run that it works on gets a file with them and the read-only token.
+  // If this is not empty, each run that the coordinator works on gets a contact file with these
+  // hosts and the read-only token.
   std::vector<std::string> advertised_hosts = {};
   uint64_t job_memory_bytes = kDefaultJobMemoryBytes;
   // Tests replace this function in order to inject faults.
@@ -34,17 +36,18 @@ struct DaemonOptions {
 
 class Daemon {
  public:
-  // Returns once it is serving.
+  // Starts a coordinator, and returns once it is serving.
   static absl::StatusOr<std::unique_ptr<Daemon>> Start(const DaemonOptions& options);
 
-  // Finishes the commits that have begun. Other attempts go on under the next coordinator.
+  // Finishes the commits that have begun. The other attempts continue under the next coordinator.
   ~Daemon();
 
-  // Turns unready, and takes no new attempts but the saves that have been requested. Waits until
-  // those and the ones in flight have ended, and returns false if `patience` runs out first.
+  // Reports the coordinator as not ready, and stops taking new attempts except for the saves that
+  // have been requested. Waits until those saves and the attempts in flight have ended. Returns
+  // false if `patience` runs out first.
   bool Drain(absl::Duration patience);
 
-  // With the ports that were bound. The URL is empty if there is no page.
+  // Both include the ports that were actually bound. The URL is empty if there is no status page.
   const std::string& address() const { return address_; }
   const std::string& page_url() const { return page_url_; }
 

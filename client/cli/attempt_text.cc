@@ -35,7 +35,7 @@ std::string StateWord(const v1::AttemptSummary& attempt) {
   return attempt.kind() == v1::AttemptSummary::KIND_SAVE ? "writing" : "reading";
 }
 
-// One row for each line, with `label` on the first.
+// Adds one row for each line of `text`, with `label` on the first row.
 void AddLines(std::string label, const std::string& text, Rows& rows) {
   for (const absl::string_view line : absl::StrSplit(text, '\n')) {
     rows.push_back({std::exchange(label, ""), std::string(line)});

@@ -1,4 +1,4 @@
-// Attempts and jobs in words and tables.
+// Formats attempts and jobs as text and tables.
 #ifndef SHARDKEEP_CLIENT_CLI_ATTEMPT_TEXT_H_
 #define SHARDKEEP_CLIENT_CLI_ATTEMPT_TEXT_H_
 
@@ -9,10 +9,10 @@
 
 namespace shardkeep::cli {
 
-// "save of /ckpt/step-100", "all_gather"
+// Returns a text such as "save of /ckpt/step-100" or "all_gather".
 std::string SubjectOf(const v1::AttemptSummary& attempt);
 
-// `runs` says what the jobs would resume from.
+// `runs` gives the checkpoints that the jobs would resume from.
 void PrintStatusText(const v1::StatusReply& status, const std::vector<v1::RunSummary>& runs,
                      bool filtered);
 void PrintHistoryText(const v1::HistoryReply& history);

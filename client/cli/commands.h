@@ -18,18 +18,18 @@ enum ExitCode {
   kSuccess = 0,
   kError = 1,
   kUsage = 2,
-  // Stored bytes are proven to be wrong or gone.
+  // Stored bytes are proven to be wrong or missing.
   kDamaged = 3,
   kNoCoordinator = 4,
-  // By a token, the coordinator's roots or a file's permissions.
+  // Access was denied because of a token, the coordinator's roots or a file's permissions.
   kRefused = 5,
-  // `latest` found no checkpoint, or `wait` none in time.
+  // `latest` found no checkpoint, or `wait` found none in time.
   kNoCheckpoint = 6,
   kDifferent = 7,
 };
 
 struct Arguments {
-  // Empty where a command's path is optional and was left out.
+  // Empty if the command's path is optional and was left out.
   std::string path;
   std::vector<std::string> paths;
   bool json = false;
@@ -38,31 +38,31 @@ struct Arguments {
   std::string token_file;
   TlsOptions tls;
 
-  // For `show` and `diff`.
+  // Used by `show` and `diff`.
   std::vector<std::string> prefixes;
-  // For `show`.
+  // Used by `show`.
   bool boxes = false;
-  // For `export` and `diff`.
+  // Used by `export` and `diff`.
   std::string other_path;
   ExportOptions export_options;
   CompareOptions compare_options;
-  // For `status`, `history`, `abort` and `request-save`.
+  // Used by `status`, `history`, `abort` and `request-save`.
   std::string job;
   bool watch = false;
   double interval_seconds = 1;
   uint32_t limit = 20;
   std::string reason;
-  // For `latest`.
+  // Used by `latest`.
   bool clean = false;
-  // For `score`: the checkpoint's id, if it was given, and the scores by name.
+  // Used by `score`: the checkpoint's id, if it was given, and the scores by name.
   std::string id;
   std::map<std::string, double> scores;
-  // For `wait`.
+  // Used by `wait`.
   std::optional<int64_t> after;
   std::optional<double> timeout_seconds;
-  // For `retention`: unset only shows it.
+  // Used by `retention`. If it is unset, the command only shows the rules.
   std::optional<Retention> retention;
-  // For `rm` and `gc`.
+  // Used by `rm` and `gc`.
   bool dry_run = false;
   std::optional<double> min_age_seconds;
 };

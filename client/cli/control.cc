@@ -1,4 +1,4 @@
-// `abort`, `request-save` and `scan`.
+// The commands `abort`, `request-save` and `scan`.
 #include <iostream>
 
 #include "client/cli/attempt_text.h"
@@ -11,7 +11,8 @@
 namespace shardkeep::cli {
 namespace {
 
-// Prints the reply as JSON, or else with `print`.
+// Calls the coordinator, and prints the reply as JSON if that was asked for and otherwise with
+// `print`.
 template <typename Request, typename Reply, typename Print>
 ExitCode Ask(const Arguments& arguments,
              grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&, Reply*),

@@ -11,7 +11,8 @@
 namespace shardkeep::cli {
 namespace {
 
-// A whole number keeps all its digits. JSON has no infinity, so that becomes a string.
+// A whole number keeps all its digits. JSON has no infinity, so an infinite distance becomes a
+// string.
 Json DistanceToJson(const std::optional<long double>& distance) {
   if (!distance) return nullptr;
   if (*distance < 0x1p64L && *distance == std::floor(*distance)) {

@@ -1,4 +1,4 @@
-// `latest` and `wait`.
+// The commands `latest` and `wait`.
 #include <unistd.h>
 
 #include <cmath>
@@ -21,7 +21,8 @@ ExitCode PrintCheckpoint(const v1::CheckpointSummary& checkpoint, bool json) {
     PrintJson(ToJson(checkpoint));
     return kSuccess;
   }
-  // For $(shardkeep latest ...), the very bytes.
+  // Unless the output is a terminal, print the path's exact bytes, so that $(shardkeep latest ...)
+  // works for any path.
   const std::string path = PathFromText(checkpoint.path()).value_or(checkpoint.path());
   std::cout << (isatty(STDOUT_FILENO) != 0 ? Printable(path) : path) << "\n";
   return kSuccess;
@@ -32,7 +33,8 @@ ExitCode PrintNone(const std::string& message) {
   return kNoCheckpoint;
 }
 
-// The first that `accepts` takes: by step and then by time of commit. Null if there is none.
+// Returns the first committed checkpoint that `accepts` takes, in order of step and then of commit
+// time. Returns null if there is none.
 const v1::CheckpointSummary* FirstCommitted(
     const v1::CheckpointsReply& listing,
     absl::FunctionRef<bool(const v1::CheckpointSummary&)> accepts) {
@@ -69,7 +71,7 @@ ExitCode RunWait(const Arguments& arguments) {
   if (!runs.ok()) return PrintError(runs.status());
   const absl::Time deadline =
       absl::Now() + absl::Seconds(arguments.timeout_seconds.value_or(HUGE_VAL));
-  // The ids that were there at the first look.
+  // The ids of the checkpoints that were in the first listing.
   std::optional<std::set<std::string>> old;
   const auto is_next = [&](const v1::CheckpointSummary& checkpoint) {
     if (!arguments.after) return !old->contains(checkpoint.id());
@@ -77,7 +79,8 @@ ExitCode RunWait(const Arguments& arguments) {
   };
   while (true) {
     absl::StatusOr<v1::CheckpointsReply> listing = runs->List(arguments.path);
-    // The job may have yet to make its folder, and the coordinator may be restarted meanwhile.
+    // Keep waiting if the job has not made its folder yet, or if the coordinator is being
+    // restarted.
     const bool passing =
         IsUnanswered(listing.status()) || absl::IsResourceExhausted(listing.status());
     if (absl::IsNotFound(listing.status()) || (old && passing)) listing = v1::CheckpointsReply();

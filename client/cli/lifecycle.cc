@@ -1,4 +1,4 @@
-// `pin`, `unpin`, `retention`, `rm` and `gc`.
+// The commands `pin`, `unpin`, `retention`, `rm` and `gc`.
 #include <iostream>
 
 #include "client/cli/output.h"
@@ -15,7 +15,7 @@ namespace {
 
 using Item = v1::CleanupReply::Item;
 
-// Goes on after an error, and gives the first one's exit code.
+// Calls `act` for each path, even after an error, and returns the exit code of the first error.
 ExitCode ForEachPath(const Arguments& arguments,
                      absl::FunctionRef<absl::Status(Runs&, const std::string& path)> act) {
   absl::StatusOr<Runs> runs = Runs::Open(arguments);
@@ -87,7 +87,7 @@ absl::StatusOr<v1::CleanupReply> CollectGarbage(const Arguments& arguments) {
 
 absl::StatusOr<v1::Retention> ExchangeRetention(const Arguments& arguments) {
   SK_ASSIGN_OR_RETURN(const Runs runs, Runs::Open(arguments));
-  // This also refuses a folder that does not exist, which is a typing error more often than not.
+  // This call also refuses a folder that does not exist, which is usually a typing error.
   SK_ASSIGN_OR_RETURN(const v1::RunSummary run, runs.Latest(arguments.path, /*clean=*/false));
   PrintWarnings(run.warnings());
   if (!arguments.retention) return run.retention();
@@ -100,7 +100,7 @@ absl::StatusOr<v1::Retention> ExchangeRetention(const Arguments& arguments) {
   absl::StatusOr<v1::Retention> stored =
       runs.Call(&Stub::SetRetention, &RunManager::SetRetention, request);
   if (!absl::IsResourceExhausted(stored.status())) return stored;
-  // The commit that would apply the rules cannot come either.
+  // The disk is full, so the commit that would apply the rules cannot happen either.
   std::cerr << "shardkeep: there is no room to store the rules, so they are applied first\n";
   SK_ASSIGN_OR_RETURN(const v1::CleanupReply freed, CollectGarbage(arguments));
   PrintWarnings(freed.warnings());

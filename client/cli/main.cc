@@ -1,4 +1,4 @@
-// shardkeep: looks at checkpoints, looks after runs, and asks coordinators what is going on.
+// The `shardkeep` command, which inspects checkpoints, manages runs and queries coordinators.
 #include <CLI/CLI.hpp>
 
 #include <iostream>
@@ -16,7 +16,8 @@ constexpr const char* kRunHelp = "The folder that holds the checkpoints";
 constexpr const char* kCheckpointHelp =
     "A checkpoint's folder, a Hugging Face folder, or a safetensors file or index";
 
-// An unset variable in a script must not widen a command to all jobs or all runs.
+// Refuses an empty argument. An unset variable in a script must not widen a command to all jobs or
+// all runs.
 std::string NotEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
 
 // CLI11 would read the 0100 of step-0100 as octal.
@@ -39,13 +40,15 @@ CLI::Option* AddNumber(CLI::App& command, const char* name, Value& number, const
       ->type_name("N");
 }
 
-// Each use of the flag takes one value, so that it can stand before a positional argument.
+// Each use of the flag takes exactly one value, so that the flag can come before a positional
+// argument.
 CLI::Option* AddRepeated(CLI::App& command, const char* name, std::vector<std::string>& values,
                          const std::string& help) {
   return command.add_option(name, values, help + "; may be repeated")->allow_extra_args(false);
 }
 
-// The Python package's `shardkeep` command runs the doctor itself, and never gets here for it.
+// The Python package's `shardkeep` command runs the doctor itself, so only the standalone program
+// gets here.
 ExitCode ReferToPython(const Arguments& /*arguments*/) {
   std::cerr << "shardkeep: the doctor needs PyTorch, and comes with the Python package. Install "
                "that, and run `python -m shardkeep doctor [LOCATION]`\n";
@@ -99,8 +102,9 @@ class CommandLine {
                          const char* variable, const char* help) {
       CLI::Option* option = app_.add_option(name, value, help)->type_name(type)->envname(variable);
       if (std::string_view(type) == "FILE") option->transform(FileFlag());
-      // Files of settings often leave a blank or a carriage return at the end. The transform that
-      // is added last runs first.
+      // Files of settings often leave a blank or a carriage return at the end of a value. CLI11
+      // runs the transform that was added last first, so the value is stripped before FileFlag sees
+      // it.
       option->transform(
           [](const std::string& text) { return std::string(absl::StripAsciiWhitespace(text)); });
     };

@@ -13,7 +13,8 @@
 namespace shardkeep::cli {
 namespace {
 
-// In characters, which is the width on screen for most scripts.
+// Returns the number of characters in UTF-8 text, which is its width on screen in most writing
+// systems.
 size_t Width(const std::string& text) {
   return std::count_if(text.begin(), text.end(), [](char c) { return (c & 0xc0) != 0x80; });
 }
@@ -24,7 +25,7 @@ void PrintTable(const std::vector<std::vector<std::string>>& rows, const std::st
   std::vector<size_t> widths;
   for (const std::vector<std::string>& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
-    // A row's last cell may run on without widening its column.
+    // The last cell of a row may be long without widening its column.
     for (size_t i = 0; i + 1 < row.size(); ++i)
       widths[i] = std::max(widths[i], Width(Printable(row[i])));
   }
@@ -40,7 +41,7 @@ void PrintTable(const std::vector<std::vector<std::string>>& rows, const std::st
 }
 
 void PrintJson(const Json& json) {
-  // A path need not be UTF-8.
+  // A path need not be valid UTF-8, so invalid bytes are replaced.
   std::cout << json.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) << "\n";
 }
 

@@ -35,7 +35,7 @@ bool IsUnanswered(const absl::Status& error) {
 
 absl::StatusOr<Remote> Remote::At(const std::string& address, std::string token,
                                   const TlsOptions& tls) {
-  gpr_set_log_function([](gpr_log_func_args*) {});  // The status says the same.
+  gpr_set_log_function([](gpr_log_func_args*) {});  // gRPC's log only repeats the status.
   SK_ASSIGN_OR_RETURN(const Address parsed, ParseAddress(address));
   SK_ASSIGN_OR_RETURN(const auto channel, MakeChannel(parsed.ToString(), tls));
   Remote remote;

@@ -13,22 +13,25 @@ namespace shardkeep::cli {
 
 using Stub = v1::Operator::Stub;
 
-// For calls that the coordinator answers from memory.
+// The timeout for calls that the coordinator answers from memory.
 inline constexpr absl::Duration kQuick = absl::Seconds(10);
 
-// A path from the command line, as the Operator service takes it.
+// Converts a path from the command line to the form that the Operator service takes.
 absl::StatusOr<std::string> PathArgument(const std::string& path);
 
-// True if the error is that no coordinator answered.
+// Returns true if the error means that no coordinator answered.
 bool IsUnanswered(const absl::Status& error);
 
 class Remote {
  public:
-  // The one that the arguments name, or else the default. It connects at the first call.
+  // Returns the coordinator at the address in the arguments, or else at the default address. The
+  // connection is made by the first call.
   static absl::StatusOr<Remote> Named(const Arguments& arguments);
-  // Up to `most` private coordinators of the run that answer, the one that saves first.
+  // Returns up to `most` of the run's private coordinators that answer. The coordinator of the job
+  // that saves comes first.
   static std::vector<Remote> Private(const std::string& run, size_t most);
-  // For `arguments.path`, which may be empty: the private one, or else the named one.
+  // Returns the private coordinator of the run `arguments.path` if the path is set and that
+  // coordinator answers. Otherwise returns what Named does.
   static absl::StatusOr<Remote> For(const Arguments& arguments);
 
   template <typename Request, typename Reply>
@@ -43,7 +46,7 @@ class Remote {
     return reply;
   }
 
-  // Returns only with the error that ended the stream.
+  // Calls `on_status` for each update until the stream ends, and returns the error that ended it.
   absl::Status Watch(const v1::WatchRequest& request,
                      const std::function<void(const v1::StatusReply&)>& on_status) const;
 
@@ -58,7 +61,8 @@ class Remote {
   std::shared_ptr<Stub> stub_;
   std::string address_;
   std::string token_;
-  // For when nobody answers. The first is empty if the address was named.
+  // Advice for the error when no coordinator answers. `advice_` is empty if the address was given
+  // explicitly.
   std::string advice_;
   std::string handshake_advice_;
 };

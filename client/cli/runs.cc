@@ -37,7 +37,8 @@ absl::StatusOr<v1::RunSummary> Runs::Latest(const std::string& run, bool clean) 
   request.set_clean(clean);
   SK_ASSIGN_OR_RETURN(const v1::CheckpointsReply reply,
                       Call(&Stub::ListCheckpoints, &RunManager::ListCheckpoints, request));
-  // The first release knows neither field, and lists the checkpoints.
+  // A coordinator of the first release ignores both `latest_only` and `clean`, and lists the
+  // checkpoints.
   if (clean && !reply.checkpoints().empty()) {
     return absl::UnimplementedError(
         "the coordinator is too old to know which checkpoints are clean");

@@ -1,4 +1,4 @@
-// The care of runs: through the coordinator if one is named, and otherwise in this process.
+// Manages runs through the coordinator if its address is given, and otherwise in this process.
 #ifndef SHARDKEEP_CLIENT_CLI_RUNS_H_
 #define SHARDKEEP_CLIENT_CLI_RUNS_H_
 
@@ -22,13 +22,14 @@ class Runs {
     return remote_ ? remote_->Call(remote, request) : (local_->manager().*local)(request);
   }
 
-  // All pages in one. `run` is from the command line.
+  // Returns all pages of the listing as one reply. `run` is a path from the command line.
   absl::StatusOr<v1::CheckpointsReply> List(const std::string& run) const;
 
-  // The run alone, with its latest checkpoint and no totals.
+  // Returns only the summary of the run, with its latest checkpoint and without totals.
   absl::StatusOr<v1::RunSummary> Latest(const std::string& run, bool clean) const;
 
-  // Before a removal in this process: spares what the private coordinator of `run` is using.
+  // Keeps removals in this process away from the checkpoints that the private coordinators of `run`
+  // are using. Call it before a removal.
   void SpareWhatIsInUse(const std::string& run);
 
  private:

@@ -26,7 +26,7 @@ std::string KindName(const Entry& entry) {
   return entry.kind == Entry::Kind::kValue ? "value" : "empty_mapping";
 }
 
-// One rank's copy, if it is per-rank.
+// For a per-rank tensor, this is the size of one rank's copy.
 uint64_t TensorBytes(const Entry& entry) { return Volume(entry.shape) * ElementBytes(entry.dtype); }
 
 Json EntryJson(const Entry& entry) {
@@ -75,7 +75,7 @@ void PrintShownJson(const Metadata& metadata, const Shown& shown) {
   PrintJson(json);
 }
 
-// "4 boxes, cut along dimension 0"
+// Returns a text such as "4 boxes, cut along dimension 0".
 std::string DescribeCut(const Entry& entry, const std::vector<StoredBox>& boxes) {
   if (boxes.empty()) return "no elements";
   if (entry.per_rank) return "one for each rank";

@@ -1,4 +1,4 @@
-// `status` and `history`.
+// The commands `status` and `history`.
 #include "common/base/status.h"
 
 #include <unistd.h>
@@ -19,11 +19,12 @@
 namespace shardkeep::cli {
 namespace {
 
-// The coordinator's storage may be what hangs, and the status must come out all the same.
+// Listing the runs gets little time, because the coordinator's storage may be what hangs and the
+// status must be printed all the same.
 constexpr absl::Duration kResumePatience = absl::Seconds(3);
 constexpr absl::Duration kResumeRefresh = absl::Seconds(10);
 
-// A bare word that names no folder is a job, as it is for `abort`.
+// An argument that has no slash and names no folder is taken as a job's name, as it is for `abort`.
 Arguments WithJobForRun(Arguments arguments) {
   const absl::StatusOr<std::string> run = CleanPath(arguments.path);
   if (arguments.job.empty() && run.ok() && arguments.path.find('/') == std::string::npos &&
@@ -46,7 +47,7 @@ absl::StatusOr<v1::Filter> FilterOf(const Arguments& arguments) {
   return filter;
 }
 
-// What each job would resume from.
+// Returns the summaries of the jobs' runs, which say what each job would resume from.
 std::vector<v1::RunSummary> RunsOf(const Remote& remote, const v1::StatusReply& status,
                                    const v1::Filter& filter) {
   std::set<std::string> paths;
@@ -92,7 +93,7 @@ absl::Status PrintStatusOnce(const Arguments& arguments, v1::StatusRequest reque
   return absl::OkStatus();
 }
 
-// Once it has had an answer, it outlasts restarts of the coordinator.
+// Once the coordinator has answered, the watch continues through restarts of the coordinator.
 absl::Status WatchStatus(const Arguments& arguments, const v1::StatusRequest& request) {
   v1::WatchRequest watch;
   *watch.mutable_status() = request;
@@ -129,7 +130,8 @@ absl::Status WatchStatus(const Arguments& arguments, const v1::StatusRequest& re
   }
 }
 
-// With no coordinator, the folder still answers one of the questions.
+// Prints the checkpoint that a job would resume from. The folder can tell that without a
+// coordinator.
 void PrintResumeFromFolder(const std::string& run) {
   const absl::StatusOr<v1::CheckpointsReply> listing = Runs::Open(Arguments())->List(run);
   if (!listing.ok()) {

@@ -15,7 +15,7 @@
 namespace shardkeep::cli {
 namespace {
 
-// Draws on standard error, and wipes itself when it goes.
+// A progress bar on standard error, which erases itself when it is destroyed.
 class ProgressBar {
  public:
   ~ProgressBar() {

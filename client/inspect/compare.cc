@@ -17,8 +17,8 @@
 namespace shardkeep {
 namespace {
 
-// What one checkpoint has under a name. There are several entries where the ranks' own parts differ
-// in type.
+// The entries that one checkpoint has under a name. There are several if the per-rank parts of
+// different ranks differ in type.
 using Namesakes = std::vector<const Entry*>;
 using EntriesByName = std::map<std::string, std::array<Namesakes, 2>>;
 
@@ -109,7 +109,7 @@ absl::Status CompareRank(const std::array<Metadata, 2>& trees,
   return absl::OkStatus();
 }
 
-// `names` has one item for each of `by_name`, in the same order.
+// `names` must have one element for each element of `by_name`, in the same order.
 absl::Status CompareContents(const std::array<Metadata, 2>& trees, const EntriesByName& by_name,
                              ContentReader& reader, std::vector<ComparedName>& names) {
   std::vector<EntryPair> shared;

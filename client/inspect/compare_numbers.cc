@@ -11,7 +11,7 @@
 namespace shardkeep {
 namespace {
 
-// The decoded numbers of both sides stay in the processor's cache.
+// A batch is small enough for the decoded numbers of both sides to stay in the processor's cache.
 constexpr int64_t kBatchElements = 1024;
 
 template <typename Real>
@@ -42,7 +42,8 @@ void TallyReals(const Real* a, const Real* b, int64_t count, Tally<Real>& total)
   total = tally;
 }
 
-// One element of two numbers. A real number stands as a complex one whose second part is 0.
+// Tallies one element that consists of two numbers. A real number is treated as a complex number
+// whose imaginary part is 0.
 template <typename Real>
 void TallyPair(const std::array<Real, 2>& a, const std::array<Real, 2>& b, bool complex,
                Tally<Real>& tally) {
@@ -92,7 +93,8 @@ void CompareAs(DType a_dtype, const char* a, DType b_dtype, const char* b, int64
       std::max<long double>(result.max_finite_difference.value_or(0), tally.largest);
 }
 
-// The codes of a quantized tensor mean nothing without its scale, which is not in the tensor.
+// Quantized dtypes are not plain numbers: their codes mean nothing without a scale, which is not in
+// the tensor.
 bool IsPlainNumber(DType dtype) {
   return NumbersInElement(dtype) > 0 && dtype != DType::kFloat4E2M1FnX2 &&
          dtype != DType::kQInt32 && dtype != DType::kQInt8 && dtype != DType::kQUInt8;

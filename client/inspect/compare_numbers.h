@@ -7,10 +7,11 @@
 
 namespace shardkeep {
 
-// False if the dtypes differ, and an element of either is not one real or complex number.
+// Returns true if the dtypes are equal, or if an element of each is one plain real or complex
+// number.
 bool AreComparable(DType a, DType b);
 
-// Adds the outcome for `count` elements of comparable dtypes to `result`.
+// Compares `count` elements and adds the outcome to `result`. The dtypes must be comparable.
 void CompareNumbers(DType a_dtype, const char* a, DType b_dtype, const char* b, int64_t count,
                     ContentComparison& result);
 

@@ -15,7 +15,7 @@ namespace {
 
 constexpr size_t kShownTextBytes = 40;
 
-// The shortest text that reads back as `number`, and not as an integer.
+// Returns the shortest text that parses back to `number` and does not look like an integer.
 std::string RealText(double number) {
   if (std::isnan(number)) return "nan";
   std::array<char, 32> digits{};
@@ -24,7 +24,7 @@ std::string RealText(double number) {
   return text.find_first_not_of("-0123456789") == std::string::npos ? text + ".0" : text;
 }
 
-// The bytes of text, of a big integer, of Bytes or of a Blob. Null for other values.
+// Returns the bytes of a string, a BigInteger, a Bytes or a Blob, and null for other values.
 const std::string* RawBytesOf(const State& value) {
   if (value.is<BigInteger>()) return &value.as<BigInteger>().bytes;
   if (value.is<Bytes>()) return &value.as<Bytes>().data;
@@ -79,7 +79,7 @@ std::string CanonicalForm(const State& value) {
   return form;
 }
 
-// A number as an array of one element. The pointer is null for other values.
+// Returns a number as an array of one element. The pointer is null if the value is not a number.
 std::pair<DType, const char*> AsElement(const State& value) {
   if (value.is<int64_t>()) {
     return {DType::kInt64, reinterpret_cast<const char*>(&value.as<int64_t>())};
@@ -99,7 +99,7 @@ void CompareValues(const State& a, const State& b, ContentComparison& result) {
     ++result.elements;
   }
   if (CanonicalForm(a) == CanonicalForm(b)) return;
-  // This also counts 1 against 1.0, which are equal as numbers.
+  // The assignment also counts 1 and 1.0 as different, although they are equal as numbers.
   result.differing_elements = differing_before + 1;
   if (!result.a_value.empty()) return;
   result.a_value = ValueText(a);

@@ -1,4 +1,4 @@
-// Compares two stored values: the leaves of a state that are not tensors.
+// Compares two stored values. Values are the leaves of a state that are not tensors.
 #ifndef SHARDKEEP_CLIENT_INSPECT_COMPARE_VALUES_H_
 #define SHARDKEEP_CLIENT_INSPECT_COMPARE_VALUES_H_
 
@@ -7,8 +7,8 @@
 
 namespace shardkeep {
 
-// Adds the outcome to `result`, as one element. Values of different types or tags differ, and the
-// order within a mapping or a Python set does not count.
+// Adds the outcome to `result` as one element. Values with different types or tags count as
+// different. The order within a mapping or a Python set is ignored.
 void CompareValues(const State& a, const State& b, ContentComparison& result);
 
 }  // namespace shardkeep

@@ -12,14 +12,14 @@ namespace shardkeep {
 namespace {
 
 constexpr int64_t kCompareWindowBytes = 64 << 20;
-// This bounds the plan of one load, and the number of values in memory.
+// This limit bounds the size of one load's plan and the number of values in memory.
 constexpr size_t kSlicesPerWindow = 1 << 16;
 
 }  // namespace
 
 absl::Status ContentReader::ComparePairs(std::vector<EntryPair> pairs, int rank) {
-  // Entries of one layout and dtype are neighbours in the files, in the order of the tree. Small
-  // boxes that share a block are therefore read in one window.
+  // Entries with the same layout and dtype are neighbours in the files, in the order of the tree.
+  // Sorting them that way lets small boxes that share a block be read in one window.
   const auto file_order = [](const EntryPair& pair) {
     const Entry* entry = pair.entries[0];
     return std::tuple(entry->kind, entry->layout, entry->dtype, entry);

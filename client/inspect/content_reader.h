@@ -11,10 +11,10 @@
 
 namespace shardkeep {
 
-// Two values, or two tensors of one shape and of comparable dtypes.
+// Two values, or two tensors with the same shape and comparable dtypes.
 struct EntryPair {
   std::array<const Entry*, 2> entries;
-  // The outcome is added to this.
+  // The outcome of the comparison is added to this result.
   ContentComparison* result;
 };
 
@@ -22,7 +22,7 @@ class ContentReader {
  public:
   ContentReader(LocalLoader& a, LocalLoader& b) : loaders_{&a, &b} {}
 
-  // Per-rank entries are read as `rank` saved them.
+  // Compares each pair. For a per-rank entry, it reads the part that `rank` saved.
   absl::Status ComparePairs(std::vector<EntryPair> pairs, int rank);
 
   uint64_t bytes_read() const { return bytes_read_; }
@@ -33,7 +33,7 @@ class ContentReader {
     const EntryPair* pair;
     int64_t begin;
     int64_t end;
-    // Where the elements start in both buffers.
+    // The byte offset at which the elements start in both buffers.
     int64_t offset;
   };
 

@@ -17,7 +17,7 @@ namespace {
 
 static_assert(std::numeric_limits<long double>::digits >= 64);
 
-// A floating-point format of a byte or less. The sign, if it has one, is above the exponent.
+// A floating-point format of one byte or less. Its sign bit, if it has one, is above the exponent.
 struct SmallFloat {
   // Which codes are not finite numbers.
   enum class Specials { kNone, kIeee, kAllOnesIsNan, kNegativeZeroIsNan };
@@ -46,8 +46,8 @@ struct SmallFloat {
 
 using ByteTable = std::array<double, 256>;
 
-// The number for each byte, or null for a dtype that is no small float. For the 4-bit dtype, it is
-// the number in the byte's lower half.
+// Returns a table of the number that each byte stands for, or null if the dtype is not a small
+// float. For the 4-bit dtype, the table gives the number in the byte's lower half.
 const ByteTable* SmallFloatTable(DType dtype) {
   using Specials = SmallFloat::Specials;
   static constexpr auto kFormats = std::to_array<std::pair<DType, SmallFloat>>({
@@ -72,7 +72,8 @@ const ByteTable* SmallFloatTable(DType dtype) {
   return nullptr;
 }
 
-// The number for each code of float16 or of bfloat16. Looking one up is faster than a cast.
+// Returns a table of the number that each float16 or bfloat16 code stands for. A lookup is faster
+// than a cast.
 const std::vector<float>& HalfTable(DType dtype) {
   const auto make = [](DType half) {
     std::vector<uint16_t> codes(1 << 16);
@@ -88,7 +89,7 @@ const std::vector<float>& HalfTable(DType dtype) {
   return tables[dtype == DType::kFloat16 ? 0 : 1];
 }
 
-// The dtype of a complex number's two parts. Any other dtype is returned as it is.
+// Returns the dtype of a complex number's two parts. Any other dtype is returned unchanged.
 DType RealDType(DType dtype) {
   if (dtype == DType::kComplex128) return DType::kFloat64;
   if (dtype == DType::kComplex64) return DType::kFloat32;

@@ -6,12 +6,12 @@
 
 namespace shardkeep {
 
-// 2 for the complex dtypes and for `float4_e2m1fn_x2`, 0 for those that are only bits or packed
-// codes, and 1 for the others.
+// Returns 2 for the complex dtypes and for `float4_e2m1fn_x2`, 0 for the dtypes that are only bits
+// or packed codes, and 1 for the others.
 int NumbersInElement(DType dtype);
 
-// Writes the numbers of `count` elements to `out`. A double rounds a 64-bit integer above 2^53, and
-// every other result is exact.
+// Writes the numbers of `count` elements to `out`. Every result is exact, except that a double
+// rounds a 64-bit integer above 2^53.
 void DecodeNumbers(DType dtype, const char* data, int64_t count, double* out);
 void DecodeNumbers(DType dtype, const char* data, int64_t count, long double* out);
 

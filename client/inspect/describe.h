@@ -1,4 +1,4 @@
-// Manifests in the public API's types.
+// Converts manifests to the types of the public API.
 #ifndef SHARDKEEP_CLIENT_INSPECT_DESCRIBE_H_
 #define SHARDKEEP_CLIENT_INSPECT_DESCRIBE_H_
 
@@ -10,13 +10,14 @@
 
 namespace shardkeep {
 
-// True for the stand-in that describes plain safetensors files.
+// Returns true if the commit belongs to the made-up manifest that describes plain safetensors
+// files.
 inline bool IsPlain(const v1::Commit& commit) { return !commit.has_attempt(); }
 
 CheckpointInfo DescribeCommit(const std::string& path, const v1::Commit& commit,
                               uint32_t world_size);
 
-// `manifest` is a Checkpoint's, or a tree that has passed CheckTree and has no boxes.
+// `manifest` must come from a Checkpoint, or be a tree that has passed CheckTree and has no boxes.
 Metadata Describe(const std::string& path, const v1::Manifest& manifest);
 
 Divergence FromMessage(const v1::Divergence& message);

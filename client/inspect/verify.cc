@@ -19,11 +19,12 @@
 namespace shardkeep {
 namespace {
 
-// What the bytes `begin` to `end` of one file's data hold.
+// Returns the names of the tensors that the bytes `begin` to `end` of one file's data belong to,
+// and mentions values if the range has any.
 std::string NameContents(const Checkpoint& checkpoint, uint32_t file, uint64_t begin,
                          uint64_t end) {
   const FileMap& map = checkpoint.file_map();
-  // By group: where it starts in the file, and the size of each entry there.
+  // For each group, where it starts in the file and the size of each of its entries there.
   std::vector<std::pair<uint64_t, uint64_t>> runs(map.places.size());
   for (uint32_t g = 0; g < runs.size(); ++g) {
     for (size_t box = 0; box < map.places[g].size(); ++box) {
@@ -50,7 +51,8 @@ class Verifier {
     for (const v1::ShardFile& file : checkpoint.manifest().files()) total_bytes_ += DataBytes(file);
   }
 
-  // A problem does not stop the others from being found, so the tasks never fail.
+  // Returns the next task, or null at the end. A task records a problem and does not fail, so that
+  // the remaining problems are found too.
   Pipeline::Task Next(uint64_t chunk_bytes) {
     if (file_ && next_offset_ >= DataBytes(*file_->record)) file_.reset();
     if (!file_) {
@@ -90,7 +92,8 @@ class Verifier {
   absl::Status Check(File& file, uint64_t offset, uint64_t size, Lane& lane) {
     std::call_once(file.open_once, [&] {
       const v1::Commit& commit = checkpoint_.manifest().commit();
-      // Waiting for each of thousands of lost files would take minutes.
+      // Stop waiting for files once one could not be opened. Waiting for each of thousands of lost
+      // files would take minutes.
       const absl::Duration patience = open_failed_ ? absl::ZeroDuration() : ReadPatience(commit);
       file.opened = CheckedFile::Open(StoreFor(path_).blobs(), PathOf(file), commit.id(),
                                       *file.record, patience);
@@ -127,7 +130,7 @@ class Verifier {
   std::atomic<bool> open_failed_ = false;
   absl::Mutex mu_;
   uint64_t done_bytes_ ABSL_GUARDED_BY(mu_) = 0;
-  // By file: the offset of its first problem, and that problem.
+  // For each file that has a problem, the offset of its first problem and that problem.
   std::map<int, std::pair<uint64_t, VerifyReport::Problem>> problems_ ABSL_GUARDED_BY(mu_);
 };
 
@@ -151,7 +154,7 @@ absl::StatusOr<VerifyReport> Verify(absl::string_view path, const VerifyOptions&
       pipeline->Run(progress, [&] { return verifier.Next(pipeline->chunk_bytes()); }));
   report.problems = verifier.Problems();
   if (report.problems.empty()) return report;
-  // Files that are gone are damage only if the manifest that names them is still there.
+  // Missing files are damage only if the manifest that names them is still in place.
   const absl::StatusOr<v1::Manifest> now = ReadManifest(StoreFor(clean).blobs(), clean);
   if (absl::IsNotFound(now.status()) ||
       (now.ok() && now->commit().id() != manifest.commit().id())) {

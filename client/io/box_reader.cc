@@ -13,7 +13,8 @@
 namespace shardkeep {
 namespace {
 
-// Only a gap of a whole block or more between a view's elements can spare a block.
+// Returns true if the view has a gap of at least a whole block between its elements. Only such a
+// gap can save reading a block.
 bool HasWideGap(const View& view) {
   int64_t extent = view.element_bytes;
   for (size_t d = view.sizes.size(); d-- > 0;) {
@@ -24,13 +25,14 @@ bool HasWideGap(const View& view) {
   return false;
 }
 
-// The blocks of one window that are needed. It has one more than the window, for an element of a
-// plain file that starts within the window and ends outside it.
+// The set of blocks that are needed from one window. It has room for one block more than the
+// window, because an element of a plain file may start within the window and end outside it.
 class BlockSet {
  public:
   explicit BlockSet(uint64_t window_bytes) : needed_(window_bytes / kBlockBytes + 1) {}
 
-  // `view` starts `offset` bytes into the window, and its strides descend.
+  // Adds the blocks that `view` touches. The view starts `offset` bytes into the window, and its
+  // strides must descend.
   void Add(int64_t offset, View view) {
     if (HasWideGap(view)) {
       const auto outer =
@@ -46,7 +48,7 @@ class BlockSet {
     }
   }
 
-  // Calls `visit(first, count)` for each run of needed blocks, until it fails.
+  // Calls `visit(first, count)` for each run of needed blocks, and stops at the first error.
   absl::Status ForEachRun(absl::FunctionRef<absl::Status(uint64_t, uint64_t)> visit) const {
     for (auto first = needed_.begin();
          (first = std::find(first, needed_.end(), true)) != needed_.end();) {
@@ -61,7 +63,8 @@ class BlockSet {
   std::vector<bool> needed_;
 };
 
-// One file, read window by window. An element belongs to the window in which it starts.
+// Reads one file, one window at a time. A window is a range of the file that fits a lane's buffer.
+// An element belongs to the window in which it starts.
 class FileReader {
  public:
   FileReader(BlobStore& blobs, const std::string& id, const StoredFile& file,
@@ -89,10 +92,10 @@ class FileReader {
     return absl::OkStatus();
   }
 
-  // A window, and an index into the reads.
+  // The number of a window, and the index of a read that needs it.
   using Visit = std::pair<uint64_t, uint32_t>;
 
-  // The visits to the next window. Empty when there is none.
+  // Returns the visits to the next window, or an empty span after the last window.
   absl::Span<const Visit> NextWindow() {
     const size_t first = next_visit_;
     while (next_visit_ < visits_.size() && visits_[next_visit_].first == visits_[first].first)
@@ -100,7 +103,7 @@ class FileReader {
     return absl::MakeSpan(visits_).subspan(first, next_visit_ - first);
   }
 
-  // Returns the bytes read.
+  // Returns the number of bytes that it read.
   absl::StatusOr<uint64_t> ReadWindow(absl::Span<const Visit> visits, Lane& lane,
                                       Progress& progress) {
     const uint64_t window_start = visits[0].first * window_bytes_;
@@ -110,8 +113,8 @@ class FileReader {
     for (const auto& [window, i] : visits) {
       const BoxRead& read = reads_[i];
       AddMoves(read, window_start, lane.buffer(), moves);
-      // Where this rank skips bytes between its own, other ranks want them. For two ranks, reading
-      // them twice costs less than filling the page cache.
+      // If this rank skips bytes between its own, other ranks want them, so they are worth caching.
+      // With only two such ranks, reading the bytes twice costs less than filling the page cache.
       const auto [begin, end] = Span(read);
       const bool sparse =
           end - begin > 2 * uint64_t(Volume(read.part.sizes) * ElementBytes(read.stored_dtype));
@@ -152,7 +155,7 @@ class FileReader {
     return CheckedFile::DataPosition(*stored_.record) + read.start;
   }
 
-  // The positions of the part's first byte and of its end.
+  // Returns the position of the part's first byte and the position just past its last byte.
   std::pair<uint64_t, uint64_t> Span(const BoxRead& read) const {
     View part = View::Dense(nullptr, read.stored_sizes, ElementBytes(read.stored_dtype));
     part.sizes = read.part.sizes;
@@ -163,7 +166,7 @@ class FileReader {
   void AddMoves(const BoxRead& read, uint64_t window_start, char* buffer,
                 std::vector<Move>& moves) const {
     const int64_t element_bytes = ElementBytes(read.stored_dtype);
-    // Negative if the stored box began in an earlier window.
+    // This offset is negative if the stored box began in an earlier window.
     const auto corner = static_cast<int64_t>(PositionOf(read) - window_start);
     const auto elements_before = [&](int64_t offset) {
       return std::clamp<int64_t>((offset - corner + element_bytes - 1) / element_bytes, 0,
@@ -219,7 +222,7 @@ absl::StatusOr<uint64_t> ReadBoxes(Pipeline& pipeline, BlobStore& blobs, const s
                                    Progress& progress) {
   std::atomic<uint64_t> bytes_read = 0;
   size_t next_file = 0;
-  // Shared with its tasks: the file closes after the last of them.
+  // The reader is shared with its tasks, so the file is closed after the last of them.
   std::shared_ptr<FileReader> reader;
   SK_RETURN_IF_ERROR(pipeline.Run(progress, [&]() -> Pipeline::Task {
     absl::Span<const FileReader::Visit> visits;

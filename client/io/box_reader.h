@@ -1,4 +1,5 @@
-// Reads parts of stored boxes into views: only the blocks that hold them, each block once.
+// Reads parts of stored boxes into views. It reads only the blocks that hold those parts, and each
+// block only once.
 #ifndef SHARDKEEP_CLIENT_IO_BOX_READER_H_
 #define SHARDKEEP_CLIENT_IO_BOX_READER_H_
 
@@ -13,18 +14,18 @@
 namespace shardkeep {
 
 struct BoxRead {
-  // The tensor's or value's, for errors.
+  // The name of the tensor or value, for error messages.
   const std::string* name;
-  // The stored box: where it starts in the file's data, and what it is.
+  // The stored box: its offset in the file's data, its sizes and its dtype.
   uint64_t start;
   Dims stored_sizes;
   DType stored_dtype;
-  // The part to read, counted from the stored box's corner.
+  // The part to read, with offsets relative to the stored box's first element.
   Box part;
-  // It has the part's sizes.
+  // The destination, which has the same sizes as `part`.
   View target;
   DType target_dtype;
-  // Other ranks read the same bytes.
+  // True if other ranks read the same bytes.
   bool shared = false;
   // Counts the numbers that a cast makes infinite. May be null if the dtypes are equal.
   std::atomic<uint64_t>* overflows = nullptr;
@@ -33,19 +34,20 @@ struct BoxRead {
 struct StoredFile {
   std::string path;
   const v1::ShardFile* record;
-  // How long to wait for it to appear.
+  // How long to wait for the file to appear.
   absl::Duration patience;
 };
 
-// `reads_of(n)` gives the reads of the n-th file. It is called when that file's turn comes, so
-// memory does not grow with the number of files. Adds the stored bytes that it places to
-// `progress`. Returns the bytes that it read from storage.
+// Carries out the reads, and returns the number of bytes that it read from storage. `reads_of(n)`
+// gives the reads of the n-th file. It is called when that file's turn comes, so memory does not
+// grow with the number of files. The stored bytes that are copied into targets are added to
+// `progress`.
 absl::StatusOr<uint64_t> ReadBoxes(Pipeline& pipeline, BlobStore& blobs, const std::string& id,
                                    const std::vector<StoredFile>& files,
                                    absl::FunctionRef<std::vector<BoxRead>(size_t)> reads_of,
                                    Progress& progress);
 
-// "'a', 'b'". Past 16 names it gives the number left out.
+// Returns a text such as "'a', 'b'". After 16 names, it gives only the number of names left out.
 std::string ListNames(std::vector<std::string> names);
 
 }  // namespace shardkeep

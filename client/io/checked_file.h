@@ -1,4 +1,4 @@
-// Reads a stored file in blocks, each checked before anyone sees it.
+// Reads a stored file in blocks, and verifies each block's checksum before returning it.
 #ifndef SHARDKEEP_CLIENT_IO_CHECKED_FILE_H_
 #define SHARDKEEP_CLIENT_IO_CHECKED_FILE_H_
 
@@ -12,30 +12,32 @@
 
 namespace shardkeep {
 
-// A *position* counts bytes from the start of block 0. That is the end of the header, except in a
-// plain safetensors file: it has no checksums, and its header is not padded, so its blocks are
-// counted from the start of the file to keep reads aligned. Thread-safe.
+// A *position* counts bytes from the start of block 0, which is normally the end of the header. A
+// plain safetensors file has no checksums and its header is not padded, so its blocks are counted
+// from the start of the file to keep reads aligned. Thread-safe.
 class CheckedFile {
  public:
-  // Names what is stored in a range of the data, for an error.
+  // Returns the names of what is stored in a range of the data, for an error message.
   using Namer = absl::FunctionRef<std::string(uint64_t begin, uint64_t end)>;
 
-  // Checks the size, and the block table against the manifest's checksum.
-  // DataLoss if the file stays missing for `patience`, or is not the one that `record` describes.
+  // Opens the file, checks its size, and checks its block table against the manifest's checksum.
+  // Returns DataLoss if the file stays missing for `patience`, or is not the file that `record`
+  // describes.
   static absl::StatusOr<std::unique_ptr<CheckedFile>> Open(BlobStore& blobs,
                                                            const std::string& path,
                                                            const std::string& id,
                                                            const v1::ShardFile& record,
                                                            absl::Duration patience);
 
-  // The position of the first byte of data.
+  // Returns the position of the first byte of data.
   static uint64_t DataPosition(const v1::ShardFile& record);
 
-  // Reads whole blocks into `out`; the file's last may be short. Returns how many bytes.
+  // Reads `count` whole blocks into `out`, and returns the number of bytes read. The file's last
+  // block may be short. Returns DataLoss if a checksum does not match.
   absl::StatusOr<uint64_t> ReadBlocks(uint64_t first, uint64_t count, char* out, Caching caching,
                                       Namer name) const;
 
-  // Loads never read the header, so only a verification needs this.
+  // Verifies the header's checksum. Loads never read the header, so only a verification needs this.
   absl::Status CheckHeader() const;
 
  private:
@@ -47,7 +49,7 @@ class CheckedFile {
   const std::string path_;
   const v1::ShardFile record_;
   const std::unique_ptr<ReadableFile> file_;
-  // Empty for a plain file.
+  // The block table, which is empty for a plain file.
   std::string table_;
 };
 

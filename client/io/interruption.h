@@ -1,4 +1,4 @@
-// Asks the program, now and then, whether it wants a call to stop.
+// Periodically asks the program whether it wants a call to stop.
 #ifndef SHARDKEEP_CLIENT_IO_INTERRUPTION_H_
 #define SHARDKEEP_CLIENT_IO_INTERRUPTION_H_
 
@@ -10,13 +10,14 @@
 
 namespace shardkeep {
 
-// Made on the thread that makes the call. On any other thread it never fires.
+// An Interruption must be created on the thread that makes the call. On any other thread it never
+// fires.
 class Interruption {
  public:
   // `poll` is IoOptions::interrupted.
   explicit Interruption(std::function<bool()> poll = nullptr) : poll_(std::move(poll)) {}
 
-  // Once true, it stays true.
+  // Returns true if the program wants the call to stop. Once the result is true, it stays true.
   bool Fired() {
     if (!poll_ || std::this_thread::get_id() != caller_) return false;
     if (const auto now = std::chrono::steady_clock::now();

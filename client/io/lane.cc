@@ -7,8 +7,8 @@
 namespace shardkeep {
 namespace {
 
-// A copy engine is fast only for long runs. So a view whose dimensions are out of order in memory,
-// as after a transposition, crosses the bus in its own order and is rearranged on the host.
+// A GPU's copy engine is fast only for long contiguous runs. So a view whose dimensions are out of
+// order in memory, as after a transposition, is copied in its own order and rearranged on the host.
 bool NeedsRearranging(const View& view) {
   const View dense = View::Dense(nullptr, view.sizes, view.element_bytes);
   return !PlanCopy(dense, PackLike(view, nullptr)).axes.empty();
@@ -43,7 +43,7 @@ absl::StatusOr<uint64_t> Lane::Place(const View& to, DType to_dtype, const View&
     SK_RETURN_IF_ERROR(queues_.Copy(to, from));
     return 0;
   }
-  // A cast can make the data four times as large as the scratch space.
+  // Convert in steps, because a cast can make the data four times as large as the scratch space.
   const int64_t step = static_cast<int64_t>(chunk_bytes_) / to.element_bytes;
   const int64_t count = Volume(to.sizes);
   uint64_t overflows = 0;

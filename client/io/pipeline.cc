@@ -40,7 +40,8 @@ absl::StatusOr<std::unique_ptr<Pipeline>> Pipeline::Create(const IoOptions& opti
   pipeline->chunk_bytes_ = half - kBlockBytes;
   SK_RETURN_IF_ERROR(pipeline->memory_.Reserve(2 * half * options.threads, nullptr));
   pipeline->lanes_.reserve(options.threads);
-  // The scratch spaces come last, where host tensors never touch their pages.
+  // The scratch spaces come after all the buffers, so that their pages are never touched if all
+  // tensors are in host memory.
   for (int i = 0; i < options.threads; ++i) {
     char* buffer = pipeline->memory_.data() + i * half;
     pipeline->lanes_.emplace_back(buffer, buffer + options.threads * half, pipeline->chunk_bytes_);

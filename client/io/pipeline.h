@@ -14,26 +14,27 @@
 
 namespace shardkeep {
 
-// Blocking calls on threads keep the disk's queue full on any file system, and unlike io_uring
-// they are allowed in every container. For one Run at a time.
+// Blocking calls on threads keep the disk's queue full on any file system, and unlike io_uring they
+// are allowed in every container. Only one call of Run may be in progress at a time.
 class Pipeline {
  public:
   using Task = std::function<absl::Status(Lane&)>;
 
-  // InvalidArgument if the options are out of range.
+  // Returns InvalidArgument if the options are out of range.
   static absl::StatusOr<std::unique_ptr<Pipeline>> Create(const IoOptions& options);
 
-  // A multiple of the checksum block.
+  // Returns the size of a chunk, which is a multiple of the checksum block.
   size_t chunk_bytes() const { return chunk_bytes_; }
 
-  // For a call that starts now, on this thread.
+  // Returns the Interruption for a call that starts now, on this thread.
   Interruption NewInterruption() const { return Interruption(interrupted_); }
 
-  // Orders the lanes' later copies after the work now on `streams`. For the caller's own thread.
+  // Makes the lanes' later copies wait for the work that is now queued on `streams`. It must be
+  // called on the program's calling thread.
   absl::Status Follow(const std::vector<DeviceStream>& streams);
 
-  // Runs the tasks that `next` gives, until it gives null, one fails or `progress` is cancelled.
-  // `next` is called by one thread at a time. No copy is in flight on return.
+  // Runs the tasks that `next` returns, until it returns null, a task fails or `progress` is
+  // cancelled. Only one thread at a time calls `next`. No copy is in flight when Run returns.
   absl::Status Run(Progress& progress, absl::FunctionRef<Task()> next);
 
  private:

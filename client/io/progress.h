@@ -1,4 +1,4 @@
-// What a rank's workers and its heartbeat tell each other.
+// The state that a rank's I/O threads share with its heartbeat.
 #ifndef SHARDKEEP_CLIENT_IO_PROGRESS_H_
 #define SHARDKEEP_CLIENT_IO_PROGRESS_H_
 
@@ -13,7 +13,7 @@ struct Progress {
   Interruption interruption{};
   std::atomic<uint64_t> done_bytes = 0;
   std::atomic<uint64_t> total_bytes = 0;
-  // The attempt has failed elsewhere, so the work is of no use.
+  // True if the attempt has failed elsewhere, so that further work is useless.
   std::atomic<bool> cancelled = false;
 
   void Restart(uint64_t total) {

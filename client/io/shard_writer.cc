@@ -18,7 +18,8 @@ namespace {
 // Host memory is copied and checksummed in steps that stay in the core's own cache.
 constexpr uint64_t kCachedStepBytes = 4 * kBlockBytes;
 
-// The chunks may be written in any order, from any threads. The last to end finishes the file.
+// Writes one file. Its chunks may be written in any order and from any threads. The thread that
+// completes the last chunk finishes the file.
 class FileWriter {
  public:
   FileWriter(BlobStore& blobs, std::string path, const std::string& id, uint64_t chunk_bytes)
@@ -49,7 +50,7 @@ class FileWriter {
 
   uint64_t chunk_count() const { return DivideUp(DataBytes(record_), chunk_bytes_); }
   const v1::ShardFile& record() const { return record_; }
-  // Once all chunks are written.
+  // Call this only after all chunks have been written.
   WrittenFile Result() && { return {std::move(record_), std::move(non_finite_)}; }
 
   absl::Status WriteChunk(uint64_t chunk, Lane& lane, Progress& progress) {
@@ -63,7 +64,7 @@ class FileWriter {
     std::call_once(create_once_,
                    [&] { file_ = blobs_.CreateFile(path_, FileBytes(record_), Readers::kAll); });
     SK_RETURN_IF_ERROR(file_.status());
-    // What does not fill a sector is written later, with the block table.
+    // A tail that does not fill a sector is written later, together with the block table.
     const uint64_t aligned = size / kMaxIoAlignment * kMaxIoAlignment;
     if (aligned < size) tail_.assign(lane.buffer() + aligned, size - aligned);
     SK_RETURN_IF_ERROR((*file_)->WriteAt(header_.size() + begin, {lane.buffer(), aligned}));
@@ -95,9 +96,9 @@ class FileWriter {
     std::for_each(values.begin(), values.end(), append);
   }
 
-  // Puts `size` bytes of data, from `begin` on, at `out`, and notes their blocks' checksums and
-  // their NaNs and infinities. No element straddles `begin`: it is a multiple of the block, and
-  // every tensor is aligned.
+  // Copies `size` bytes of the data, starting at `begin`, to `out`. Records the checksums of their
+  // blocks, and counts their NaNs and infinities. No element straddles `begin`, because `begin` is
+  // a multiple of the block size and every tensor is aligned.
   absl::Status Fill(Lane& lane, char* out, uint64_t begin, uint64_t size) {
     absl::Status status;
     const uint64_t end = begin + size;
@@ -123,7 +124,7 @@ class FileWriter {
     return status;
   }
 
-  // `bytes` are those of the data from `begin` on.
+  // `bytes` are the bytes of the data that start at the offset `begin`.
   void CountNonFiniteIn(absl::string_view bytes, uint64_t begin) {
     size_t i = std::upper_bound(ends_.begin(), ends_.end(), begin) - ends_.begin();
     for (; !bytes.empty() && i < dtypes_.size(); begin = ends_[i++]) {
@@ -154,12 +155,13 @@ class FileWriter {
   const uint64_t chunk_bytes_;
   v1::ShardFile record_;
   std::string header_;
-  // The data: views back to back, each with the offset of its end.
+  // The file's data consists of these views, back to back. `ends_` has the offset of the end of
+  // each.
   std::vector<View> views_;
   std::vector<uint64_t> ends_;
   std::string value_index_;
   bool on_device_ = false;
-  // For the views that are tensors, which come first.
+  // The dtypes of the views that are tensors. Those views come first.
   std::vector<DType> dtypes_;
   std::mutex non_finite_mu_;
   std::vector<NonFinite> non_finite_;

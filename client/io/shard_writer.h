@@ -1,4 +1,5 @@
-// Writes a rank's shard files: fill a buffer, checksum it, write it, with several in flight.
+// Writes a rank's shard files. Each chunk is copied into a buffer, checksummed and written, with
+// several chunks in flight.
 #ifndef SHARDKEEP_CLIENT_IO_SHARD_WRITER_H_
 #define SHARDKEEP_CLIENT_IO_SHARD_WRITER_H_
 
@@ -14,22 +15,22 @@
 namespace shardkeep {
 
 struct FileContents {
-  // In file order, with the wider elements first.
+  // The tensors in file order, those with wider elements first.
   std::vector<SafetensorsEntry> entries;
-  // One for each entry.
+  // The data of each entry.
   std::vector<View> views;
-  // Encoded, in file order.
+  // The encoded values, in file order.
   std::vector<absl::string_view> values;
 };
 
 struct WrittenFile {
   v1::ShardFile record;
-  // One for each entry.
+  // The counts for each entry.
   std::vector<NonFinite> non_finite;
 };
 
-// Creates the n-th of `files` as the rank's n-th file in `folder`, the shards folder of the
-// checkpoint `id`. On success all are synced.
+// Writes the n-th of `files` as the rank's n-th file in `folder`, the shards folder of the
+// checkpoint `id`. On success, all files have been synced.
 absl::StatusOr<std::vector<WrittenFile>> WriteShardFiles(Pipeline& pipeline, BlobStore& blobs,
                                                          const std::string& folder,
                                                          const std::string& id, uint32_t rank,

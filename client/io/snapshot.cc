@@ -14,28 +14,29 @@ namespace shardkeep {
 namespace {
 
 constexpr uint64_t kCacheLineBytes = 64;
-// Small enough to share out among threads.
+// Host copies are split into tasks of this size, so that several threads can share them.
 constexpr int64_t kTaskBytes = 64 << 20;
 
 uint64_t RoomFor(const View& view) {
   return RoundUp(Extent(PackLike(view, nullptr)), kCacheLineBytes);
 }
 
-// Points `view` at `next`, which it advances. Returns the copy that fills it.
+// Points `view` at `next`, and advances `next` past it. Returns the copy that fills the new place.
 Snapshot::Copy Relocate(View& view, Device* device, char*& next) {
   View from = std::move(view);
   view = PackLike(from, next);
   view.device = device;
   next += RoundUp(Extent(view), kCacheLineBytes);
   View to = view;
-  // Along a stride of 0 there is one element to copy.
+  // Along a dimension with stride 0, there is only one element to copy.
   for (size_t d = 0; d < to.sizes.size(); ++d) {
     if (to.strides[d] == 0) to.sizes[d] = from.sizes[d] = 1;
   }
   return {std::move(to), std::move(from)};
 }
 
-// Two rows: the first `count` elements of `view` and the last, which must be contiguous.
+// Returns a view with two rows: the first `count` elements of `view` and its last `count` elements.
+// Each of the two must be contiguous.
 View EndsOf(const View& view, int64_t count) {
   const int64_t size = view.element_bytes;
   return {view.data, {2, count}, {Extent(view) - count * size, size}, size, view.device};
@@ -48,7 +49,7 @@ absl::Status Snapshot::Begin(FlatState& state, const SaveOptions& options, Progr
   warnings_.clear();
   probes_.clear();
   std::vector<View*> prompt, late;
-  // By index into `late`. Null where it is not steady.
+  // The leaf of each element of `late`, or null if that element is not steady.
   std::vector<const v1::Leaf*> steady;
   for (FlatState::Part& part : state.parts) {
     for (int r = 0; r < part.table.rows_size(); ++r) {
@@ -66,7 +67,7 @@ absl::Status Snapshot::Begin(FlatState& state, const SaveOptions& options, Progr
   SK_RETURN_IF_ERROR(PlaceOnDevices(prompt, options.gpu_snapshot_bytes, now));
   const bool stays_on_device = !now.empty();
 
-  uint64_t total = 4 * kCacheLineBytes * late.size();  // For the probes.
+  uint64_t total = 4 * kCacheLineBytes * late.size();  // This is the room for the probes.
   Device* source = nullptr;
   for (const std::vector<View*>* views : {&prompt, &late}) {
     for (const View* view : *views) {
@@ -91,7 +92,8 @@ absl::Status Snapshot::Begin(FlatState& state, const SaveOptions& options, Progr
 
   absl::Status status = Start(now);
   status.Update(queues_.Precede(streams));
-  // The writer takes it from there, a buffer at a time.
+  // The writer's lanes will read the copy on the device, a buffer at a time, so they must wait for
+  // it.
   if (stays_on_device) status.Update(pipeline_.Follow(streams));
   SK_RETURN_IF_ERROR(status);
   return CopyFromHost(now, progress);

@@ -14,39 +14,48 @@
 
 namespace shardkeep {
 
-// Its memory is as large as the largest state so far, and is reused. Each shard keeps the order
-// that its dimensions have in memory, so that the copy has the longest runs; the writer rearranges
-// it later, off the training thread.
+// The snapshot's memory grows to the size of the largest state so far, and is reused. Each shard
+// keeps the order that its dimensions have in memory, so that the copy has the longest contiguous
+// runs. The writer rearranges the shard later, off the training thread.
+//
+// A *steady* tensor (see Tensor::steady) is one that the program has promised not to change before
+// it calls PendingSave::fence, so its copy can overlap with training.
 class Snapshot {
  public:
   struct Copy {
     View to;
     View from;
   };
-  // By device ordinal: where the copies of steady tensors end.
+  // For each device ordinal, the point in the device's queue at which the copies of steady tensors
+  // end.
   using Marks = std::map<int, std::shared_ptr<const CopyMark>>;
 
   explicit Snapshot(Pipeline& pipeline) : pipeline_(pipeline) {}
 
-  // Points the views of `state` at the snapshot, and copies what may change next: from the host at
-  // once, and from devices in order, both ways, with the caller's streams. For the caller's thread.
+  // Points the views of `state` at the snapshot, and copies the tensors that the program may change
+  // next. Host tensors are copied before Begin returns. Copies from devices run after the work
+  // already on the caller's streams, and before any later work on them. Begin must be called on the
+  // program's calling thread.
   absl::Status Begin(FlatState& state, const SaveOptions& options, Progress& progress);
 
-  // Copies the rest: from the host at once, and from devices up to the marks.
+  // Copies the remaining tensors. Host tensors are copied before Continue returns, and the copies
+  // from devices are complete at the returned marks.
   absl::StatusOr<Marks> Continue(Progress& progress);
 
-  // Waits for the copies from devices. Due after every Begin, even one that failed.
+  // Waits for the copies from devices. It must be called after every Begin, even one that failed.
   absl::Status Wait() { return queues_.Wait(); }
 
-  // After Continue and Wait. FailedPrecondition if a steady tensor is seen to have changed.
+  // Returns FailedPrecondition if a steady tensor is seen to have changed. Call it after Continue
+  // and Wait.
   absl::Status CheckSteady() const;
 
-  // About the last Begin: each GPU that lacked the spare memory.
+  // Returns the warnings of the last Begin: one for each GPU that lacked the spare memory for a
+  // snapshot.
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
-  // The two ends of a steady shard, as they were before its copy and after. An update of the whole
-  // shard that has begun by then has changed one of them.
+  // The first and last bytes of a steady shard, as they were before and after its copy. If an
+  // update of the whole shard began during the copy, it has changed one of the two ends.
   struct Probe {
     const v1::Leaf* leaf;
     const char* before;
@@ -57,7 +66,8 @@ class Snapshot {
     uint64_t size_bytes = 0;
   };
 
-  // Moves out of `views` those that get a place in their own device's memory.
+  // Gives views a place in their own device's memory, up to `budget_bytes` on each device. Removes
+  // those views from `views`, and adds their copies to `copies`.
   absl::Status PlaceOnDevices(std::vector<View*>& views, uint64_t budget_bytes,
                               std::vector<Copy>& copies);
   absl::Status ReserveSpare(Device* device, uint64_t size_bytes);
@@ -73,7 +83,7 @@ class Snapshot {
   std::vector<std::string> warnings_;
 };
 
-// PendingSave::fence, once Continue has ended.
+// Implements PendingSave::fence, given the marks that Continue has returned.
 absl::Status WaitForCopies(const Snapshot::Marks& marks, const std::vector<GpuStream>& streams);
 
 }  // namespace shardkeep

@@ -11,8 +11,8 @@
 namespace shardkeep {
 namespace {
 
-// The tree is first built of mappings alone. Those that stand for whole lists are turned at the
-// end.
+// The tree is first built of mappings alone. At the end, the mappings that stand for complete lists
+// or tuples are converted.
 class TreeBuilder {
  public:
   absl::Status Add(const Entry& entry,
@@ -38,7 +38,8 @@ class TreeBuilder {
     return absl::OkStatus();
   }
 
-  // After all Adds: the lists above an entry that is not selected stay mappings.
+  // Keeps the lists above an entry that is not selected as mappings. Call it after all calls of
+  // Add.
   void LeaveOut(const Entry& entry) {
     const State* node = &root_;
     for (auto step = entry.path.begin(); node != nullptr && step != entry.path.end(); ++step) {

@@ -7,7 +7,8 @@
 
 namespace shardkeep {
 
-// AllocateTarget for any choice of entries and of memory. `rank` says whose per-rank parts.
+// Does what AllocateTarget does, for any selection of entries and any way to allocate tensors. The
+// tree gets the per-rank parts that `rank` saved.
 absl::StatusOr<State> BuildTree(const Metadata& metadata, const std::vector<bool>& selected,
                                 int rank,
                                 absl::FunctionRef<absl::StatusOr<Tensor>(const Entry&)> allocate);

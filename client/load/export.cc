@@ -31,7 +31,7 @@ struct Weight {
   int64_t bytes() const { return Volume(source->shape) * ElementBytes(stored.dtype); }
 };
 
-// By output file.
+// Returns the weights to export, grouped by output file.
 absl::StatusOr<std::vector<std::vector<Weight>>> ChooseWeights(const Metadata& metadata,
                                                                const ExportOptions& options,
                                                                ExportReport& report) {
@@ -57,10 +57,11 @@ absl::StatusOr<std::vector<std::vector<Weight>>> ChooseWeights(const Metadata& m
   return files;
 }
 
-// Loads a window of the file at a time, straight into the buffer that is then written.
+// Writes one file. It loads one window of the file at a time, directly into the buffer that is then
+// written.
 absl::Status WriteWeights(LocalLoader& loader, std::vector<Weight> weights, FileBatch& batch,
                           const std::string& name, char* window, ExportReport& report) {
-  // Wider elements first, so that none straddles a window.
+  // Put wider elements first, so that no element straddles two windows.
   std::stable_sort(weights.begin(), weights.end(), [](const Weight& a, const Weight& b) {
     return ElementBytes(a.stored.dtype) > ElementBytes(b.stored.dtype);
   });
@@ -75,7 +76,7 @@ absl::Status WriteWeights(LocalLoader& loader, std::vector<Weight> weights, File
   SK_ASSIGN_OR_RETURN(const auto file, batch.CreateFile(name, header.size() + total));
   SK_RETURN_IF_ERROR(file->WriteAt(0, header));
   auto weight = weights.begin();
-  int64_t start = 0;  // Of `weight`.
+  int64_t start = 0;  // The offset of `weight` in the file's data.
   for (int64_t begin = 0; begin < total; begin += kExportWindowBytes) {
     const int64_t end = std::min(begin + kExportWindowBytes, total);
     State target;

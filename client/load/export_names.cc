@@ -38,8 +38,8 @@ bool IsTrainingState(const Entry& entry) {
   return absl::c_any_of(kTrainingKeys, [&](const char* key) { return LiesInside(entry, key); });
 }
 
-// True if the top level has an optimizer and the model's own keys. A lone tensor beside a nested
-// model, such as a step counter, is not taken for a parameter.
+// Returns true if the top level has both an optimizer and the model's own keys. A lone tensor
+// beside a nested model, such as a step counter, is not taken for a parameter.
 bool HasModelBesideOptimizer(const Metadata& metadata) {
   bool optimizer = false;
   bool top_level = false;
@@ -54,9 +54,9 @@ bool HasModelBesideOptimizer(const Metadata& metadata) {
   return optimizer && (dotted || (top_level && !nested));
 }
 
-// Takes out each "module" that stands where a wrapper would put it: as the only child of its
-// parent, and outside numbered layers, where a model such as LeViT has submodules of that name.
-// Returns whether there was any.
+// Removes each "module" part that stands where a wrapper would put it: as the only child of its
+// parent, and outside numbered layers. Inside numbered layers, a model such as LeViT has submodules
+// of that name. Returns true if it removed any part.
 bool StripModuleParts(std::vector<NameParts>& names) {
   const auto parent = [](const NameParts& parts, size_t depth) {
     return absl::MakeConstSpan(parts).first(depth);
@@ -112,7 +112,7 @@ class ExportNamer {
     Rename();
     if (!options_.exclude.empty()) {
       SK_RETURN_IF_ERROR(Exclude(metadata));
-      // A "module" may have lost its siblings.
+      // Compute the names again, because the exclusion may have left a "module" as an only child.
       Rename();
     }
     SK_RETURN_IF_ERROR(CheckNames());

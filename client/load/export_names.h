@@ -15,9 +15,9 @@ struct ExportedName {
   std::string name;
 };
 
-// Returns the tensors in the order of `metadata`. Fills `skipped`, `excluded` and `stripped` in
-// `report`, and adds to its warnings. InvalidArgument if an option matches nothing, or if two
-// tensors would get one name.
+// Returns the tensors to export, in the order of `metadata`. Fills `skipped`, `excluded` and
+// `stripped` in `report`, and adds to its warnings. Returns InvalidArgument if an option matches
+// nothing, or if two tensors would get the same name.
 absl::StatusOr<std::vector<ExportedName>> NameExports(const Metadata& metadata,
                                                       const ExportOptions& options,
                                                       ExportReport& report);

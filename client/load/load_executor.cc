@@ -68,7 +68,8 @@ class LoadExecutor {
     return tensor_bytes + value_bytes;
   }
 
-  // A file that is gone is damage only if the manifest that names it is still there.
+  // Returns the error to report for a failed read. A missing file is damage only if the manifest
+  // that names it is still in place.
   absl::Status Explain(BlobStore& blobs, const absl::Status& error, OnDamage on_damage) const {
     if (!absl::IsDataLoss(error) || IsPlain(summary_.commit())) return error;
     const absl::StatusOr<v1::Manifest> now = ReadManifest(blobs, path_);
@@ -120,7 +121,7 @@ class LoadExecutor {
     std::string name;
     const FlatState::Row* row = nullptr;
     uint32_t position = 0;
-    // Null if the checkpoint has nothing for it.
+    // Null if the checkpoint has nothing for this leaf.
     const Source* source = nullptr;
     std::atomic<uint64_t> overflows = 0;
   };
@@ -131,12 +132,13 @@ class LoadExecutor {
     DType stored_dtype = DType::kUInt8;
     DType target_dtype = DType::kUInt8;
     bool per_rank = false;
-    // The stored bytes that one leaf takes from it.
+    // The number of stored bytes that each leaf takes from this source.
     uint64_t bytes = 0;
     std::vector<Leaf*> leaves = {};
   };
 
-  // Checks again that the pieces cover the wanted boxes, since a hole would load in silence.
+  // Checks again that the pieces cover the wanted boxes, because a hole would otherwise go
+  // unnoticed.
   absl::StatusOr<Source*> AddSource(const v1::LoadPlan::Source& message) {
     if (message.part() >= target_.parts.size()) return PlanMisfit();
     const FlatState::Part& part = target_.parts[message.part()];

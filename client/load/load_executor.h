@@ -12,8 +12,8 @@
 
 namespace shardkeep {
 
-// Fills `target` from the checkpoint at `path`. `world_size` is the loading job's, or 0 for a load
-// that names the rank whose parts it wants.
+// Fills `target` from the checkpoint at `path`. `world_size` is that of the loading job, or 0 for a
+// load that names the rank whose parts it wants.
 absl::StatusOr<LoadReport> ExecuteLoad(Pipeline& pipeline, BlobStore& blobs,
                                        const std::string& path, const FlatState& target,
                                        const std::string& finished_plan, int world_size,

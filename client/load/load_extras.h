@@ -11,15 +11,16 @@ namespace shardkeep {
 
 enum class OnDamage {
   kOnlyFail,
-  // The rank that finds wrong bytes also marks the version that it read, so that the retention
-  // does not count on it.
+  // The rank that finds wrong bytes also marks the version that it read as damaged, so that the
+  // retention rules do not rely on it.
   kMark,
 };
 
 struct LoadExtras {
   OnDamage on_damage = OnDamage::kOnlyFail;
-  // Optional, in place of LoadOptions::build_target: its cost follows what it looks up, and not the
-  // size of the checkpoint. The tree may be kept, but can fetch no more parts after the call.
+  // An optional replacement for LoadOptions::build_target, whose cost depends on what it looks up
+  // and not on the size of the checkpoint. The function may keep the tree, but the tree cannot
+  // fetch more parts after the function has returned.
   std::function<absl::Status(const std::shared_ptr<SavedTree>&, State& target)> build_target =
       nullptr;
 };

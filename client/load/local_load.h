@@ -1,4 +1,4 @@
-// Loads in one process, with the coordinator's own planner.
+// Loads a checkpoint in one process, using the same planner as the coordinator.
 #ifndef SHARDKEEP_CLIENT_LOAD_LOCAL_LOAD_H_
 #define SHARDKEEP_CLIENT_LOAD_LOCAL_LOAD_H_
 
@@ -10,17 +10,19 @@
 
 namespace shardkeep {
 
-// Any number of loads from one version of a checkpoint, on the thread that opened it.
+// Runs any number of loads from one version of a checkpoint. Use it only on the thread that opened
+// it.
 class LocalLoader {
  public:
-  // With `protect`, the run's retention does not remove the checkpoint while the loader lives.
+  // If `protect` is true, the loader takes a lease, so that the run's retention rules do not remove
+  // the checkpoint while the loader exists.
   static absl::StatusOr<LocalLoader> Open(CheckpointStore& store, absl::string_view path,
                                           const IoOptions& io, bool protect = true);
 
-  // As LoadOptions::build_target gets it.
+  // Returns the metadata in the form that LoadOptions::build_target gets.
   Metadata Tree() const;
 
-  // `rank` is whose per-rank parts.
+  // Fills `target`. The per-rank parts that it loads are those that `rank` saved.
   absl::StatusOr<LoadReport> Load(State& target, const LoadOptions& options, int rank,
                                   const LoadExtras& extras = {});
 

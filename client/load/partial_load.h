@@ -1,4 +1,5 @@
-// The warning of a partial load that has found less than its caller can have meant.
+// Adds a warning to the report of a partial load that has found less than its caller can have
+// intended.
 #ifndef SHARDKEEP_CLIENT_LOAD_PARTIAL_LOAD_H_
 #define SHARDKEEP_CLIENT_LOAD_PARTIAL_LOAD_H_
 

@@ -14,7 +14,7 @@ namespace {
 
 using Next = Exchange::Next;
 
-// Returns the id of the version whose tree it used.
+// Calls options.build_target, and returns the id of the checkpoint whose tree it used.
 absl::StatusOr<std::string> BuildTarget(const std::string& path, const std::string& packed_tree,
                                         const LoadOptions& options, State& target) {
   v1::Manifest tree;
@@ -24,7 +24,8 @@ absl::StatusOr<std::string> BuildTarget(const std::string& path, const std::stri
   return tree.commit().id();
 }
 
-// The same, from a tree that fetches its parts through the runner. That can end the exchange.
+// Does what BuildTarget does, with a tree that fetches its parts through the runner. A fetch can
+// end the exchange.
 absl::StatusOr<std::string> BuildTargetByLookup(ExchangeRunner& runner, int rank,
                                                 const LoadExtras& extras, State& target) {
   const auto open_session = std::make_shared<ExchangeRunner*>(&runner);
@@ -61,8 +62,8 @@ absl::StatusOr<LoadReport> Rank::Load(absl::string_view path, State& target,
 
 absl::Status Rank::Accept(State& target, const LoadOptions& options) {
   if (!options.accept) return absl::OkStatus();
-  // In an attempt of its own: a program that accepts with collectives of its own must not start
-  // them unless every rank will.
+  // Acceptance is a separate attempt, because a program whose `accept` runs its own collectives
+  // must not start them unless every rank will.
   const auto accept = [&]() -> absl::StatusOr<v1::Contribution> {
     SK_RETURN_IF_ERROR(Guarded([&] { return options.accept(target); }));
     return v1::Contribution();

@@ -13,7 +13,7 @@
 namespace shardkeep {
 namespace {
 
-// A rank that has asked this often asks for the rest, so that its calls stay few.
+// After this many fetches, a rank asks for all the rest of the tree, so that it makes few calls.
 constexpr size_t kMaxFetchesByName = 16;
 
 void AppendKey(const Key& key, std::string& name) {
@@ -41,7 +41,8 @@ absl::StatusOr<SavedTree> SavedTree::Open(const v1::StepReply::Opened& first, in
 absl::Status SavedTree::Add(const v1::StepReply::Opened& opened) {
   v1::Manifest manifest;
   SK_RETURN_IF_ERROR(Unpack(opened.tree(), manifest));
-  // A coordinator that has restarted has opened the path anew.
+  // A coordinator that has restarted has opened the path again, and may have found another
+  // checkpoint there.
   if (manifest.commit().id() != info_.id) {
     return absl::UnavailableError("the checkpoint was replaced during the load");
   }
@@ -93,7 +94,8 @@ void SavedTree::AddEntry(const Metadata& metadata, const Entry& entry, uint32_t 
       nodes_.push_back({{id, step.key}});
     }
     FullNode& node = nodes_[id = known->second];
-    // Another rank's entry may stand earlier, and the order must not depend on having fetched it.
+    // Prefer this rank's own entries. Another rank's entry may come earlier, and the order must not
+    // depend on whether that entry has been fetched.
     if (own && !node.own) node.position = position;
     if (own || !node.own) node.position = std::min(node.position, position);
     node.per_rank |= step.per_rank;
@@ -128,12 +130,13 @@ const NameIndex& SavedTree::Names() {
 
 std::optional<absl::string_view> SavedTree::NameToFetch(absl::string_view name) {
   if (whole_) return std::nullopt;
-  // From the root down, for as long as other parts may have entries under the name.
+  // Walk down from the root for as long as other parts may have entries under the name.
   for (size_t length = 0;; length = name.find('.', length) + 1) {
     const absl::string_view above = name.substr(0, length);
     if (fetched_names_.contains(above)) return std::nullopt;
     const size_t known = Names().Under(above).size();
-    // One answer then serves all keys of, say, a layer that this rank saved nothing of.
+    // Fetch the highest unknown name. One answer then serves all keys of, for example, a layer of
+    // which this rank saved nothing.
     if (known == 0) return above;
     const auto shared = shared_names_.find(above);
     if (shared == shared_names_.end() || shared->second.entry_count == known) return std::nullopt;
@@ -154,7 +157,8 @@ absl::Status SavedTree::Complete(const std::string& name) {
 }
 
 absl::Status SavedTree::Complete(Id id) {
-  // All that this rank saved came first, and that is all there is to see under a per-rank mark.
+  // Everything that this rank saved came with the first answer, and nothing else is visible under a
+  // per-rank node.
   if (whole_ || nodes_.at(id).under_mark) return absl::OkStatus();
   const std::string name = NameOf(id);
   return id == kRoot || shared_names_.contains(name) ? Complete(name) : absl::OkStatus();

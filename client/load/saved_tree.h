@@ -16,9 +16,10 @@
 
 namespace shardkeep {
 
-// It may hold only some of the tree's parts (common/plan/tree_parts.h). Every answer is the one
-// that the whole tree gives: a question that depends on a missing part fetches it first, and fails
-// only if that fails. Names are as in NameIndex. For one thread at a time.
+// A SavedTree may hold only some parts of the tree (see common/plan/tree_parts.h), but it always
+// answers as the whole tree would. A query that depends on a missing part fetches that part first,
+// and fails only if the fetch fails. Names have the form that NameIndex describes. Only one thread
+// at a time may use the tree.
 class SavedTree {
  public:
   using Id = uint32_t;
@@ -27,13 +28,13 @@ class SavedTree {
   struct Node {
     Id parent = kRoot;
     Key key = "";
-    // Set for a leaf. There is nothing under a per-rank mark that this rank did not save.
+    // Set if the node is a leaf. A per-rank node that this rank did not save has nothing under it.
     const Entry* leaf = nullptr;
-    // If it has children.
+    // The kind of container, if the node has children.
     PathStep::Container container = PathStep::Container::kMapping;
     std::string container_tag;
     bool per_rank = false;
-    // This rank saved a leaf under it.
+    // True if this rank saved a leaf under the node.
     bool own = false;
   };
 
@@ -41,43 +42,46 @@ class SavedTree {
   using Fetch = std::function<absl::StatusOr<v1::StepReply::Opened>(const std::string& name)>;
 
   SavedTree(Metadata whole, int rank);
-  // `first` answers a request for the parts of `rank`.
+  // `first` is the coordinator's answer to a request for the parts that `rank` saved.
   static absl::StatusOr<SavedTree> Open(const v1::StepReply::Opened& first, int rank, Fetch fetch);
 
   SavedTree(SavedTree&&) = default;
 
   const CheckpointInfo& info() const { return info_; }
-  // For a caller that must do something around each fetch.
+  // Gives access to the fetch function, so that a caller can wrap it.
   Fetch& fetch() { return fetch_; }
-  // Why a question has failed, if one has.
+  // Returns the error of the fetch that made a query fail, or OK if none has failed.
   const absl::Status& fetch_error() const { return fetch_error_; }
   const Node& node(Id id) const { return nodes_.at(id); }
 
-  // Lists of nodes are in the order of the saved tree.
+  // These methods return lists of nodes in the order of the saved tree.
   absl::StatusOr<std::optional<Id>> Child(Id id, const Key& key);
   absl::StatusOr<std::vector<Id>> Children(Id id);
   absl::StatusOr<bool> HasChildren(Id id);
-  // Those that this rank saved. If it saved no part of the node, as when a pipeline stage has
-  // moved, they are those that every rank with a part of the node saved.
+  // Returns the children that this rank saved. If this rank saved no part of the node, as when a
+  // pipeline stage has moved, returns the children that were saved by every rank that has a part of
+  // the node.
   absl::StatusOr<std::vector<Id>> OwnChildren(Id id);
-  // The leaves under a name, and the per-rank marks of other ranks.
+  // Returns the leaves under a name, and the per-rank nodes under it that only other ranks saved.
   absl::StatusOr<std::vector<Id>> Under(const std::string& name);
   void Sort(std::vector<Id>& ids) const;
 
-  // True if a leaf under it is a tensor of several elements.
+  // Returns true if a leaf under the node is a tensor with more than one element.
   absl::StatusOr<bool> IsLarge(Id id);
-  // True if other ranks saved it too, or instead, and the checkpoint has one copy.
+  // Returns true if other ranks saved the node, as well as or instead of this rank, and the
+  // checkpoint has a single copy of it.
   absl::StatusOr<bool> IsShared(Id id);
 
  private:
   using Ranks = std::vector<std::pair<int, int>>;
   struct FullNode : Node {
     std::vector<Id> children;
-    // The index in the whole tree of the first entry under it, of this rank's if it has any.
+    // The index, in the whole tree, of the first entry under the node. If this rank saved entries
+    // under the node, only those count.
     uint32_t position = UINT32_MAX;
     bool large = false;
     bool under_mark = false;
-    // The ranks that saved each entry that ends here.
+    // For each entry that ends at this node, the ranks that saved it.
     std::vector<const std::vector<RankRange>*> holders;
   };
   struct SharedName {
@@ -86,13 +90,14 @@ class SavedTree {
   };
 
   absl::Status Add(const v1::StepReply::Opened& opened);
-  // `position_steps` is as in TreePart, or empty for a whole tree.
+  // `position_steps` has the same meaning as in TreePart, and is empty for a whole tree.
   void AddEntries(Metadata metadata, absl::Span<const uint32_t> position_steps);
   void AddEntry(const Metadata& metadata, const Entry& entry, uint32_t position);
 
   std::string NameOf(Id id) const;
   const NameIndex& Names();
-  // The name, or one above it. Empty if all entries under the name are here.
+  // Returns the name to fetch in order to get all entries under `name`: either `name` or a name
+  // above it. Returns nothing if all those entries are already here.
   std::optional<absl::string_view> NameToFetch(absl::string_view name);
   absl::Status Complete(const std::string& name);
   absl::Status Complete(Id id);
@@ -102,11 +107,12 @@ class SavedTree {
   int rank_;
   std::deque<FullNode> nodes_{1};
   absl::flat_hash_map<std::pair<Id, std::variant<std::string, int64_t>>, Id> child_by_key_;
-  // What the nodes point into.
+  // The parts that have been added. The nodes point into them.
   std::deque<Metadata> parts_;
-  // Each entry that has been added, with the node at which it ends, by its index in the whole tree.
+  // Maps the index in the whole tree of each entry that has been added to that entry and to the
+  // node at which it ends.
   absl::flat_hash_map<uint32_t, std::pair<const Entry*, Id>> entries_;
-  // Made when first needed. Its values are the keys of `entries_`.
+  // This index is built when it is first needed. Its values are the keys of `entries_`.
   std::optional<NameIndex> names_;
 
   bool whole_ = true;

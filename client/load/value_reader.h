@@ -12,15 +12,15 @@ namespace shardkeep {
 
 struct ValueRead {
   const std::string* name;
-  // An index into the files.
+  // The index of the value's file in `files`.
   uint32_t file;
-  // How many values precede it in that file.
+  // The number of values that precede this value in that file.
   uint64_t position;
-  // Replaced, apart from its per-rank mark.
+  // The node that the value replaces. The node keeps its per-rank mark.
   State* target;
 };
 
-// Returns the bytes that it read from storage.
+// Reads and decodes the values, and returns the number of bytes that it read from storage.
 absl::StatusOr<uint64_t> ReadValues(Pipeline& pipeline, BlobStore& blobs, const std::string& id,
                                     const std::vector<StoredFile>& files,
                                     const std::vector<ValueRead>& values, Progress& progress);

@@ -7,12 +7,12 @@
 
 namespace shardkeep {
 
-// Returns the node of `target` at the path of `entry`. A new node is None, and a load puts a value
-// there.
+// Returns the node of `target` at the path of `entry`, creating it if necessary. A new node is
+// None, and a load puts a value there.
 State& NodeFor(State& target, const Entry& entry);
 
-// Makes `target` want the elements `begin` to `end` of a tensor, counted in row-major order. A load
-// puts them at `data`, back to back, as `dtype`.
+// Adds the elements `begin` to `end` of a tensor, counted in row-major order, to `target`. A load
+// writes them to `data`, back to back, as `dtype`.
 void AddElements(State& target, const Entry& entry, DType dtype, int64_t begin, int64_t end,
                  char* data);
 

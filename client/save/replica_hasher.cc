@@ -31,13 +31,13 @@ struct Replica {
   const v1::Leaf* leaf = nullptr;
   const Box* box = nullptr;
   int64_t weight = 0;
-  // Null for a value, whose hash is known at once.
+  // Null for a value, whose hash is computed at once.
   const View* view = nullptr;
-  // The sum over its pieces, which any threads add to.
+  // The sum of the hashes of the replica's pieces. Any thread may add to it.
   std::atomic<uint64_t> hash = 0;
 };
 
-// Elements of a replica, in row-major order.
+// A range of a replica's elements, in row-major order.
 struct ReplicaPiece {
   Replica* replica;
   int64_t begin, end;
@@ -45,13 +45,13 @@ struct ReplicaPiece {
   size_t bytes() const { return (end - begin) * replica->view->element_bytes; }
 };
 
-// Goes through the pieces of all replicas.
+// Iterates over the pieces of all replicas.
 class PieceCursor {
  public:
   PieceCursor(std::deque<Replica>& replicas, std::optional<uint64_t> sample_seed)
       : next_(replicas.begin()), end_(replicas.end()), sample_seed_(sample_seed) {}
 
-  // Empty at the end.
+  // Returns the current piece, or nothing at the end.
   std::optional<ReplicaPiece> Peek() {
     while (next_ != end_ && next_->view == nullptr) ++next_;
     if (next_ == end_) return std::nullopt;
@@ -64,7 +64,7 @@ class PieceCursor {
     count_ = samples ? std::clamp(bytes / kBytesPerSample, kFewestSamples, kMostSamples) : blocks;
     int64_t block = index_;
     if (samples && index_ > 0) {
-      // One from each of `count_` equal stretches.
+      // Take one block from each of `count_` equal stretches.
       const int64_t stretch = blocks / count_;
       block = index_ * stretch + static_cast<int64_t>(HashPair(*sample_seed_, index_) % stretch);
     }
@@ -72,7 +72,7 @@ class PieceCursor {
     return ReplicaPiece{&*next_, begin, std::min(begin + length, elements)};
   }
 
-  // After a Peek that gave a piece.
+  // Moves to the next piece. Call it only after a Peek that returned a piece.
   void Advance() {
     if (++index_ < count_) return;
     index_ = 0;
@@ -152,7 +152,7 @@ absl::StatusOr<ReplicaHashes> HashReplicas(Pipeline& pipeline, const FlatState& 
     std::vector<ReplicaPiece> batch;
     size_t bytes = 0;
     for (auto piece = cursor.Peek(); piece; cursor.Advance(), piece = cursor.Peek()) {
-      // A chunk has room for any one piece.
+      // A chunk has room for any single piece, so every batch makes progress.
       if (bytes + piece->bytes() > pipeline.chunk_bytes()) break;
       bytes += batch.emplace_back(*piece).bytes();
     }

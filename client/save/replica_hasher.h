@@ -11,9 +11,9 @@
 
 namespace shardkeep {
 
-// `bound` has the rows of each part of the state. With a `sample_seed`, which all ranks must share,
-// only 4 to 64 blocks of each large box are hashed: the first, the last, and others that the seed
-// chooses.
+// `bound` has the rows of each part of the state. If there is a `sample_seed`, which must be the
+// same on all ranks, only 4 to 64 blocks of each large box are hashed: the first, the last, and
+// others that the seed chooses.
 absl::StatusOr<ReplicaHashes> HashReplicas(Pipeline& pipeline, const FlatState& state,
                                            const v1::SavePlan& plan,
                                            const std::vector<std::vector<BoundRow>>& bound,

@@ -40,7 +40,7 @@ struct Member {
   BoundRow bound;
 };
 
-// By group: the rows that are its entries, in file order.
+// Returns, for each group, the rows that are its entries, in file order.
 absl::flat_hash_map<uint32_t, std::vector<Member>> GroupRows(const FlatState& state,
                                                              const BoundParts& bound) {
   absl::flat_hash_map<uint32_t, std::vector<Member>> groups;
@@ -59,7 +59,7 @@ absl::flat_hash_map<uint32_t, std::vector<Member>> GroupRows(const FlatState& st
 
 struct Arrangement {
   std::vector<FileContents> files;
-  // By file, then by tensor: which entry of the checkpoint that is.
+  // For each file and each tensor in it, the checkpoint's entry that the tensor belongs to.
   std::vector<std::vector<NonFiniteEntry>> entries;
 };
 
@@ -80,7 +80,7 @@ absl::Status AddMember(const Member& member, const v1::Boxes& written, uint32_t 
   for (size_t index = 0; index < boxes.size(); ++index) {
     const Box& box = boxes[index];
     size_t whole = std::lower_bound(held.begin(), held.end(), box) - held.begin();
-    if (whole == held.size() || held[whole] != box) {  // It is a piece of one.
+    if (whole == held.size() || held[whole] != box) {  // It is part of a held box.
       if (!index_of_held) index_of_held.emplace(held);
       index_of_held->Search(box, [&](uint32_t found) { whole = found; });
       if (whole == held.size() || Intersect(held[whole], box) != box) return PlanMisfit();
@@ -125,13 +125,15 @@ absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, BlobStore& blobs, const 
                         UnpackBinding(plan.bindings(p), state.parts[p].rows.size()));
   }
   const std::string folder = JoinPath(path, ShardsFolderName(id));
-  // Even a rank with nothing to write looks, since it could not load what it cannot see.
+  // Even a rank that has nothing to write checks the folder, because it could not later load what
+  // it cannot see.
   SK_RETURN_IF_ERROR(AwaitFolder(blobs, folder, progress));
   Written written;
-  // Each save samples other blocks, and all ranks of one save the same.
+  // Seeding with the id makes each save sample different blocks, and all ranks of one save the same
+  // blocks.
   const std::optional<uint64_t> seed = strict_replicas ? std::nullopt : std::optional(Hash64(id));
   SK_ASSIGN_OR_RETURN(written.replicas, HashReplicas(pipeline, state, plan, bound, seed, progress));
-  // Those of an earlier try.
+  // The number of files that an earlier try may have created.
   uint32_t begun_files = 0;
   SK_RETURN_IF_ERROR(RepeatWrite([&] {
     for (uint32_t index = 0; index < begun_files; ++index) {

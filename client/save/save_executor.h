@@ -19,8 +19,9 @@ struct Written {
   std::vector<NonFiniteEntry> non_finite;
 };
 
-// Writes and syncs what `finished_plan` asks of `state`, as `rank` of the checkpoint `id` in the
-// folder `path`. FailedPrecondition if this host does not see the coordinator's shards folder.
+// Writes and syncs the parts of `state` that `finished_plan` assigns to `rank`, for the checkpoint
+// `id` in the folder `path`. Returns FailedPrecondition if this host cannot see the shards folder
+// that the coordinator has made.
 absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, BlobStore& blobs, const std::string& path,
                                     const std::string& id, uint32_t rank, const FlatState& state,
                                     const std::string& finished_plan, bool strict_replicas,

@@ -14,7 +14,7 @@
 namespace shardkeep {
 namespace {
 
-// The listing does not depend on the catalog, so a failure there is only logged.
+// A listing does not depend on the catalog, so a failure of the catalog is only logged.
 void LogFailure(const absl::Status& status) {
   if (!status.ok()) LogWarning("catalog", status.message());
 }
@@ -52,7 +52,7 @@ void RunIndex::Forget(const std::string& path) const { LogFailure(catalog_.Forge
 std::optional<v1::RunSummary> RunIndex::Summarize(const std::string& run) const {
   const absl::StatusOr<std::string> resolved = stores_.Resolve(run);
   if (resolved.ok() && *resolved != run) {
-    // It was moved, and a link stands in its place. It is listed where it is now.
+    // The run was moved, and a link stands in its place. Record the run under its new path.
     for (const auto& [path, record] : catalog_.FindSummaries(run).value_or(ListingMemory().known)) {
       LogFailure(catalog_.Forget(path));
     }

@@ -1,4 +1,5 @@
-// Keeps the catalog's runs and checkpoints in step with the storage, which outranks it.
+// Keeps the catalog's runs and checkpoints up to date with the store. Where the two disagree, the
+// store is right.
 #ifndef SHARDKEEP_SERVER_CATALOG_RUN_INDEX_H_
 #define SHARDKEEP_SERVER_CATALOG_RUN_INDEX_H_
 
@@ -12,25 +13,26 @@
 
 namespace shardkeep {
 
-// Thread-safe. Each call looks at the storage, and reads only the manifests that have changed.
+// Thread-safe. Each listing looks at the store, and reads only the manifests that have changed.
 class RunIndex {
  public:
   RunIndex(Stores& stores, Catalog& catalog) : stores_(stores), catalog_(catalog) {}
 
-  // As ListRun. `run` has no symbolic links.
+  // Does what ListRun does, and updates the catalog. `run` must have no symbolic links.
   absl::StatusOr<std::vector<Listed>> List(const std::string& run) const;
 
-  // For a checkpoint that is known to be gone.
+  // Removes from the catalog a checkpoint that is known to be gone.
   void Forget(const std::string& path) const;
 
   absl::StatusOr<v1::RunsReply> ListRuns(const v1::RunsRequest& request) const;
 
-  // Follows no symbolic link. ResourceExhausted past kMaxScannedFolders.
+  // Searches the folders for runs and updates the catalog, without following symbolic links.
+  // Returns ResourceExhausted if there are more than kMaxScannedFolders folders.
   absl::StatusOr<v1::ScanReply> Scan(const v1::ScanRequest& request,
                                      const std::function<bool()>& cancelled) const;
 
  private:
-  // Empty if it holds no checkpoint.
+  // Returns nothing if the run holds no checkpoint.
   std::optional<v1::RunSummary> Summarize(const std::string& run) const;
 
   Stores& stores_;

@@ -11,7 +11,8 @@ namespace shardkeep {
 
 class CoordinatorRuns : private RunSupervisor::Host, public RunSupervisor {
  public:
-  // All three must outlive this object, and the executor must run its last task before then.
+  // All three arguments must outlive this object. The executor must finish its last task before
+  // this object is destroyed.
   CoordinatorRuns(Stores& stores, Catalog& catalog, Executor& executor)
       : RunSupervisor(stores, *this), index_(stores, catalog), executor_(executor) {}
 

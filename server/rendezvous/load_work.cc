@@ -47,7 +47,7 @@ class LoadWork : public Work {
   void Discard(const std::string& /*plan_id*/) override {}
 
  private:
-  // Tells a checkpoint that was lost from one that never was.
+  // Adds to the error if the catalog shows that the checkpoint was lost, as opposed to never saved.
   absl::Status ExplainAbsence(const absl::Status& absent) const {
     const absl::StatusOr<std::string> path = services_.stores.Resolve(task_.path());
     if (!path.ok()) return absent;

@@ -16,7 +16,7 @@
 namespace shardkeep {
 
 struct SavePlanCache::Entry {
-  // Covers every rank's local plan and the options.
+  // The key covers every rank's local plan and the options that affect planning.
   std::string key;
   NamedStructure metadata;
   FileMap file_map;
@@ -62,10 +62,12 @@ class SaveWork : public Work {
       SK_ASSIGN_OR_RETURN(pending_, store_.Resume(path_, record->ticket()));
     }
     if (pending_) {
-      // Holding the catalog's lock proves that the coordinator which planned this is gone.
+      // This process holds the catalog's lock, which proves that the coordinator that planned this
+      // save is gone.
       opened.resumed_plan_id = record->ticket();
     } else if (!reported_plan_id.empty()) {
-      // That coordinator may only be frozen. It must not commit after the manifest is read below.
+      // The coordinator that planned this save may only be frozen. It must not commit after the
+      // manifest is read below.
       SK_RETURN_IF_ERROR(store_.Fence(path_, reported_plan_id));
     }
 
@@ -130,7 +132,8 @@ class SaveWork : public Work {
     commit.set_time_us(absl::ToUnixMicros(services_.clock.WallTime()));
     *commit.mutable_metrics() = reports.task.save().metrics();
     SK_RETURN_IF_ERROR(RecordNonFinite(reports.non_finite, manifest));
-    // A manifest that cannot be read is replaced too, but its shards stay.
+    // An old manifest that cannot be read is replaced too, but its id is unknown, so its shards
+    // stay.
     if (const auto old = CurrentManifest(store_.blobs(), path_); old.ok() && *old) {
       commit.set_replaced_id((*old)->commit().id());
     }
@@ -176,7 +179,8 @@ class SaveWork : public Work {
 
   absl::Status RecordNonFinite(const std::vector<v1::NonFiniteReport>& by_rank,
                                v1::Manifest& manifest) {
-    // The first release's ranks do not look, so the state of their checkpoints is unknown.
+    // Ranks of the first release do not count NaNs, so it is unknown whether their checkpoints are
+    // clean.
     if (by_rank.size() != task_.world_size()) return absl::OkStatus();
     SK_RETURN_IF_ERROR(
         Annotate(MergeNonFinite(by_rank, plan_->file_map, manifest), "malformed report"));
@@ -187,7 +191,7 @@ class SaveWork : public Work {
     return absl::OkStatus();
   }
 
-  // For a manifest that is durably in place: nothing here can undo that.
+  // Finishes a save whose manifest is durably in place. No failure here can undo the commit.
   v1::Outcome Conclude(const v1::Manifest& manifest, const NamedStructure& metadata) {
     v1::Outcome outcome;
     *outcome.mutable_commit() = manifest.commit();
@@ -199,7 +203,8 @@ class SaveWork : public Work {
     if (!recorded.ok()) {
       LogWarning("catalog", absl::StrCat(path_, " is committed, but ", recorded.message()));
     }
-    // Before the answer, so that a caller who then copies or deletes the folder meets no cleaner.
+    // Clean up before answering, so that a caller who then copies or deletes the folder does not
+    // race with the clean-up.
     Discard(manifest.commit().replaced_id());
     for (const std::string& id : superseded_) Discard(id);
     const absl::Time begun_at = pending_ ? pending_->begun_at : absl::InfinitePast();

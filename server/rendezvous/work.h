@@ -1,4 +1,5 @@
-// What an attempt does between its rendezvous: the part that differs from one task to another.
+// The work that an attempt does between the points at which its ranks meet. This is the part that
+// differs between a save, a load and a collective.
 #ifndef SHARDKEEP_SERVER_RENDEZVOUS_WORK_H_
 #define SHARDKEEP_SERVER_RENDEZVOUS_WORK_H_
 
@@ -17,7 +18,7 @@
 
 namespace shardkeep {
 
-// All outlive the coordinator.
+// All of these must outlive the coordinator.
 struct Services {
   Clock& clock;
   Stores& stores;
@@ -29,60 +30,61 @@ struct Services {
 struct Opened {
   // Set if the attempt had already ended.
   std::optional<v1::Outcome> outcome;
-  // Set if the ranks hold finished plans that an earlier coordinator gave out, and that still hold.
+  // Set if the ranks hold finished plans that an earlier coordinator gave out and that are still
+  // valid.
   std::string resumed_plan_id;
-  // Loads: the version being loaded, and its tree.
+  // For a load, the id of the checkpoint that is being loaded, and its tree.
   std::string version;
   std::shared_ptr<const TreeParts> tree;
 };
 
 struct FinishedPlans {
-  // By rank.
+  // The finished plan of each rank.
   std::vector<std::string> plans;
-  // By rank; empty where ranks do not keep their plans.
+  // The fingerprint of each rank's plan. Empty for a task whose ranks do not keep their plans.
   std::vector<std::string> fingerprints;
-  // By rank: what it has to move. Empty where only the ranks know.
+  // The number of bytes that each rank has to move. Empty if only the ranks know that.
   std::vector<uint64_t> bytes;
 };
 
 struct Planned {
   std::string plan_id;
   std::shared_ptr<const FinishedPlans> plans;
-  // Set instead if the plans show that ranks have failed.
+  // Set instead of the other fields if the local plans show that ranks have failed.
   std::optional<v1::Outcome> failure;
 };
 
 // What all ranks have reported.
 struct Reports {
   std::string plan_id;
-  // Rank 0's view.
+  // The task as rank 0 sent it.
   v1::Task task;
   google::protobuf::RepeatedPtrField<v1::ShardFile> files;
-  // By rank. Empty unless replicas differ.
+  // The report of each rank on its replicas. Empty unless replicas differ.
   std::vector<v1::Replicas> differing_replicas;
-  // By rank, if every rank has sent one.
+  // The report of each rank on its NaNs and infinities, if every rank has sent one.
   std::vector<v1::NonFiniteReport> non_finite;
 };
 
 // These calls block, and run on the executor. Open, Plan and Finish run in that order, one at a
-// time; Discard may run beside any of them.
+// time. Discard may run concurrently with any of them.
 class Work {
  public:
   virtual ~Work() = default;
 
-  // `record` is the catalog's, if it has one. `reported_plan_id` is set if the first rank to call
-  // has already carried out a plan.
+  // `record` is the catalog's record of the attempt, if it has one. `reported_plan_id` is set if
+  // the first rank to call has already carried out a plan.
   virtual absl::StatusOr<Opened> Open(const std::optional<v1::AttemptRecord>& record,
                                       const std::string& reported_plan_id) = 0;
 
   virtual absl::StatusOr<Planned> Plan(const PlanInputs& inputs, const ChargeMemory& charge) = 0;
 
-  // Records the success of a save or a load in the catalog. Unknown if it cannot tell whether it
-  // succeeded.
+  // Completes the attempt, and records the success of a save or a load in the catalog. Returns
+  // Unknown if it cannot tell whether the attempt succeeded.
   virtual absl::StatusOr<v1::Outcome> Finish(Reports reports) = 0;
 
-  // Makes sure that `plan_id` will not be finished, and unless it has been, removes what it left.
-  // Does nothing for an empty plan_id.
+  // Ensures that the plan `plan_id` cannot be finished any more. Unless it has been finished
+  // already, removes what it left behind. Does nothing if `plan_id` is empty.
   virtual void Discard(const std::string& plan_id) = 0;
 };
 
