@@ -4,7 +4,7 @@ from service import Service
 
 @pytest.fixture
 def service(tmp_path, monkeypatch):
-    """A running shardkeepd with its page, at SHARDKEEP_ADDRESS."""
+    """Runs shardkeepd with its status page, and points SHARDKEEP_ADDRESS at it."""
     with Service(tmp_path) as running:
         monkeypatch.setenv("SHARDKEEP_ADDRESS", running.address)
         yield running
@@ -13,7 +13,7 @@ def service(tmp_path, monkeypatch):
 
 @pytest.fixture
 def root(service):
-    """A folder that the service serves."""
+    """Returns a new folder under the service's root."""
     folder = service.root / "my run"
     folder.mkdir()
     return folder

@@ -1,5 +1,7 @@
-// The least that any coordinator must do: answers each call, with nothing, once all ranks have
-// called. Usage: floor_server RANKS
+// A server that does the least that any coordinator must do: it gives each call an empty answer
+// once all ranks have called.
+//
+//   floor_server RANKS
 #include <grpcpp/grpcpp.h>
 
 #include <iostream>

@@ -1,9 +1,10 @@
-// Ranks that make the calls of Python ranks with the client's own code, and move no tensor data.
-// It reads orders from standard input, a line each, and answers each with a line of JSON:
+// Simulated ranks that make the same calls as Python ranks, using the client's own code, but move
+// no tensor data. The program reads one order from each line of standard input, and answers it with
+// a line of JSON:
 //
 //   floor ADDRESS          Connects and makes two rounds of empty calls, and then two more.
-//   launch ADDRESS [ID]    Begins a job. Given the id of a launch, it leaves rank 0 to that one.
-//   save PATH, load PATH   The job's next call.
+//   launch ADDRESS [ID]    Begins a job. If a launch id is given, another process is rank 0.
+//   save PATH, load PATH   Makes the job's next call.
 #include <CLI/CLI.hpp>
 #include <malloc.h>
 #include <nlohmann/json.hpp>
@@ -41,12 +42,14 @@ class SimulatedJob {
         caches_(states.ranks()),
         exchanges_(states.ranks()),
         reports_(states.ranks()) {
-    // No heartbeat is sent while the clock is stopped. Their interval stays as it is.
+    // No heartbeat is sent while the measurement is paused, so the lease is made long. The interval
+    // between heartbeats does not change.
     options_.lease = options_.timeout;
     SK_CHECK(CompleteOptions(options_).ok());
   }
 
-  // The clock stops between the two rounds, where real ranks would write.
+  // The measurement pauses between the two rounds of calls, where real ranks would write their
+  // files.
   Json Save(const std::string& path) {
     v1::Task task = MakeTask(options_, SaveOptions());
     task.set_path(path);
@@ -70,7 +73,8 @@ class SimulatedJob {
     return figures;
   }
 
-  // As Rank::Load does for Python: the tree, the plan, the report, and then the acceptance.
+  // Makes the calls that Rank::Load makes for Python: the tree, the plan, the report, and then the
+  // acceptance.
   Json Load(const std::string& path) {
     v1::Task task =
         MakeTask(options_, LoadOptions{.accept = [](State&) { return absl::OkStatus(); }});
@@ -151,7 +155,8 @@ class SimulatedJob {
     return swarm_.Run(script);
   }
 
-  // Returns the bytes of its tensors.
+  // Creates the rank's files and report, and returns the number of tensor bytes that the files
+  // would hold.
   uint64_t PretendToWrite(int rank, const std::string& shards) {
     v1::SavePlan plan;
     plan.ParseFromString(exchanges_[rank]->finished_plan());
@@ -176,7 +181,8 @@ class SimulatedJob {
   uint64_t attempts_ = 0;
   std::vector<PlanMemory> caches_;
   std::vector<std::optional<Exchange>> exchanges_;
-  // A save's report, with the sums of its replicas, in place of the exchange's.
+  // Each rank's report of a save, with the sums of its replicas. It is sent in place of the
+  // exchange's request.
   std::vector<std::optional<v1::StepRequest>> reports_;
 };
 
@@ -230,7 +236,8 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   app.add_option("--uneven", workload.uneven);
   CLI11_PARSE(app, argc, argv);
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  // One process has the calls of all ranks, and would fault their memory in again for each round.
+  // Keep freed memory. This one process holds the calls of all ranks, and would otherwise fault
+  // their memory in again in each round.
   mallopt(M_TRIM_THRESHOLD, INT_MAX);
 
   const Json shapes = Json::parse(std::ifstream(workload_path));

@@ -12,10 +12,11 @@
 namespace shardkeep {
 namespace {
 
-// Only tensors of up to this size are read, to compare their replicas.
+// Only tensors of up to this size are ever read, which happens when their replicas are compared.
 std::array<char, 64 << 10> zeros;
 
-// Bands of rows, each cut into columns at places of its own, and differently for each shape.
+// Returns the rank's box in a layout of bands of rows. Each band is cut into columns at its own
+// places, which differ for each shape.
 Box PatchOf(const Dims& shape, int shards, int rank) {
   const auto piece = [&](int64_t extent, int64_t index, int64_t count, int64_t seed) {
     const auto edge = [&](int64_t i) -> int64_t {
@@ -99,7 +100,7 @@ std::vector<v1::ShardFile> SimulatedStates::FilesOf(int rank, const v1::SavePlan
     files.resize(std::max(files.size(), boxes.size()));
     for (size_t i = 0; i < boxes.size(); ++i) {
       const uint64_t bytes = group.entries * Volume(boxes[i].sizes) * sizeof(float);
-      // Room for a number and its two offsets.
+      // Twenty bytes hold one number and its two offsets.
       group.is_value ? files[i].set_value_bytes(20)
                      : files[i].set_tensor_bytes(files[i].tensor_bytes() + bytes);
     }
@@ -124,7 +125,8 @@ const v1::Replicas& SimulatedStates::ReplicasOf(int rank, const v1::SavePlan& pl
   for (int p = 0; p < plan.bindings_size(); ++p) {
     bound[p] = UnpackBinding(plan.bindings(p), flat.parts[p].rows.size()).value();
   }
-  // The large tensors have no memory here. Their hashes would join the same few sums.
+  // Leave out the large tensors, which have no memory here. Their hashes would only be added to the
+  // same few sums.
   v1::SavePlan small = plan;
   small.clear_large_comparisons();
   Progress progress;

@@ -15,10 +15,11 @@
 namespace shardkeep {
 
 struct Workload {
-  // Of float32 tensors. Those with no dimensions are replicated.
+  // The names and shapes of float32 tensors. Tensors with no dimensions are replicated.
   std::vector<std::pair<std::string, Dims>> shapes;
-  // Tensors are cut in two dimensions, each in its own way. Otherwise they are cut into rows, and
-  // each rank also has a data loader's position under a key of its own, as in python_rank.py.
+  // If true, tensors are cut in two dimensions, each in its own way. Otherwise they are cut into
+  // rows, and each rank also has a data loader's position under a key of its own, as in
+  // python_rank.py.
   bool uneven = false;
 };
 
@@ -30,7 +31,7 @@ class SimulatedStates {
   int ranks() const { return static_cast<int>(plans_.size()); }
   const std::shared_ptr<const EncodedPlan>& plan(int rank) const { return plans_[rank]; }
 
-  // What the rank reports once it has carried out `plan`.
+  // These return what the rank reports once it has carried out `plan`.
   std::vector<v1::ShardFile> FilesOf(int rank, const v1::SavePlan& plan);
   const v1::Replicas& ReplicasOf(int rank, const v1::SavePlan& plan);
 
@@ -43,7 +44,8 @@ class SimulatedStates {
 
   Box BoxOf(const Dims& shape, int rank) const;
   FlatState Flatten(int rank, bool with_tensors) const;
-  // Makes `flat_` that of the rank. Flattening each rank's state would take minutes.
+  // Turns `flat_` into the flat state of `rank`. Flattening each rank's state anew would take
+  // minutes.
   void Become(int rank);
   const std::map<uint32_t, Group>& GroupsOf(const EncodedPlan::Table& table,
                                             const std::string& binding);

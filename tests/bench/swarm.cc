@@ -22,7 +22,8 @@ class Swarm::Round {
     }
     while (ranks_left_ > 0) {
       const absl::Time now = absl::Now();
-      // Not all that are due, so that connections are served while others are being opened.
+      // Handle only some of the timers that are due, so that open connections are served while
+      // others are being opened.
       for (int i = 0; i < kTimersInARow && !timers_.empty() && timers_.top().first <= now; ++i) {
         const int rank = timers_.top().second;
         timers_.pop();

@@ -1,4 +1,5 @@
-// What a program can do to its calls from outside: interrupt them, fail them, and guard them.
+// Tests of what a program can do to its calls from outside: interrupt them, fail them, and protect
+// them with a token.
 #include "tests/support/cluster.h"
 
 namespace shardkeep {

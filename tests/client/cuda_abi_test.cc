@@ -1,5 +1,5 @@
-// Checks Shardkeep's declarations of the CUDA driver against the toolkit's. Built only where the
-// toolkit is installed.
+// Checks Shardkeep's declarations of the CUDA driver against the toolkit's. This test is built only
+// where the toolkit is installed.
 #include <cuda.h>
 #include <gtest/gtest.h>
 
@@ -11,7 +11,8 @@
 namespace shardkeep {
 namespace {
 
-// What the calling convention sees of each parameter: its size, and that of what it points to.
+// Returns what the calling convention sees of a parameter: its size, and the size of what it points
+// to.
 template <typename T>
 std::pair<size_t, size_t> Passed() {
   using Target = std::remove_pointer_t<T>;
@@ -34,7 +35,8 @@ std::vector<std::pair<size_t, size_t>> Signature(Result (*)(Parameters...)) {
 #define SHARDKEEP_TEXT(expanded) #expanded
 
 TEST(CudaAbi, FunctionsHaveTheToolkitsSymbolsAndParameters) {
-  // cuda.h renames each function to its current symbol with a macro, and `name` expands by it.
+  // cuda.h has a macro that maps each function to its current symbol, and `name` is expanded by
+  // that macro.
 #define SHARDKEEP_CHECK_FUNCTION(name, symbol, ...)                                       \
   EXPECT_STREQ(SHARDKEEP_TEXT(name), #symbol);                                            \
   EXPECT_EQ(Signature(decltype (&::symbol)()), Signature(decltype(cuda::Driver::name)())) \

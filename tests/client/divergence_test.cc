@@ -1,4 +1,5 @@
-// NaNs and infinities: which checkpoints are clean, and what the retention and a resume make of it.
+// Tests of NaNs and infinities: which checkpoints are clean, and how that affects retention and
+// resuming.
 #include <cmath>
 
 #include "common/format/manifest_file.h"
@@ -11,7 +12,8 @@ class DivergenceTest : public testing::Test {
  protected:
   std::string At(int step) const { return absl::StrCat(run_, "/step-", step); }
 
-  // Rank 1's half of "w" starts with `number`, and a mask on rank 0 with `masked`.
+  // Returns two states. Rank 1's half of "w" starts with `number`, and a mask on rank 0 starts with
+  // `masked`.
   static std::vector<State> With(float number, float masked = -INFINITY) {
     return {Mapping{{"w", Floats(4, 0, {1, 1})}, {"mask", Floats({masked, 0})}},
             Mapping{{"w", Floats(4, 2, {number, 1})}}};
@@ -39,7 +41,7 @@ class DivergenceTest : public testing::Test {
         [&](int r) { return job_.rank(r).LoadLatest(run_, targets[r], {}, {clean}); })[1];
   }
 
-  // Takes out of a manifest what the first release did not write.
+  // Removes from a manifest the fields that the first release did not write.
   static void MakeOld(const std::string& path) {
     v1::Manifest manifest = Must(ReadManifest(LocalFileSystem(), path));
     manifest.clear_non_finite();
@@ -70,7 +72,7 @@ TEST_F(DivergenceTest, TheLastCleanCheckpointOutlastsTheRetentionAndTheCatalog) 
   const LoadReport resumed = Must(Resume(true)).value();
   EXPECT_EQ(resumed.checkpoint.step, 3);
   EXPECT_THAT(resumed.warnings, IsEmpty());
-  // The run goes on from there, and passes the checkpoints that had diverged.
+  // The run continues from step 3, and passes the checkpoints that had diverged.
   for (int step : {4, 8, 9}) EXPECT_THAT(Save(At(step), With(1)).warnings, IsEmpty());
   ExpectSteps({8, 9});
 }

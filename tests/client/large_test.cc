@@ -7,7 +7,7 @@
 namespace shardkeep {
 namespace {
 
-// From /proc/self/status, such as "VmRSS:".
+// Returns a field of /proc/self/status, such as "VmRSS:", in bytes.
 int64_t MemoryBytes(const std::string& field) {
   std::ifstream status("/proc/self/status");
   std::string word;

@@ -22,7 +22,7 @@ class LifecycleTest : public testing::Test {
     return steps;
   }
 
-  // Pruning that is slow goes on after the save has returned.
+  // This waits for the steps, because slow pruning goes on after the save has returned.
   void ExpectSteps(const std::vector<int64_t>& expected) const {
     Eventually([&] { return Steps() == expected; });
     EXPECT_EQ(Steps(), expected);
@@ -79,7 +79,8 @@ TEST_F(LifecycleTest, AFailedSavePrunesNothing) {
 TEST_F(LifecycleTest, ACheckpointThatLacksFilesIsNotCountedOn) {
   Must(SetRetention(run_, {.keep_last = 2}));
   for (int step : {1, 2}) Save(step);
-  // Time stamps are coarse, and the coordinator has only just looked.
+  // Time stamps are coarse, and the coordinator has only just listed the run. Wait, so that it
+  // notices the change.
   absl::SleepFor(absl::Milliseconds(20));
   std::filesystem::remove(ShardFilesUnder(At(2))[0]);
   Save(3);
@@ -213,7 +214,7 @@ TEST_F(LifecycleTest, FilesOfOthersStay) {
       Eventually([&] { return NamesIn(At(1)) == std::vector<std::string>{"tokenizer.json"}; }));
 }
 
-// A removal, with `hook` before each of its operations.
+// Removes the checkpoint at `path`, and runs `hook` before each operation of the removal.
 absl::StatusOr<v1::CleanupReply> RemoveWith(const std::string& path,
                                             const FaultyFileSystem::Hook& hook) {
   FaultyFileSystem storage;
@@ -286,7 +287,8 @@ TEST_F(LifecycleTest, APinOrASaveThatSucceedsDuringARemovalIsNeverLost) {
       RemoveWith(At(1), [&](Op op, const std::string& path) {
         if (done++ == moment) {
           rival = pins ? Pin(At(1)) : job_.Save(At(1), Halves(7))[0].status();
-          // A save that comes before the removal has looked is the very thing to be removed.
+          // If the save commits before the removal has listed the folder, the new checkpoint is the
+          // one that is rightly removed.
           was_doomed = !pins && !has_looked;
         }
         has_looked |= op == Op::kList && absl::EndsWith(path, "/step-1");

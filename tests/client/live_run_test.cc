@@ -1,4 +1,5 @@
-// A run while others read it, move it or save into it, and once it has grown long.
+// Tests of a run that others read, move or save into at the same time, and of a run that has grown
+// long.
 #include <filesystem>
 
 #include "absl/strings/match.h"
@@ -27,7 +28,8 @@ class LiveRunTest : public testing::Test {
     EXPECT_EQ(folders(), expected);
   }
 
-  // Runs `act` once, before the first operation of that kind on such a path.
+  // Runs `act` once, before the first operation of the kind `when` on a path that ends with
+  // `ending`.
   static void Once(FaultyFileSystem& storage, Op when, const std::string& ending,
                    const std::function<void()>& act) {
     storage.SetHook(
@@ -40,7 +42,7 @@ class LiveRunTest : public testing::Test {
   Cluster cluster_;
   Job job_{cluster_, 2};
   const std::string run_ = cluster_.Path("run");
-  // The storage as another process sees it.
+  // The file system as another process sees it.
   FaultyFileSystem reader_;
 };
 
@@ -137,7 +139,7 @@ TEST_F(LiveRunTest, TheRetentionRemovesTheSavesThatDiedBelowItsStep) {
     Must(StoreFor(run_).Begin(At(step), id));
     WriteFile(At(step) + "/shards-" + id + "/rank-00000-0.safetensors", "half a shard");
   }
-  // Its shards may be all that is left of a checkpoint.
+  // Shards without a manifest must stay, because they may be all that is left of a checkpoint.
   Save(3);
   std::filesystem::remove(At(3) + "/.metadata");
   Save(5);

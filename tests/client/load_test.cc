@@ -72,7 +72,7 @@ TEST_F(LoadTest, ReadingOneRowReadsOnlyItsBlock) {
   std::vector<State> targets = {Mapping{{"w", array.Blank({{{100, 0}, {1, 256}}})}}};
   EXPECT_EQ(Must(job.Load(path_, targets)[0]).bytes_read, 64 << 10);
   EXPECT_TRUE(array.IsIn(targets[0]["w"].as<Tensor>()));
-  // The block, and the table's five checksums.
+  // The load has read one block, and the five checksums of the block table.
   EXPECT_EQ(job.storage(0).bytes_read(), (64 << 10) + 5 * 4);
 }
 

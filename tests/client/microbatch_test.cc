@@ -20,7 +20,7 @@ TEST(MicroBatch, RandomViewsSplitAsPlainLoopsDoAndMergeBack) {
     std::vector<State> chunks = Must(SplitIntoChunks(batch, asked, spec, options));
     ASSERT_THAT(chunks, SizeIs(std::min(asked, shape[d])));
 
-    // Rows are dealt out like cards, to count them.
+    // Count the rows of each chunk by dealing the rows out like cards.
     Dims lengths(chunks.size());
     for (int64_t row = 0; row < shape[d]; ++row) ++lengths[row % lengths.size()];
     Box box = Box::Whole(shape);

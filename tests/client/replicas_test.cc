@@ -25,7 +25,7 @@ TEST_F(ReplicasTest, CopiesThatDifferDrawAWarningAndTheLowestIsSaved) {
   State state = Must(Read(path_));
   EXPECT_EQ(state["data"]["position"].as<int64_t>(), 1);
   EXPECT_THAT(FloatsOf(state["data"]["count"]), ElementsAre(5));
-  // The plan is cached now, and the contents are still looked at.
+  // The plan is cached now, and the replicas are still compared.
   EXPECT_THAT(Must(job_.Save(path_, std::vector<State>(3, Loader(1, 5)))[0]).warnings, IsEmpty());
 }
 

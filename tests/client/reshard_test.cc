@@ -1,4 +1,5 @@
-// Saves random layouts and loads them into other random layouts, against the whole tensor.
+// Saves random layouts, loads them into other random layouts, and compares the result with the
+// whole tensor.
 #include "tests/support/cluster.h"
 #include "tests/support/seeds.h"
 
@@ -16,7 +17,7 @@ std::vector<Array> RandomArrays(Dice& dice) {
         dice.Roll(0, static_cast<int64_t>(dice.OneIn(2) ? DType::kUInt8 : DType::kUInt7)));
     Dims shape(dice.Roll(0, 4));
     for (int64_t& size : shape) size = dice.OneIn(25) ? 0 : dice.Roll(1, 9);
-    // Some cross several checksum blocks and several buffers.
+    // Make some tensors span several checksum blocks and several buffers.
     if (!shape.empty() && dice.OneIn(5)) {
       shape[dice.Roll(0, std::ssize(shape) - 1)] *=
           dice.Roll(1, 1'200'000 / std::max<int64_t>(Volume(shape) * ElementBytes(dtype), 100));
@@ -26,8 +27,9 @@ std::vector<Array> RandomArrays(Dice& dice) {
   return arrays;
 }
 
-// Gives each box of a tiling to one rank or several. A rank with no box may lack the key, or have
-// an empty shard. Neighbours of one shape are often laid out alike, as a model's layers are.
+// Gives each box of a random tiling to one rank or to several. A rank with no box may lack the key,
+// or have an empty shard. Neighbouring tensors with the same shape are often laid out alike, as a
+// model's layers are.
 std::vector<State> Spread(const std::vector<Array>& arrays, int world_size, bool blank,
                           Dice& dice) {
   std::vector<State> states(world_size, Mapping());

@@ -15,7 +15,7 @@ class LoadLatestTest : public testing::Test {
     Must(job_.Save(At(step), states)[0]);
   }
 
-  // Only rank 1 reads that file.
+  // Damages a file that only rank 1 reads.
   void DamageShard(int step) { FlipBits(ShardFilesUnder(At(step)).at(1), 4096, 1); }
 
   auto Resume(const LoadOptions& options = {}) {
@@ -32,7 +32,7 @@ class LoadLatestTest : public testing::Test {
 TEST_F(LoadLatestTest, ANewRunHasNothing) {
   for (const auto& resumed : Resume()) EXPECT_FALSE(Must(resumed).has_value());
   const std::string id(32, '0');
-  // What failed saves leave: before their clean-up, and in the middle of it.
+  // Create what failed saves leave, both before their clean-up and in the middle of it.
   for (const auto& [step, mark] :
        {std::pair(5, "/shards-" + id + "/pending"), std::pair(6, "/abandoned-" + id)}) {
     const std::string shards = At(step) + "/shards-" + id;

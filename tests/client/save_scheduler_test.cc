@@ -4,14 +4,15 @@
 namespace shardkeep {
 namespace {
 
-// The steps at which each rank is told to save. Rank 0 runs `meanwhile` before each of its steps.
+// Returns the steps at which each rank is told to save. Rank 0 runs `meanwhile` before each of its
+// steps.
 std::vector<std::vector<int>> StepsSaved(Job& job, int steps,
                                          const std::function<void(int)>& meanwhile) {
   return job.OnAll([&](int r) {
     std::vector<int> saved;
     for (int step = 1; step <= steps; ++step) {
       if (r == 0) meanwhile(step);
-      // A job that has rolled back gives a step again.
+      // The step numbers repeat, as they do in a job that has rolled back.
       const bool due = Must(job.rank(r).ShouldSave(step % 70));
       if (Must(job.rank(r).ShouldSave(step % 70)) != due)
         throw std::logic_error("it changed its mind");
@@ -47,7 +48,7 @@ TEST(ShouldSaveTest, GrantedStepsNeedNoCoordinator) {
           [](ClientOptions& options) { options.coordinator_timeout = absl::Milliseconds(500); });
   int step = 0;
   while (step < 100) Must(job.rank(0).ShouldSave(++step));
-  absl::SleepFor(absl::Seconds(1));  // Several polls.
+  absl::SleepFor(absl::Seconds(1));  // Allow time for several polls.
   cluster.Stop();
   absl::StatusOr<bool> due;
   while ((due = job.rank(0).ShouldSave(++step)).ok()) {

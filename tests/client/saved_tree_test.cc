@@ -61,7 +61,8 @@ class TreeServer {
 // Keys with dots make names that several paths share.
 const std::array<Key, 6> kTreeKeys = {"a", "b", "a.b", "c", 1, "1"};
 
-// `shape` decides what a path holds, alike for all ranks, and `own` which paths this rank has.
+// `shape` decides what each path holds, which is the same on all ranks. `own` decides which paths
+// this rank has.
 State RandomTree(uint64_t shape, Dice& own, int depth, bool marked) {
   Dice kind(shape);
   if (depth == 3 || (depth > 0 && kind.OneIn(3))) {
@@ -91,7 +92,7 @@ std::string NodeText(const SavedTree& tree, Id id) {
                       holds_data ? node.leaf->name + absl::StrJoin(node.leaf->shape, "x") : "");
 }
 
-// Walks down at random, and asks one question at each node.
+// Walks down the tree at random, makes one query at each node, and returns the answers.
 std::vector<std::string> Answers(SavedTree tree, uint64_t seed) {
   Dice dice(seed);
   std::vector<std::string> answers;
@@ -138,7 +139,8 @@ TEST(SavedTreeTest, PartsAnswerAsTheWholeDoes) {
   EXPECT_GT(fetches, 0);
 }
 
-// Eight ranks to a pipeline stage, and a key for each rank's data loader.
+// Returns the states of a job with eight ranks in each pipeline stage and a key for each rank's
+// data loader.
 std::vector<State> Pipelined(int ranks) {
   std::vector<State> states(ranks);
   for (int rank = 0; rank < ranks; ++rank) {

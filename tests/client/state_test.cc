@@ -8,7 +8,7 @@
 namespace shardkeep {
 namespace {
 
-// Everything about a tree, as text.
+// Returns a text that describes everything about a tree.
 std::string Spell(const State& state) {
   std::string text =
       absl::StrCat(state.variant().index(), state.per_rank() ? "*" : "", "<", state.tag(), ">(");

@@ -9,7 +9,7 @@
 namespace shardkeep {
 namespace {
 
-// How many boxes hold each element that any holds.
+// Returns, for each element that is in any box, the number of boxes that hold it.
 std::map<Dims, int> CountCover(const std::vector<Box>& boxes) {
   std::map<Dims, int> cover;
   for (const Box& box : boxes) {

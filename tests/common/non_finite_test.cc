@@ -31,7 +31,7 @@ void CheckAgainstTheLibrary(DType dtype) {
       expected.nans += std::isnan(number) ? 1 : 0;
       expected.infinities += std::isinf(number) ? 1 : 0;
     }
-    // At an address that is not aligned.
+    // Put the numbers at an address that is not aligned.
     std::string bytes(1 + numbers.size() * sizeof(Number), '\0');
     std::memcpy(bytes.data() + 1, numbers.data(), bytes.size() - 1);
     ASSERT_EQ(CountNonFinite(dtype, absl::string_view(bytes).substr(1)), expected);

@@ -1,4 +1,4 @@
-// Which number in a name is a step, and the order of a run that follows from it.
+// Tests of which number in a name is a step, and of the resulting order of a run's checkpoints.
 #include "common/lifecycle/order.h"
 
 #include "common/format/step_in_name.h"

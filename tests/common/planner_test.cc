@@ -11,7 +11,7 @@
 namespace shardkeep {
 namespace {
 
-// Planning never touches the memory.
+// Returns a tensor with no real memory, which planning never touches.
 Tensor Described(const Dims& shape, const std::vector<Box>& boxes, DType dtype = DType::kFloat32) {
   static char unread = 0;
   Tensor tensor{dtype, shape};
@@ -39,7 +39,7 @@ absl::StatusOr<PlannedSave> PlanStates(const std::vector<State>& states,
   return PlanSave(InputsOf(states), to_lowest_rank);
 }
 
-// Each rank has one node, under the key "w".
+// Plans a save in which each rank has one node, under the key "w".
 absl::StatusOr<PlannedSave> PlanW(const std::vector<State>& nodes) {
   std::vector<State> states(nodes.size());
   for (size_t r = 0; r < nodes.size(); ++r) states[r]["w"] = nodes[r];
@@ -75,7 +75,7 @@ TEST(SavePlanner, OverlapsAndGapsAreNamedWithBoxesAndRanks) {
   EXPECT_THAT(PlanW({rows(0, 3), rows(4, 8)}),
               Fails(Code::kInvalidArgument, "'w'", "no rank holds [3:4, 0:2]", "ranks 0-1"));
   EXPECT_THAT(PlanW({rows(0, 4)}), Fails(Code::kInvalidArgument, "no rank holds [4:8, 0:2]"));
-  // The volumes add up, so only the geometry can tell.
+  // These volumes add up to that of the tensor, so only the geometry shows the overlap.
   EXPECT_THAT(PlanW({rows(0, 4), rows(3, 7)}), Fails(Code::kInvalidArgument, "overlaps"));
   EXPECT_THAT(PlanW({Described({}, {})}), Fails(Code::kInvalidArgument, "no rank holds"));
   EXPECT_THAT(PlanW({PerRank(rows(0, 4)), PerRank(rows(4, 8))}),
@@ -85,7 +85,8 @@ TEST(SavePlanner, OverlapsAndGapsAreNamedWithBoxesAndRanks) {
 TEST(SavePlanner, DuplicatesAreBalancedLargestFirstOrGoToTheLowestRank) {
   constexpr int64_t kUnit = 1 << 20;
   State state;
-  // In the order given, the largest would come last and land on a rank that is already busy.
+  // If the tensors were assigned in the order given, the largest would come last and land on a rank
+  // that is already busy.
   for (int i = 0; i < 4; ++i) state[i] = Whole({kUnit}, DType::kUInt8);
   state["large"] = Whole({4 * kUnit}, DType::kUInt8);
   EXPECT_THAT(BytesByRank(Must(PlanStates({state, state}))), ElementsAre(4 * kUnit, 4 * kUnit));
@@ -97,7 +98,8 @@ TEST(SavePlanner, ABoxTooLargeToBalanceIsCutAmongItsHolders) {
   const PlannedSave planned = Must(PlanStates(std::vector(8, state)));
   EXPECT_THAT(BytesByRank(planned),
               Each(AllOf(testing::Ge(24 << 20), testing::Le((24 << 20) + 32))));
-  // No piece is below 4 MiB, and nothing is cut for a rank that stays the busiest anyway.
+  // No piece is smaller than 4 MiB, and a box is not cut if the busiest rank would stay as busy
+  // anyway.
   EXPECT_THAT(BytesByRank(Must(PlanW(std::vector<State>(3, Whole({2 << 20}))))),
               ElementsAre(4 << 20, 4 << 20, 0));
   const State shared = Mapping{{"w", Whole({4 << 20})}};

@@ -1,4 +1,5 @@
-// The simulation shows that the syncs asked of a FileSystem suffice. This shows that they are made.
+// The simulation shows that the syncs that Shardkeep asks of a FileSystem are enough. These tests
+// show that the syncs reach the kernel.
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -13,7 +14,7 @@ namespace shardkeep {
 namespace {
 
 struct SyncSpy {
-  // Each path, with the size that it then had if it is a file.
+  // Each path that was synced, with the size that it had at the time if it is a file.
   std::vector<std::pair<std::string, uintmax_t>> synced;
   int error = 0;
 };
@@ -35,7 +36,7 @@ class Syncs : public testing::Test {
 };
 
 TEST_F(Syncs, AFileIsSyncedAtItsFinalSize) {
-  // The second is written directly, in whole pages, and then trimmed.
+  // The second file is written with direct I/O, in whole pages, and is then truncated.
   Must(Write(folder_ / "small", 5));
   Must(Write(folder_ / "large", (8 << 20) + 5));
   Must(LocalFileSystem().SyncFolder(folder_.path()));
@@ -71,6 +72,6 @@ int Watched(int descriptor, int64_t call) {
 }  // namespace
 }  // namespace shardkeep
 
-// In place of the C library's, for Shardkeep and for RocksDB.
+// These replace the C library's functions, both for Shardkeep and for RocksDB.
 extern "C" int fsync(int fd) { return shardkeep::Watched(fd, SYS_fsync); }
 extern "C" int fdatasync(int fildes) { return shardkeep::Watched(fildes, SYS_fdatasync); }

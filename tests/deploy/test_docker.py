@@ -1,4 +1,4 @@
-"""The Dockerfile. Each checker is also given a spoiled file, on which it must fail."""
+"""Tests the Dockerfile. Each checker is also given a spoiled file, on which it must fail."""
 
 import re
 import shlex
@@ -16,7 +16,7 @@ def check_dockerfile(text):
     stages = [i for i, step in enumerate(steps) if step.cmd == "FROM"]
     assert len(stages) > 1, "one stage"
     last = {step.cmd: step for step in steps[stages[-1] :]}
-    # Kubernetes can prove runAsNonRoot only for a number.
+    # Kubernetes can verify runAsNonRoot only for a numeric user.
     assert re.fullmatch(r"[1-9]\d*:[1-9]\d*", last["USER"].value[0]), "root"
     assert last["ENTRYPOINT"].json, "a shell would keep SIGTERM from it"
     shellcheck("\n".join(["#!/bin/sh", *(step.value[0] for step in steps if step.cmd == "RUN")]))

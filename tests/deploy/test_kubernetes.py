@@ -1,4 +1,4 @@
-"""The manifests. Each checker is also given a spoiled file, on which it must fail."""
+"""Tests the manifests. Each checker is also given a spoiled file, on which it must fail."""
 
 import contextlib
 import json
@@ -37,7 +37,7 @@ def test_the_manifests_fit_the_strict_schemas(path, version):
 
 
 def check_references(text):
-    """What a schema cannot see."""
+    """Checks that the parts of a manifest agree with each other, which a schema cannot do."""
     *services, workload = yaml.safe_load_all(text)
     pod, coordinator = pod_of(text), coordinator_of(pod_of(text))
     flags = dict(flag.split("=") for flag in coordinator["args"])
@@ -71,7 +71,7 @@ def test_the_parts_of_a_manifest_agree(path):
 
 
 def local_coordinator(path, folder):
-    """The manifest's container, with its mounts under `folder` and free ports on loopback."""
+    """Adapts the manifest's container to mounts under `folder` and free ports on loopback."""
     container = coordinator_of(pod_of(path.read_text()))
     text = json.dumps(container).replace("0.0.0.0", "127.0.0.1")
     for mount in (mount["mountPath"] for mount in container["volumeMounts"]):

@@ -1,4 +1,7 @@
-"""Alerts and dashboard. Each checker is also given a spoiled file, on which it must fail."""
+"""Tests the alerts and the dashboard.
+
+Each checker is also given a spoiled file, on which it must fail.
+"""
 
 import json
 import re
@@ -18,7 +21,7 @@ def rules_of(text):
 
 
 def queries_of(text):
-    """The dashboard's PromQL, as Grafana sends it when every variable is set to All."""
+    """Returns the dashboard's PromQL, as Grafana sends it when every variable is set to All."""
     dashboard = json.loads(text)
     queries = [target["expr"] for panel in dashboard["panels"] for target in panel["targets"]]
     values = {"__rate_interval": "5m"}
@@ -55,7 +58,8 @@ def test_each_alert_fires_and_stays_quiet_when_it_should(tmp_path):
     shutil.copy(ALERTS, tmp_path)
     assert "SUCCESS" in promtool("test", "rules", tests)
 
-    # So each alert has a case that expects it.
+    # With rules that never fire, every alert's test must fail. That proves that each alert has a
+    # case that expects it.
     rules = yaml.safe_load(ALERTS.read_text())
     for rule in rules["groups"][0]["rules"]:
         rule["expr"] = "no_such_metric"
@@ -78,7 +82,7 @@ def test_each_alert_is_in_the_manual_and_points_into_the_runbook():
 
 @pytest.fixture(scope="module")
 def scrape(tmp_path_factory):
-    """/metrics of a job that has committed one save, and misses a rank in the next."""
+    """Returns /metrics for a job that has committed one save and misses a rank in the next."""
     folder = tmp_path_factory.mktemp("scrape")
     model = folder / "model.safetensors"
     run(BIN / "demo_rank", "make", model)
@@ -97,7 +101,7 @@ def scrape(tmp_path_factory):
 
 
 def series_of(scrape):
-    """(name, labels, value), with what Prometheus itself adds."""
+    """Returns (name, labels, value) for each series, including what Prometheus itself adds."""
     target = {"job": "shardkeep", "instance": "a"}
     series = [("up", target, 1.0)]
     for name, labels, value in re.findall(r"^(\w+)(?:\{(.*)\})? (\S+)", scrape, re.M):
@@ -106,7 +110,7 @@ def series_of(scrape):
 
 
 def unknown_names(scrape, query, template):
-    """The metrics, labels and label values of a query and its legend that no series has."""
+    """Returns the metrics, labels and label values in a query or legend that no series has."""
     unknown = set()
     labels = set(re.findall(r"\{\{ *(?:\$labels\.)?(\w+) *\}\}", template))
     for group in re.findall(r"\bby \((.*?)\)", query):

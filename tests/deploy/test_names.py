@@ -1,4 +1,4 @@
-"""The flags, commands and variables in deploy/ exist."""
+"""Checks that the flags, commands and variables that deploy/ uses exist."""
 
 import re
 import shlex
@@ -19,7 +19,7 @@ from programs import BIN, REPO, run
 
 
 def flags_given(text, program):
-    """Those after the program's name on one logical line."""
+    """Returns the flags that follow the program's name on the same logical line."""
     lines = re.findall(rf"(?:^|[\s/'`]){program} ([^\n`|]*)", text.replace("\\\n", " "))
     return {flag for line in lines for flag in re.findall(r"(?<!\S)--[\w-]+", line)}
 

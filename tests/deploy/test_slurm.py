@@ -1,4 +1,4 @@
-"""The Slurm script, with stand-ins for srun and scontrol."""
+"""Tests the Slurm script, with stand-ins for srun and scontrol."""
 
 import os
 import re
@@ -31,10 +31,11 @@ for step, _ in enumerate(torch.utils.data.DataLoader(range(2000), num_workers=1)
 dist.destroy_process_group()
 """
 
-# A default ACL, which overrides the umask: its version, and the owner's, group's and others' bits.
+# A default ACL, which overrides the umask. It consists of a version and the permission bits of the
+# owner, the group and others.
 READABLE_BY_ALL = struct.pack("<I" + "HHi" * 3, 2, 0x01, 7, -1, 0x04, 5, -1, 0x20, 5, -1)
 
-# Like the real one, it stays until its tasks have ended.
+# Like the real srun, this stand-in keeps running until its tasks have ended.
 SRUN = """
 trap '' TERM
 while [[ $1 == --* ]]; do shift; done
@@ -97,7 +98,7 @@ def test_a_slurm_job_saves_at_the_warning_and_again_when_terminated(slurm, tmp_p
         job.send_signal(signal.SIGUSR1)
         eventually(lambda: both_ranks("requested"))
 
-        # The worst order: the coordinator is gone before any rank hears.
+        # Signal in the worst order, so that the coordinator is gone before any rank gets SIGTERM.
         (first,) = named("shardkeepd", job.pid)
         others = [pid for pid in family(job.pid) if pid != first]
         send(signal.SIGTERM, [first])

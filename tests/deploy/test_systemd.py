@@ -1,4 +1,4 @@
-"""The unit. Each checker is also given a spoiled file, on which it must fail."""
+"""Tests the systemd unit. Each checker is also given a spoiled file, on which it must fail."""
 
 import subprocess
 
@@ -13,7 +13,7 @@ def test_systemd_accepts_the_unit_and_finds_it_confined(tmp_path):
         done = subprocess.run(["systemd-analyze", *command, unit], capture_output=True, text=True)
         return done.returncode, done.stderr
 
-    # An unknown key draws only a warning.
+    # An unknown key only causes a warning, so the output is checked too.
     verify = ["verify", "--recursive-errors=no"]
     assert analyze(UNIT.read_text(), *verify) == (0, "")
     assert "Restarts" in analyze(spoiled(UNIT, "Restart=", "Restarts="), *verify)[1]

@@ -1,6 +1,9 @@
-// crowd PATH RANKS SILENT SLOW: a large job in the middle of a save that never ends. Its ranks plan
-// for real and then only send heartbeats: one of them none, and one a tenth of the others'
-// progress.
+// Simulates a large job in the middle of a save that never ends.
+//
+//   crowd PATH RANKS SILENT SLOW
+//
+// The ranks make real plans and then only send heartbeats. The rank SILENT sends none, and the rank
+// SLOW reports a tenth of the others' progress.
 #include <iostream>
 
 #include "absl/strings/str_format.h"

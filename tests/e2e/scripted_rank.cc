@@ -1,11 +1,11 @@
 // A rank that does what each line of its standard input says, and answers each with one line.
-//   save PATH     saves, with the step's last digit as the metric "digit"
-//   freeze PATH   the same, but stops itself with SIGSTOP in the middle of its writes
-//   async PATH    saves asynchronously, and waits
-//   load PATH     loads, and checks the contents
-//   read PATH     loads, and tells the number that fills it
-//   number N      from now on fills its state with N, and not with the step; gives no answer
-//   step N        should_save
+//   save PATH     Saves, with the step's last digit as the metric "digit".
+//   freeze PATH   Saves likewise, but stops itself with SIGSTOP in the middle of its writes.
+//   async PATH    Saves asynchronously, and waits for the commit.
+//   load PATH     Loads, and checks the contents.
+//   read PATH     Loads, and answers with the number that fills the state.
+//   number N      From now on, fills the state with N and not with the step. Gives no answer.
+//   step N        Answers with the result of ShouldSave(N).
 #include <csignal>
 #include <iostream>
 

@@ -1,4 +1,4 @@
-"""TLS, tokens and the roots."""
+"""Tests TLS, tokens and the confinement to the coordinator's roots."""
 
 import base64
 import json
@@ -132,7 +132,7 @@ def test_mutual_tls_admits_only_the_authoritys_clients(tmp_path, flags, monkeypa
     ],
 )
 def test_it_refuses_to_start_unprotected(tmp_path, flags, words, cause):
-    # In a network of its own, in case it does start.
+    # The coordinator runs in a network of its own, in case it does start.
     command = in_own_network(BIN / "shardkeepd", "--catalog", "c", "--root", ".", *words.split())
     assert cause in run(*command, cwd=tmp_path, status=1).stderr
 

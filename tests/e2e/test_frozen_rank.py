@@ -1,4 +1,7 @@
-"""Ranks on hosts of their own, a coordinator with TLS and tokens, and one rank that freezes."""
+"""Tests a job in which one rank freezes.
+
+The ranks are on hosts of their own, and the coordinator uses TLS and tokens.
+"""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Looking after a run, on its folder and through the coordinator."""
+"""Tests the commands that manage a run, both on its folder and through the coordinator."""
 
 import json
 import os
@@ -119,7 +119,8 @@ def test_wait_gives_the_next_commit(either_way, job, root):
     assert ask("wait", root / "run", "--after", "010")["step"] == 20
     cli("wait", root / "run", "--after", "30", "--timeout", "0", status=6)
     with subprocess.Popen([BIN / "shardkeep", "wait", root / "run"], **PIPES) as waiting:
-        # It cannot be told when the command has had its first look. The job has rolled back.
+        # The test cannot tell when the command has first listed the run, so it saves until the
+        # command ends. The step is a lower one, as in a job that has rolled back.
         eventually(lambda: job.save(root / "run", 25) or waiting.poll() is not None)
         assert (waiting.stdout.read(), waiting.returncode) == (f"{root}/run/step-25\n", 0)
 

@@ -1,4 +1,7 @@
-"""The page, in headless Chromium. SHARDKEEP_SCREENSHOT names a file for the manual's picture."""
+"""Tests the status page in headless Chromium.
+
+SHARDKEEP_SCREENSHOT names a file in which to save the manual's picture of the page.
+"""
 
 import os
 import subprocess
@@ -11,7 +14,7 @@ RED, AMBER = [209, 36, 47, 255], [217, 119, 6, 255]
 
 
 def photograph(page, service, picture):
-    """With /ckpt in place of the test's folder."""
+    """Takes a screenshot that shows /ckpt in place of the test's folder."""
 
     def shorten(route):
         route.fulfill(body=route.fetch().text().replace(str(service.root), "/ckpt"))
@@ -38,7 +41,7 @@ def test_two_stragglers_stand_out_among_16384_ranks(service):
             canvas = page.query_selector("canvas")
             for rank, color in ((9876, RED), (2001, AMBER)):
                 x, y = 12 + rank % 256 * 4 + 2, 12 + rank // 256 * 4 + 2
-                # The cell, and its ring.
+                # Both the rank's cell and the ring around it have the color.
                 assert page.evaluate(PIXEL, [canvas, x, y]) == color
                 assert page.evaluate(PIXEL, [canvas, x + 9, y]) == color
             if picture := os.environ.get("SHARDKEEP_SCREENSHOT"):

@@ -1,4 +1,4 @@
-"""The programs and the installed library, as a user meets them."""
+"""Tests the programs and the installed library in the way that a user runs them."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Against the safetensors library, both ways."""
+"""Checks that Shardkeep and the safetensors library can read each other's files."""
 
 import json
 
@@ -44,7 +44,7 @@ def test_the_library_reads_shard_files(root, tmp_path):
 
 @pytest.fixture
 def hugging_face(root):
-    """A folder of two files with an index, and the one file that has the same tensors."""
+    """Makes a folder of two files with an index, and a single file with the same tensors."""
     tensors = {f"model.{name}": tensor for name, tensor in TENSORS.items()}
     files = {name: f"model-{i % 2}.safetensors" for i, name in enumerate(tensors)}
     folder = root / "model"

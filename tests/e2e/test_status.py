@@ -1,4 +1,4 @@
-"""What an operator learns from the commands, the RPCs, the metrics and the log."""
+"""Tests what an operator learns from the commands, the RPCs, the metrics and the log."""
 
 import contextlib
 import json

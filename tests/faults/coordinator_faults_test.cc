@@ -1,4 +1,4 @@
-// Real clients whose coordinator, or whose fellow rank, goes away.
+// Tests of real clients whose coordinator, or one of whose ranks, goes away.
 #include "tests/support/cluster.h"
 
 namespace shardkeep {

@@ -1,4 +1,4 @@
-// Stored bytes that have changed since they were saved.
+// Tests of stored bytes that have changed since they were saved.
 #include <filesystem>
 
 #include "tests/support/cluster.h"
@@ -16,7 +16,7 @@ class Damage : public testing::Test {
     ASSERT_THAT(files_, SizeIs(2));
   }
 
-  // A load on all ranks, a load alone and a verification each report it.
+  // Expects `error` from a load on all ranks, from a load in one process and from a verification.
   void ExpectFound(const StatusMatcher& error) {
     std::vector<State> targets = Halves(0);
     EXPECT_THAT(job_.Load(path_, targets), Each(error));
@@ -62,7 +62,7 @@ TEST_F(Damage, ADamagedManifestIsNotReplacedByTheCatalogsCopy) {
   EXPECT_THAT(job_.Load(path_, targets), Each(Fails(Code::kDataLoss, ".metadata", "checksum")));
   ASSERT_THAT(job_.Save(path_, Halves(2)), Each(Ok()));
   EXPECT_THAT(StoredW(path_), ElementsAre(2, 2, 2, 2));
-  // Nothing proves whose the old shards are, so they stay.
+  // Nothing proves which checkpoint the old shards belong to, so they stay.
   EXPECT_TRUE(std::filesystem::exists(files_[0]));
 }
 
@@ -80,7 +80,8 @@ TEST_F(Damage, EveryByteOfAFileIsUnderAChecksum) {
   EXPECT_THAT(Must(Verify(path_)).problems, IsEmpty());
 }
 
-// Returns the file's new contents, or nothing to remove it. `twin` has its place in another save.
+// Returns the file's damaged contents, or nothing if the file is to be removed. `twin` is the
+// corresponding file of another save, and `sibling` is another file of the same save.
 std::optional<std::string> Spoil(std::string bytes, const std::string& twin,
                                  const std::string& sibling, Dice& dice) {
   const size_t at = dice.Roll(0, std::ssize(bytes) - 1);

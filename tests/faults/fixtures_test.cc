@@ -1,4 +1,5 @@
-// What each format version stored, as checked in under tests/fixtures/, opens today.
+// Checks that the files of every format version, which are checked in under tests/fixtures/, still
+// open.
 #include <filesystem>
 
 #include "client/protocol/task.h"
@@ -66,7 +67,8 @@ TEST(Fixtures, ACatalogOfEachVersionKeepsAllThatItKnew) {
   }
 }
 
-// For a new version: run this with --gtest_also_run_disabled_tests. It replaces nothing.
+// Writes the fixtures of a new version. Run it with --gtest_also_run_disabled_tests. It never
+// replaces an existing fixture.
 TEST(Fixtures, DISABLED_Write) {
   Rig rig;
   const auto plan = [&](std::vector<Puppet>& ranks, const std::string& name) {
@@ -84,7 +86,7 @@ TEST(Fixtures, DISABLED_Write) {
   Settle(launches["new"], /*write=*/true);
   Must(Pin(rig.Path("run/step-7")));
   Must(SetRetention(rig.Path("run"), {.keep_last = 2}));
-  // So that some records are in a table, and some only in the log.
+  // Restart, so that some records are in a RocksDB table and some only in its log.
   rig.Restart(/*keep_catalog=*/true);
   plan(launches["new"], "elsewhere/step-8");
 

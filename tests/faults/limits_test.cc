@@ -1,4 +1,5 @@
-// Input at and past the stated limits, and jobs that would take all of a coordinator.
+// Tests of input at and past the stated limits, and of jobs that would use up a coordinator's
+// resources.
 #include "common/base/limits.h"
 
 #include "client/protocol/task.h"
@@ -16,7 +17,8 @@ class Limits : public testing::Test {
  protected:
   using Edit = std::function<void(v1::StepRequest&, v1::Table&, v1::Boxes&)>;
 
-  // What the coordinator says to one rank's plan for one tensor, after `edit`. OK if it is planned.
+  // Applies `edit` to one rank's plan for one tensor, sends the plan, and returns the coordinator's
+  // answer. The result is OK if the save is planned.
   absl::Status Offer(const Edit& edit) {
     Puppet rank(rig_, 0, 1, absl::StrCat("launch-", ++launches_));
     rank.Begin("a", Mapping{{"w", Floats({1})}});
@@ -50,7 +52,8 @@ class Limits : public testing::Test {
     });
   }
 
-  // The first rank of two, which waits for the other. Null while it does.
+  // Sends the request of the first of two ranks. The reply stays empty while that rank waits for
+  // the other.
   Rig::Reply Open(const std::string& job, int launch, uint64_t attempt) {
     Puppet rank(rig_, 0, 2, absl::StrCat("launch-", launch));
     rank.options.job = job;
@@ -110,7 +113,7 @@ TEST_F(Limits, SizesThatOverflowAreRefusedInPlansAndInManifests) {
     layout.mutable_shape()->Assign(shape.begin(), shape.end());
     EXPECT_FALSE(Checkpoint::Create(manifest, "").ok());
   }
-  // Each tensor fits, and their file would come to 2^64 bytes.
+  // Each tensor is within the limit, but their file would come to 2^64 bytes.
   const auto many_huge = [](v1::StepRequest&, v1::Table& table, v1::Boxes& boxes) {
     table.mutable_slots(0)->set_shape(0, kMaxTensorBytes / 4);
     boxes.set_sizes(0, kMaxTensorBytes / 4);
@@ -208,7 +211,7 @@ TEST(MemoryLimits, CoversWhatSmallPlansMakeThePlannersTake) {
   const auto refused = Each(Fails(Code::kResourceExhausted, "--job-memory"));
   EXPECT_THAT(job.Save(cluster.Path("a"), states), refused);
   ASSERT_THAT(job.Save(cluster.Path("a"), {Mapping{{"w", whole}}, Mapping()}), Each(Ok()));
-  // Each column meets each row.
+  // Each wanted column intersects each stored row.
   std::vector<State> targets = {Mapping{{"w", array.Blank(columns)}}, Mapping()};
   EXPECT_THAT(job.Load(cluster.Path("a"), targets), refused);
 }
@@ -216,7 +219,7 @@ TEST(MemoryLimits, CoversWhatSmallPlansMakeThePlannersTake) {
 TEST(MemoryLimits, WhatAnEarlierLaunchKeptMakesWayForTheNext) {
   Cluster cluster(/*job_memory_bytes=*/1 << 20);
   State state;
-  // Its table takes more than half of that.
+  // The table of this state takes more than half of the job's memory.
   for (int i = 0; i < 600; ++i) state[absl::StrCat(i, std::string(700, 'n'))] = i;
   const auto save = [&] {
     Job job(cluster, 1, [](ClientOptions& options) { options.job = "job"; });
@@ -229,7 +232,7 @@ TEST(MemoryLimits, WhatAnEarlierLaunchKeptMakesWayForTheNext) {
 
 TEST(MemoryLimits, AllRanksGiveTheirsBackBeforeTheFirstHearsOfAFailure) {
   Rig rig(/*job_memory_bytes=*/1 << 20);
-  // With a table that takes more than half of that.
+  // This request has a table that takes more than half of the job's memory.
   const auto large_request = [&](int rank, int world_size, const std::string& launch) {
     State state;
     for (int i = 0; i < 600; ++i) state[absl::StrCat(i, std::string(700, 'n'))] = i;

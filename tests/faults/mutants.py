@@ -19,7 +19,7 @@ DAMAGE = "shardkeep_test", "RandomDamage.*"
 SCHEDULE_COUNT = 10_000
 OK = "absl::OkStatus()"
 
-# The file, the text in it, what takes its place, and the test.
+# Each mutant has a file, a text in that file, the replacement for the text, and the test to run.
 MUTANTS = {
     "sync of a shard file": ("client/io/shard_writer.cc", "file->Finish()", OK, POWER),
     "sync of the manifest": ("common/store/posix/file_system.cc", "file->Finish()", OK, POWER),

@@ -1,4 +1,4 @@
-// Reads and writes that fail, on ranks and on the coordinator.
+// Tests of reads and writes that fail, on ranks and on the coordinator.
 #include "absl/synchronization/notification.h"
 #include "tests/support/cluster.h"
 
@@ -62,7 +62,7 @@ TEST_F(StorageFaults, AFailedOverwriteLeavesTheOldCheckpointWhole) {
 }
 
 TEST_F(StorageFaults, AFailedReadStopsARankThatIsReadingSlowly) {
-  // Some thousands of reads, each of which takes rank 1 a tenth of a second.
+  // The load needs some thousands of reads, each of which takes rank 1 a tenth of a second.
   constexpr int kRows = 3000;
   std::vector<char> row(128 << 10);
   const Dims shape = {kRows, std::ssize(row)};

@@ -17,7 +17,7 @@ def number(value):
 
 
 def encode(*fields):
-    """A protobuf message from the values of its fields 1, 2, ... None leaves one out."""
+    """Encodes a protobuf message from the values of its fields 1, 2, ... None omits a field."""
     return b"".join(
         number(8 * tag) + number(value)
         if isinstance(value, int)
@@ -83,5 +83,6 @@ def test_calls_that_wait_hold_no_more_than_their_jobs_share(service, root, step)
             if rank % 5 == 4:
                 job.save(root, rank // 100)
     assert b"--job-memory" in calls[0].result(timeout=100)
-    # It was sent 800 MB. Beside the job's share it holds its own code, and requests as they arrive.
+    # The coordinator was sent 800 MB. Besides the job's share, its memory holds its own code and
+    # the requests that are just arriving.
     assert peak_mib(service) < 3 * JOB_MEMORY_MIB

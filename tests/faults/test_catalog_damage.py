@@ -1,4 +1,4 @@
-"""RocksDB's files, damaged after the coordinator was killed."""
+"""Damages RocksDB's files after the coordinator was killed, and starts it again."""
 
 import collections
 import random
@@ -34,7 +34,8 @@ def test_nothing_is_deleted_whatever_the_catalog_has_forgotten(service, root, tm
         cli("pin", root / "step-1")
         service.stop()
         service.start()
-        # Its log then tells of checkpoints that are gone, and of shards that were replaced.
+        # After these saves, the catalog's log mentions checkpoints that are gone and shards that
+        # were replaced.
         job.save(root, 2, 3, 4, 5, 5)
     cli("gc", root)
     before, sound, results = files_under(root), tmp_path / "sound", collections.Counter()

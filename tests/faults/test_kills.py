@@ -1,4 +1,4 @@
-"""kill -9 of ranks and of the coordinator at random moments, while saves follow one another."""
+"""Kills ranks and the coordinator with SIGKILL at random moments during a series of saves."""
 
 import collections
 import os
@@ -12,21 +12,21 @@ from soak import SEED, check_saving_resumes, rounds
 
 RANKS = 2
 KEEP_LAST, KEEP_EVERY = 2, 100
-# More than a launch lives to finish, and few enough for a pipe to hold.
+# There are more orders than a launch lives to finish, but few enough for a pipe to hold.
 ORDERS = 300
 
 
 class Record:
-    """What the ranks were told to save and what they answered. No process under test has it."""
+    """Records the ranks' orders and answers, outside all processes under test."""
 
     def __init__(self):
         self.step = self.number = self.acknowledgements = 0
-        # By step: the numbers that may be found there, and the newest that was acknowledged.
+        # For each step: the numbers that may be found there, and the newest acknowledged number.
         self.possible = collections.defaultdict(set)
         self.acknowledged = {}
 
     def plan(self, dice):
-        """Pairs of a step and a number. A third of the saves overwrite the one before."""
+        """Returns (step, number) pairs. A third of the saves overwrite the one before."""
         orders, step = [], self.step
         for _ in range(ORDERS):
             self.number += 1
@@ -35,7 +35,7 @@ class Record:
         return orders
 
     def note(self, orders, answers):
-        """`answers` has each rank's, as far as it came."""
+        """Records a launch. `answers` has the answers that each rank gave before it died."""
         reached = max(map(len, answers))
         assert reached < len(orders), "the ranks were idle when they were killed"
         for index, (step, number) in enumerate(orders[: reached + 1]):
@@ -68,7 +68,7 @@ def kill(process):
 
 
 def read_lines(rank, wait):
-    """A rank writes each line whole."""
+    """Returns the lines that a rank has written. A rank writes each line whole."""
     ready, _, _ = select.select([rank.stdout], [], [], 100 if wait else 0)
     assert ready or not wait, "the saves have not resumed"
     return os.read(rank.stdout.fileno(), 1 << 20).decode().splitlines() if ready else []
@@ -91,7 +91,7 @@ def live_one_launch(job, service, run, record, dice, kills):
     answers = [[] for _ in job.ranks]
 
     def await_a_save():
-        """One that ends after now, so that the next kill finds the ranks at work."""
+        """Waits for a save that ends after now, so that the next kill finds the ranks at work."""
         for own, rank in zip(answers, job.ranks, strict=True):
             own += read_lines(rank, wait=False) + read_lines(rank, wait=True)
             assert set(own) == {"saved"}, own

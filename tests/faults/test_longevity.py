@@ -1,4 +1,4 @@
-"""Save after save with retention on. Nothing that a process or the catalog holds may grow."""
+"""Saves many times under retention rules. Neither a process nor the catalog may keep growing."""
 
 import contextlib
 import os
@@ -15,7 +15,7 @@ import shardkeep
 SAVES = rounds(300)
 # The history and the catalog keep a job's last thousand attempts, and grow until they have them.
 SETTLED_AFTER, RECORD_BYTES = 1250, 4096
-# How far the most in the last quarter may lie above the most in the second.
+# How far the peak in the last quarter of the saves may exceed the peak in the second quarter.
 SLACK = {"descriptors": 4, "threads": 8, "memory": 3 << 20, "size": 1 << 20}
 
 
@@ -42,7 +42,7 @@ def train(run, coordinator, catalog):
     shardkeep.set_retention(run, keep_last=3)
     most = [{}, {}, {}, {}]
     for step in range(SAVES):
-        # A layout that changes now and then, so that old plans and structures have to go.
+        # The layout changes now and then, so that old plans and structures have to be dropped.
         state |= {"step": step, f"buffer{rank}": torch.full((1 + step // 10,), step)}
         path = run / f"step-{step}"
         if step % 2:

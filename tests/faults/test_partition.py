@@ -1,4 +1,4 @@
-"""Links that are cut between ranks on hosts of their own and their coordinator."""
+"""Cuts the network links between the coordinator and ranks on hosts of their own."""
 
 import os
 import select
@@ -39,7 +39,7 @@ def short_cuts(job, run):
     hold_in_mid_write(job, run / "step-3", 2)
     ride_out(job, [0, 1, 2], lambda: job.ranks[2].send_signal(signal.SIGCONT))
 
-    # Rank 0 has reported, and the save is committed while it cannot hear.
+    # Rank 0 has reported, and the save is committed while rank 0 is cut off.
     hold_in_mid_write(job, run / "step-4", 2)
     done = {"state": "done", "ranks": "0-1"}.items()
     eventually(

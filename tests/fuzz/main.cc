@@ -1,4 +1,6 @@
-// Usage: SHARDKEEP_FUZZ=manifest|safetensors|plans fuzz [LIBFUZZER_OPTION...] CORPUS_FOLDER|INPUT
+// The entry points of the fuzzer, which is run as follows:
+//
+//   SHARDKEEP_FUZZ=manifest|safetensors|plans fuzz [LIBFUZZER_OPTION...] CORPUS_FOLDER|INPUT
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/stubs/logging.h>
 #include <sys/prctl.h>
@@ -22,7 +24,7 @@ using google::protobuf::Message;
 
 const FuzzTarget* target = nullptr;
 
-// Near the old number, near a power of two, or small.
+// Returns a number that is near the old one, near a power of two, or near zero.
 int64_t Nudge(uint64_t old, Dice& dice) {
   const std::array<uint64_t, 4> bases = {old, old, uint64_t{1} << dice.Roll(0, 63), 0};
   return static_cast<int64_t>(bases[dice.Roll(0, 3)] + dice.Roll(-2, 2));
@@ -35,7 +37,8 @@ std::string Garble(std::string text) {
   return text;
 }
 
-// Changes one field, at any depth. A change of bytes rarely leaves the lengths around it right.
+// Changes one field, at any depth. Changing raw bytes would rarely leave the enclosing lengths
+// valid.
 void MutateField(Message& message, Dice& dice) {
   const google::protobuf::Reflection& fields = *message.GetReflection();
   std::vector<const FieldDescriptor*> choices;
@@ -100,7 +103,7 @@ extern "C" int LLVMFuzzerInitialize(int* argc, char*** argv) {
   }
   shardkeep::MuteLog();
   google::protobuf::SetLogHandler(nullptr);
-  prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);  // Each load would clear a huge page.
+  prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);  // Otherwise each load would clear a huge page.
   shardkeep::target = new FuzzTarget(targets.at(name)());
   const std::string corpus = (*argv)[*argc - 1];
   for (size_t i = 0; i < shardkeep::target->seeds.size() && std::filesystem::is_directory(corpus);

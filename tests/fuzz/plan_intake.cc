@@ -1,4 +1,5 @@
-// A real coordinator, given any calls: through its intake to both planners and the commit.
+// Sends arbitrary calls to a real coordinator. They pass through its plan intake to both planners
+// and the commit.
 #include <deque>
 
 #include "client/protocol/task.h"
@@ -43,7 +44,7 @@ class Playback : private Executor {
     RunTasks();
   }
 
-  // Every call is answered once, and whatever was committed can be opened.
+  // Checks that every call has been answered once, and that whatever was committed can be opened.
   void End() {
     coordinator_.ProgressOfOpenAttempts([](const v1::AttemptId&) { return true; });
     clock_.Advance(absl::Hours(24 * 400));
@@ -79,7 +80,8 @@ class Playback : private Executor {
 void RunScript(const std::string& input) {
   fuzz::Script script;
   if (!script.ParseFromString(input)) return;
-  // Opening a catalog takes longer than the rest, so inputs share one, each with jobs of its own.
+  // Opening a catalog takes longer than the rest of a run, so inputs share a catalog. Each input
+  // uses its own job names.
   static int inputs = 0;
   static auto* const catalog = new std::unique_ptr<Catalog>;
   static auto* const history = new std::unique_ptr<History>;
@@ -106,7 +108,7 @@ void RunScript(const std::string& input) {
   playback.End();
 }
 
-// Each rank's plan, then each rank's report.
+// Returns a script that sends each rank's plan and then each rank's report.
 std::string SeedScript(v1::Task task, const std::vector<State>& states) {
   fuzz::Script script;
   task.set_world_size(states.size());

@@ -1,4 +1,4 @@
-// The readers of manifests and of safetensors files, as far as a load takes them.
+// Fuzzes the readers of manifests and of safetensors files, by loading what they accept.
 #include <filesystem>
 
 #include "client/load/allocate_target.h"
@@ -24,7 +24,7 @@ void LoadAll(FileSystem& disk, const std::string& path) {
   SK_CHECK(!absl::IsInternal(loader.status()));
   if (!loader.ok()) return;
   const Metadata tree = loader->Tree();
-  // A corner of each tensor, since a manifest may claim any size.
+  // Load only a corner of each tensor, since a manifest may claim any size.
   const auto allocate = [](const Entry& entry) {
     Box corner = Box::Whole(entry.shape);
     for (size_t d = 0; d < corner.sizes.size(); ++d) {
@@ -40,7 +40,7 @@ void LoadAll(FileSystem& disk, const std::string& path) {
 void RunManifest(const std::string& body) {
   DecodeManifest(body).IgnoreError();
   DecodeValue(body).IgnoreError();
-  // In a sound envelope, which no mutation would hit on.
+  // Also try the input inside a valid envelope, which no mutation would produce by chance.
   std::string bytes = EncodeManifest({});
   bytes.replace(bytes.size() - sizeof(uint64_t), sizeof(uint64_t), body);
   AppendLittle(bytes, Hash64(bytes));
@@ -99,7 +99,8 @@ MemoryFileSystem DiskWithFixture() {
 FuzzTarget ManifestTarget() {
   MemoryFileSystem disk = DiskWithFixture();
   const v1::Manifest whole = ReadManifest(disk, kFuzzedCheckpoint).value();
-  // With fewer entries, a mutation is likelier to hit something new. They take up no bytes.
+  // The second seed has a single entry, so that a mutation is more likely to hit something new. Its
+  // tensor takes up no bytes.
   v1::Manifest bare;
   *bare.mutable_commit() = whole.commit();
   v1::Structure& structure = *bare.mutable_structure();

@@ -1,4 +1,4 @@
-// What libFuzzer is aimed at. A target aborts, or trips a sanitizer, if it finds a fault.
+// The targets of the fuzzer. A target aborts, or trips a sanitizer, if it finds a bug.
 #ifndef SHARDKEEP_TESTS_FUZZ_TARGET_H_
 #define SHARDKEEP_TESTS_FUZZ_TARGET_H_
 
@@ -14,7 +14,7 @@ namespace shardkeep {
 struct FuzzTarget {
   void (*run)(const std::string& input);
   std::vector<std::string> seeds;
-  // Null unless inputs are encodings of this message.
+  // The type of message that the inputs encode, or null if they are not protobuf messages.
   const google::protobuf::Message* prototype = nullptr;
 };
 
@@ -22,11 +22,11 @@ FuzzTarget ManifestTarget();
 FuzzTarget SafetensorsTarget();
 FuzzTarget PlanIntakeTarget();
 
-// Holds the first format's fixture at kFuzzedCheckpoint.
+// Returns a file system that holds the fixture of the first format version at kFuzzedCheckpoint.
 MemoryFileSystem DiskWithFixture();
 inline const std::string kFuzzedCheckpoint = "/run/step-7";
 
-// Makes the folders above it, and replaces a file that is there.
+// Writes a file. It creates the folders above `path`, and replaces a file that is already there.
 void Store(MemoryFileSystem& disk, const std::string& path, const std::string& bytes);
 
 }  // namespace shardkeep

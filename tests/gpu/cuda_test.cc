@@ -1,4 +1,5 @@
-// The CUDA path. CI runs this against fake_cuda.cc, and tests/gpu/run against a real driver.
+// Tests of the CUDA path. CI runs them against fake_cuda.cc, and tests/gpu/run runs them against a
+// real driver.
 #include "absl/synchronization/notification.h"
 #include "tests/gpu/trainer.h"
 #include "tests/support/cluster.h"
@@ -14,7 +15,8 @@ class Cuda : public testing::Test {
   bool Stored(const Array& array, const std::string& key = "w") const {
     return array.IsIn(Must(Read(path_))[key].as<Tensor>());
   }
-  // Copying it keeps the background thread from waiting for the device first.
+  // Adds a large host tensor. Copying it keeps the background thread from being the first to wait
+  // for the device.
   static State WithHostTensor(Mapping state) {
     state["host"] = Must(Tensor::Allocate(DType::kUInt8, {256 << 20}));
     return state;
@@ -45,7 +47,8 @@ TEST_F(Cuda, StridedViewsSaveAndLoadIntoOtherLayouts) {
     Tensor held = place(array.Hold(RandomTiling(shape, 3, dice), &dice));
     held.steady = dice.OneIn(4);
     const State state = Mapping{{"host", host.HoldWhole()}, {"w", held}};
-    // None of it, some of its shards, or all.
+    // The snapshot on the GPU has room for none of the tensor, for some of its shards, or for all
+    // of them.
     const SaveOptions options{.gpu_snapshot_bytes = dice.Roll(0, 3) * array.bytes.size() / 2};
     ASSERT_THAT(dice.OneIn(3) ? client_.Save(path_, state)
                               : client_.AsyncSave(path_, state, options).committed.get(),
@@ -91,7 +94,7 @@ TEST_F(Cuda, AnAsynchronousSaveIsOrderedBothWaysWithoutBlockingTheCaller) {
   void* stream = gpu_.stream();
   const Tensor tensor = gpu_.Upload(Filled('a').HoldWhole(), stream);
   const State state = Mapping{{"w", tensor}};
-  // Pinning memory can wait for the device, so the first save does it.
+  // Pinning memory can wait for the device, so a first save gets that out of the way.
   ASSERT_THAT(client_.AsyncSave(path_, state).committed.get(), Ok());
 
   absl::Notification returned;
@@ -160,7 +163,7 @@ TEST_F(Cuda, WorkAfterTheFenceWaitsForSteadyTensors) {
     weight.steady = true;
     if (round < 4) Trainer::Launch(busy_, gpu_.stream());
     const PendingSave pending = client_.AsyncSave(path_, Mapping{{"w", weight}});
-    // With no stream, the call itself waits.
+    // If it is given no stream, the call of fence itself waits.
     std::vector<GpuStream> streams(round % 2, {0, other.stream()});
     ASSERT_THAT(pending.fence(streams), Ok());
     Trainer::Fill(weight, 'b', other.stream());
@@ -310,7 +313,7 @@ TEST_F(Cuda, AShardedOptimizerLoadsIntoNewGpuMemory) {
   EXPECT_TRUE(array.IsIn(Trainer::Download(loaded)));
 }
 
-// It comes last: a stream keeps such an error for the rest of the process.
+// This test must come last, because a stream keeps such an error for the rest of the process.
 TEST_F(Cuda, AFailedCopyFailsTheSave) {
   const auto fail_next_copy = reinterpret_cast<void (*)()>(Trainer::Find("fakeFailNextCopy"));
   if (fail_next_copy == nullptr) GTEST_SKIP() << "needs the test double";

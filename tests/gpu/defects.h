@@ -1,4 +1,4 @@
-// What is wrong with each GPU of the test double. The first two have no defect.
+// The defects of the test double's GPUs. The first two GPUs have no defect.
 #ifndef SHARDKEEP_TESTS_GPU_DEFECTS_H_
 #define SHARDKEEP_TESTS_GPU_DEFECTS_H_
 
@@ -11,12 +11,13 @@ enum Defect {
   kRefusesAsynchronousCopies,
   kRefusesPitchedCopies,
   kRefusesCopiesWithin,
-  // These report success, and leave out the last byte of each row.
+  // The copies of these GPUs report success, but leave out the last byte of each row.
   kSpoilsAsynchronousCopies,
   kSpoilsPitchedCopies,
   kSpoilsCopiesWithin,
   kSpoilsAllCopies,
-  // It refuses ordered memory and pitched copies, for the test that first fills it.
+  // This GPU refuses ordered memory and pitched copies. It is for the test that first makes it
+  // full.
   kFullAtFirst,
   kFakeGpuCount,
 };

@@ -1,4 +1,5 @@
-// GPUs whose driver refuses a fast path, or gets it wrong. Only the test double has them.
+// Tests of GPUs whose driver refuses a fast path or gets it wrong. Only the test double has such
+// GPUs.
 #include "tests/gpu/defects.h"
 
 #include "tests/gpu/trainer.h"
@@ -87,7 +88,7 @@ TEST_F(DefectiveGpu, OneThatIsFullSavesAndIsTestedLater) {
   SetFreeBytes(SIZE_MAX);
   EXPECT_THAT(StoredW(path_), ElementsAre(1, 2));
 
-  // Through the queues that the first save made.
+  // This save reuses the queues that the first save created.
   Tensor columns = gpu.Upload(Floats({1, 2, 3, 4}), nullptr);
   columns.shape = {2};
   columns.shards[0].box = Box::Whole({2});

@@ -40,12 +40,12 @@ constexpr Result kNotSupported = 801;
 constexpr Result kCaptureUnsupported = 900;
 constexpr Result kCaptureInvalidated = 901;
 constexpr int kCaptureGlobal = 0;
-// Small, so that tests reach the copies whose rows are too far apart for one call.
+// The limit is small, so that tests reach the copies whose rows are too far apart for one call.
 constexpr size_t kMaxPitch = 4096;
 
 std::recursive_mutex& mu = *new std::recursive_mutex;
 
-// Other threads can use the driver meanwhile.
+// Runs `work` without the lock, so that other threads can use the driver meanwhile.
 void Unlocked(const std::function<void()>& work) {
   mu.unlock();
   work();
@@ -101,7 +101,7 @@ namespace {
 
 struct Range {
   size_t size;
-  // Device memory only.
+  // Only a range of device memory has contents here.
   std::vector<char> contents;
   int ordinal;
 };
@@ -112,13 +112,13 @@ struct Machine {
   std::map<Address, Range> pinned_memory;
   bool fail_next_copy = false;
   std::atomic<size_t> free_bytes = SIZE_MAX;
-  // Set while a graph is being captured: how that will end.
+  // While a graph is being captured, this holds the result with which the capture will end.
   std::optional<Result> capture;
 };
 
 Machine& machine = *new Machine;
 thread_local std::vector<Context> contexts;
-// The copies that this thread's waits have needed.
+// The size of the copies that this thread's waits have had to run.
 thread_local size_t awaited_bytes = 0;
 thread_local int capture_mode = kCaptureGlobal;
 
@@ -132,12 +132,12 @@ std::pair<const Address, Range>* Find(std::map<Address, Range>& ranges, Address 
   return address + size <= range->first + range->second.size ? &*range : nullptr;
 }
 
-// The current context's GPU has it.
+// Returns true if the GPU of the current context has the defect.
 bool Has(shardkeep::Defect defect) {
   return !contexts.empty() && contexts.back() == &machine.gpus[defect];
 }
 
-// Null unless all of it is in one allocation.
+// Returns the bytes behind a device address, or null unless the whole range is in one allocation.
 char* Contents(Address address, size_t size) {
   auto* range = Find(machine.device_memory, address, size);
   return range != nullptr ? range->second.contents.data() + (address - range->first) : nullptr;
@@ -176,7 +176,7 @@ Result EnqueueCopy(const Copy2D& copy, Stream stream) {
       (pitched && (Has(kRefusesPitchedCopies) || Has(kFullAtFirst)))) {
     return kNotSupported;
   }
-  // The driver's manual allows that for a pitch that cuMemAllocPitch did not choose.
+  // The driver's manual allows this failure for a pitch that cuMemAllocPitch did not choose.
   if (within && pitched && copy.from.pitch % 3 == 1) return kInvalidValue;
   const bool spoils = Has(within ? kSpoilsCopiesWithin : kSpoilsAsynchronousCopies) ||
                       (pitched && Has(kSpoilsPitchedCopies)) || Has(kSpoilsAllCopies);
@@ -287,7 +287,7 @@ Result cuMemHostUnregister(void* data) {
 }
 
 Result cuStreamCreate(Stream* stream, unsigned flags) {
-  // A blocking stream would be tied to the default stream, which this does not model.
+  // A blocking stream would be tied to the default stream, which the test double does not model.
   if (flags != shardkeep::cuda::kStreamNonBlocking) return kInvalidValue;
   return InContext([&] {
     *stream = new shardkeep::cuda::OpaqueStream{contexts.back()};
@@ -405,7 +405,7 @@ Result cuMemcpyDtoH_v2(void* to, Address from, size_t size) {
   });
 }
 
-// The rest is for the tests, which play the training program.
+// The remaining functions are for the tests, which play the part of the training program.
 
 Result cuDeviceGetName(char* name, int size, int) {
   std::snprintf(name, size, "the test double");

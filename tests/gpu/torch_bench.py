@@ -24,11 +24,11 @@ import shardkeep
 MODEL = "8b"
 RANKS = 8
 LIMIT = "Pinned cudaMemcpy"
-# Products of two 8192 x 8192 matrices that stand for a forward and a backward pass.
+# This many products of two 8192 x 8192 matrices stand in for a forward and a backward pass.
 PRODUCTS = 400
 
 State = dict[str, torch.Tensor]
-# By who, then by work: the seconds of each turn.
+# The seconds that each repetition took, by mode and then by kind of work.
 Times = dict[str, dict[str, list[float]]]
 
 
@@ -40,7 +40,10 @@ class Mode:
 
 
 def lasting_stager() -> DefaultStager:
-    """Pinned and asynchronous. PyTorch 2.11 drops its buffers after one use, unless stopped."""
+    """Returns a pinned, asynchronous stager that keeps its buffers.
+
+    PyTorch 2.11 would otherwise drop them after one use.
+    """
     stager: Any = DefaultStager(StagingOptions(use_shared_memory=False))
     stager._state_dict_stager.close = lambda: None
     return cast(DefaultStager, stager)
@@ -65,7 +68,7 @@ class Update(torch.optim.Optimizer):
 
 
 class Trainer:
-    """One rank's part of the state, and a step that changes it only at its end."""
+    """Holds one rank's part of the state, and runs a step that changes it only at the end."""
 
     def __init__(self) -> None:
         self.state = {
@@ -187,7 +190,7 @@ def main() -> None:
             times[who][work].append(taken)
 
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
-        # One mode at a time: a change of mode frees or allocates the snapshot on the GPU.
+        # Measure one mode at a time: a change of mode frees or allocates the snapshot on the GPU.
         for mode in modes:
             for _ in range(1 + options.repeats):
                 record(LIMIT, measure_limit(trainer.size_bytes))

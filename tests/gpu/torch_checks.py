@@ -1,4 +1,4 @@
-"""PyTorch's CUDA tensors through the package. `tests/gpu/run torch` runs this; it needs a GPU."""
+"""Tests the package with CUDA tensors. `tests/gpu/run torch` runs this file, on a GPU."""
 
 import math
 
@@ -71,14 +71,14 @@ def filled(number):
 
 
 def fill_late(tensor, number):
-    """Queues it behind so much work that a copy which did not wait would overtake it."""
+    """Queues the fill behind so much work that a copy which did not wait would overtake it."""
     torch.cuda._sleep(1 << 30)
     tensor.fill_(number)
     assert not torch.cuda.current_stream().query()
 
 
 def warm_up(path):
-    """Pinning memory can wait for the device, and would hide a missing wait."""
+    """Pins the buffers in advance. Pinning can wait for the device, and so hide a missing wait."""
     save_async({"w": filled(0)}, path)
     dcp.load({"w": filled(0)}, checkpoint_id=path)
 
@@ -102,7 +102,7 @@ def test_every_dtype_keeps_its_bits(tmp_path, save):
         assert torch.equal(on_host[str(one)].view(torch.uint8), data), one
 
 
-# Of a tensor of 48 MB, which spans several chunks and several of an allocator's pages.
+# Views of a tensor of 48 MB, which spans several chunks and several of an allocator's pages.
 VIEWS = {
     "whole": lambda base: base,
     "transposed": lambda base: base.view(3000, 4000).T,
@@ -325,7 +325,7 @@ def language_model(seed):
 
 
 def train(model, optimizer):
-    """Its batches and its dropout come from the GPU's generator. Returns the losses."""
+    """Returns the losses of three steps, whose batches and dropout use the GPU's generator."""
     losses = []
     for _ in range(3):
         tokens = torch.randint(VOCABULARY, (8, 65), device="cuda")
@@ -341,7 +341,7 @@ def train(model, optimizer):
 
 
 def check_resume(path, begin, build, **options):
-    """A fresh model and optimizer must go on as the run that saved did."""
+    """Checks that a fresh model and optimizer continue exactly as the run that saved did."""
 
     def start(seed):
         model = build(seed)

@@ -21,7 +21,7 @@ LOOPBACK_ONLY = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_RAS_E
 
 
 def run_program(function, folder, **variables):
-    """Runs it in a new interpreter, which must exit cleanly. Returns its standard error."""
+    """Runs `function` in a new interpreter, which must exit cleanly. Returns its stderr."""
     done = subprocess.run(
         [sys.executable, __file__, function.__name__, folder],
         env=os.environ | variables,
@@ -59,7 +59,7 @@ def test_fsdp_on_nccl_resumes_bit_for_bit(tmp_path):
 
 
 def spread(placements):
-    """This rank's part of the same tensors, for each placement."""
+    """Returns this rank's part of one tensor for each placement. All ranks use the same seeds."""
     mesh = DeviceMesh.from_group(dist.group.WORLD, "cuda")
     state = {}
     for seed, placement in enumerate(placements):

@@ -37,7 +37,7 @@ Tensor Trainer::Upload(Tensor tensor, void* stream) const {
     void* memory = nullptr;
     CallDriver("cuMemAlloc_v2", &memory, size);
     CallDriver("cuMemcpyHtoD_v2", memory, shard.data, size);
-    // That copy may return while its last bytes are still on their way.
+    // cuMemcpyHtoD may return while its last bytes are still on their way.
     Synchronize(nullptr);
     shard.data = memory;
     shard.memory = Memory::kCuda;

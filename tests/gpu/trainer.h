@@ -1,4 +1,4 @@
-// The training program's side of a GPU, through whichever libcuda.so.1 the loader finds.
+// Uses a GPU as a training program would, through whichever libcuda.so.1 the loader finds.
 #ifndef SHARDKEEP_TESTS_GPU_TRAINER_H_
 #define SHARDKEEP_TESTS_GPU_TRAINER_H_
 
@@ -12,14 +12,14 @@
 
 namespace shardkeep {
 
-// Makes the GPU's primary context current on this thread for as long as it lives.
+// A Trainer makes the GPU's primary context current on this thread for as long as it exists.
 class Trainer {
  public:
   explicit Trainer(int ordinal = 0);
   Trainer(const Trainer&) = delete;
   ~Trainer();
 
-  // Null if the driver has no such function.
+  // Returns the driver's function with this name, or null if it has none.
   static void* Find(const char* symbol) {
     return dlsym(dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD), symbol);
   }
@@ -27,11 +27,11 @@ class Trainer {
   std::string Name() const;
   void* stream() const { return stream_; }
 
-  // Copies with the same strides. Neither waits for any stream.
+  // Both return a copy with the same strides. Neither waits for the work on the tensor's stream.
   Tensor Upload(Tensor tensor, void* stream) const;
   static Tensor Download(Tensor tensor);
 
-  // Both are queued on the stream. `function` must outlive that.
+  // Both queue their work on the stream. `function` must stay alive until it has run.
   static void Fill(const Tensor& tensor, char byte, void* stream);
   static void Launch(std::function<void()>& function, void* stream);
 

@@ -15,7 +15,8 @@ class RendezvousTest : public testing::Test {
     return ranks;
   }
 
-  // The rank's one element of "w", and of enough other tensors that its table is not sent unasked.
+  // Returns a state with the rank's one element of "w", and with enough other tensors that the rank
+  // sends its table only on request.
   static State Part(const Puppet& rank, float number) {
     State state;
     state["w"] = Floats(rank.options.world_size, rank.options.rank, {number});
@@ -23,7 +24,7 @@ class RendezvousTest : public testing::Test {
     return state;
   }
 
-  // Takes all ranks as far as their finished plans.
+  // Advances all ranks until they have their finished plans.
   static void Plan(std::vector<Puppet>& ranks, const std::string& name, float number) {
     for (Puppet& rank : ranks) {
       rank.Begin(name, Part(rank, number));
@@ -326,7 +327,7 @@ TEST_F(RendezvousTest, AFaultAtAnyStepOfAnOverwriteLeavesTheOldOrTheNew) {
       EXPECT_EQ(stored[0], results[0].ok() ? 2 : 1) << results[0];
     }
   }
-  // Only a failure of the sync that follows the rename leaves a doubt.
+  // Only a failure of the sync that follows the rename leaves the outcome unknown.
   EXPECT_EQ(outcomes[Code::kUnknown], 1);
   EXPECT_GE(outcomes[Code::kUnavailable], 8);
   EXPECT_GE(outcomes[Code::kOk], 3);

@@ -74,7 +74,7 @@ bool Puppet::Receive() {
 
 void Puppet::WriteAndReport() {
   Progress progress;
-  // It would wait some seconds for a folder that is gone.
+  // Without the cancellation, ExecuteSave would wait some seconds for a folder that is gone.
   progress.cancelled =
       !LocalFileSystem()
            .KindOf(exchange_->request().task().path() + "/shards-" + exchange_->plan_id())

@@ -1,4 +1,4 @@
-// The real coordinator with no socket, no thread and a clock that the test moves.
+// Runs the real coordinator with no socket and no thread, on a clock that the test advances.
 #ifndef SHARDKEEP_TESTS_SERVER_RIG_H_
 #define SHARDKEEP_TESTS_SERVER_RIG_H_
 
@@ -14,7 +14,7 @@ namespace shardkeep {
 
 class Rig : private Executor {
  public:
-  // Null until the coordinator answers.
+  // A reply is empty until the coordinator answers.
   using Reply = std::shared_ptr<std::optional<v1::StepReply>>;
 
   explicit Rig(uint64_t job_memory_bytes = kDefaultJobMemoryBytes)
@@ -30,11 +30,11 @@ class Rig : private Executor {
   Catalog& catalog() { return *catalog_; }
   const std::string& catalog_folder() const { return catalog_folder_->path(); }
 
-  // Both run all that follows from them.
+  // Both methods also run all the tasks that result from them.
   Reply Send(const v1::StepRequest& request);
   void Advance(absl::Duration time);
 
-  // As after a crash: the calls that are waiting get no answer.
+  // Restarts the coordinator as after a crash: the calls that are waiting get no answer.
   void Restart(bool keep_catalog);
 
  private:
@@ -60,26 +60,26 @@ class Rig : private Executor {
   std::deque<std::function<void()>> tasks_;
 };
 
-// One rank's saves, moved by the test one message at a time.
+// One rank's saves, which the test advances one message at a time.
 class Puppet {
  public:
   Puppet(Rig& rig, int rank, int world_size, const std::string& launch = "launch");
 
   // Starts the next attempt, without sending anything.
   void Begin(const std::string& name, const State& state, const SaveOptions& save = {});
-  // Sends the request, again if it has been sent.
+  // Sends the current request, even if it has been sent before.
   void Send();
-  // Takes the answer if there is one, and sends what follows at once, short of writing files.
-  // False if there was none.
+  // Takes the answer if there is one, and sends the next request unless files must be written
+  // first. Returns false if there was no answer.
   bool Receive();
-  // For a rank that has its plan: writes its files and sends its report.
+  // Writes the rank's files and sends its report. The rank must have its plan.
   void WriteAndReport();
   void Heartbeat(v1::Phase phase, uint64_t done_bytes, uint64_t total_bytes);
 
   bool has_plan() const { return next_ == Exchange::Next::kCarryOut; }
   bool done() const { return next_ == Exchange::Next::kDone; }
   Exchange& exchange() { return *exchange_; }
-  // Of this attempt.
+  // These two cover only the current attempt.
   const std::vector<v1::StepRequest>& sent() const { return sent_; }
   size_t wire_bytes() const { return wire_bytes_; }
 
@@ -97,7 +97,8 @@ class Puppet {
   size_t wire_bytes_ = 0;
 };
 
-// Delivers answers until there are none. With `write`, ranks also carry out their plans.
+// Delivers answers until there are no more. If `write` is true, the ranks also carry out their
+// plans.
 void Settle(std::vector<Puppet>& ranks, bool write);
 
 }  // namespace shardkeep

@@ -9,10 +9,10 @@
 namespace shardkeep {
 namespace {
 
-// A rank's side of the protocol, written apart from the client's.
+// A rank's side of the protocol, written independently of the client's implementation.
 struct PacedRank {
   v1::PaceRequest told;
-  // The ticks at which it saved, each with whether it was preempted.
+  // The ticks at which the rank saved, each with whether it was preempted.
   std::map<uint64_t, bool> saves = {};
 
   PacedRank(int rank, int world_size, const std::string& launch = "launch") {
@@ -31,7 +31,7 @@ struct PacedRank {
     if (told.due_size() > 16) told.mutable_due()->DeleteSubrange(0, told.due_size() - 16);
   }
 
-  // False if it has no grant.
+  // Advances one tick. Returns false if the next tick has not been granted.
   bool Step() {
     if (told.tick() == told.granted()) return false;
     told.set_tick(told.tick() + 1);
@@ -152,7 +152,7 @@ TEST_F(TwoPacedRanks, ASaveIsOwedUntilOneEndsAfterItsTick) {
   for (PacedRank& rank : ranks_) rank.Poll(schedule_, 3);
   EXPECT_FALSE(schedule_.OwesSave());
   Must(schedule_.RequestSave("job"));
-  schedule_.RecordSave("job", "launch");  // A regular one, before that tick.
+  schedule_.RecordSave("job", "launch");  // This regular save ends before the requested tick.
   for (PacedRank& rank : ranks_) rank.RunTo(10, schedule_);
   EXPECT_TRUE(schedule_.OwesSave());
   schedule_.RecordSave("job", "launch");

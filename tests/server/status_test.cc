@@ -16,7 +16,7 @@ class StatusTest : public testing::Test {
     for (int r = 0; r < 4; ++r) ranks_.emplace_back(rig_, r, 4);
   }
 
-  // The first `count` ranks send their plans.
+  // Begins a save in which only the first `count` ranks send their plans.
   void Call(const std::string& name, int count = 4) {
     for (int r = 0; r < 4; ++r) {
       ranks_[r].Begin(name, Mapping{{"w", Floats(400, 100 * r, std::vector<float>(100))}});
@@ -30,7 +30,7 @@ class StatusTest : public testing::Test {
     Settle(ranks_, /*write=*/true);
   }
 
-  // Each second, each rank that is listed adds so many of its 400 bytes.
+  // Each second, each rank in `paces` reports that it has written that many more of its 400 bytes.
   void Write(int seconds, const std::map<int, int>& paces) {
     for (int second = 1; second <= seconds; ++second) {
       rig_.Advance(absl::Seconds(1));
@@ -136,7 +136,7 @@ TEST_F(StatusTest, AnAbortFailsAllRanksAndIsRemembered) {
 TEST_F(StatusTest, TheHistoryOutlivesARestartAndListsAnAttemptOnce) {
   for (const char* name : {"a/step-1", "b/step-2", "a/step-3"}) Save(name);
   rig_.Restart(/*keep_catalog=*/true);
-  ranks_[0].Send();  // As if it had missed the outcome.
+  ranks_[0].Send();  // The rank calls again, as if it had missed the outcome.
   ASSERT_TRUE(ranks_[0].Receive());
   EXPECT_EQ(TheJob().last_commit().step(), 3);
 

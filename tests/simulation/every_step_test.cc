@@ -11,7 +11,7 @@ using Strike = std::function<absl::Status(World&, Process&)>;
 
 void SaveStep(World& world, int step) { world.Launch("job", 2, {{Order::kSave, step}}); }
 
-// Each does what comes before, and starts the work that is to be struck.
+// Each story sets up the run, and then starts the work that the fault is to strike.
 void FirstSave(World& world) { SaveStep(world, 1); }
 
 void Overwrite(World& world) {
@@ -49,8 +49,8 @@ bool IsDurable(Op op) {
   return op != Op::kOpen && op != Op::kRead && op != Op::kStat && op != Op::kList;
 }
 
-// Strikes before the `index`-th durable operation from now. False if there were not that many.
-// Returns after the strike, or once all has settled.
+// Strikes before the `index`-th durable operation from now. Returns true after the strike, or false
+// if the world runs out of events before that operation.
 bool StrikeAt(World& world, int index, const Strike& strike) {
   const auto left = std::make_shared<int>(index);
   world.SetHook([&world, left, strike](Process& process, Op op, const std::string&) {
@@ -78,7 +78,8 @@ Strike Crash(World::Records records) {
   return Between([records](World& world) { world.Restart(records); });
 }
 
-// As many seeds in a row as kLongestRecovery pair each first fault with each step after it.
+// Cuts the power at a step that the seed chooses. Any kLongestRecovery consecutive seeds pair each
+// first fault with every step after it.
 void CutPowerLater(World& world, uint64_t seed) {
   constexpr int kLongestRecovery = 80;
   const int index = static_cast<int>(seed * 37 % kLongestRecovery);
@@ -92,11 +93,13 @@ class EveryStep
  protected:
   static const SimulatedMaker& back_end() { return std::get<0>(GetParam()); }
   static void Begin(World& world) { std::get<1>(GetParam()).second(world); }
-  // These lower bounds prove that the faults fire. The folder protocol has many more steps than a
-  // store in which a commit is a single request.
+  // The tests set lower bounds to prove that their faults fire. The bounds depend on the back end,
+  // because the folder protocol has many more steps than a store in which a commit is a single
+  // request.
   static bool is_posix() { return back_end().name == SimulatedBackEnds().front().name; }
 
-  // Plays the story once for each of its steps, with `strike` there and `then` after it.
+  // Plays the story once for each of its steps, calling `strike` at that step and `then`
+  // afterwards.
   static void ForEachStep(const Strike& strike, const std::function<void(World&)>& then = nullptr) {
     int index = 0;
     for (bool struck = true; struck; ++index) {
@@ -150,7 +153,8 @@ TEST_P(EveryStep, AThawedCoordinatorUndoesNothing) {
   ForEachSeed(2, [&](uint64_t seed) {
     ForEachStep(freeze, [&](World& world) {
       world.Step();
-      // It has rolled back, so no higher step makes up for a loss.
+      // The new launch has rolled back to step 1, so no higher step can make up for a lost
+      // checkpoint.
       world.Launch("job", 1, {{Order::kSave, 1}, {Order::kLoad, 1}});
       world.Settle();
       world.Thaw();

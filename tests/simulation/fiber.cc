@@ -5,7 +5,8 @@
 #include <utility>
 #include <vector>
 
-// Null unless AddressSanitizer is linked in, which must be told of each change of stack.
+// These functions are null unless AddressSanitizer is linked in. It must be told of each switch of
+// stacks.
 #pragma weak __sanitizer_start_switch_fiber
 #pragma weak __sanitizer_finish_switch_fiber
 
@@ -45,7 +46,7 @@ void Fiber::Resume() {
     getcontext(&own_);
     own_.uc_stack = {.ss_sp = stack_.get(), .ss_size = kStackBytes};
     makecontext(&own_, &Fiber::Enter, 0);
-    // Else AddressSanitizer forgets the bounds of the frames on it at each switch.
+    // Without this, AddressSanitizer forgets the bounds of the frames on the stack at each switch.
     own_.uc_stack = {};
   }
   running_fiber = this;

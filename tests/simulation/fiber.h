@@ -14,14 +14,15 @@ class Fiber {
  public:
   explicit Fiber(std::function<void()> body);
   Fiber(const Fiber&) = delete;
-  // Ends a paused body where it stands, as a crash would: only its destructors run.
+  // Ends a paused body where it stands, as a crash would. Only the body's destructors run.
   ~Fiber();
 
-  // Runs the body until it yields or returns, and throws what it throws. Not from another fiber.
+  // Runs the body until it yields or returns, and rethrows its exceptions. It must not be called
+  // from another fiber.
   void Resume();
   bool done() const { return done_; }
 
-  // Does nothing outside a fiber.
+  // Pauses the current fiber. Does nothing outside a fiber.
   static void Yield();
 
  private:

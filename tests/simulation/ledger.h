@@ -1,5 +1,6 @@
-// The oracle of the simulation: a record, kept outside all processes, of what ranks were told and
-// of what the storage saw. A call throws std::runtime_error if it shows a promise to be broken.
+// The oracle of the simulation: a record, kept outside all processes, of what the ranks were told
+// and of what happened in the store. A call throws runtime_error if it shows that a promise was
+// broken.
 #ifndef SHARDKEEP_TESTS_SIMULATION_LEDGER_H_
 #define SHARDKEEP_TESTS_SIMULATION_LEDGER_H_
 
@@ -28,11 +29,11 @@ struct Order {
   std::string path() const { return absl::StrCat(kSimulatedRun, "/step-", step); }
 };
 
-// Each attempt saves a state that no other does.
+// Returns a number that is unique to the attempt, so that each attempt saves a different state.
 int64_t VersionOf(int launch, uint64_t attempt);
-// `world_size` divides 12.
+// Returns one rank's part of the state with this version. `world_size` must divide 12.
 State StateOf(int64_t version, int rank, int world_size);
-// Throws unless all of a rank's state is of one version.
+// Returns the version of a rank's state, and throws unless the whole state has the same version.
 int64_t VersionIn(const State& state, int rank, int world_size);
 
 class Ledger {
@@ -45,45 +46,47 @@ class Ledger {
 
   void Launched(int launch, const std::string& job);
   void Began(int64_t version, const Order& order);
-  // One rank's result. `loaded` is the version that a successful load gave it.
+  // Records one rank's result. `loaded` is the version that a successful load gave the rank.
   void Ended(int64_t version, const absl::Status& status, int64_t loaded);
-  // `catalog` numbers that of the coordinator which made the change.
+  // Records a change in the store. `catalog` is the number of the catalog of the coordinator that
+  // made the change.
   void Changed(const SimulatedBackEnd::Change& change, int catalog);
   void Pinned(const Order& order);
-  // From now on a checkpoint may go once this many higher steps are there.
+  // From now on, a checkpoint may be removed once the run has this many higher steps.
   void AllowPruning(int keep_last) { keep_last_ = keep_last; }
 
-  // Everything that was acknowledged loads from `from`, and nothing there looks damaged.
+  // Checks that every acknowledged checkpoint loads from `from`, and that nothing there looks
+  // damaged.
   void CheckSurvivors(CheckpointStore& from) const;
-  // The run holds checkpoints and nothing else.
+  // Checks that the run holds checkpoints and nothing else.
   void CheckNoStrays() const;
 
-  // The steps that any call has named.
+  // Returns the steps that any call has named.
   std::vector<int> steps() const;
   int pins() const { return pins_; }
-  // The ranks' results, by their codes.
+  // Returns how many of the ranks' results had each code.
   const std::map<absl::StatusCode, int>& results() const { return results_; }
 
  private:
   struct Attempt {
     Order order;
     int64_t began_at = 0;
-    // Loads: when the oldest version that it may give was committed.
+    // For a load, the commit time of the oldest version that it may return.
     int64_t floor = 0;
     bool succeeded = false;
     absl::Status failure = {};
     std::optional<int64_t> loaded = {};
-    // When it was last committed.
+    // The time of the attempt's last commit.
     int64_t committed_at = 0;
   };
   struct Launch {
     std::string job;
     int64_t began_at = 0;
-    // By catalog.
+    // The time of the launch's first commit through each catalog.
     std::map<int, int64_t> first_commit_at = {};
   };
   struct Folder {
-    // Of the newest save that was acknowledged.
+    // These two times belong to the newest save that was acknowledged.
     int64_t acknowledged_commit_at = 0;
     int64_t acknowledged_began_at = 0;
     std::optional<int64_t> pinned;
@@ -99,14 +102,14 @@ class Ledger {
   int keep_last_ = INT_MAX;
   std::map<int, Launch> launches_;
   std::map<int64_t, Attempt> attempts_;
-  // By step.
+  // The key is the step.
   std::map<int, Folder> folders_;
-  // By the id of the shard files.
+  // The key is the id of the shard files.
   std::map<std::string, int64_t> planned_at_;
   std::map<absl::StatusCode, int> results_;
 };
 
-// The version at `path`, read by one process.
+// Reads the checkpoint at `path` in one process, and returns its version.
 absl::StatusOr<int64_t> ReadVersion(CheckpointStore& from, const std::string& path);
 
 }  // namespace shardkeep

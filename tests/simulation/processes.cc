@@ -43,7 +43,8 @@ void SimulatedCoordinator::Tick(absl::Duration time) {
 }
 
 void SimulatedCoordinator::CollectGarbage() {
-  // All files look old, so it also takes another coordinator's save in flight for garbage.
+  // All simulated files look old, so the collection also treats another coordinator's save in
+  // flight as garbage.
   Spawn([this] {
     v1::GarbageRequest request;
     request.set_run(kSimulatedRun);
@@ -80,7 +81,8 @@ SimulatedRank::SimulatedRank(World& world, int launch, ClientOptions options,
 
 absl::Status SimulatedRank::BeforeRequest(Op op, const std::string& path) {
   absl::Status status = Process::BeforeRequest(op, path);
-  // The rank would wait some seconds of real time for a folder that it cannot see.
+  // Cancel the work, or the rank would wait some seconds of real time for a folder that it cannot
+  // see.
   if (op == Op::kStat && !world_.store().blobs().KindOf(path).ok()) progress_->cancelled = true;
   return status;
 }
@@ -122,7 +124,8 @@ void SimulatedRank::Retry() {
 
 void SimulatedRank::MoveTo(SimulatedCoordinator& other) {
   coordinator = &other;
-  // Not at once, so that an answer from the old one that is on its way may still arrive.
+  // Retry later and not at once, so that an answer that is on its way from the old coordinator may
+  // still arrive.
   Spawn([this] { Retry(); });
 }
 

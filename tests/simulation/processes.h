@@ -1,5 +1,5 @@
-// The processes of the simulation: the product's own state machines, planners and data path, with
-// fibers for threads and the World for a network.
+// The processes of the simulation. They run the product's own state machines, planners and data
+// path, with fibers in place of threads and the World in place of a network.
 #ifndef SHARDKEEP_TESTS_SIMULATION_PROCESSES_H_
 #define SHARDKEEP_TESTS_SIMULATION_PROCESSES_H_
 
@@ -24,7 +24,7 @@ class Process {
   virtual ~Process() = default;
 
   void Spawn(std::function<void()> body);
-  // As kill -9. Not from a fiber.
+  // Ends the process as kill -9 would. It must not be called from a fiber.
   void Kill();
 
   const std::string& name() const { return name_; }
@@ -37,7 +37,7 @@ class Process {
   bool frozen = false;
 
  protected:
-  // Runs before each request to the storage, and may fail it.
+  // Runs before each request to the store, and may fail the request.
   virtual absl::Status BeforeRequest(Op op, const std::string& path);
 
   World& world_;
@@ -51,7 +51,7 @@ class Process {
 
 class SimulatedCoordinator : public Process, private Executor, private TickClock {
  public:
-  // What outlives a restart with the catalog kept.
+  // The state that survives a restart that keeps the catalog.
   struct Records {
     int number;
     std::unique_ptr<Catalog> catalog;
@@ -61,7 +61,7 @@ class SimulatedCoordinator : public Process, private Executor, private TickClock
   SimulatedCoordinator(World& world, std::string name, std::shared_ptr<Records> records);
 
   void Tick(absl::Duration time);
-  // These two run in the background.
+  // These two methods start their work in the background.
   void CollectGarbage();
   void Pin(const Order& order);
 
@@ -78,20 +78,22 @@ class SimulatedCoordinator : public Process, private Executor, private TickClock
   Coordinator coordinator_;
 };
 
-// In ExchangeRunner's place, it retries when the World tells it to.
+// A rank that drives an Exchange in place of ExchangeRunner, and retries when the World tells it
+// to.
 class SimulatedRank : public Process {
  public:
   SimulatedRank(World& world, int launch, ClientOptions options, std::vector<Order> orders,
                 SimulatedCoordinator& coordinator);
 
-  // Begins its next order, if it has one.
+  // Begins the rank's next order, if it has one.
   void Next();
-  // Drops the call that is waiting, if any, and makes it again.
+  // Drops the call that is waiting for a reply, if any, and sends it again.
   void Retry();
   void MoveTo(SimulatedCoordinator& other);
   void Receive(uint64_t call, const v1::StepReply& reply);
   void Heartbeat();
-  // As when its coordinator_timeout has run out, and as on Ctrl-C.
+  // GiveUp acts as if the rank's coordinator_timeout had run out, and Interrupt as if the user had
+  // pressed Ctrl-C.
   void GiveUp();
   void Interrupt();
 
@@ -116,7 +118,7 @@ class SimulatedRank : public Process {
   FlatState flat_;
   std::optional<Exchange> exchange_;
   std::optional<Progress> progress_;
-  // What a heartbeat brought back.
+  // The failure that a heartbeat has brought back, if any.
   std::optional<v1::StepReply> failure_;
   uint64_t calls_ = 0;
   bool waiting_ = false;

@@ -1,4 +1,4 @@
-// Random programs under random faults. The Ledger holds the promises.
+// Runs random programs under random faults. The Ledger checks the promises.
 #include "tests/simulation/world.h"
 #include "tests/support/matchers.h"
 #include "tests/support/seeds.h"
@@ -8,7 +8,7 @@ namespace {
 
 struct Hazard {
   std::string name;
-  // Whether every call must still succeed.
+  // True if every call must still succeed despite this hazard.
   bool harmless;
   std::function<void(World&)> strike;
 };
@@ -20,7 +20,8 @@ auto& PickFrom(World& world, Items& items) {
 
 int AnyStep(World& world) { return static_cast<int>(world.dice().Roll(1, 3)); }
 
-// A program loads only what it has saved, and saves ascending steps, some of them twice.
+// Launches a random program. It loads only what it has saved, and saves ascending steps, some of
+// them twice.
 void LaunchAny(World& world, const std::string& job) {
   Dice& dice = world.dice();
   std::vector<Order> orders = {{Order::kSave, AnyStep(world)}};
@@ -31,7 +32,7 @@ void LaunchAny(World& world, const std::string& job) {
   world.Launch(job, static_cast<int>(dice.Roll(1, 3)), orders);
 }
 
-// Strikes one of the ranks that are at work.
+// Returns a hazard that strikes one of the ranks that have not finished.
 std::function<void(World&)> OnRank(void (*strike)(SimulatedRank&)) {
   return [strike](World& world) {
     std::vector<SimulatedRank*> busy;
@@ -87,7 +88,7 @@ const std::vector<Hazard>& Hazards() {
   return hazards;
 }
 
-// Each schedule has only some of the hazards: with all at once, few saves would get far.
+// Each schedule uses only some of the hazards, because with all of them few saves would get far.
 void RunSchedule(World& world, std::map<std::string, int>& counts) {
   Dice& dice = world.dice();
   const bool harmless = dice.OneIn(8);

@@ -13,7 +13,8 @@ namespace {
 
 constexpr absl::Duration kSimulatedLease = absl::Seconds(20);
 constexpr int kMaxEvents = 100'000;
-// Past this many changes that are not synced, the subsets of them that survive are sampled.
+// Every subset of this many of the newest unsynced changes is tried. Older changes survive at
+// random.
 constexpr size_t kChangesEnumerated = 5;
 constexpr int kLastStep = 99;
 
@@ -32,7 +33,8 @@ World::World(const SimulatedMaker& back_end, uint64_t seed)
     : dice_(seed), stride_(int64_t{1} << dice_.Roll(0, 5)), medium_(back_end.make()) {
   entropy = Dice(~seed);
   MuteLog();
-  // Each rank touches a few bytes of its buffers, and would pay for clearing a huge page.
+  // Disable huge pages. Each rank touches only a few bytes of its buffers, and would pay for
+  // clearing a whole huge page.
   prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
   medium_->SetObserver(std::bind_front(&World::OnChange, this));
   Start(Records::kLost);
@@ -173,7 +175,7 @@ void World::Recover() {
   hook_ = nullptr;
   Thaw();
   Settle();
-  // Until the attempts of ranks that have died are over too.
+  // Let time pass until the attempts of the ranks that have died are over too.
   for (SimulatedCoordinator& coordinator : coordinators_) {
     while (coordinator.alive() && coordinator.coordinator().busy()) {
       Tick();
@@ -181,7 +183,8 @@ void World::Recover() {
     }
   }
   ledger_.CheckSurvivors(store());
-  // A save into a folder cleans it up, so half of the time that is left to gc.
+  // A save into a folder also cleans that folder up. So half of the time those saves are skipped,
+  // and the clean-up is left to gc.
   std::vector<Order> orders;
   for (const int step : dice_.OneIn(2) ? ledger_.steps() : std::vector<int>()) {
     const Order again{Order::kSave, step};
@@ -264,7 +267,7 @@ void World::CheckPowerLosses() {
   const size_t changes = medium_->unsynced_changes();
   const size_t subsets = size_t{1} << std::min(changes, kChangesEnumerated);
   for (size_t subset = 0; subset < subsets; ++subset) {
-    // The newest changes are those that the last check did not have.
+    // Enumerate the newest changes, because the previous check did not cover them.
     const std::unique_ptr<BackEnd> after = medium_->AfterPowerLoss([&](size_t index) {
       const size_t age = changes - 1 - index;
       return age < kChangesEnumerated ? (subset >> age & 1) != 0 : dice_.OneIn(2);
@@ -276,7 +279,8 @@ void World::CheckPowerLosses() {
 
 }  // namespace shardkeep
 
-// The linker puts this in place of the source of Shardkeep's ids, whose order shows in listings.
+// The linker substitutes this function for the source of Shardkeep's random ids. The ids must
+// follow from the seed, because their order shows in listings.
 extern "C" int __wrap_getentropy(void* out, size_t size) {
   shardkeep::entropy.Bytes(size).copy(static_cast<char*>(out), size);
   return 0;

@@ -1,5 +1,5 @@
-// Coordinators, ranks, a network and a disk on one thread. The seed decides what happens next, down
-// to the order of single operations on the storage, so it replays a run exactly.
+// Simulates coordinators, ranks, a network and a disk on one thread. The seed decides what happens
+// next, down to the order of single operations on the store, so a seed replays a run exactly.
 #ifndef SHARDKEEP_TESTS_SIMULATION_WORLD_H_
 #define SHARDKEEP_TESTS_SIMULATION_WORLD_H_
 
@@ -12,34 +12,39 @@ namespace shardkeep {
 
 class World {
  public:
-  // An error is returned in place of the operation. It may freeze the process, or call Soon.
+  // If the hook returns an error, the operation fails with it. The hook may freeze the process or
+  // call Soon.
   using Hook = std::function<absl::Status(Process&, Op, const std::string& path)>;
   enum class Records { kKept, kLost };
 
   explicit World(const SimulatedMaker& back_end, uint64_t seed);
   ~World();
 
-  // Runs `story` in a new world, then Recover. What it throws has the world's log in front.
+  // Runs `story` in a new world, and then calls Recover. An exception is rethrown with the world's
+  // log in front of its message.
   static void Play(const SimulatedMaker& back_end, uint64_t seed,
                    const std::function<void(World&)>& story);
 
-  // Launches of one job supersede each other. Its ranks call the current coordinator.
+  // Starts a launch whose ranks call the current coordinator. A later launch of a job supersedes
+  // the earlier ones.
   void Launch(const std::string& job, int world_size, const std::vector<Order>& orders);
   void SetRetention(uint32_t keep_last);
 
-  // One event, chosen among all that can happen. False if none can.
+  // Runs one event, chosen among all that can happen. Returns false if none can.
   bool Step();
-  // A quarter of a lease passes, with heartbeats.
+  // Sends heartbeats, and lets a quarter of a lease pass.
   void Tick();
-  // Steps, and ticks when there is nothing else, until every rank that is not frozen has finished.
+  // Calls Step, or Tick when no event can happen, until every rank has finished or is held up by a
+  // freeze.
   void Settle();
-  // Ends all faults, and requires what follows them: what was acknowledged loads, a new launch
+  // Ends all faults, and checks the recovery: every acknowledged checkpoint loads, a new launch
   // saves and loads, and gc leaves no stray file.
   void Recover();
 
-  // The faults. None may be called from a fiber.
+  // The following methods inject faults. None of them may be called from a fiber.
   void Restart(Records records);
-  // Freezes the current coordinator and starts another. Its ranks move over, or stay with it.
+  // Freezes the current coordinator and starts another. The ranks move to the new coordinator if
+  // `ranks_move` is true, and otherwise stay with the frozen one.
   void Replace(bool ranks_move);
   void Thaw();
   void LoseMessage();
@@ -47,9 +52,11 @@ class World {
   void LosePower(Records records, const SimulatedBackEnd::Luck& luck);
 
   void SetHook(Hook hook) { hook_ = std::move(hook); }
-  // For the hook: pauses the fiber before its operation, and runs `fault` before the next event.
+  // Pauses the fiber before its operation, and runs `fault` before the next event. Only the hook
+  // may call this.
   void Soon(std::function<void()> fault);
-  // After each change to the disk from now on, checks what a power loss there could leave.
+  // From now on, each change to the disk is followed by a check of what a power loss at that point
+  // could leave.
   void CheckEveryPowerLoss() { checks_power_ = true; }
 
   SimulatedCoordinator& current() { return coordinators_.back(); }
@@ -61,10 +68,10 @@ class World {
   Dice& dice() { return dice_; }
   int64_t events() const { return events_; }
   int64_t power_losses_checked() const { return power_losses_checked_; }
-  // Every change, message, fault and result so far.
+  // Returns a log of every change, message, fault and result so far.
   const std::string& log() const { return log_; }
 
-  // For the processes.
+  // The processes call the following methods.
   absl::Status Before(Process& process, Op op, const std::string& path);
   void Send(SimulatedRank& rank, uint64_t call, const v1::StepRequest& request);
   template <typename... Pieces>
@@ -76,7 +83,7 @@ class World {
   struct Message {
     SimulatedRank* rank;
     uint64_t call;
-    // Null for a reply.
+    // Null if the message is a reply.
     SimulatedCoordinator* to;
     v1::StepRequest request;
     v1::StepReply reply = {};
@@ -90,7 +97,7 @@ class World {
   std::vector<Process*> Processes();
 
   Dice dice_;
-  // A fiber is paused before one operation in this many.
+  // On average, a fiber is paused before one operation in this many.
   const int64_t stride_;
   const std::unique_ptr<SimulatedBackEnd> medium_;
   Ledger ledger_{*medium_};

@@ -31,7 +31,8 @@ class BackEnd {
   virtual std::vector<std::string> Walk(const std::string& folder) = 0;
 };
 
-// A medium in memory, which tells of its changes and can lose power. For one thread at a time.
+// A medium in memory that reports its changes and can lose power. Only one thread at a time may use
+// it.
 class SimulatedBackEnd : public BackEnd {
  public:
   struct Change {
@@ -66,7 +67,7 @@ struct BackEndMaker {
 using SimulatedMaker = BackEndMaker<SimulatedBackEnd>;
 
 std::vector<BackEndMaker<BackEnd>> AllBackEnds();
-// The first is the POSIX back end.
+// The first element is the POSIX back end.
 std::vector<SimulatedMaker> SimulatedBackEnds();
 
 }  // namespace shardkeep

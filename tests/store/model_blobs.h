@@ -1,4 +1,4 @@
-// A bucket in memory: flat keys, no folders and no rename. Every request is atomic and durable.
+// A bucket in memory, with flat keys and no folders. Every request is atomic and durable.
 #ifndef SHARDKEEP_TESTS_STORE_MODEL_BLOBS_H_
 #define SHARDKEEP_TESTS_STORE_MODEL_BLOBS_H_
 

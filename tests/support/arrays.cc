@@ -10,7 +10,7 @@ int64_t ElementAt(const Dims& index, const Dims& strides) {
   return std::inner_product(index.begin(), index.end(), strides.begin(), int64_t{0});
 }
 
-// Dense and row-major unless there are dice.
+// Returns dense row-major strides, or random strides if `dice` is given.
 Dims MakeStrides(const Dims& sizes, Dice* dice) {
   Dims order(sizes.size());
   std::iota(order.rbegin(), order.rend(), 0);

@@ -25,7 +25,7 @@ Job::Job(Cluster& cluster, int world_size, const Tweak& tweak) {
   const std::string launch = RandomId();
   for (int r = 0; r < world_size; ++r) {
     ClientOptions options{cluster.address(), r, world_size, launch};
-    // The smallest buffers, so that modest tensors cross several.
+    // Use the smallest buffers, so that tensors of modest size span several of them.
     options.io = {.threads = 3, .buffer_bytes = 3 << 20};
     if (tweak) tweak(options);
     ranks_.push_back(Must(Rank::Create(options, storages_.emplace_back().stores())));

@@ -19,15 +19,15 @@ class Cluster {
  public:
   explicit Cluster(uint64_t job_memory_bytes = kDefaultJobMemoryBytes);
 
-  // A path under the coordinator's root.
+  // Returns a path under the coordinator's root.
   std::string Path(const std::string& name) const { return root_ / name; }
   const std::string& root() const { return root_.path(); }
   const std::string& address() const { return address_; }
-  // The coordinator's.
+  // Returns the file system that the coordinator uses.
   FaultyFileSystem& storage() { return storage_; }
 
   void Stop() { daemon_.reset(); }
-  // Stops the coordinator if it runs, and starts another at its address.
+  // Stops the coordinator if it is running, and starts another at the same address.
   void Restart(bool keep_catalog = true);
 
  private:
@@ -39,7 +39,7 @@ class Cluster {
   std::unique_ptr<Daemon> daemon_;
 };
 
-// One launch.
+// One launch of a job.
 class Job {
  public:
   using Tweak = std::function<void(ClientOptions&)>;
@@ -65,7 +65,7 @@ class Job {
     return results;
   }
 
-  // One state for each rank.
+  // `states` and `targets` have one element for each rank.
   Saves Save(const std::string& path, const std::vector<State>& states,
              const SaveOptions& options = {});
   Loads Load(const std::string& path, std::vector<State>& targets, const LoadOptions& options = {});
@@ -78,13 +78,15 @@ class Job {
 // Saves from a job of one rank. An error ends the test.
 SaveResult SaveAlone(Cluster& cluster, const std::string& path, const State& state);
 
-// Two ranks' states, in which "w" is four times `number`, half on each.
+// Returns the states of two ranks. "w" has four elements equal to `number`, and each rank holds
+// half of them.
 std::vector<State> Halves(float number);
 
-// The whole of "w" in the checkpoint at `path`. An error ends the test.
+// Returns all of "w" from the checkpoint at `path`. An error ends the test.
 std::vector<float> StoredW(const std::string& path);
 
-// Polls for what happens after the answer, such as a clean-up. False after a minute.
+// Polls until `condition` holds, for things that happen after the coordinator's answer, such as a
+// clean-up. Returns false after a minute.
 bool Eventually(const std::function<bool()>& condition);
 
 }  // namespace shardkeep

@@ -1,4 +1,5 @@
-// A storage with a hook before each operation that can fail it, hold it or watch it.
+// A FileSystem that runs a hook before each operation. The hook can fail, delay or observe the
+// operation.
 #ifndef SHARDKEEP_TESTS_SUPPORT_FAULTY_FILE_SYSTEM_H_
 #define SHARDKEEP_TESTS_SUPPORT_FAULTY_FILE_SYSTEM_H_
 
@@ -23,7 +24,8 @@ enum class Op {
   kMakeFolder,
   kSyncFolder,
   kPublish,
-  // After the rename, which a network file system can report as failed all the same.
+  // The hook runs after the rename, since a network file system can report a failure for a rename
+  // that took effect.
   kPublished,
   kRemove,
 };
@@ -39,18 +41,19 @@ class Fault {
 
 class FaultyFileSystem : public FileSystem {
  public:
-  // An error is returned in place of the operation. Called from any thread.
+  // If the hook returns an error, the operation fails with it and does not run. The hook may be
+  // called from any thread.
   using Hook = std::function<absl::Status(Op, const std::string& path)>;
 
   explicit FaultyFileSystem(FileSystem& base = LocalFileSystem()) : base_(base) {}
 
-  // Replaces the hook, once no call of it is running; null removes it.
+  // Waits until no call of the hook is running, and replaces the hook. Null removes it.
   void SetHook(Hook hook);
 
   // Replaces the hook with one that fails the next `op`.
   Fault FailNext(Op op, const absl::Status& error);
 
-  // Makes the folder `path` stand for `instead`, as a disk of this host's own would.
+  // Redirects the folder `path` to `instead`, as if this host had a disk of its own mounted there.
   void Mount(std::string path, std::string instead);
 
   // These return the POSIX back end on top of this file system, confined to no roots.

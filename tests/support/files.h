@@ -1,4 +1,4 @@
-// Files for tests to make, damage and look at, without the code under test.
+// Helpers with which tests make, damage and inspect files without using the code under test.
 #ifndef SHARDKEEP_TESTS_SUPPORT_FILES_H_
 #define SHARDKEEP_TESTS_SUPPORT_FILES_H_
 
@@ -8,7 +8,7 @@
 
 namespace shardkeep {
 
-// Removed, with all in it, on destruction.
+// A temporary folder that is removed, with everything in it, on destruction.
 class TempFolder {
  public:
   TempFolder();
@@ -22,17 +22,17 @@ class TempFolder {
   std::string path_;
 };
 
-// Of a file or folder under tests/fixtures/.
+// Returns the path of a file or folder under tests/fixtures/.
 std::string FixturePath(const std::string& name);
 
 std::string ReadFile(const std::string& path);
 void WriteFile(const std::string& path, const std::string& bytes);
 void FlipBits(const std::string& path, uint64_t offset, uint8_t mask);
 
-// The sorted names in a folder.
+// Returns the names in a folder, sorted.
 std::vector<std::string> NamesIn(const std::string& folder);
 
-// The sorted paths of all safetensors files under a folder.
+// Returns the paths of all safetensors files under a folder, sorted.
 std::vector<std::string> ShardFilesUnder(const std::string& folder);
 
 }  // namespace shardkeep

@@ -55,13 +55,13 @@ class StatusMatcher {
 
 inline StatusMatcher Ok() { return {Code::kOk, {}}; }
 
-// An error with this code, whose message has each of the phrases.
+// Matches an error that has this code and whose message contains each of the phrases.
 template <typename... Phrases>
 StatusMatcher Fails(Code code, const Phrases&... phrases) {
   return {code, {std::string(phrases)...}};
 }
 
-// The value, for a step that the test needs but is not about. An error ends the test.
+// Unwraps the result of a step that the test needs but is not about. An error ends the test.
 inline void Must(const absl::Status& status) {
   if (!status.ok()) throw std::runtime_error(status.ToString());
 }

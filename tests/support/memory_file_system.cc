@@ -9,7 +9,7 @@
 namespace shardkeep {
 
 struct MemoryFileSystem::Node {
-  // The last edit of a name that is safe.
+  // The last durable edit of a name.
   struct Safe {
     NodePtr node;
     uint64_t time = 0;
@@ -67,7 +67,7 @@ MemoryFileSystem::MemoryFileSystem() : root_(std::make_shared<Node>(Node{FileKin
 MemoryFileSystem::NodePtr MemoryFileSystem::Survivor(const Node& node,
                                                      const std::vector<const Edit*>& lucky) {
   auto copy = std::make_shared<Node>(Node{node.kind, node.inode, node.changed_at, node.bytes});
-  // The worst that can happen to it: it has its size, and not its contents.
+  // An unfinished file gets the worst outcome: it keeps its size and loses its contents.
   if (!node.finished) copy->bytes.assign(node.bytes.size(), '\0');
   copy->finished = true;
   std::map<std::string, Node::Safe> names = node.safe_names;

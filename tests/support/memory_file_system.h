@@ -1,9 +1,9 @@
-// A file system in memory that knows what a power loss would leave of it.
+// A file system in memory that can simulate a power loss.
 //
-// It promises no more than POSIX does. A file's bytes are safe once the file is finished, and a
-// name once its folder is synced. Of the other changes to names, any subset may survive, in any
-// order. A rename is atomic, and is safe once the folder of its new name is synced. A sync of the
-// other folder only makes the old name go for good.
+// It promises no more than POSIX does. A file's bytes are durable once the file is finished, and a
+// name is durable once its folder is synced. Of the other changes to names, any subset may survive,
+// in any order. A rename is atomic, and is durable once the folder of the new name is synced.
+// Syncing the folder of the old name makes only the removal of the old name durable.
 #ifndef SHARDKEEP_TESTS_SUPPORT_MEMORY_FILE_SYSTEM_H_
 #define SHARDKEEP_TESTS_SUPPORT_MEMORY_FILE_SYSTEM_H_
 
@@ -15,13 +15,13 @@
 
 namespace shardkeep {
 
-// For one thread at a time. It has no links, and its time stamps are from 1970.
+// Only one thread at a time may use it. It has no links, and its time stamps are in 1970.
 class MemoryFileSystem : public FileSystem {
  public:
   enum class Change { kMade, kWritten, kSynced, kPublished, kRemoved };
-  // Called after each change.
+  // The observer is called after each change.
   using Observer = std::function<void(Change, const std::string& path)>;
-  // Given the index of a change that is not safe yet, and whether it survives.
+  // Takes the index of a change that is not durable yet, and returns whether that change survives.
   using Luck = std::function<bool(size_t)>;
 
   MemoryFileSystem();
@@ -32,7 +32,7 @@ class MemoryFileSystem : public FileSystem {
   MemoryFileSystem AfterPowerLoss(const Luck& luck) const;
   void LosePower(const Luck& luck);
 
-  // Every path under `folder`, sorted.
+  // Returns every path under `folder`, sorted.
   std::vector<std::string> Walk(const std::string& folder);
 
   absl::StatusOr<std::unique_ptr<WritableFile>> CreateFile(const std::string& path,
@@ -51,7 +51,7 @@ class MemoryFileSystem : public FileSystem {
  private:
   struct Node;
   using NodePtr = std::shared_ptr<Node>;
-  // Points a name at a node, or with null removes it.
+  // An edit points a name at a node, or removes the name if the node is null.
   struct Edit {
     NodePtr folder;
     std::string name;
@@ -65,7 +65,7 @@ class MemoryFileSystem : public FileSystem {
   absl::StatusOr<NodePtr> Find(const std::string& path, FileKind kind) const;
   absl::StatusOr<NodePtr> Make(const std::string& path, FileKind kind);
   absl::Status Remove(const std::string& path, FileKind kind);
-  // The edits are atomic together. That of a rename's new name comes last.
+  // Applies the edits as one atomic change. For a rename, the edit of the new name must come last.
   void Apply(std::vector<Edit> edits);
   absl::Status Tell(Change change, const std::string& path) const;
   static NodePtr Survivor(const Node& node, const std::vector<const Edit*>& lucky);

@@ -1,4 +1,4 @@
-// An NSS module, as Slurm and LDAP have, that knows one host: "only-in-nss" is 127.0.0.1.
+// An NSS module, like those of Slurm and LDAP, that knows one host: "only-in-nss" is 127.0.0.1.
 #include <netdb.h>
 #include <netinet/in.h>
 #include <nss.h>

@@ -1,5 +1,6 @@
-// For LD_PRELOAD: makes the folder $ODD_ROOT behave as network file systems and unusual disks do.
-// All processes share their settings through the file $ODD_SETTINGS, which odd_file_system.py maps.
+// A library for LD_PRELOAD that makes the folder $ODD_ROOT behave as network file systems and
+// unusual disks do. All processes share their settings through the file $ODD_SETTINGS, which
+// odd_file_system.py maps.
 #include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -24,20 +25,20 @@
 namespace {
 
 struct Settings {
-  // The call that brings this to 0 fails with `error`.
+  // Each call decrements this counter, and the call that brings it to 0 fails with `error`.
   std::atomic<int64_t> countdown;
   int64_t error;
-  // That call takes effect all the same.
+  // If this is not 0, the call that fails takes effect all the same.
   int64_t takes_effect;
-  // Listings leave out the names that contain `hidden`, and so many lookups of them fail.
+  // Listings leave out the names that contain `hidden`, and this many lookups of such names fail.
   std::atomic<int64_t> failing_lookups;
-  // What statx says that direct I/O needs, if not 0.
+  // If this is not 0, statx reports it as the alignment that direct I/O needs.
   int64_t stated_alignment;
-  // What a direct write must be aligned to, if not 0.
+  // If this is not 0, a direct write fails unless it has this alignment.
   int64_t real_alignment;
   int64_t refuses_direct_flag;
   int64_t fallocate_error;
-  // Counts: of the times that a setting has changed a call, and of bytes written directly.
+  // These count the calls that a setting has changed, and the bytes written with direct I/O.
   std::atomic<int64_t> fired;
   std::atomic<int64_t> direct_bytes;
   std::array<char, 64> hidden;
@@ -111,11 +112,11 @@ int stat(const char* path, struct stat* info) {
   return Lookup(path, [&] { return REAL(stat)(path, info); });
 }
 
-// What a program that is built for glibc 2.28 calls in its place.
+// A program that is built for glibc 2.28 calls this function in place of stat.
 int __xstat(int /*version*/, const char* path, struct stat* info) { return stat(path, info); }
 
 char* realpath(const char* path, char* resolved) {
-  // dlsym may give the oldest version, which needs a buffer.
+  // dlsym may return the oldest version of realpath, which needs a buffer.
   if (resolved == nullptr) return canonicalize_file_name(path);
   char* result = nullptr;
   return MayFail(path,

@@ -26,7 +26,7 @@ State SampleState(int rank, int world_size) {
     return world_size == 1 ? array.HoldWhole() : array.Hold(by_rank[rank]);
   };
   State state;
-  // More than one checksum block in one file.
+  // This tensor gives one file more than one checksum block.
   state["model"]["rows"] =
       cut(Pattern(DType::kFloat32, {36, 512}), {{{{0, 0}, {33, 512}}}, {{{33, 0}, {3, 512}}}, {}});
   state["model"]["grid"] =

@@ -9,11 +9,12 @@
 
 namespace shardkeep {
 
-// One rank's part, for a world of 1 or 3. The checked-in fixtures hold it, so it must never change.
+// Returns one rank's part of the state, for a world size of 1 or 3. The checked-in fixtures hold
+// this state, so it must never change.
 State SampleState(int rank, int world_size);
 
-// Names, types, tags and contents, one line for each leaf. Its tensors are dense and in host
-// memory.
+// Returns one line for each leaf, with its name, type, tags and contents. The state's tensors must
+// be dense and in host memory.
 std::vector<std::string> LeavesAsText(const State& state);
 
 }  // namespace shardkeep

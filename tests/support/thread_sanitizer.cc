@@ -1,5 +1,6 @@
 // Debian's Abseil and gRPC are not built for ThreadSanitizer, which therefore cannot see their
-// locks and queues. These take the place of their functions, and tell what they order.
+// locks and queues. The functions here replace theirs, and tell ThreadSanitizer which accesses they
+// order.
 #include <dlfcn.h>
 #include <grpc/grpc.h>
 #include <sanitizer/tsan_interface.h>
@@ -15,7 +16,7 @@
 
 namespace {
 
-// `name` is the end of a mangled name.
+// Returns Abseil's own version of a method. `name` is the end of its mangled name.
 template <typename Object>
 auto Original(const char* name) {
   const std::string space = SK_TEXT(ABSL_OPTION_INLINE_NAMESPACE_NAME);
@@ -37,7 +38,8 @@ void absl::Mutex::Unlock() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   original(this);
 }
 
-// It polls, since the original has whichever thread unlocks evaluate the condition.
+// This version polls, because the original evaluates the condition on whichever thread unlocks the
+// mutex.
 void absl::Mutex::LockWhen(const Condition& cond) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   for (Lock(); !cond.Eval(); Lock()) {
     Unlock();
@@ -77,7 +79,8 @@ grpc_event grpc_completion_queue_next(grpc_completion_queue* cq, gpr_timespec de
   return event;
 }
 
-// What such libraries allocate and copy would look unguarded.
+// Without these suppressions, the memory that uninstrumented libraries allocate and copy would look
+// unguarded.
 extern "C" const char* __tsan_default_suppressions() {
   return R"(
 called_from_lib:libabsl_cord.so
