@@ -21,9 +21,10 @@ from elftools.elf.elffile import ELFFile
 
 PLATFORM = "manylinux_2_28_x86_64"
 RUNTIME, PRIVATE_RUNTIME = "libstdc++.so.6", "libshardkeep-stdc++.so.6"
-# The runtime's version names, and others that are as long. The old ones stand for the host's.
+# The runtime's version names, mapped to private names of the same length. The original names would
+# refer to the host's runtime.
 PRIVATE_VERSIONS = {b"\0GLIBCXX_": b"\0SKEPCXX_", b"\0CXXABI_": b"\0SKPABI_"}
-# Every host has these. The unwinder must be the one that the rest of the process uses.
+# Every host has these libraries. The unwinder must be the one that the rest of the process uses.
 FROM_HOST = {"libgcc_s.so.1", "libz.so.1"}
 
 
@@ -39,7 +40,10 @@ def binaries_in(folder: Path) -> Iterator[Path]:
 
 
 def libraries_of(binaries: list[Path], toolchain: Path) -> dict[str, Path]:
-    """Those that the binaries load from the toolchain, directly or not, by their sonames."""
+    """Maps the soname of each toolchain library that the binaries load to its path.
+
+    This includes the libraries that they load indirectly.
+    """
     listing = run("ldd", *binaries, LD_LIBRARY_PATH=str(toolchain / "lib"))
     found = {name: Path(path).resolve() for name, path in re.findall(r"(\S+) => (.+) \(", listing)}
     ours = {name: path for name, path in found.items() if path.is_relative_to(toolchain)}
@@ -48,12 +52,13 @@ def libraries_of(binaries: list[Path], toolchain: Path) -> dict[str, Path]:
 
 def symbols_of(libraries: list[Path]) -> set[str]:
     listing = run("nm", "--dynamic", "--defined-only", "--without-symbol-versions", *libraries)
-    # Those of type A name a version.
+    # Symbols of type A are the names of versions, and are left out.
     return set(re.findall(r"^[0-9a-f]+ [^A] (\S+)$", listing, re.MULTILINE))
 
 
 def make_private(binary: Path, renames: Path) -> None:
-    # The linker's hash of a version name stays as it is, on both sides alike.
+    # The linker's hash of each version name is left unchanged. It still matches, because it is
+    # unchanged in both the library and its users.
     with binary.open("r+b") as file:
         strings = ELFFile(file).get_section_by_name(".dynstr")
         assert strings is not None
@@ -88,7 +93,7 @@ def bundle(wheel: Path, toolchain: Path, output: Path, scratch: Path) -> None:
     (metadata,) = contents.glob("*.dist-info")
     copy_licences(list(libraries.values()), toolchain, metadata / "licenses")
 
-    # An allocator's malloc has to keep its name, to take the place of the C library's.
+    # An allocator's malloc has to keep its name in order to replace the C library's malloc.
     c_library = symbols_of(list(toolchain.glob("*/sysroot/lib64/libc.so.6")))
     private = symbols_of(list(libraries.values())) - c_library
     (renames := scratch / "renames").write_text("".join(f"{one} sk{one}\n" for one in private))

@@ -1,5 +1,6 @@
-# What scripts/portable-wheels builds with: a compiler that targets glibc 2.28, and libraries that
-# need no newer one. gRPC and protobuf have the versions of the Debian build, which CI tests.
+# The toolchain of scripts/portable-wheels: a compiler that targets glibc 2.28, and libraries that
+# need no newer glibc. gRPC and protobuf have the same versions as in the Debian build, which CI
+# tests.
 channels:
   - conda-forge
 dependencies:
@@ -8,7 +9,7 @@ dependencies:
   - pkg-config
   - libgrpc=1.51
   - libprotobuf=3.21
-  # From version 9 on, it writes tables that the Debian build's RocksDB cannot read.
+  # From version 9 on, RocksDB writes tables that the Debian build's RocksDB cannot read.
   - rocksdb=8
   - cli11=2.4
   - cpp-httplib=0.18

@@ -1,4 +1,5 @@
-# From the repository's root: docker build -f deploy/docker/Dockerfile -t shardkeep:0.1.0 .
+# Build the image from the repository's root:
+#   docker build -f deploy/docker/Dockerfile -t shardkeep:0.1.0 .
 
 FROM debian:12-slim AS build
 WORKDIR /src
@@ -12,12 +13,13 @@ RUN cmake -S . -B build -G Ninja -DSHARDKEEP_BUILD_TESTS=OFF \
 
 FROM debian:12-slim
 COPY --from=build /out/packages /usr/share/shardkeep/packages
-# curl is for probes that have to run inside the container.
+# curl is installed for the probes that have to run inside the container.
 RUN apt-get update -qq \
  && DEBIAN_FRONTEND=noninteractive apt-get satisfy -qq --no-install-recommends \
       curl "$(cat /usr/share/shardkeep/packages)" \
  && rm -rf /var/lib/apt/lists/*
-# Any user may keep a catalog here, since the container should run as the user of the ranks.
+# Any user may keep a catalog in /var/lib/shardkeep, because the container should run as the same
+# user as the ranks.
 RUN useradd --uid 10001 --user-group --no-create-home --shell /usr/sbin/nologin shardkeep \
  && install -d -m 1777 /var/lib/shardkeep
 COPY --from=build /out/bin/ /usr/local/bin/

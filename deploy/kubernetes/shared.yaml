@@ -1,7 +1,7 @@
-# One coordinator for many jobs, at shardkeep:7420. Needs the Secret shardkeep-tokens and the
-# ReadWriteMany claim checkpoints: see docs/deploy.md.
+# One coordinator for many jobs, at shardkeep:7420. It needs the Secret shardkeep-tokens and the
+# ReadWriteMany claim named checkpoints: see docs/how-to/deploy.md.
 
-# Not headless: ranks keep one address when the pod is replaced.
+# The Service is not headless, so that the ranks keep the same address when the pod is replaced.
 apiVersion: v1
 kind: Service
 metadata:
@@ -21,7 +21,8 @@ metadata:
   name: shardkeep
 spec:
   serviceName: shardkeep
-  # Never more: all ranks of a job must reach the same coordinator. They wait out a restart.
+  # Never run more than one replica: all ranks of a job must reach the same coordinator. The ranks
+  # wait for it during a restart.
   replicas: 1
   selector:
     matchLabels:
@@ -33,7 +34,7 @@ spec:
     spec:
       terminationGracePeriodSeconds: 40
       automountServiceAccountToken: false
-      # The user of the ranks, which write into folders that the coordinator makes.
+      # Run as the same user as the ranks, which write into folders that the coordinator makes.
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -75,7 +76,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
-            # At the path at which the ranks mount it.
+            # Mount the checkpoints at the same path as the ranks do.
             - {name: checkpoints, mountPath: /ckpt}
             - {name: catalog, mountPath: /var/lib/shardkeep}
             - {name: tokens, mountPath: /etc/shardkeep, readOnly: true}

@@ -1,7 +1,8 @@
-# A training job with its own coordinator, beside rank 0. Needs Kubernetes 1.29 or later, the
-# Secret shardkeep-tokens and the ReadWriteMany claim checkpoints: see docs/deploy.md.
+# A training job with its own coordinator, which runs beside rank 0. It needs Kubernetes 1.29 or
+# later, the Secret shardkeep-tokens and the ReadWriteMany claim named checkpoints: see
+# docs/how-to/deploy.md.
 
-# Gives each pod the name train-INDEX.train.
+# This Service gives each pod the name train-INDEX.train.
 apiVersion: v1
 kind: Service
 metadata:
@@ -13,7 +14,7 @@ spec:
   selector:
     batch.kubernetes.io/job-name: train
 ---
-# For Prometheus and the page. Only pod 0 serves them.
+# This Service exposes the metrics and the status page. Only pod 0 serves them.
 apiVersion: v1
 kind: Service
 metadata:
@@ -35,7 +36,7 @@ spec:
   completionMode: Indexed
   completions: 4
   parallelism: 4
-  # One lost rank restarts all 4 pods, and each restart counts.
+  # One lost rank restarts all 4 pods, and each restart counts towards this limit.
   backoffLimit: 24
   # A new pod 0 waits until the old one is gone, so that the job never has two coordinators.
   podReplacementPolicy: Failed
@@ -43,11 +44,12 @@ spec:
     spec:
       subdomain: train
       restartPolicy: OnFailure
-      # A native sidecar gets SIGTERM only after the trainer has exited, so this has to cover the
-      # trainer's last save and then the drain.
+      # A native sidecar gets SIGTERM only after the trainer has exited, so this period has to cover
+      # the trainer's last save and then the coordinator's drain.
       terminationGracePeriodSeconds: 300
       automountServiceAccountToken: false
-      # One user for both containers: the ranks write into folders that the coordinator makes.
+      # Both containers run as the same user, because the ranks write into folders that the
+      # coordinator makes.
       securityContext:
         runAsNonRoot: true
         runAsUser: 10001
@@ -59,7 +61,8 @@ spec:
         - name: shardkeepd
           image: shardkeep:0.1.0
           restartPolicy: Always
-          # All pods share this template. In the others the sidecar idles and passes its probes.
+          # All pods share this template. In every pod but pod 0, the sidecar idles and passes its
+          # probes.
           command:
             - sh
             - -c
@@ -80,7 +83,7 @@ spec:
           ports:
             - {name: grpc, containerPort: 7420}
             - {name: http, containerPort: 7421}
-          # The trainer starts once this has passed.
+          # The trainer starts once this probe has passed.
           startupProbe:
             exec: &ready
               command:
@@ -141,7 +144,8 @@ spec:
       volumes:
         - name: checkpoints
           persistentVolumeClaim: {claimName: checkpoints}
-        # Outlives a restart of the sidecar. Losing it with the pod loses no checkpoint.
+        # The catalog survives a restart of the sidecar. If it is lost with the pod, no checkpoint
+        # is lost.
         - name: catalog
           emptyDir: {}
         - name: tokens

@@ -1,7 +1,7 @@
 groups:
   - name: shardkeep
     rules:
-      # Ranks keep calling for 5 minutes.
+      # Ranks retry their calls for 5 minutes, so this alert fires before their saves fail.
       - alert: ShardkeepDown
         expr: up{job="shardkeep"} == 0
         for: 2m
@@ -10,7 +10,7 @@ groups:
           summary: "{{ $labels.instance }} cannot be scraped"
           runbook: docs/operations.md#the-coordinator-is-down
 
-      # An attempt fails after 10 minutes without progress.
+      # An attempt fails after 10 minutes without progress, so this alert fires well before that.
       - alert: ShardkeepRankLagging
         expr: shardkeep_lagging_rank
         for: 3m
@@ -40,8 +40,8 @@ groups:
           summary: "A save on {{ $labels.instance }} ran out of disk, quota or memory"
           runbook: docs/operations.md#saves-fail
 
-      # Set 7200 to about twice your time between saves. A job that has ended is idle, and so is
-      # one that makes no call between its saves.
+      # Set 7200 to about twice your time between saves. The alert ignores idle jobs: those that
+      # have ended, and those that make no call between their saves.
       - alert: ShardkeepJobNotSaving
         expr: shardkeep_last_commit_age_seconds > 7200 and shardkeep_job_idle_seconds < 600
         for: 15m
@@ -71,7 +71,7 @@ groups:
           summary: "{{ $labels.instance }} could not remove an old checkpoint"
           runbook: docs/operations.md#old-checkpoints-are-not-removed
 
-      # One mistyped token is out of the window before this fires.
+      # A single mistyped token leaves the 5-minute window before this alert fires.
       - alert: ShardkeepRequestsRefused
         expr: increase(shardkeep_refused_requests_total[5m]) > 0
         for: 10m

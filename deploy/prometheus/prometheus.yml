@@ -1,4 +1,5 @@
-# Merge this into your own. The alerts and the dashboard rely on the job's name.
+# Merge this file into your own Prometheus configuration. The alerts and the dashboard rely on the
+# name of the scrape job.
 rule_files:
   - alerts.yml
 

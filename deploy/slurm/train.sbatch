@@ -7,7 +7,8 @@
 #SBATCH --gpus-per-node=8
 #SBATCH --exclusive
 #SBATCH --time=24:00:00
-# B: warns this shell alone, since torchrun would die of SIGUSR1. Allow for a step and a save.
+# Slurm sends USR1 before the time limit; allow enough time for a step and a save. With B:, only
+# this shell gets the signal, which would kill torchrun.
 #SBATCH --signal=B:USR1@300
 set -euo pipefail
 
@@ -23,8 +24,8 @@ shift
 first_node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 export SHARDKEEP_ADDRESS=$first_node:7420
 export SHARDKEEP_JOB=${SHARDKEEP_JOB:-$SLURM_JOB_NAME}
-# After SIGTERM, torchrun would kill the ranks in 30 s. Their last save needs longer, and so
-# does the cluster's KillWait or GraceTime.
+# By default, torchrun kills the ranks 30 s after SIGTERM. Their last save needs longer, so the
+# cluster's KillWait or GraceTime must be longer too.
 export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-300}
 
 scratch=$(mktemp -d)
@@ -38,8 +39,8 @@ clean_up() {
 }
 trap clean_up EXIT
 
-# On the shared file system, where every node can read it but no other user. A folder's default ACL
-# overrides the umask, so the file takes its mode from mktemp.
+# The token file is on the shared file system, where every node can read it but no other user can. A
+# folder's default ACL overrides the umask, so the file takes its mode from mktemp.
 export SHARDKEEP_TOKEN_FILE=$run_dir/.token-$SLURM_JOB_ID
 draft=$(mktemp -- "$SHARDKEEP_TOKEN_FILE.XXXXXX")
 od -An -N32 -tx1 /dev/urandom | tr -d ' \n' >"$draft"
@@ -52,7 +53,7 @@ await() {
 }
 
 # Slurm may send SIGTERM to every process of the job, and that is when the ranks need the
-# coordinator for their last save. So it is started again until this shell gets SIGUSR2.
+# coordinator for their last save. So the coordinator is restarted until this shell gets SIGUSR2.
 supervise() {
   local coordinator stopping=
   trap : TERM
