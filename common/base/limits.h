@@ -1,4 +1,4 @@
-// The stated limits on input. docs/limits.md repeats them for users.
+// The stated limits on input. docs/reference/limits.md repeats them for users.
 #ifndef SHARDKEEP_COMMON_BASE_LIMITS_H_
 #define SHARDKEEP_COMMON_BASE_LIMITS_H_
 

@@ -1,4 +1,4 @@
-// The coordinator's Prometheus metrics. docs/operations.md lists them.
+// The coordinator's Prometheus metrics. docs/reference/monitoring.md lists them.
 #ifndef SHARDKEEP_SERVER_STATUS_METRICS_H_
 #define SHARDKEEP_SERVER_STATUS_METRICS_H_
 

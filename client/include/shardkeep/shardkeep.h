@@ -1,4 +1,4 @@
-// The whole C++ API. docs/cpp-api.md is the guide.
+// The whole C++ API. docs/reference/cpp-api.md is the guide.
 #ifndef SHARDKEEP_SHARDKEEP_H_
 #define SHARDKEEP_SHARDKEEP_H_
 
