@@ -40,7 +40,9 @@ CONSTRUCTED = [
     "microbatch.TensorChunkSpec",
     "microbatch.CustomReducer",
 ]
-FUNCTIONS = [name for name, value in PUBLIC.items() if callable(value) and not inspect.isclass(value)]
+FUNCTIONS = [
+    name for name, value in PUBLIC.items() if callable(value) and not inspect.isclass(value)
+]
 
 
 def is_described(name, *headings):
@@ -77,7 +79,11 @@ def test_every_public_name_has_a_section():
 def test_a_signature_matches_the_code_and_its_parameters_are_described(name):
     parameters = inspect.signature(PUBLIC[name]).parameters.values()
     assert documented_signature(name) == [
-        (one.name, one.kind is one.KEYWORD_ONLY, None if one.default is one.empty else f"{one.default}")
+        (
+            one.name,
+            one.kind is one.KEYWORD_ONLY,
+            None if one.default is one.empty else f"{one.default}",
+        )
         for one in parameters
     ]
     shared = "Collectives" if name.startswith("collectives.") else "Shared parameters"
