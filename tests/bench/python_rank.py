@@ -19,7 +19,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Shard
 
 import shardkeep
-from shardkeep import _handshake
+from shardkeep._runtime import handshake
 
 
 def state_of_rank_0(shapes: dict[str, list[int]], ranks: int) -> dict[str, Any]:
@@ -40,7 +40,7 @@ def main(workload: Path, ranks: int, call: str, path: str) -> None:
     state = state_of_rank_0(json.loads(workload.read_text()), ranks)
     world: Any = dist.group.WORLD
     threading.Thread(
-        target=lambda: print(_handshake.Asker(world).ask(60).launch, flush=True)
+        target=lambda: print(handshake.Subscriber(world).receive(60).launch, flush=True)
     ).start()
     start = time.thread_time()
     getattr(shardkeep, call)(state, checkpoint_id=path)

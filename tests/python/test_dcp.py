@@ -19,8 +19,8 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard
 
 import shardkeep as dcp
-from shardkeep import _session
 from shardkeep.__main__ import main
+from shardkeep._runtime import connection, groups
 from shardkeep._torch_version import RELEASE
 
 pytestmark = pytest.mark.filterwarnings(
@@ -324,9 +324,9 @@ def test_a_checkpoint_that_is_converted_into_a_run_is_compared_with_it(tmp_path,
 def test_convert_does_not_take_the_name_of_a_running_job(tmp_path, convert, monkeypatch):
     monkeypatch.setenv("SHARDKEEP_JOB", "training")
     torch.save({"w": torch.ones(1)}, tmp_path / "a.pt")
-    _session.close_all()
+    connection.close_all()
     convert("a.pt", "out")
-    assert not _session.session_of(_session.Group()).is_named
+    assert not connection.connection_of(groups.Group()).is_named
 
 
 def test_convert_refuses_what_would_lose_data(tmp_path, convert):

@@ -13,12 +13,12 @@ from ranks import launch
 from states import Holder, assert_same, numbered
 
 import shardkeep as dcp
-from shardkeep import _encode
+from shardkeep._state import encoder
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:torch.distributed is", "error::shardkeep.CheckpointWarning"
 )
-LARGE = _encode.MAX_PLAIN_ENTRIES + 1
+LARGE = encoder.MAX_PLAIN_ENTRIES + 1
 
 
 def counts(prefix="", size=LARGE):
@@ -70,7 +70,7 @@ def test_packed_mappings_load_as_entries_do(tmp_path, monkeypatch):
         rng = random.Random(seed)
         state = {"x": random_mapping(rng, 2), "n": 1}
         for name, limit in [("entries", LARGE), ("packed", rng.randrange(6))]:
-            monkeypatch.setattr(_encode, "MAX_PLAIN_ENTRIES", limit)
+            monkeypatch.setattr(encoder, "MAX_PLAIN_ENTRIES", limit)
             dcp.save(state, checkpoint_id=tmp_path / name)
         assert_same(dcp.read(tmp_path / "packed"), state, f"seed {seed}")
         for target in (state["x"], *(random_mapping(rng, 2) for _ in range(3))):

@@ -99,7 +99,7 @@ def test_an_interrupted_call_leaves_the_state_free_and_saves_nothing(tmp_path, m
     model = start()
     optimizer = torch.optim.SGD(model.parameters(), fused=True)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(dcp._overlap.Overlap, "hold_steps", interrupt)
+        patch.setattr(dcp._state.overlap.Overlap, "delay_steps", interrupt)
         dcp.async_save({"model": model}, checkpoint_id=tmp_path / "a", overlap=optimizer)
     optimizer.step()
     dcp.save({"model": model}, checkpoint_id=tmp_path / "b")

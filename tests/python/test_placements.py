@@ -20,7 +20,7 @@ from torch.distributed.tensor.placement_types import _StridedShard
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import shardkeep as dcp
-from shardkeep._dtensor import boxes_of, is_ambiguous
+from shardkeep._state.dtensor_layout import boxes_of, is_ambiguous
 
 pytestmark = [
     needs_torch((2, 10), "uneven strided shards in distribute_tensor"),

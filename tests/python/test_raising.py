@@ -57,7 +57,7 @@ class Injector:
         if event in ("call", "line") and (
             in_main or thread.name == "shardkeep-save" and code.co_name != "run"
         ):
-            point = (os.path.basename(code.co_filename), frame.f_lineno, in_main)
+            point = (code.co_filename.removeprefix(PACKAGE), frame.f_lineno, in_main)
             self.points[point] = None
             if point == self.point and not self.fired:
                 self.fired = True
@@ -122,9 +122,9 @@ def outcome_of(call, injector, number):
 
 def disconnect():
     dist.barrier()
-    for session in dcp._session._sessions.values():
-        session._leave_after = 0
-    dcp._session.close_all()
+    for connection in dcp._runtime.connection._connections.values():
+        connection._leave_after = 0
+    dcp._runtime.connection.close_all()
     dist.barrier()
 
 
@@ -259,7 +259,7 @@ def test_a_call_whose_recovery_raises_too_is_counted_by_the_next(tmp_path):
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises((dcp.CheckpointError, MemoryError)):
         if dist.get_rank() == 1:
-            patch.setattr(dcp._calls, "group_of", exhausted)
+            patch.setattr(dcp._runtime.calls, "group_of", exhausted)
         job.save(2)
     job.save(3)
     assert job.stored() == 3

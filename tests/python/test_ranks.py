@@ -210,7 +210,7 @@ def test_a_store_with_an_earlier_launchs_keys(tmp_path):
     save_with_rank_0_last(tmp_path, 1)
     dist.barrier()
     # As after a restart: the coordinator is gone, and its address is still in the store.
-    dcp._session.close_all()
+    dcp._runtime.connection.close_all()
     save_with_rank_0_last(tmp_path, 2)
     assert dcp.read(tmp_path) == {"a": 2}
 
@@ -233,8 +233,10 @@ def test_a_load_looks_only_at_what_its_rank_asks_for(tmp_path):
     others = {f"expert.{rank}.{i}": torch.ones(2) for i in range(1000)}
     saved = flat_stage(rank, rank + 1.0)
     dcp.save(saved | {"model": saved["model"] | others}, checkpoint_id=tmp_path)
-    begin = dcp._load.Load.begin
-    dcp._load.Load.begin = lambda load, tree, wants: made.append(tree) or begin(load, tree, wants)
+    begin = dcp._restore.load.Load.begin
+    dcp._restore.load.Load.begin = lambda load, tree, reads: made.append(tree) or begin(
+        load, tree, reads
+    )
     # The second time, each stage has moved to another rank.
     for number in (rank, (rank + 1) % 3):
         dcp.load(target := flat_stage(number, 0.0), checkpoint_id=tmp_path)

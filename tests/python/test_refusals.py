@@ -12,7 +12,7 @@ from states import assert_same, network, numbered, train
 from torch.distributed.checkpoint.state_dict import get_optimizer_state_dict
 
 import shardkeep as dcp
-from shardkeep._encode import MAX_PLAIN_ENTRIES
+from shardkeep._state.encoder import MAX_PLAIN_ENTRIES
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 

@@ -36,7 +36,7 @@ def _main(module, name, rank, size, scratch, environment, arguments):
         Path(scratch, f"failure-{rank}").write_text(f"rank {rank}: {traceback.format_exc()}")
         os._exit(1)
     # As a program's exit would; multiprocessing skips it.
-    shardkeep._session.close_all()
+    shardkeep._runtime.connection.close_all()
 
 
 def launch(size, function, killed=(), seconds=120, **arguments):

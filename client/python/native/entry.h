@@ -2,8 +2,8 @@
 //
 // A signal or a failed allocation can raise between any two steps of Python code. Whatever must
 // happen exactly once in a call therefore happens here: the call is counted, its outcome is kept,
-// and an asynchronous save learns whether its caller has returned. shardkeep/_calls.py has the
-// rest.
+// and an asynchronous save learns whether its caller has returned. shardkeep/_runtime/calls.py
+// has the rest.
 #ifndef SHARDKEEP_CLIENT_PYTHON_NATIVE_ENTRY_H_
 #define SHARDKEEP_CLIENT_PYTHON_NATIVE_ENTRY_H_
 

@@ -17,7 +17,7 @@ Answer Answered(absl::StatusOr<Answer> answer) {
   return Call().Run([&] { return std::move(answer); });
 }
 
-// The values of _saved.Kind.
+// The values of Kind in shardkeep/_restore/saved_tree.py.
 int KindOf(const SavedTree::Node& node) {
   if (node.leaf == nullptr) return static_cast<int>(node.container);
   if (node.leaf->kind == Entry::Kind::kEmptyMapping) return 0;

@@ -8,15 +8,19 @@ from typing import Any
 from shardkeep import _torch_version  # noqa: F401
 
 # isort: split
-import torch.distributed.checkpoint as _dcp
+import torch.distributed.checkpoint as _torch_dcp
 
-from shardkeep import _data_workers, _dcp_names, collectives, format_utils
-from shardkeep._containers import PerRank
+from shardkeep import (
+    _setup,  # noqa: F401
+    collectives,
+    format_utils,
+)
+from shardkeep._dcp.metadata import SavedMetadata
+from shardkeep._dcp.reader import FileSystemReader, ShardkeepReader
 from shardkeep._errors import CheckpointError, CheckpointWarning
-from shardkeep._metadata import SavedMetadata
 from shardkeep._native import VERSION as __version__
-from shardkeep._reader import FileSystemReader, ShardkeepReader
-from shardkeep._report import LoadReport
+from shardkeep._restore.report import LoadReport
+from shardkeep._state.containers import PerRank
 from shardkeep.evaluation import follow, set_scores
 from shardkeep.on_request import preempt, preempted, should_save
 from shardkeep.optimizer import load_sharded_optimizer_state_dict
@@ -61,13 +65,10 @@ __all__ = [
     "should_save",
     "unpin",
 ]
-__all__ += [name for name in vars(_dcp) if name[0].isupper() and name not in __all__]
-
-_dcp_names.install()
-_data_workers.install()
+__all__ += [name for name in vars(_torch_dcp) if name[0].isupper() and name not in __all__]
 
 
 def __getattr__(name: str) -> Any:
-    if name.startswith("__") or not hasattr(_dcp, name):
+    if name.startswith("__") or not hasattr(_torch_dcp, name):
         raise AttributeError(f"module 'shardkeep' has no attribute '{name}'")
-    return getattr(_dcp, name)
+    return getattr(_torch_dcp, name)

@@ -16,12 +16,16 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed.checkpoint as dcp
 
-from shardkeep import _dcp_checkpoint, _native, _selection, _stacks
-from shardkeep._load import Load
-from shardkeep._saved import Kind, Node
-from shardkeep._target import Finish, Target
+from shardkeep import _native
+from shardkeep._dcp import dcp_format
+from shardkeep._dcp.dcp_format import AnyFormatLoad
+from shardkeep._restore import selection
+from shardkeep._restore.assembly import Deferred
+from shardkeep._restore.saved_tree import Kind, Node
+from shardkeep._restore.stack_reader import classes_of
+from shardkeep._restore.target import Target
+from shardkeep._state.value_codec import dtype_named
 from shardkeep._torch_compat import call_dcp
-from shardkeep._values import dtype_named
 from shardkeep.state_dict_saver import save
 
 FORMATS = ("shardkeep", "dcp", "torch")
@@ -40,7 +44,9 @@ def convert(
     if to is None and destination.suffix in _TORCH_SUFFIXES:
         to = "torch"
     elif to is None:
-        is_ours = (source / ".metadata").exists() and not _dcp_checkpoint.is_at(bytes(source))
+        is_ours = (source / ".metadata").exists() and not dcp_format.is_dcp_checkpoint(
+            bytes(source)
+        )
         to = "dcp" if is_ours else "shardkeep"
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".convert-", dir=destination.parent) as scratch:
@@ -124,7 +130,7 @@ def _read(
 ) -> tuple[Any, int | None]:
     """Into memory that a file backs, so that the checkpoint may be larger than the machine's."""
 
-    def plan(target: Target) -> Finish:
+    def plan(target: Target) -> Deferred:
         saved = target.saved
         if saved.has_per_rank and saved.world_size > 1 and rank is None:
             raise ValueError(
@@ -141,16 +147,18 @@ def _read(
 
         def allocate(target: Target, node: Node) -> torch.Tensor:
             if node.grid is not None and weights_only is False:
-                for name in _stacks.classes_of(node):
+                for name in classes_of(node):
                     importlib.import_module(name.partition(" ")[0])
             if _size_bytes(node) == 0:
                 return target.allocate_whole(node)
             dtype, count = dtype_named(node.dtype), math.prod(node.shape)
             flat = torch.frombuffer(memory, dtype=dtype, count=count, offset=offsets[node])
-            target.wants.add_tensor(node.path, node, tensor := flat.view(node.shape), fresh=True)
+            target.reads.add_tensor(node.path, node, tensor := flat.view(node.shape), fresh=True)
             return tensor
 
-        return _selection.plan(None, True, allocate)(target)
+        return selection.plan(None, True, allocate)(target)
 
-    state, report = Load(bytes(source), plan, as_rank=rank, weights_only=weights_only).run()
+    state, report = AnyFormatLoad(
+        bytes(source), plan, as_rank=rank, weights_only=weights_only
+    ).run()
     return state, report.step

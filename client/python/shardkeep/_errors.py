@@ -6,7 +6,7 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torch.distributed.checkpoint.api import CheckpointException
@@ -66,6 +66,12 @@ def _level_of_the_caller() -> int:
         frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1))
     )
     return 1 + len(list(itertools.takewhile(lambda name: name.startswith("shardkeep."), modules)))
+
+
+def format_list(items: Sequence[object], most: int = 20) -> str:
+    """Joins the first `most` items for a message, and counts the rest."""
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + rest
 
 
 def failure(code: str, message: str, rank: int = 0) -> CheckpointError:

@@ -10,10 +10,11 @@ from typing import Any, TypeVar
 
 from torch.distributed import ProcessGroup
 
-from shardkeep import _native, _values
-from shardkeep._calls import Call, collective
-from shardkeep._containers import encode_key
-from shardkeep._encode import Encoder
+from shardkeep import _native
+from shardkeep._runtime.calls import Call, collective
+from shardkeep._state import value_codec
+from shardkeep._state.encoder import Encoder
+from shardkeep._state.keys import encode_key
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -52,10 +53,10 @@ def _run(
         call.connect_unless_alone(),
         operation,
         lambda: encode_input(compute()),
-        (lambda trees: encode_result(reduce(_values.decode(trees)))) if reduce else None,
+        (lambda trees: encode_result(reduce(value_codec.decode(trees)))) if reduce else None,
         root,
     )
-    return call.conclude(step, _values.decode)
+    return call.conclude(step, value_codec.decode)
 
 
 @collective("barrier")

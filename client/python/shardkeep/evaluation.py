@@ -6,9 +6,10 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from shardkeep import _native, _routing
+from shardkeep import _native
+from shardkeep._dcp import routing
+from shardkeep._dcp.routing import PathLike
 from shardkeep._errors import warn
-from shardkeep._routing import PathLike
 
 _POLL_INTERVAL_S = 0.25
 
@@ -46,7 +47,7 @@ def set_scores(checkpoint: PathLike, scores: Mapping[str, float], *, id: str) ->
     `id` is that of the checkpoint that was scored, from its load's report. If the folder holds
     another by now, or none, the error's code is "NOT_FOUND".
     """
-    path = _routing.only_local(checkpoint)
+    path = routing.only_local(checkpoint)
     for name, value in {name: float(value) for name, value in scores.items()}.items():
         _native.set_score(path, id, name, value)
 
@@ -114,7 +115,7 @@ def follow(
     if timeout_s is not None and not timeout_s >= 0:
         raise ValueError(f"timeout_s is {timeout_s}; give seconds, or None to wait for ever")
     step = None if after is None else operator.index(after)
-    run = _routing.only_local(run_dir)
+    run = routing.only_local(run_dir)
     native = _native.Follower(run, step, operator.index(max_waiting), float(lease_s))
     if not native.protects_waiting:
         warn(

@@ -3,9 +3,9 @@
 from typing import Any
 
 import torch
-from torch.distributed.checkpoint import format_utils as _dcp
+from torch.distributed.checkpoint import format_utils as _torch_dcp
 
-from shardkeep._routing import PathLike
+from shardkeep._dcp.routing import PathLike
 from shardkeep.state_dict_loader import read
 
 __all__ = ["dcp_to_torch_save"]
@@ -19,4 +19,4 @@ def dcp_to_torch_save(
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(_dcp, name)
+    return getattr(_torch_dcp, name)

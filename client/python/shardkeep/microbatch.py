@@ -12,9 +12,10 @@ import torch
 from torch.nn.attention.flex_attention import BlockMask
 from torch.utils import _pytree
 
-from shardkeep import _native, _pieces
-from shardkeep._containers import Key, Path, encode_key
-from shardkeep._encode import check_depth
+from shardkeep import _native
+from shardkeep._state import microbatch_chunks
+from shardkeep._state.encoder import check_depth
+from shardkeep._state.keys import Key, Path, encode_key
 
 __all__ = [
     "CustomReducer",
@@ -88,7 +89,9 @@ def split_args_kwargs_into_chunks(
         with _naming(name):
             repeated = dimension is None
             pieces[tag] = (
-                [leaf] * count if repeated else _pieces.split(leaf, dimension, count, masked)
+                [leaf] * count
+                if repeated
+                else microbatch_chunks.split(leaf, dimension, count, masked)
             )
     batches = [build({tag: each[i] for tag, each in pieces.items()}) for i in range(count)]
     return [batch["args"] for batch in batches], [batch["kwargs"] for batch in batches]
@@ -112,7 +115,9 @@ def merge_chunks(
         with _naming(name):
             repeated = dimension is None
             merged[tags[0]] = (
-                _pieces.common(values) if repeated else _pieces.join(values, dimension, masked)
+                microbatch_chunks.common(values)
+                if repeated
+                else microbatch_chunks.join(values, dimension, masked)
             )
     return added[0][1](merged)
 
@@ -193,6 +198,11 @@ def _open(value: Any, path: Path) -> tuple[dict[Key, Any], _pytree.TreeSpec] | N
 
 def _describe(leaf: Any, tag: str) -> object:
     if isinstance(leaf, BlockMask):
-        tables = {"table": _pieces.outline(leaf.kv_num_blocks), "leaf": _native.Marked(None, tag)}
+        tables = {
+            "table": microbatch_chunks.outline(leaf.kv_num_blocks),
+            "leaf": _native.Marked(None, tag),
+        }
         return _native.Marked(tables, _native.BLOCK_MASK_TAG)
-    return _native.Marked(_pieces.outline(leaf) if isinstance(leaf, torch.Tensor) else None, tag)
+    return _native.Marked(
+        microbatch_chunks.outline(leaf) if isinstance(leaf, torch.Tensor) else None, tag
+    )

@@ -5,7 +5,8 @@ import operator
 import torch.distributed as dist
 
 from shardkeep import _native
-from shardkeep._session import group_of, open_client_of, session_of
+from shardkeep._runtime.connection import connection_of, open_client_of
+from shardkeep._runtime.groups import group_of
 
 
 def should_save(
@@ -17,11 +18,11 @@ def should_save(
     on SIGTERM and SIGUSR1 count as preemptions instead of ending the process. Later calls wait
     only while the coordinator is away.
     """
-    session = session_of(group_of(process_group, no_dist))
+    connection = connection_of(group_of(process_group, no_dist))
     try:
-        return session.connect().should_save(operator.index(step))
+        return connection.connect().should_save(operator.index(step))
     finally:
-        session.linger(1)
+        connection.linger(1)
 
 
 def preempted(*, process_group: dist.ProcessGroup | None = None, no_dist: bool = False) -> bool:

@@ -13,22 +13,25 @@ from torch.distributed._shard.sharded_tensor import (
     ShardedTensorMetadata,
     TensorProperties,
 )
-from torch.distributed.checkpoint import optimizer as _dcp
+from torch.distributed.checkpoint import optimizer as _torch_dcp
 from torch.distributed.checkpoint._storage_utils import _storage_setup
 from torch.distributed.checkpoint.planner import LoadPlanner
 from torch.distributed.checkpoint.storage import StorageReader
 from torch.distributed.tensor import DTensor
 
-from shardkeep import _allocate, _native, _routing
-from shardkeep._calls import Call, collective
-from shardkeep._dtensor import Dims
-from shardkeep._load import Load
-from shardkeep._reader import reader_for
-from shardkeep._routing import PathLike
-from shardkeep._saved import Node
-from shardkeep._shards import Sharded
-from shardkeep._target import Finish, Target
-from shardkeep._values import dtype_named
+from shardkeep import _native
+from shardkeep._dcp import routing
+from shardkeep._dcp.dcp_format import AnyFormatLoad
+from shardkeep._dcp.reader import reader_for
+from shardkeep._dcp.routing import PathLike
+from shardkeep._restore import allocation
+from shardkeep._restore.assembly import Deferred
+from shardkeep._restore.saved_tree import Node
+from shardkeep._restore.target import Target
+from shardkeep._runtime.calls import Call, collective
+from shardkeep._state.dtensor_layout import Dims
+from shardkeep._state.sharding import Sharded
+from shardkeep._state.value_codec import dtype_named
 
 __all__ = ["load_sharded_optimizer_state_dict"]
 
@@ -58,25 +61,25 @@ def load_sharded_optimizer_state_dict(
     """
     reader: Any = storage_reader
     is_path = isinstance(storage_reader, str | os.PathLike)
-    route = _routing.for_load(reader if is_path else None, None if is_path else reader, planner)
+    route = routing.for_load(reader if is_path else None, None if is_path else reader, planner)
     call = Call.current()
-    if route.foreign:
-        call.handed_over = True
-        _routing.announce("load", route)
+    if route.needs_dcp:
+        call.delegated_to_dcp = True
+        routing.warn_of_fallback("load", route)
         reader = _storage_setup(None, reader, reader=True) if is_path else reader
         reader, _ = reader_for(route, None, reader, weights_only)
         state: Any = model_state_dict
-        return _dcp.load_sharded_optimizer_state_dict(state, optimizer_key, reader, planner)
+        return _torch_dcp.load_sharded_optimizer_state_dict(state, optimizer_key, reader, planner)
 
-    def plan(target: Target) -> Finish:
+    def plan(target: Target) -> Deferred:
         slices, group = _slices_of(model_state_dict)
         node = target.saved.root.children.get(optimizer_key)
         if node is None:
             return dict
-        inner = target.rebuild(node, _Cutter(target, slices, group).allocate, own_only=False)
+        inner = target.rebuild(node, _Sharder(target, slices, group).allocate, own_only=False)
         return lambda: {optimizer_key: inner()}
 
-    job = Load(route.path, plan, call, weights_only=weights_only)
+    job = AnyFormatLoad(route.path, plan, call, weights_only=weights_only)
     loaded: dict[str, Any] = job.conclude(lambda state, _: state)
     return loaded
 
@@ -97,12 +100,12 @@ def _slices_of(model_state_dict: Mapping[str, Any]) -> tuple[dict[str, _Slice], 
     return slices, group
 
 
-class _Cutter:
+class _Sharder:
     def __init__(self, target: Target, slices: dict[str, _Slice], group: Any) -> None:
         self._target = target
         self._slices = slices
         self._group = group or dist.group.WORLD
-        self._device = torch.device(_allocate.group_device())
+        self._device = torch.device(allocation.group_device())
         self._cuts: dict[object, Any] = {}
 
     def allocate(self, node: Node) -> Any:
@@ -124,7 +127,7 @@ class _Cutter:
             (tuple(map(sum, zip(corner, one.metadata.shard_offsets, strict=True))), one.tensor)
             for one in local
         ]
-        self._target.wants.add_shards(node.path, node, Sharded(dtype, node.shape, placed))
+        self._target.reads.add_shards(node.path, node, Sharded(dtype, node.shape, placed))
         metadata = ShardedTensorMetadata(shards, torch.Size(sizes), TensorProperties(dtype))
         return ShardedTensor._init_from_local_shards_and_global_metadata(
             local, metadata, process_group=self._group
@@ -154,4 +157,4 @@ class _Cutter:
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(_dcp, name)
+    return getattr(_torch_dcp, name)

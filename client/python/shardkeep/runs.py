@@ -8,12 +8,14 @@ from typing import Any
 
 import torch.distributed as dist
 
-from shardkeep import _native, _pending, _routing
-from shardkeep._calls import Call, collective
+from shardkeep import _native
+from shardkeep._dcp import routing
+from shardkeep._dcp.dcp_format import AnyFormatLoad
+from shardkeep._dcp.routing import PathLike
 from shardkeep._errors import CheckpointError, failure, log, warn
-from shardkeep._load import Load
-from shardkeep._report import LoadReport
-from shardkeep._routing import PathLike
+from shardkeep._restore.report import LoadReport
+from shardkeep._runtime import pending_saves
+from shardkeep._runtime.calls import Call, collective
 
 
 def latest(run_dir: PathLike, *, clean: bool = False) -> str | None:
@@ -23,8 +25,8 @@ def latest(run_dir: PathLike, *, clean: bool = False) -> str | None:
     if all are, that is an error. One that is not clean draws a warning, or with `clean` is
     passed over.
     """
-    run = _routing.only_local(run_dir)
-    _pending.await_saves(run)
+    run = routing.only_local(run_dir)
+    pending_saves.await_saves(run)
     path, warnings, code, error = _native.latest(run, bool(clean))
     warn(map(os.fsdecode, warnings))
     if code != "OK":
@@ -54,13 +56,13 @@ def load_latest(
     """
     call = Call.current()
     call.may_try_again = True
-    run = _routing.only_local(run_dir)
-    _pending.await_saves(run)
+    run = routing.only_local(run_dir)
+    pending_saves.await_saves(run)
     client = call.connect_unless_alone()
     resumption = _native.Resumption(client, run, bool(clean))
 
-    def job_for(path: bytes) -> Load:
-        return Load(
+    def job_for(path: bytes) -> AnyFormatLoad:
+        return AnyFormatLoad(
             path,
             lambda target: target.fill(state_dict),
             call,
@@ -115,16 +117,16 @@ def set_retention(
         if count is not None and not 0 < operator.index(count) < 2**32:
             raise ValueError(f"{name} is {count}; give a positive number, or None for no such rule")
     last, every, best = (operator.index(count or 0) for count in counts.values())
-    run = _routing.only_local(run_dir)
+    run = routing.only_local(run_dir)
     _native.set_retention(run, last, every, best, metric or "", bool(maximize))
 
 
 def pin(checkpoint: PathLike) -> None:
     """Keeps a checkpoint from being pruned, removed or saved over. One rank may call it, or all."""
-    path = _routing.only_local(checkpoint)
-    _pending.await_saves(path)
+    path = routing.only_local(checkpoint)
+    pending_saves.await_saves(path)
     _native.set_pin(path, True)
 
 
 def unpin(checkpoint: PathLike) -> None:
-    _native.set_pin(_routing.only_local(checkpoint), False)
+    _native.set_pin(routing.only_local(checkpoint), False)

@@ -5,16 +5,18 @@ from collections.abc import Callable, Iterable, MutableMapping
 from typing import Any
 
 import torch.distributed as dist
-from torch.distributed.checkpoint import state_dict_loader as _dcp
+from torch.distributed.checkpoint import state_dict_loader as _torch_dcp
 from torch.distributed.checkpoint.planner import LoadPlanner
 from torch.distributed.checkpoint.storage import StorageReader
 
-from shardkeep import _handover, _pending, _routing, _selection
-from shardkeep._calls import Call, collective
-from shardkeep._load import Load
-from shardkeep._reader import ShardkeepReader, reader_for
-from shardkeep._report import LoadReport
-from shardkeep._routing import PathLike
+from shardkeep._dcp import fallback, routing
+from shardkeep._dcp.dcp_format import AnyFormatLoad
+from shardkeep._dcp.reader import ShardkeepReader, reader_for
+from shardkeep._dcp.routing import PathLike
+from shardkeep._restore import selection
+from shardkeep._restore.report import LoadReport
+from shardkeep._runtime import pending_saves
+from shardkeep._runtime.calls import Call, collective
 from shardkeep._torch_compat import call_dcp
 
 __all__ = ["load", "load_state_dict", "read"]
@@ -44,13 +46,13 @@ def load(
     none. By default only DCP's checkpoints may have such objects, and they draw a warning.
     """
     call = Call.current()
-    route = _routing.for_load(checkpoint_id, storage_reader, planner)
-    if route.foreign:
-        call.handed_over = True
+    route = routing.for_load(checkpoint_id, storage_reader, planner)
+    if route.needs_dcp:
+        call.delegated_to_dcp = True
         if allow_partial:
-            raise ValueError(f"with {route.foreign}, only the planner can allow a partial load")
-        _hand_over(
-            _dcp.load,
+            raise ValueError(f"with {route.needs_dcp}, only the planner can allow a partial load")
+        _load_with_dcp(
+            _torch_dcp.load,
             state_dict,
             route,
             storage_reader,
@@ -63,7 +65,7 @@ def load(
         return None
     if weights_only is None and isinstance(storage_reader, ShardkeepReader):
         weights_only = storage_reader.weights_only
-    return Load(
+    return AnyFormatLoad(
         route.path,
         lambda target: target.fill(state_dict),
         call,
@@ -88,30 +90,30 @@ def load_state_dict(
         "process_group": process_group,
         "no_dist": no_dist,
     }
-    route = _routing.for_load(None, storage_reader, planner)
-    if not route.foreign:
+    route = routing.for_load(None, storage_reader, planner)
+    if not route.needs_dcp:
         # Within this call, and not as another.
         report: LoadReport | None = inspect.unwrap(load)(state_dict, storage_reader, **arguments)
         return report
-    Call.current().handed_over = True
+    Call.current().delegated_to_dcp = True
     arguments["coordinator_rank"] = coordinator_rank
-    _hand_over(_dcp.load_state_dict, state_dict, route, storage_reader, None, **arguments)
+    _load_with_dcp(_torch_dcp.load_state_dict, state_dict, route, storage_reader, None, **arguments)
     return None
 
 
-def _hand_over(
+def _load_with_dcp(
     function: Callable[..., None],
     state_dict: MutableMapping[Any, Any],
-    route: _routing.Route,
+    route: routing.Route,
     reader: StorageReader | None,
     weights_only: bool | None,
     **arguments: Any,
 ) -> None:
     reader, is_ours = reader_for(route, arguments.get("checkpoint_id"), reader, weights_only)
-    stand_in, close = _handover.opened(state_dict, route.foreign, nested=is_ours)
-    _routing.announce("load", route)
-    call_dcp(function, stand_in, storage_reader=reader, **arguments)
-    close(stand_in)
+    placeholder, write_back = fallback.expand_stateful(state_dict, route.needs_dcp, nested=is_ours)
+    routing.warn_of_fallback("load", route)
+    call_dcp(function, placeholder, storage_reader=reader, **arguments)
+    write_back(placeholder)
 
 
 def read(
@@ -126,8 +128,8 @@ def read(
     A key selects the entry with that dotted name and all below it; one that selects nothing is an
     error. `rank` says whose per-rank parts to read.
     """
-    plan = _selection.plan(keys, must_match=True)
-    job = Load(_routing.only_local(path), plan, as_rank=rank, weights_only=weights_only)
+    plan = selection.plan(keys, must_match=True)
+    job = AnyFormatLoad(routing.only_local(path), plan, as_rank=rank, weights_only=weights_only)
     state: dict[Any, Any] = job.run()[0]
     return state
 
@@ -141,22 +143,22 @@ def _load_state_dict_from_keys(
     process_group: dist.ProcessGroup | None = None,
 ) -> dict[str, Any]:
     call = Call.current()
-    route = _routing.for_load(checkpoint_id, storage_reader, None)
-    if route.foreign:
-        call.handed_over = True
+    route = routing.for_load(checkpoint_id, storage_reader, None)
+    if route.needs_dcp:
+        call.delegated_to_dcp = True
         if route.path:
-            _pending.await_saves(route.path)
-        _routing.announce("load", route)
-        return _dcp._load_state_dict_from_keys(
+            pending_saves.await_saves(route.path)
+        routing.warn_of_fallback("load", route)
+        return _torch_dcp._load_state_dict_from_keys(
             keys,
             checkpoint_id=checkpoint_id,
             storage_reader=storage_reader,
             process_group=process_group,
         )
-    job = Load(route.path, _selection.plan(keys, must_match=False), call)
+    job = AnyFormatLoad(route.path, selection.plan(keys, must_match=False), call)
     state: dict[str, Any] = job.conclude(lambda loaded, _: loaded)
     return state
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(_dcp, name)
+    return getattr(_torch_dcp, name)

@@ -10,20 +10,23 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 import torch.distributed as dist
-from torch.distributed.checkpoint import state_dict_saver as _dcp
+from torch.distributed.checkpoint import state_dict_saver as _torch_dcp
 from torch.distributed.checkpoint.metadata import Metadata
 from torch.distributed.checkpoint.planner import SavePlanner
 from torch.distributed.checkpoint.staging import AsyncStager
 from torch.distributed.checkpoint.storage import StorageWriter
 
-from shardkeep import _handover, _native, _pending, _routing
-from shardkeep._calls import Call, collective
-from shardkeep._encode import OPT_IN, Encoder
+from shardkeep import _native
+from shardkeep._dcp import fallback, routing
+from shardkeep._dcp.metadata import SavedMetadata
+from shardkeep._dcp.routing import PathLike
 from shardkeep._errors import CheckpointError, log, warn
-from shardkeep._metadata import SavedMetadata
-from shardkeep._overlap import Optimizers, Overlap
-from shardkeep._routing import PathLike
-from shardkeep._session import group_of, session_of
+from shardkeep._runtime import pending_saves
+from shardkeep._runtime.calls import Call, collective
+from shardkeep._runtime.connection import connection_of
+from shardkeep._runtime.groups import group_of
+from shardkeep._state.encoder import WEIGHTS_ONLY_ADVICE, Encoder
+from shardkeep._state.overlap import Optimizers, Overlap
 from shardkeep._torch_compat import AsyncCheckpointerType, AsyncSaveResponse, call_dcp
 
 if TYPE_CHECKING:
@@ -61,12 +64,12 @@ def save(
     the checkpoint counts as clean all the same, and later saves compare with it.
     """
     call = Call.current()
-    route = _routing.for_save(checkpoint_id, storage_writer, planner, None)
+    route = routing.for_save(checkpoint_id, storage_writer, planner, None)
     if not use_collectives:
-        _routing.without_collectives(route, group_of(process_group, no_dist).size)
-    if route.foreign:
+        routing.without_collectives(route, group_of(process_group, no_dist).size)
+    if route.needs_dcp:
         metadata: Metadata = call_dcp(
-            _dcp.save,
+            _torch_dcp.save,
             _for_dcp(state_dict, route),
             checkpoint_id=checkpoint_id,
             storage_writer=storage_writer,
@@ -119,12 +122,12 @@ def async_save(
     `gpu_snapshot` keeps the copy in spare GPU memory: all that it needs, or at most so many bytes.
     """
     call = Call.current()
-    route = _routing.for_save(checkpoint_id, storage_writer, planner, async_stager)
+    route = routing.for_save(checkpoint_id, storage_writer, planner, async_stager)
     if not use_collectives:
-        _routing.without_collectives(route, group_of(process_group, no_dist).size)
-    if route.foreign:
+        routing.without_collectives(route, group_of(process_group, no_dist).size)
+    if route.needs_dcp:
         response: Any = call_dcp(
-            _dcp.async_save,
+            _torch_dcp.async_save,
             _for_dcp(state_dict, route),
             checkpoint_id=checkpoint_id,
             storage_writer=storage_writer,
@@ -136,11 +139,11 @@ def async_save(
             use_collectives=use_collectives,
         )
         if route.path:
-            _pending.watch(route.path, getattr(response, "upload_completion", response))
+            pending_saves.watch(route.path, getattr(response, "upload_completion", response))
         return response  # type: ignore[no-any-return]
     call.path = route.path
     client = call.connect()
-    session, rank = session_of(call.group), call.group.rank
+    connection, rank = connection_of(call.group), call.group.rank
     encoder = Encoder()
     steady = encoder.overlap = None if overlap is None else Overlap(overlap)
     tree = _encode(encoder, state_dict)
@@ -157,7 +160,7 @@ def async_save(
     )
     # A tensor can be given other memory, as by Module.to, and would then let go of this.
     memory = [local.untyped_storage() for one in encoder.tensors for _, local in one.shards]
-    staged: Future[None] = _pending.SaveFuture()
+    staged: Future[None] = pending_saves.SaveFuture()
 
     def finish() -> Metadata:
         if not staged.done():
@@ -172,7 +175,7 @@ def async_save(
         try:
             result = pending.committed()
         except CheckpointError:
-            session.linger()
+            connection.linger()
             raise
         for message in result["warnings"]:
             log.warning("%s", message)
@@ -180,8 +183,8 @@ def async_save(
 
     pending = call.start(functools.partial(client.async_save, route.path, tree, options))
     if steady:
-        steady.hold_steps(pending)
-    committed = _pending.in_background(route.path, session, pending, finish)
+        steady.delay_steps(pending)
+    committed = pending_saves.in_background(route.path, connection, pending, finish)
     if background:
         return AsyncSaveResponse(staged, committed)  # type: ignore[arg-type]
     if not steady:
@@ -206,11 +209,11 @@ def save_state_dict(
         "process_group": process_group,
         "no_dist": no_dist,
     }
-    route = _routing.for_save(None, storage_writer, planner, None)
+    route = routing.for_save(None, storage_writer, planner, None)
     metadata: Metadata
-    if route.foreign:
+    if route.needs_dcp:
         arguments |= {"storage_writer": storage_writer, "coordinator_rank": coordinator_rank}
-        metadata = call_dcp(_dcp.save_state_dict, _for_dcp(state_dict, route), **arguments)
+        metadata = call_dcp(_torch_dcp.save_state_dict, _for_dcp(state_dict, route), **arguments)
     else:
         # Within this call, and not as another.
         metadata = inspect.unwrap(save)(state_dict, storage_writer, **arguments)
@@ -249,19 +252,22 @@ def _snapshot_bytes(gpu_snapshot: bool | int) -> int:
 
 def _encode(encoder: Encoder, state_dict: Mapping[Any, Any]) -> object:
     tree = encoder.encode_state(state_dict)
-    warn(f"{what} will not load under weights_only=True; {OPT_IN}" for what in encoder.unsafe)
+    warn(
+        f"{what} will not load under weights_only=True; {WEIGHTS_ONLY_ADVICE}"
+        for what in encoder.unsafe
+    )
     return tree
 
 
-def _for_dcp(state_dict: Any, route: _routing.Route) -> Any:
-    Call.current().handed_over = True
+def _for_dcp(state_dict: Any, route: routing.Route) -> Any:
+    Call.current().delegated_to_dcp = True
     if route.path:
-        _pending.await_saves(route.path)
+        pending_saves.await_saves(route.path)
         _native.check_not_pinned(route.path)
-    stand_in, _ = _handover.opened(state_dict, route.foreign)
-    _routing.announce("save", route)
-    return stand_in
+    placeholder, _ = fallback.expand_stateful(state_dict, route.needs_dcp)
+    routing.warn_of_fallback("save", route)
+    return placeholder
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(_dcp, name)
+    return getattr(_torch_dcp, name)

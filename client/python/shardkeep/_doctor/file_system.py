@@ -12,10 +12,12 @@ from pathlib import Path
 
 import torch
 
-from shardkeep import _native, _routing, _session
+from shardkeep import _native
+from shardkeep._dcp import routing
 from shardkeep._doctor import mount
 from shardkeep._doctor.finding import Finding, attempt, have_failure, rate_text
 from shardkeep._doctor.job import Job
+from shardkeep._runtime import connection
 from shardkeep.state_dict_loader import load
 from shardkeep.state_dict_saver import save
 
@@ -58,13 +60,13 @@ def check(job: Job, location: str, has_coordinator: bool) -> list[Finding]:
     finally:
         if job.rank == 0:
             # A private coordinator writes into the folder as it ends.
-            _session.close_all()
+            connection.close_all()
             shutil.rmtree(scratch, ignore_errors=True)
     return findings
 
 
 def _locate(location: str, places: list[Path]) -> Iterator[Finding]:
-    wanted = Path(os.fsdecode(_routing.only_local(location))).resolve()
+    wanted = Path(os.fsdecode(routing.only_local(location))).resolve()
     places.append(next(one for one in (wanted, *wanted.parents) if one.exists()))
     if places[0] != wanted:
         text = f"{wanted} does not exist, so {places[0]} is checked in its place."

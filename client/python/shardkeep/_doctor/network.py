@@ -9,7 +9,8 @@ from collections.abc import Iterator
 
 from shardkeep._doctor.finding import Finding, attempt
 from shardkeep._doctor.job import Job
-from shardkeep._session import group_of, session_of
+from shardkeep._runtime.connection import connection_of
+from shardkeep._runtime.groups import group_of
 
 _SLOW_LOOKUP_S = 2
 # What a coordinator opens besides its connections.
@@ -55,7 +56,7 @@ def check_coordinator(job: Job) -> list[Finding]:
         advice = "Check that no firewall keeps the ranks from the high ports of rank 0's host."
 
     def connect() -> Iterator[Finding]:
-        session_of(group_of()).connect()
+        connection_of(group_of()).connect()
         which = f"the coordinator at {address}" if address else "a coordinator that rank 0 starts"
         yield Finding("coordinator", "ok", f"Ranks can connect to {which}.")
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -1,0 +1,202 @@
+"""Loads the checkpoints that DCP wrote, with its reader and with Shardkeep's rules."""
+
+import copy
+import functools
+import io
+import math
+import os
+import pickle
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.distributed.checkpoint import DefaultLoadPlanner, FileSystemReader
+from torch.distributed.checkpoint.metadata import (
+    ChunkStorageMetadata,
+    Metadata,
+    MetadataIndex,
+    TensorStorageMetadata,
+)
+from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, ReadItem
+from torch.distributed.checkpoint.planner_helpers import create_read_items_for_chunk_list
+
+from shardkeep import _native
+from shardkeep._dcp.unpickler import Unpickler
+from shardkeep._errors import CheckpointError, format_list
+from shardkeep._restore.load import LastStep, Load
+from shardkeep._restore.read_plan import ReadPlan
+from shardkeep._restore.read_request import ReadRequest
+from shardkeep._restore.report import LoadReport
+from shardkeep._restore.saved_tree import CheckpointTree
+from shardkeep._state.keys import dotted
+from shardkeep._state.value_codec import dtype_name
+
+if TYPE_CHECKING:
+    from shardkeep._native import _DcpEntry, _Ranks
+
+_EVERYONE = [(0, 2**31 - 1)]
+
+
+def _metadata_files(folder: Path) -> list[Path]:
+    common = folder / ".metadata"
+    # Those are from use_collectives=False.
+    return [common] if common.exists() else sorted(folder.glob("__*.metadata"))
+
+
+def is_dcp_checkpoint(path: bytes) -> bool:
+    try:
+        with _metadata_files(Path(os.fsdecode(path)))[0].open("rb") as file:
+            return file.read(1) == pickle.PROTO
+    except (IndexError, OSError):
+        return False
+
+
+def _read_metadata(
+    folder: Path, rank: int, unpickler: Unpickler
+) -> "tuple[Metadata, dict[str, _Ranks]]":
+    """Also the ranks that saved each name, if each has its own file. `rank`'s copies win."""
+    files = sorted(_metadata_files(folder), key=lambda file: file.name != f"__{rank}.metadata")
+    tables: list[Any] = [unpickler.metadata(file.read_bytes()) for file in files]
+    savers: dict[str, _Ranks] = defaultdict(list)
+    for file, table in zip(files, tables, strict=True):
+        if (number := file.stem.removeprefix("__")).isdecimal():
+            for name in table.state_dict_metadata:
+                savers[name].append((int(number), int(number)))
+    merged, *others = tables
+    for other in others:
+        for name, stored in other.state_dict_metadata.items():
+            known = merged.state_dict_metadata.setdefault(name, stored)
+            if isinstance(known, TensorStorageMetadata) and known.size == getattr(
+                stored, "size", 0
+            ):
+                known.chunks += [chunk for chunk in stored.chunks if chunk not in known.chunks]
+        merged.planner_data = (other.planner_data or {}) | (merged.planner_data or {})
+        merged.storage_data = other.storage_data | merged.storage_data
+    return merged, savers
+
+
+def _entries(metadata: Metadata, savers: "dict[str, _Ranks]") -> "Iterator[_DcpEntry]":
+    paths = metadata.planner_data if isinstance(metadata.planner_data, dict) else {}
+    for name, stored in metadata.state_dict_metadata.items():
+        path, holders = paths.get(name, [name]), savers.get(name, _EVERYONE)
+        if isinstance(stored, TensorStorageMetadata):
+            yield name, path, dtype_name(stored.properties.dtype), (*stored.size,), sorted(holders)
+        else:
+            yield name, path, None, (), sorted(holders)
+
+
+class _Planner(DefaultLoadPlanner):
+    """Tells DCP's reader where each piece goes."""
+
+    def __init__(
+        self, metadata: Metadata, requests: list[ReadRequest], unpickler: Unpickler
+    ) -> None:
+        super().__init__()
+        self._unpickler = unpickler
+        self._stored = metadata.state_dict_metadata
+        self._requests: dict[int, ReadRequest] = {}
+        self.items: list[ReadItem] = []
+        self.faults: list[str] = []
+        for request in requests:
+            if request.node is not None:
+                items = self._items_for(request, request.node.name)
+                self._requests |= {id(item): request for item in items}
+                self.items += items
+
+    def _items_for(self, request: ReadRequest, name: str) -> list[ReadItem]:
+        stored = self._stored[name]
+        if request.tensor is None or not isinstance(stored, TensorStorageMetadata):
+            index, zero = MetadataIndex(name), torch.Size([0])
+            return [ReadItem(LoadItemType.BYTE_IO, index, zero, index, zero, zero)]
+        if request.tensor.shape != tuple(stored.size):
+            self.faults.append(
+                _native.describe_other_shape(name, stored.size, request.tensor.shape)
+            )
+            return []
+        chunks = [ChunkStorageMetadata(torch.Size(at), t.shape) for at, t in request.tensor.shards]
+        items = create_read_items_for_chunk_list(name, stored, chunks)
+        wanted = sum(math.prod(chunk.sizes) for chunk in chunks)
+        if sum(math.prod(item.lengths) for item in items) != wanted:
+            self.faults.append(f"the saved chunks of '{name}' have gaps or overlap")
+        return [item for item in items if math.prod(item.lengths)]
+
+    def load_bytes(self, read_item: ReadItem, value: io.BytesIO) -> None:
+        decode = functools.partial(self._unpickler.value, read_item.storage_index.fqn, value.read())
+        self._requests[id(read_item)].decode = decode
+
+    def resolve_tensor(self, read_item: ReadItem) -> torch.Tensor:
+        sharded = self._requests[id(read_item)].tensor
+        assert sharded is not None and read_item.dest_index.index is not None
+        local = sharded.shards[read_item.dest_index.index][1].detach()
+        ranges = zip(read_item.dest_offsets, read_item.lengths, strict=True)
+        return local[tuple(slice(start, start + length) for start, length in ranges)]
+
+
+def _check_keys(report: LoadReport, faults: list[str], job: Load) -> None:
+    found = [request for request in job.target.reads.requests if request.node is not None]
+    has_tensor = any(request.tensor is not None for request in found)
+    try:
+        warning = _native.judge_keys(
+            report.missing, report.unused, faults, has_tensor, bool(found), bool(job.allow_partial)
+        )
+    except CheckpointError as error:
+        raise ValueError(f"cannot load {report.path}: {error}") from error
+    report.warnings += [warning] if warning else []
+
+
+class AnyFormatLoad(Load):
+    """A load that also accepts a checkpoint that DCP wrote."""
+
+    def _start(self, client: _native.Client | None) -> LastStep:
+        return _read(client, self) if is_dcp_checkpoint(self.path) else super()._start(client)
+
+
+def _read(client: _native.Client | None, job: Load) -> LastStep:
+    """Fills the tensors. Gives the native step that ends the load, and what then makes a report."""
+    folder = Path(os.fsdecode(job.path)).absolute()
+    reader = FileSystemReader(folder)
+    report = LoadReport(str(folder), _native.step_in_name(bytes(folder)), [], [], [], [], [])
+    unpickler = Unpickler(job.weights_only)
+    planners: list[_Planner] = []
+
+    def plan() -> None:
+        metadata, savers = _read_metadata(folder, job.rank, unpickler)
+        tree = _native.SavedTree.of_dcp(_entries(metadata, savers), job.rank)
+        saved, reads = CheckpointTree(tree, job.rank), ReadPlan(reader_casts=())
+        job.begin(saved, reads)
+        report.loaded = [
+            request.node.name for request in reads.requests if request.node is not None
+        ]
+        report.missing = [
+            dotted(request.path) for request in reads.requests if request.node is None
+        ]
+        report.unused = [leaf.name for leaf in saved.root.leaves() if not leaf.claimed]
+        planner = _Planner(metadata, reads.requests, unpickler)
+        _check_keys(report, planner.faults, job)
+        reader.set_up_storage_reader(metadata, False)
+        planners.append(planner)
+        read_items(values=True)
+        reads.check()
+
+    def read_items(values: bool = False) -> None:
+        items = [one for one in planners[0].items if (one.type is LoadItemType.BYTE_IO) == values]
+        # Under inference_mode, DCP's reader cannot cut a saved tensor subclass.
+        with torch.no_grad():
+            reader.read_data(LoadPlan(items), planners[0]).wait()
+
+    def new_report(_: object) -> LoadReport:
+        new = copy.deepcopy(report)
+        if unpickler.unsafe:
+            new.warnings.append(
+                f"{folder} is DCP's, and unpickling {format_list(list(unpickler.unsafe))} could "
+                "have run any code. Load with weights_only=True to refuse that, or False to allow "
+                "it"
+            )
+        return new
+
+    # No rank takes a step before all have taken the one before.
+    for step in (plan, read_items):
+        _native.collect(client, "gather", step, None, 0)
+    return functools.partial(_native.collect, client, "gather", job.finish, None, 0), new_report

@@ -1,0 +1,70 @@
+"""New tensors for a load whose target has none."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.distributed.tensor import DTensor, Replicate
+
+from shardkeep._restore.saved_tree import Node
+from shardkeep._state import subclasses
+from shardkeep._state.sharding import unwrap
+from shardkeep._state.value_codec import dtype_named
+
+
+def whole(node: Node, device: torch.device | str = "cpu") -> torch.Tensor:
+    return torch.empty(node.shape, dtype=dtype_named(node.dtype), device=device)
+
+
+def group_device() -> str:
+    """Where the default process group keeps tensors."""
+    on_gpu = dist.is_initialized() and "nccl" in dist.get_backend_config()
+    return "cuda" if on_gpu and torch.cuda.is_available() else "cpu"
+
+
+def like(template: torch.Tensor, dtype: torch.dtype, plain: bool = True) -> torch.Tensor:
+    """Has the template's shape and placements, and real memory even if that is a meta tensor.
+
+    With `plain`, a subclass that has inner tensors gives a plain tensor.
+    """
+    if not isinstance(template, DTensor):
+        return _empty(template, dtype, group_device(), plain)
+    local = _empty(template._local_tensor, dtype, template.device_mesh.device_type, plain)
+    return _spread(local, template, template.placements, template.shape, template.stride())
+
+
+def _empty(local: torch.Tensor, dtype: torch.dtype, for_meta: str, plain: bool) -> torch.Tensor:
+    device = for_meta if local.is_meta else local.device
+    if not subclasses.is_composite(unwrap(local)):
+        return torch.empty_like(local, dtype=dtype, device=device)
+    if plain:
+        return torch.empty(local.shape, dtype=dtype, device=device)
+    inner = {k: torch.empty_like(one, device=device) for k, one in subclasses.leaves(local).items()}
+    return subclasses.build(subclasses.recipe_of(local), inner, local.shape)
+
+
+def give_memory(module: torch.nn.Module, state: Any) -> None:
+    """Loads a meta module. Its parameters stay the same objects, for ties and for optimizers."""
+    swapped = torch.__future__.get_swap_module_params_on_conversion()
+    torch.__future__.set_swap_module_params_on_conversion(True)
+    try:
+        module.load_state_dict(state, assign=True)
+    finally:
+        torch.__future__.set_swap_module_params_on_conversion(swapped)
+
+
+def replicated(node: Node, template: DTensor) -> torch.Tensor:
+    local = whole(node, template.device_mesh.device_type)
+    placements = [Replicate()] * template.device_mesh.ndim
+    return _spread(local, template, placements, local.shape, local.stride())
+
+
+def _spread(
+    local: torch.Tensor,
+    template: DTensor,
+    placements: Sequence[Any],
+    shape: torch.Size,
+    stride: tuple[int, ...],
+) -> torch.Tensor:
+    return DTensor.from_local(local, template.device_mesh, placements, shape=shape, stride=stride)

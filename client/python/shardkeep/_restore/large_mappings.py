@@ -1,0 +1,121 @@
+"""Loads a large mapping of plain data, whose keys are stored in packs and not as entries.
+
+A *pack* is one value with all the keys and values that a rank had in the mapping. Ranks with the
+same keys share a pack. Since the keys are known only once it has been read, the rules that `Target`
+applies to the saved tree are applied here to the data.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from shardkeep._errors import format_list
+from shardkeep._restore import mapping_keys
+from shardkeep._restore.assembly import Deferred, resolve_all, updated
+from shardkeep._restore.packs import Packs
+from shardkeep._restore.planner import Planner
+from shardkeep._restore.saved_tree import Node
+from shardkeep._state.containers import (
+    PerRank,
+    is_stateful,
+    keep_factories,
+    mapping_tag,
+    new_mapping,
+)
+from shardkeep._state.keys import PACKED, Path, decode_key, dotted
+
+_Data = dict[Any, Any]
+_PLAIN = (int, float, str, bool, type(None))
+
+
+def plan(planner: Planner, mapping: Mapping[Any, Any], node: Node, private: bool) -> Deferred:
+    """Loads into `mapping`. Ranks on which it was small, or had tensors, saved entries too."""
+    packs = Packs(planner.reads, planner.warnings, node.children[PACKED], others=bool(mapping))
+    entries = {decode_key(key): one for key, one in node.children.items() if key != PACKED}
+    plans = planner.plan_children(mapping, [k for k in entries if k in mapping], node, node.path)
+    for stored, child in node.children.own().items():
+        if stored != PACKED and decode_key(stored) not in mapping and not child.large:
+            plans[decode_key(stored)] = planner.rebuild(child.node)
+
+    @functools.cache
+    def saved() -> _Data:
+        data = packs.gained()
+        if absent := [key for key in mapping if key not in data and key not in plans]:
+            others = packs.merged(warns=False)
+            data |= {key: others[key] for key in absent if key in others}
+        return data
+
+    def check() -> None:
+        rest = {key: one for key, one in mapping.items() if key not in plans} if plans else mapping
+        shrinks = None if planner.allow_partial else mapping_keys.may_shrink
+        lacking = [f"'{dotted(path)}'" for path in _lacking(rest, saved(), node.path, shrinks)]
+        if lacking and not planner.allow_partial:
+            raise KeyError(f"Missing key in checkpoint: {format_list(lacking)}")
+        if lacking:
+            planner.warnings.append(f"not in the checkpoint, and kept: {format_list(lacking)}")
+
+    def finish() -> object:
+        loaded = resolve_all(plans)
+        rest = {key: one for key, one in mapping.items() if key not in plans} if plans else mapping
+        loaded |= _merge(rest, saved(), planner.allow_partial, private)
+        return updated(mapping, loaded, node.tag, private, reorder=True)
+
+    planner.reads.checks.append(check)
+    return finish
+
+
+def _lacking(
+    old: Any, new: Any, path: Path, shrinks: Callable[[Any, Any], bool] | None
+) -> Iterator[Path]:
+    """The paths in `old` that `new` lacks, apart from the keys that a mapping of data may lose."""
+    if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
+        return
+    may_lose = shrinks is not None and shrinks(old, new)
+    for key, child in old.items():
+        if key not in new:
+            if not may_lose or mapping_keys.holds_tensor(child):
+                yield (*path, key)
+        elif type(child) not in _PLAIN:
+            yield from _lacking(child, new[key], (*path, key), shrinks)
+
+
+def _merge(old: Mapping[Any, Any], new: Mapping[Any, Any], partial: bool, private: bool) -> _Data:
+    merged = {key: one for key, one in old.items() if key not in new} if partial else {}
+    merged.update(new)
+    factory = getattr(old, "default_factory", None) if mapping_tag(old) else None
+    for key, value in new.items():
+        if key in old:
+            if type(child := old[key]) not in _PLAIN:
+                merged[key] = _merge_child(child, value, partial, private)
+        elif factory and isinstance(value, Mapping):
+            merged[key] = _merge_child(factory(), value, partial, private)
+    return merged
+
+
+def _merge_child(old: Any, new: Any, partial: bool, private: bool) -> Any:
+    if isinstance(old, PerRank):
+        old.value = _merge_child(old.value, new, partial, private)
+        return old
+    if is_stateful(old):
+        old.load_state_dict(_merge_child(old.state_dict(), new, partial, True))
+        return old
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        return updated(old, _merge(old, new, partial, private), mapping_tag(new), private, True)
+    return keep_factories(old, new)
+
+
+def select(data: Mapping[Any, Any], prefix: str, names: set[str], matched: set[str]) -> _Data:
+    """What dotted `names` select of a mapping whose own name, with its dot, is `prefix`."""
+    above = {name[:end] for name in names for end, letter in enumerate(name) if letter == "."}
+    selected = {}
+    for key, value in data.items():
+        name = f"{prefix}{key}"
+        ends = [end for end in range(len(prefix), len(name)) if name[end] == "."]
+        if hits := names.intersection([name, *(name[:end] for end in ends)]):
+            matched |= hits
+            selected[key] = value
+        if name in above and isinstance(value, Mapping):
+            inner = select(value, name + ".", names, matched)
+            if inner and not hits:
+                selected[key] = new_mapping(mapping_tag(value), inner)
+    return selected

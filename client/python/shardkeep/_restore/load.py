@@ -1,0 +1,148 @@
+"""Runs a load, from either kind of checkpoint."""
+
+import functools
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from shardkeep import _native
+from shardkeep._errors import format_list, warn
+from shardkeep._restore import early_checks
+from shardkeep._restore.assembly import Deferred
+from shardkeep._restore.read_plan import ReadPlan
+from shardkeep._restore.report import Cast, LoadReport
+from shardkeep._restore.saved_tree import CheckpointTree
+from shardkeep._restore.target import Target
+from shardkeep._runtime import pending_saves
+from shardkeep._runtime.calls import Call
+from shardkeep._state import value_codec
+from shardkeep._state.gc_pause import gc_paused
+
+if TYPE_CHECKING:
+    from shardkeep._native import _Report
+
+R = TypeVar("R")
+# The native function that ends a load, and a function that makes a new report from its result.
+LastStep = tuple[Callable[[], Any], Callable[[Any], LoadReport]]
+
+
+@dataclass
+class Load:
+    """`plan` says what to read; it runs again if the checkpoint is replaced meanwhile."""
+
+    path: bytes
+    plan: Callable[[Target], Deferred]
+    # None for a load in this process alone.
+    call: Call | None = None
+    # Whose per-rank parts to read, if not this rank's.
+    as_rank: int | None = None
+    allow_partial: bool = False
+    strict_dtypes: bool = False
+    # None is True for Shardkeep's checkpoints. For DCP's it admits any object, with a warning.
+    weights_only: bool | None = None
+    # Mark the checkpoint if its bytes are wrong, so that the retention does not count on it.
+    note_damage: bool = False
+    # Keep the retention from removing the checkpoint during a load in this process alone.
+    protect: bool = True
+    # The first warnings of its report.
+    warnings: list[str] = field(default_factory=list)
+
+    def run(self) -> tuple[Any, LoadReport]:
+        """Returns what the plan's Finish gave, and the report."""
+        return self.result_of(self.read()())
+
+    def read(self) -> Callable[[], LoadReport]:
+        """Loads, in a call that goes on afterwards. Gives what makes a report for `result_of`."""
+        last_step, report_of = self._prepare()
+        return functools.partial(report_of, last_step())
+
+    def conclude(self, ending: Callable[[Any, LoadReport], R]) -> R:
+        """Ends the call with this load, and with `ending` of what `run` would return."""
+        assert self.call is not None
+        last_step, report_of = self._prepare()
+        return self.call.conclude(last_step, lambda done: ending(*self.result_of(report_of(done))))
+
+    @property
+    def rank(self) -> int:
+        own = self.call.group.rank if self.call is not None else 0
+        return own if self.as_rank is None else self.as_rank
+
+    def begin(self, saved: CheckpointTree, reads: ReadPlan) -> None:
+        self.target = Target(saved, reads, self.allow_partial)
+        self._finish = self.plan(self.target)
+        if reads.casts and self.strict_dtypes:
+            raise ValueError(f"strict_dtypes forbids converting {format_list(reads.casts)}")
+
+    def finish(self) -> None:
+        self.target.reads.finish()
+        self._result = self._finish()
+
+    def _prepare(self) -> LastStep:
+        """Gives the native step that ends the load, and what makes a new report of its result."""
+        pending_saves.await_saves(self.path)
+        client = self.call.connect_unless_alone() if self.call is not None else None
+        return self._start(client)
+
+    def _start(self, client: _native.Client | None) -> LastStep:
+        """Does the part of `_prepare` that depends on the checkpoint's format."""
+        return self._native_load(client), _report_of
+
+    def result_of(self, report: LoadReport) -> tuple[Any, LoadReport]:
+        """Completes the report, and gives its warnings."""
+        casts = self.target.reads.casts
+        converted = [f"converted {format_list(casts)}"] if casts else []
+        report.cast += casts
+        report.warnings = [*self.warnings, *report.warnings, *converted, *self.target.warnings]
+        warn(report.warnings)
+        return self._result, report
+
+    def _native_load(self, client: _native.Client | None) -> "Callable[[], _Report]":
+        weights_only = self.weights_only is None or bool(self.weights_only)
+
+        @gc_paused()
+        def build(tree: _native.SavedTree) -> list[Any]:
+            self.begin(CheckpointTree(tree, self.rank), ReadPlan())
+            size = self.call.group.size if self.call is not None else 1
+            if early_checks.is_affordable(self.path, size):
+                early_checks.check_first(
+                    self.path, self.target.saved, self.target.reads, self.rank, weights_only
+                )
+            return [
+                (one.path, one.tensor and one.tensor.to_native())
+                for one in self.target.reads.requests
+            ]
+
+        @gc_paused()
+        def accept(values: dict[int, object]) -> None:
+            for index, tree in values.items():
+                decode = functools.partial(value_codec.decode, tree, weights_only)
+                self.target.reads.requests[index].decode = decode
+            self.finish()
+
+        return functools.partial(
+            _native.load,
+            client,
+            self.path,
+            build,
+            accept,
+            self.rank,
+            bool(self.allow_partial),
+            bool(self.strict_dtypes),
+            self.note_damage,
+            self.protect,
+        )
+
+
+def _report_of(fields: "_Report") -> LoadReport:
+    return LoadReport(
+        os.fsdecode(fields["path"]),
+        fields["step"],
+        fields["loaded"],
+        fields["missing"],
+        fields["unused"],
+        [Cast(*cast) for cast in fields["cast"]],
+        fields["warnings"],
+        fields["id"] if fields["world_size"] else "",
+        fields["clean"],
+    )

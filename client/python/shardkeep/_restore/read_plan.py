@@ -1,0 +1,169 @@
+"""What a load must read, and the memory that it is read into."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from shardkeep._restore.read_request import ReadRequest
+from shardkeep._restore.report import Cast
+from shardkeep._restore.saved_tree import Kind, Node
+from shardkeep._restore.stack_reader import StackReader
+from shardkeep._restore.subclass_loader import SubclassLoader
+from shardkeep._restore.subclass_recorder import SubclassRecorder
+from shardkeep._state.keys import Path, dotted
+from shardkeep._state.sharding import Sharded, is_addressable, same_bits, sharded_of
+from shardkeep._state.subclasses import is_composite
+from shardkeep._state.value_codec import dtype_name, dtype_named
+
+NATIVE_CASTS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
+
+
+@dataclass
+class ReadPlan:
+    # The dtypes among which the reader converts, and reports it. DCP's reader has none.
+    reader_casts: tuple[torch.dtype, ...] = NATIVE_CASTS
+    requests: list[ReadRequest] = field(default_factory=list)
+    casts: list[Cast] = field(default_factory=list)
+    # Each may refuse the load by raising. They look only at the early wants, and change nothing.
+    checks: list[Callable[[], object]] = field(default_factory=list)
+    # Pairs of a shard and the buffer that is read in its place.
+    _staging_buffers: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
+    # The first path that wanted each piece of memory.
+    _taken: dict[object, Path] = field(default_factory=dict)
+    # For each later one: the two paths, the shard and the buffer that is read in its place.
+    _aliases: list[tuple[Path, Path, torch.Tensor, torch.Tensor]] = field(default_factory=list)
+    # The steps that complete tensor subclasses, each with its path.
+    _finishes: list[tuple[Path, Callable[[], None]]] = field(default_factory=list)
+
+    def add_value(self, path: Path, node: Node | None) -> ReadRequest:
+        self.requests.append(
+            ReadRequest(path, node, early=node is not None and node.kind is Kind.VALUE)
+        )
+        return self.requests[-1]
+
+    def add_tensor(self, path: Path, node: Node | None, tensor: Any, fresh: bool = False) -> None:
+        """A `fresh` tensor was made for this load, and turns into the subclass that was saved."""
+        with _naming(path):
+            sharded = sharded_of(dotted(path), tensor, loading=True)
+            self.add_shards(path, node, sharded, fresh and len(sharded.shards) == 1)
+
+    def add_shards(
+        self, path: Path, node: Node | None, sharded: Sharded, fresh: bool = True
+    ) -> None:
+        if node is not None and node.grid is not None:
+            return self._add_pieces(path, node, sharded, fresh)
+        self.requests.append(ReadRequest(path, node, sharded))
+        if node is None or node.kind is not Kind.TENSOR:
+            sharded.shards = []
+            return
+        saved, wanted = dtype_named(node.dtype), sharded.dtype
+        if saved != wanted and not (saved in self.reader_casts and wanted in self.reader_casts):
+            self.casts.append(Cast(node.name, node.dtype, dtype_name(wanted), None))
+            sharded.dtype = saved
+        sharded.shards = [
+            (offsets, self._writable(path, local, sharded.dtype, fresh))
+            for offsets, local in sharded.shards
+        ]
+
+    def _add_pieces(self, path: Path, node: Node, sharded: Sharded, fresh: bool) -> None:
+        if tuple(sharded.shape) != node.shape:
+            shapes = f"{list(node.shape)}, and the target's is {list(sharded.shape)}"
+            raise ValueError(f"Size mismatch: it was saved with shape {shapes}")
+        reader, conversions = StackReader(node, self.add_value), set()
+        for offsets, local in sharded.shards:
+            loader = SubclassLoader(local, offsets, reader.sources(offsets, local.shape), fresh)
+            self.checks.append(_naming(path)(loader.check))
+            self._finishes.append((path, loader.finish))
+            conversions.add(loader.conversion)
+        self.casts += [Cast(node.name, *one, None) for one in conversions if one]
+        for stack, boxes, early in reader.tensors_to_read():
+            self.add_shards(stack.path, stack, boxes, fresh=False)
+            self.requests[-1].early = early
+
+    def _writable(
+        self, path: Path, local: torch.Tensor, dtype: torch.dtype, fresh: bool
+    ) -> torch.Tensor:
+        if local.is_meta:
+            raise ValueError("its shard is on the meta device; give it memory first")
+        first, addressable = path, is_addressable(local)
+        if addressable and local.numel():
+            memory = local.device, local.data_ptr(), local.dtype, local.shape, local.stride()
+            first = self._taken.setdefault(memory, path)
+        in_place = first == path and addressable and local.dtype == dtype
+        by_dcp = not self.reader_casts
+        # Only code in inference mode can write to a tensor that was made in that mode.
+        in_place = in_place and not (by_dcp and local.is_inference())
+        may_record = by_dcp and (fresh or is_composite(local))
+        if in_place and not (may_record and local.is_contiguous()):
+            return local
+        buffer = local if in_place else torch.empty(local.shape, dtype=dtype, device="cpu")
+        if first != path:
+            self._aliases.append((first, path, local, buffer))
+        elif may_record:
+            recorder = SubclassRecorder.over(buffer)
+            finish = functools.partial(self._load_recorded, path, local, recorder, buffer, fresh)
+            self._finishes.append((path, finish))
+            return recorder
+        else:
+            self._staging_buffers.append((local, buffer))
+        return buffer
+
+    def _load_recorded(
+        self,
+        path: Path,
+        local: torch.Tensor,
+        recorder: SubclassRecorder,
+        buffer: torch.Tensor,
+        fresh: bool,
+    ) -> None:
+        if sources := recorder.sources():
+            loader = SubclassLoader(local, (0,) * local.ndim, sources, fresh)
+            loader.check()
+            loader.finish()
+            if loader.conversion:
+                self.casts.append(Cast(dotted(path), *loader.conversion, None))
+        elif buffer is not local:
+            with torch.inference_mode():
+                local.copy_(buffer)
+
+    def check(self) -> None:
+        """Call it when the early wants have been read, so that a refusal comes before the rest."""
+        checks, self.checks = self.checks, []
+        for check in checks:
+            check()
+
+    def finish(self) -> None:
+        """Call it when all has been read."""
+        self.check()
+        # Unlike no_grad, this can also write to tensors that were made under it.
+        with torch.inference_mode():
+            for local, buffer in self._staging_buffers:
+                local.copy_(buffer)
+        written = (
+            shard
+            for request in self.requests
+            if request.tensor
+            for _, shard in request.tensor.shards
+        )
+        torch.autograd.graph.increment_version([t for t in written if not t.is_inference()])
+        for path, finish in self._finishes:
+            with _naming(path):
+                finish()
+        for first, second, local, buffer in self._aliases:
+            if not same_bits(local, buffer.to(local.dtype)):
+                raise ValueError(
+                    f"'{dotted(first)}' and '{dotted(second)}' are one tensor in the target, "
+                    "but were saved with different values"
+                )
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"cannot load '{dotted(path)}': {error}") from error
