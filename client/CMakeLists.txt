@@ -1,6 +1,11 @@
 add_library(shardkeep_client STATIC
   client.cc
   collectives.cc
+  coordinator/connect.cc
+  coordinator/hosts.cc
+  coordinator/local_rendezvous.cc
+  coordinator/private_coordinator.cc
+  coordinator/program.cc
   device/copy_rates.cc
   device/cuda_device.cc
   device/cuda_driver.cc

@@ -1,5 +1,6 @@
 #include "shardkeep/client.h"
 
+#include "client/coordinator/connect.h"
 #include "client/rank.h"
 #include "common/base/status.h"
 #include "common/store/open_store.h"
@@ -7,6 +8,7 @@
 namespace shardkeep {
 
 absl::StatusOr<Client> Client::Connect(const ClientOptions& options) {
+  if (options.address.empty()) return ConnectWithoutAddress(options);
   SK_ASSIGN_OR_RETURN(std::unique_ptr<Rank> rank, Rank::Create(options, DefaultStores()));
   return Client(std::move(rank));
 }

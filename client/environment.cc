@@ -1,5 +1,8 @@
 #include "client/environment.h"
 
+#include <unistd.h>
+
+#include <array>
 #include <cstdlib>
 
 #include "absl/strings/ascii.h"
@@ -16,20 +19,14 @@
 namespace shardkeep {
 namespace {
 
-// Empty if it is not set. Files of settings often leave a blank or a carriage return at the end.
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return std::string(absl::StripAsciiWhitespace(value != nullptr ? value : ""));
-}
-
 absl::Status ReadNumber(const char* name, int& number) {
-  const std::string text = Variable(name);
+  const std::string text = EnvironmentVariable(name);
   if (text.empty() || absl::SimpleAtoi(text, &number)) return absl::OkStatus();
   return Invalid(name, " is ", Quoted(text), ", which is not a number");
 }
 
 absl::Status ReadSeconds(const char* name, absl::Duration& duration) {
-  const std::string text = Variable(name);
+  const std::string text = EnvironmentVariable(name);
   if (text.empty()) return absl::OkStatus();
   const absl::Duration given = ParseTimeSpan(text).value_or(absl::ZeroDuration());
   if (given <= absl::ZeroDuration() || given > absl::Seconds(1e9)) {
@@ -41,7 +38,7 @@ absl::Status ReadSeconds(const char* name, absl::Duration& duration) {
 }
 
 absl::Status ReadFileName(const char* name, std::string& file) {
-  file = Variable(name);
+  file = EnvironmentVariable(name);
   if (!IsFileUrl(file)) return absl::OkStatus();
   const absl::StatusOr<std::string> path = CleanPath(file);
   file = path.value_or("");
@@ -49,6 +46,17 @@ absl::Status ReadFileName(const char* name, std::string& file) {
 }
 
 }  // namespace
+
+std::string EnvironmentVariable(const char* name) {
+  const char* value = std::getenv(name);
+  return std::string(absl::StripAsciiWhitespace(value != nullptr ? value : ""));
+}
+
+std::string HostName() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
 
 absl::StatusOr<IoOptions> IoOptionsFromEnvironment() {
   IoOptions io;
@@ -60,11 +68,9 @@ absl::StatusOr<IoOptions> IoOptionsFromEnvironment() {
 
 absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
   ClientOptions options;
-  if (std::string address = Variable("SHARDKEEP_ADDRESS"); !address.empty()) {
-    options.address = std::move(address);
-  }
-  options.job = Variable("SHARDKEEP_JOB");
-  options.launch = Variable("SHARDKEEP_LAUNCH");
+  options.address = EnvironmentVariable("SHARDKEEP_ADDRESS");
+  options.job = EnvironmentVariable("SHARDKEEP_JOB");
+  options.launch = EnvironmentVariable("SHARDKEEP_LAUNCH");
   std::string token_file;
   SK_RETURN_IF_ERROR(ReadFileName("SHARDKEEP_TOKEN_FILE", token_file));
   if (!token_file.empty()) {
@@ -73,8 +79,9 @@ absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
   SK_RETURN_IF_ERROR(ReadFileName("SHARDKEEP_TLS_CA", options.tls.ca_file));
   SK_RETURN_IF_ERROR(ReadFileName("SHARDKEEP_TLS_CERT", options.tls.cert_file));
   SK_RETURN_IF_ERROR(ReadFileName("SHARDKEEP_TLS_KEY", options.tls.key_file));
-  options.tls.server_name = Variable("SHARDKEEP_TLS_SERVER_NAME");
-  if (const std::string names = Variable("SHARDKEEP_PREEMPTION_SIGNALS"); !names.empty()) {
+  options.tls.server_name = EnvironmentVariable("SHARDKEEP_TLS_SERVER_NAME");
+  if (const std::string names = EnvironmentVariable("SHARDKEEP_PREEMPTION_SIGNALS");
+      !names.empty()) {
     const absl::StatusOr<std::vector<int>> signals = ParseSignals(names);
     SK_RETURN_IF_ERROR(Annotate(signals.status(), "SHARDKEEP_PREEMPTION_SIGNALS"));
     options.preemption_signals = *signals;

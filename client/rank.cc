@@ -2,10 +2,9 @@
 
 #include <unistd.h>
 
-#include <array>
-
 #include "absl/algorithm/container.h"
 #include "absl/time/clock.h"
+#include "client/environment.h"
 #include "client/inspect/describe.h"
 #include "client/protocol/task.h"
 #include "client/save/save_executor.h"
@@ -25,12 +24,6 @@ namespace {
 using Next = Exchange::Next;
 
 constexpr absl::Duration kAbandonPause = absl::Milliseconds(200);
-
-std::string HostName() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
 
 }  // namespace
 

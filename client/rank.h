@@ -51,6 +51,9 @@ class Rank {
   absl::Status Abandon(uint64_t attempt, v1::Task task, const absl::Status& cause,
                        absl::Duration patience);
 
+  // Keeps `resources`, such as a private coordinator, until all else of this rank is destroyed.
+  void KeepAlive(std::shared_ptr<void> resources) { resources_ = std::move(resources); }
+
   CallCounter& calls() { return calls_; }
   Collectives collectives() { return Collectives(this); }
   const ClientOptions& options() const { return options_; }
@@ -94,6 +97,7 @@ class Rank {
   struct Background;
   void Continue(Background& work);
 
+  std::shared_ptr<void> resources_;
   const ClientOptions options_;
   Stores& stores_;
   const std::unique_ptr<Link> link_;

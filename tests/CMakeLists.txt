@@ -41,6 +41,7 @@ add_executable(shardkeep_test
   client/live_run_test.cc
   client/load_test.cc
   client/optimizer_test.cc
+  client/private_coordinator_test.cc
   client/save_scheduler_test.cc
   client/replicas_test.cc
   client/reshard_test.cc
@@ -76,6 +77,8 @@ if(NOT SHARDKEEP_SANITIZER STREQUAL thread)
     store/conformance_test.cc)
 endif()
 target_link_libraries(shardkeep_test PRIVATE test_support)
+# The tests of the private coordinator run this program.
+add_dependencies(shardkeep_test shardkeepd)
 gtest_discover_tests(shardkeep_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
 add_executable(simulation_test

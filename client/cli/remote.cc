@@ -52,8 +52,8 @@ absl::StatusOr<Remote> Remote::Named(const Arguments& arguments) {
     SK_ASSIGN_OR_RETURN(token, ReadToken(arguments.token_file));
   }
   const bool named = !arguments.address.empty();
-  SK_ASSIGN_OR_RETURN(
-      Remote remote, At(named ? arguments.address : ClientOptions().address, token, arguments.tls));
+  SK_ASSIGN_OR_RETURN(Remote remote,
+                      At(named ? arguments.address : kDefaultAddress, token, arguments.tls));
   if (!named) {
     remote.advice_ =
         "set SHARDKEEP_ADDRESS. A job that starts its own coordinator can only be looked at, with "

@@ -1,5 +1,8 @@
-// Each rank saves its rows of a matrix, then loads its columns. Run it once for each rank:
-//   SHARDKEEP_LAUNCH=first RANK=0 WORLD_SIZE=2 quickstart /ckpt/step-100
+// Each rank saves its rows of a matrix, then loads its columns. It needs no set-up, because rank 0
+// starts a coordinator unless SHARDKEEP_ADDRESS names one. Run it alone:
+//   quickstart /ckpt/step-100
+// or as two ranks on this host:
+//   torchrun --standalone --nproc-per-node 2 --no-python quickstart /ckpt/step-100
 #include <iostream>
 
 #include "shardkeep/shardkeep.h"

@@ -1,4 +1,5 @@
-// Which checkpoints load_latest tries, in C++ and in Python.
+// Resumes a job from the latest checkpoint of a run that can be loaded. Client::LoadLatest and
+// Python's load_latest both come here, and differ only in how they load one checkpoint.
 #ifndef SHARDKEEP_CLIENT_LOAD_RESUME_H_
 #define SHARDKEEP_CLIENT_LOAD_RESUME_H_
 
@@ -12,49 +13,36 @@
 
 namespace shardkeep {
 
-// All ranks must make the same calls. Rank 0 lists the run, and tells the others of one checkpoint
-// at a time.
-class Resumption {
- public:
-  // `stores` must outlive it.
-  Resumption(Collectives ranks, Stores& stores, std::string run, ResumeOptions options)
-      : ranks_(ranks), stores_(stores), run_(std::move(run)), options_(options) {}
-
-  // The path of the first checkpoint to try. Empty for a new run. Rank 0 first runs `settle`.
-  absl::StatusOr<std::optional<std::string>> First(const std::function<absl::Status()>& settle);
-
-  // For a try that has failed on all ranks: the path to try next, or nothing if the failure stands.
-  // There is another try if the checkpoint is damaged, or has been removed or replaced.
-  //   DataLoss: every checkpoint is damaged.
-  absl::StatusOr<std::optional<std::string>> After(const absl::Status& failure);
-
-  // After a try that has succeeded, and left the leaves `missing` as they were. DataLoss if a
-  // damaged checkpoint before it has one of them on any rank, since a part of that may have been
-  // read.
-  absl::Status CheckNoneOverwritten(const std::vector<std::string>& missing);
-  bool has_met_damage() const { return !damaged_.empty(); }
-
-  // For the report of the current try: what was passed over, and that it is not clean.
-  std::vector<std::string> Warnings() const;
-  // For a log, since programs often hide warnings: why After has passed over the last one.
-  const std::string& last_damage() const { return damage_.back(); }
-
- private:
-  struct Candidate {
-    std::string path, id, notice;
-  };
-
-  absl::StatusOr<std::optional<Candidate>> Agree(const std::function<absl::Status()>& settle);
-
-  Collectives ranks_;
-  Stores& stores_;
-  const std::string run_;
-  const ResumeOptions options_;
-  Candidate current_;
-  std::vector<Candidate> damaged_;
-  std::vector<std::string> damage_;
-  int lost_ = 0;
+// The steps of a resume that depend on the caller's kind of target.
+struct ResumeSteps {
+  // Runs on rank 0 before it first lists the run, so that a pending save can end.
+  std::function<absl::Status()> before_listing = absl::OkStatus;
+  // Loads the checkpoint at `path` together with the other ranks.
+  std::function<absl::Status(const std::string& path)> load;
+  // After `load` has failed: returns true if every rank has been given that failure.
+  std::function<bool()> failed_on_all_ranks;
+  // After `load` has succeeded: returns the keys of this rank's target that it did not find.
+  std::function<std::vector<std::string>()> missing_keys;
+  // Optional. Is told of each damaged checkpoint at once, because programs often hide warnings.
+  std::function<void(const std::string& message)> log_damage;
 };
+
+struct Resumed {
+  // Names the damaged checkpoints that were passed over, and says if the loaded one is not clean.
+  std::vector<std::string> warnings;
+};
+
+// Loads the latest checkpoint of `run`, or returns nothing if the run has none. All ranks must call
+// it. Rank 0 lists the run and names one checkpoint at a time, in the order of ResumeOrder.
+//
+// The ranks go on to another checkpoint only if the current one is damaged, or has been removed or
+// replaced. Any other error of `steps.load` is returned unchanged.
+//   DataLoss: every checkpoint is damaged, or a damaged one may have overwritten a part of the
+//             target that the loaded one lacks.
+absl::StatusOr<std::optional<Resumed>> ResumeRun(Collectives ranks, Stores& stores,
+                                                 const std::string& run,
+                                                 const ResumeOptions& options,
+                                                 const ResumeSteps& steps);
 
 }  // namespace shardkeep
 

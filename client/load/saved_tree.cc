@@ -8,6 +8,7 @@
 #include "common/format/packed.h"
 #include "common/geometry/box.h"
 #include "common/plan/binding.h"
+#include "common/plan/dotted_matches.h"
 #include "shardkeep/v1/plan.pb.h"
 
 namespace shardkeep {
@@ -208,6 +209,26 @@ absl::StatusOr<std::vector<SavedTree::Id>> SavedTree::Under(const std::string& n
     if (const Id end = entries_.at(position).second; seen.insert(end).second) ends.push_back(end);
   }
   return ends;
+}
+
+absl::StatusOr<std::optional<SavedTree::Id>> SavedTree::MatchDotted(const std::string& name) {
+  const auto is_subclass = [&](Id id) {
+    return nodes_[id].container_tag.starts_with(kSubclassTagPrefix);
+  };
+  SK_ASSIGN_OR_RETURN(const std::vector<Id> ends, Under(name));
+  DottedMatches matches;
+  for (const Id end : ends) {
+    // The inner tensors of a subclass lie two levels below it.
+    const Id above = nodes_[nodes_[end].parent].parent;
+    const Id leaf = is_subclass(above) ? above : end;
+    matches.Add(NameOf(leaf), leaf);
+  }
+  const std::optional<Id> match = matches.Find(name);
+  if (!match) return std::nullopt;
+  const FullNode& node = nodes_[*match];
+  if (node.under_mark && !node.own) return std::nullopt;
+  const bool has_data = node.leaf != nullptr && node.leaf->kind != Entry::Kind::kEmptyMapping;
+  return has_data || is_subclass(*match) ? match : std::nullopt;
 }
 
 void SavedTree::Sort(std::vector<Id>& ids) const {

@@ -16,6 +16,9 @@
 
 namespace shardkeep {
 
+// Starts the tag of a mapping that holds the pieces of a tensor subclass. See docs/format.md.
+inline constexpr const char* kSubclassTagPrefix = "tensor ";
+
 // It may hold only some of the tree's parts (common/plan/tree_parts.h). Every answer is the one
 // that the whole tree gives: a question that depends on a missing part fetches it first, and fails
 // only if that fails. Names are as in NameIndex. For one thread at a time.
@@ -62,6 +65,9 @@ class SavedTree {
   absl::StatusOr<std::vector<Id>> OwnChildren(Id id);
   // The leaves under a name, and the per-rank marks of other ranks.
   absl::StatusOr<std::vector<Id>> Under(const std::string& name);
+  // Returns the tensor or the value that DottedMatches chooses for a name. A tensor subclass counts
+  // as one tensor.
+  absl::StatusOr<std::optional<Id>> MatchDotted(const std::string& name);
   void Sort(std::vector<Id>& ids) const;
 
   // True if a leaf under it is a tensor of several elements.

@@ -8,6 +8,7 @@
 #include "common/format/dtype.h"
 #include "common/format/leaf.h"
 #include "common/plan/binding.h"
+#include "common/plan/dotted_matches.h"
 #include "common/plan/key_mismatch.h"
 
 namespace shardkeep {
@@ -68,19 +69,15 @@ void Matcher::ResolveByPath() {
 }
 
 void Matcher::ResolveByName() {
-  // A key that several paths share, or whose entry is already spoken for, matches nothing.
-  absl::flat_hash_map<std::string, uint32_t> by_name;
+  DottedMatches by_name;
   for (uint32_t s = 0; s < saved_.size(); ++s) {
-    const auto [known, is_new] =
-        by_name.try_emplace(FlatKey(entry(saved_[s].first_entry).leaf()), s);
-    if (!is_new || saved_[s].wanted_by_path) known->second = kMissing;
+    by_name.Add(FlatKey(entry(saved_[s].first_entry).leaf()), s, saved_[s].wanted_by_path);
   }
   for (size_t t = 0; t < tables_.size(); ++t) {
     const v1::Table& table = *usage_.tables[t].table;
     for (int row = 0; row < table.rows_size(); ++row) {
       if (tables_[t].saved[row] != kMissing || WantsNothing(table, row)) continue;
-      const auto found = by_name.find(FlatKey(table.rows(row).leaf()));
-      if (found != by_name.end()) tables_[t].saved[row] = found->second;
+      tables_[t].saved[row] = by_name.Find(FlatKey(table.rows(row).leaf())).value_or(kMissing);
     }
   }
 }
@@ -153,7 +150,7 @@ std::optional<std::string> Matcher::Misfit(const v1::Table& table, int row, uint
 }
 
 void Matcher::AddLine(std::vector<std::string>& list, std::string line) {
-  if (noted_.insert(line).second) list.push_back(std::move(line));
+  if (listed_.insert(line).second) list.push_back(std::move(line));
 }
 
 std::vector<std::string> Matcher::Unused() const {

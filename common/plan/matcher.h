@@ -18,29 +18,31 @@ struct MatchOptions {
   bool strict_dtypes = false;
 };
 
-// A row takes the entry with its path. Failing that, it takes the entry with its flattened key,
-// so that a nested target loads from flat keys and the other way round.
+// A row of a rank's table is one wanted leaf. It takes the entry that has the same path. If there
+// is none, DottedMatches chooses by the dotted name, so that a nested target loads from flat keys
+// and a flat target from nested keys.
 class Matcher {
  public:
-  // What one table means on some ranks.
+  // Says which entries the rows of one table get, on all ranks that get the same ones.
   struct Match {
     std::string packed_binding;
     // The distinct pairs of slot and group among its rows, sorted.
     std::vector<std::pair<uint32_t, uint32_t>> sources;
-    // As in LoadPlan.
+    // Counts the per-rank rows of a rank that the saving job did not have.
     uint32_t new_rank_rows = 0;
   };
 
   // The checkpoint and the usage must outlive the matcher.
   Matcher(const Checkpoint& checkpoint, const TableUsage& usage, MatchOptions options);
 
-  // Computed once for all ranks that get the same per-rank entries. The result stays valid.
+  // Matches a table for `rank`. The result is computed once for all ranks that get the same
+  // per-rank entries, and stays valid as long as the matcher does.
   const Match& MatchTable(uint32_t table, uint32_t rank);
 
-  // The names of the entries that no table wants.
+  // Returns the names of the entries that no table wants.
   std::vector<std::string> Unused() const;
 
-  // JudgeKeys, for all matches so far.
+  // Returns the result of JudgeKeys for all tables that have been matched so far.
   absl::Status Verdict() const;
 
  private:
@@ -85,7 +87,7 @@ class Matcher {
   std::vector<std::string> missing_;
   std::vector<std::string> misfits_;
   bool found_tensor_ = false;
-  absl::flat_hash_set<std::string> noted_;
+  absl::flat_hash_set<std::string> listed_;
 };
 
 }  // namespace shardkeep

@@ -136,9 +136,9 @@ def test_every_kind_of_load_waits_for_a_pending_save(tmp_path, way, by_dcp):
     if by_dcp:
         dcp.async_save({"w": torch.ones(2)}, checkpoint_id=tmp_path, planner=SlowPlanner())
     else:
-        coordinator = dcp._runtime.connection._connections[()]._coordinator._process
-        coordinator.send_signal(signal.SIGSTOP)
-        threading.Timer(0.3, coordinator.send_signal, [signal.SIGCONT]).start()
+        coordinator = dcp._runtime.connection._connections[()]._coordinator.pid
+        os.kill(coordinator, signal.SIGSTOP)
+        threading.Timer(0.3, os.kill, [coordinator, signal.SIGCONT]).start()
         dcp.async_save({"w": torch.ones(2)}, checkpoint_id=tmp_path)
     ways = {
         "plain": {},

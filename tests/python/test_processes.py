@@ -17,7 +17,8 @@ from service import ask, eventually
 import shardkeep as dcp
 
 PRELUDE = "import os, sys, time, torch, torch.distributed as dist, shardkeep as dcp\n"
-DAEMON = "dcp._runtime.connection._connections[()]._coordinator._process.pid"
+COORDINATOR = "dcp._runtime.connection._connections[()]._coordinator"
+DAEMON = f"{COORDINATOR}.pid"
 
 
 def program(text, *arguments):
@@ -83,7 +84,7 @@ def test_a_process_exits_without_a_thread_for_its_save_and_with_a_frozen_coordin
                 print(error, file=sys.stderr)
         print({DAEMON})
         os.kill({DAEMON}, signal.SIGSTOP)
-        dcp._runtime.private_coordinator._STOP_PATIENCE_S = 0.2
+        {COORDINATOR}.stop_timeout_s = 0.2
     """
     done = run(*program(text, tmp_path))
     assert "can't start new thread" in done.stderr and "does not stop; killing it" in done.stderr

@@ -20,6 +20,11 @@ import shardkeep
 
 RECORDS = Path(__file__).parents[1] / "fixtures/python-api"
 RELEASES = sorted(file.stem for file in RECORDS.glob("*.json"))
+# In the first release, weights_only=True did not apply to DCP's checkpoints. That default behaviour
+# is now spelled None, and True applies to both formats. test_mistakes.py checks both meanings.
+RESPELLED_DEFAULTS = {
+    "0d49302": {"KEYWORD_ONLY weights_only=True": "KEYWORD_ONLY weights_only=None"}
+}
 
 
 def parameters_of(value):
@@ -84,6 +89,7 @@ def test_each_public_name_keeps_its_import_path_and_takes_the_same_calls(release
             value = getattr(value, attribute)
         if recorded is None:
             continue
+        recorded = [RESPELLED_DEFAULTS.get(release, {}).get(one, one) for one in recorded]
         current = parameters_of(value)
         positional = [one for one in recorded if one.startswith("POSITIONAL")]
         assert current[: len(positional)] == positional, path

@@ -157,7 +157,7 @@ def resume_and_look(folder):
     dcp.load_latest({"w": torch.zeros(1 << 20)}, folder)
     dist.barrier()
     if dist.get_rank() == 0:  # Its successor is found too.
-        dcp._runtime.connection._connections[(0, 1)]._coordinator._process.kill()
+        os.kill(dcp._runtime.connection._connections[(0, 1)]._coordinator.pid, signal.SIGKILL)
     collectives.barrier()
     assert ask("status", folder)["runs"][0]["latest"]["step"] == 1
     # At its end it takes the entry back, once it has worked on the run itself.

@@ -33,13 +33,17 @@ struct TlsOptions {
   std::string server_name = {};
 };
 
+// Where shardkeepd listens unless it is told otherwise.
+inline constexpr const char* kDefaultAddress = "127.0.0.1:7420";
+
 struct ClientOptions {
-  // The coordinator's HOST:PORT.
-  std::string address = "127.0.0.1:7420";
+  // The coordinator's HOST:PORT. If it is empty, Client::Connect finds or starts a coordinator.
+  std::string address = {};
   int rank = 0;
   int world_size = 1;
   // An id that all ranks of this start of the job share, and that no other start has.
-  // A lone rank may leave it empty.
+  // A lone rank may leave it empty, and so may ranks that torchrun has started on one host if they
+  // give no address.
   std::string launch = {};
   // Optional. A launch of a named job supersedes the job's earlier launches, whose leftover
   // processes can then save no more.
@@ -136,7 +140,18 @@ class Rank;
 //   Unavailable:      the coordinator stayed away, or the storage failed.
 class Client {
  public:
-  // Unavailable if no coordinator answers within the connect_timeout.
+  // Connects to the coordinator at the options' address.
+  //
+  // With no address, the job uses the coordinator at kDefaultAddress if one is running. Otherwise
+  // rank 0 starts a private shardkeepd, which ends with rank 0's Client or with its process. It
+  // looks for the program in the bin/ that was installed with this library, beside the running
+  // program, and on PATH. The other ranks wait in this call until rank 0 has made it.
+  //
+  // In two cases nothing is started, and the ranks wait for a coordinator at kDefaultAddress: the
+  // options have a token or TLS files, or the job has several ranks and LOCAL_WORLD_SIZE does not
+  // say that all of them are on this host.
+  //   Unavailable:      no coordinator answered within `connect_timeout`, or none could be started.
+  //   DeadlineExceeded: rank 0 did not make this call within `timeout`.
   static absl::StatusOr<Client> Connect(const ClientOptions& options);
 
   Client(Client&& other) noexcept;

@@ -4,7 +4,7 @@ namespace shardkeep::python {
 namespace {
 
 thread_local Call* current_call = nullptr;
-// Only it runs signal handlers, so no other thread need take the GIL to ask.
+// Only the main thread runs signal handlers, so no other thread takes the GIL to check for signals.
 uint64_t main_thread = 0;
 
 nb::object ErrorsFunction(const char* name) {
@@ -49,7 +49,7 @@ bool Call::Interrupted() {
   return call->interrupted_;
 }
 
-absl::Status Call::Back(absl::FunctionRef<void()> work) {
+absl::Status Call::CallBack(absl::FunctionRef<void()> work) {
   const nb::gil_scoped_acquire acquired;
   try {
     work();

@@ -1,4 +1,4 @@
-// Crossing between Python and the library: the GIL, signals and errors.
+// Handles the GIL, signals and errors where Python calls the library and the library calls back.
 #ifndef SHARDKEEP_CLIENT_PYTHON_NATIVE_CALL_H_
 #define SHARDKEEP_CLIENT_PYTHON_NATIVE_CALL_H_
 
@@ -7,7 +7,7 @@
 
 namespace shardkeep::python {
 
-// One call from Python. Made and destroyed with the GIL.
+// Stands for one call from Python. It must be made and destroyed while the GIL is held.
 class Call {
  public:
   // `connection` is null for work that this process does alone.
@@ -30,16 +30,16 @@ class Call {
     }
   }
 
-  // From within Run: runs Python code. Its exception becomes an error that all ranks can be told,
-  // and is kept for this rank's own.
-  absl::Status Back(absl::FunctionRef<void()> work);
-  // The same for an exception that Python has caught already.
+  // Runs Python code from within Run. An exception becomes a status that can be sent to all ranks.
+  // The exception is also kept, as the cause of the error that this rank will raise.
+  absl::Status CallBack(absl::FunctionRef<void()> work);
+  // Does the same for an exception that Python has already caught.
   absl::Status Keep(nb::handle exception);
 
-  // Drops the exception that was kept, as one that only passed on an error of the library's.
+  // Drops the kept exception. Use it when that exception only passed on an error of the library.
   void Forget();
 
-  // For IoOptions::interrupted: runs Python's signal handlers, and is true if one raises.
+  // Runs Python's signal handlers, and returns true if one raises. It is IoOptions::interrupted.
   static bool Interrupted();
   static void FindMainThread();
 

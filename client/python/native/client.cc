@@ -1,4 +1,4 @@
-// Connecting and saving.
+// Binds the client, its options and its saves.
 #include "absl/cleanup/cleanup.h"
 #include "client/protocol/task.h"
 #include "client/python/native/call.h"
@@ -42,9 +42,10 @@ struct Pending {
   }
 };
 
-// Raises the error that all ranks get, or returns if the coordinator could not be told.
+// Tells the other ranks that this rank has left an attempt with `exception`. Raises the error that
+// all ranks get, or returns if the coordinator could not be told.
 void Abandon(Connection& self, uint64_t attempt, const std::string& name, const nb::bytes& path,
-             nb::handle exception, double patience_s) {
+             nb::handle exception, double timeout_s) {
   Rank& rank = Rank::Of(self.client);
   v1::CollectiveTask collective;
   collective.set_name(name);
@@ -54,7 +55,7 @@ void Abandon(Connection& self, uint64_t attempt, const std::string& name, const 
   Call call(&self);
   const absl::Status cause = call.Keep(exception);
   call.Run([&] {
-    const absl::Status status = rank.Abandon(attempt, task, cause, absl::Seconds(patience_s));
+    const absl::Status status = rank.Abandon(attempt, task, cause, absl::Seconds(timeout_s));
     return FailuresOf(status).empty() ? absl::OkStatus() : status;
   });
 }
@@ -62,18 +63,14 @@ void Abandon(Connection& self, uint64_t attempt, const std::string& name, const 
 void BindOptions(nb::module_& module) {
   nb::class_<ClientOptions> options(module, "ClientOptions");
   options.def_static("from_environment", [] { return Call().Run(ClientOptions::FromEnvironment); })
-      .def_rw("address", &ClientOptions::address)
+      .def_ro("address", &ClientOptions::address)
       .def_rw("rank", &ClientOptions::rank)
       .def_rw("world_size", &ClientOptions::world_size)
       .def_rw("launch", &ClientOptions::launch)
-      .def_rw("job", &ClientOptions::job)
-      .def_rw("token", &ClientOptions::token)
-      .def("drop_tls", [](ClientOptions& self) { self.tls = {}; });
+      .def_rw("job", &ClientOptions::job);
   for (const auto& [name, field] :
        {std::pair("timeout_s", &ClientOptions::timeout),
-        std::pair("lease_s", &ClientOptions::lease),
-        std::pair("connect_timeout_s", &ClientOptions::connect_timeout),
-        std::pair("coordinator_timeout_s", &ClientOptions::coordinator_timeout)}) {
+        std::pair("connect_timeout_s", &ClientOptions::connect_timeout)}) {
     options.def_prop_rw(
         name,
         [field = field](const ClientOptions& self) { return absl::ToDoubleSeconds(self.*field); },
@@ -107,7 +104,7 @@ void BindClient(nb::module_& module) {
   module.def("leave_preemptions_to", &LeavePreemptionsTo);
   nb::class_<Pending>(module, "PendingSave")
       .def("staged", [](const Pending& self) { self.Await(self.save.staged); })
-      // Unlike the other two, it raises no error of the save's.
+      // Unlike `staged` and `committed`, this does not raise the save's error.
       .def("wait",
            [](const Pending& self) { Call().Run([&] { return self.Ready(self.save.committed); }); })
       .def("fence",
@@ -120,12 +117,11 @@ void BindClient(nb::module_& module) {
       .def("committed",
            [](const Pending& self) { return FromResult(self.Await(self.save.committed)); });
   nb::class_<Connection>(module, "Client")
-      .def("__init__",
-           [](Connection* self, ClientOptions options, std::string hint) {
-             options.io.interrupted = Call::Interrupted;
-             new (self)
-                 Connection{Call().Run([&] { return Client::Connect(options); }), std::move(hint)};
-           })
+      .def_prop_ro(
+          "coordinator_timeout_s",
+          [](Connection& self) {
+            return absl::ToDoubleSeconds(Rank::Of(self.client).options().coordinator_timeout);
+          })
       .def(
           "save",
           [](Connection& self, const nb::bytes& path, nb::handle tree, const SaveOptions& options) {
@@ -141,10 +137,10 @@ void BindClient(nb::module_& module) {
             const std::string folder = ToString(path);
             Pending pending{&self};
             CallEntry& entry = CallEntry::Current();
-            const std::shared_future<absl::Status> go_ahead = entry.GoAhead();
+            const std::shared_future<absl::Status> may_commit = entry.CommitPermission();
             const absl::Cleanup remember = [&] { entry.SetStaged(pending.save.staged); };
             Call(&self).Run([&] {
-              pending.save = Rank::Of(self.client).AsyncSave(folder, state, options, go_ahead);
+              pending.save = Rank::Of(self.client).AsyncSave(folder, state, options, may_commit);
               return absl::OkStatus();
             });
             return Pending(pending);

@@ -1,4 +1,4 @@
-// What `shardkeep doctor` asks of the library's own paths.
+// Binds the trials of `shardkeep doctor` that must use the library's own GPU and file code.
 #include "client/device/copy_rates.h"
 #include "client/device/cuda_driver.h"
 #include "client/python/native/call.h"

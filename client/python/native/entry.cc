@@ -8,7 +8,7 @@ namespace {
 
 using namespace nb::literals;  // NOLINT
 
-// Borrowed from the frame of Invoke.
+// The innermost call of this thread. The frame of Invoke owns the reference.
 thread_local PyObject* current_entry = nullptr;
 
 // A function that all ranks call together. Its attributes `_run` and `_recover` do the work.
@@ -25,7 +25,7 @@ nb::object Invoke(nb::handle function, const nb::args& args, const nb::kwargs& k
   current_entry = object.ptr();
   const absl::Cleanup leave = [&] {
     current_entry = outer;
-    // Its recovery has failed too. The next call counts it first.
+    // If the recovery has failed too, the call has no number yet. The next call gives it one.
     if (!entry.counted() && PyList_Append(uncounted.ptr(), object.ptr()) != 0) PyErr_Clear();
     entry.End();
     if (PyObject_SetAttrString(object.ptr(), "call", Py_None) != 0) PyErr_Clear();
@@ -73,13 +73,15 @@ void CallEntry::Bind(nb::handle connection) {
   root.connection_ = nb::borrow(connection);
 }
 
-std::shared_future<absl::Status> CallEntry::GoAhead() { return go_ahead_.emplace().get_future(); }
+std::shared_future<absl::Status> CallEntry::CommitPermission() {
+  return may_commit_.emplace().get_future();
+}
 
 void CallEntry::Decide(const absl::Status& status) {
-  if (!go_ahead_) return;
+  if (!may_commit_) return;
   returned_ = status.ok();
-  go_ahead_->set_value(status);
-  go_ahead_.reset();
+  may_commit_->set_value(status);
+  may_commit_.reset();
 }
 
 void CallEntry::End() {
@@ -115,8 +117,9 @@ void BindEntry(nb::module_& module) {
       .def_ro("kwargs", &CallEntry::kwargs)
       .def("count", &CallEntry::Count, "counter"_a.none())
       .def("bind", &CallEntry::Bind)
-      .def("settle", [](CallEntry& self, const nb::callable& step) { return self.result = step(); })
-      .def_prop_ro("settled", [](const CallEntry& self) { return self.result.is_valid(); })
+      .def("run_last_step",
+           [](CallEntry& self, const nb::callable& step) { return self.result = step(); })
+      .def_prop_ro("has_result", [](const CallEntry& self) { return self.result.is_valid(); })
       .def_prop_ro(
           "result",
           [](const CallEntry& self) { return self.result.is_valid() ? self.result : nb::none(); })

@@ -1,4 +1,4 @@
-// The edges of a call that all ranks make together.
+// Begins and ends a call that all ranks make together.
 //
 // A signal or a failed allocation can raise between any two steps of Python code. Whatever must
 // happen exactly once in a call therefore happens here: the call is counted, its outcome is kept,
@@ -15,12 +15,12 @@
 
 namespace shardkeep::python {
 
-// One call. All use of it needs the GIL.
+// Holds the state of one call. Every method needs the GIL.
 class CallEntry {
  public:
   CallEntry(nb::object function, nb::object args, nb::object kwargs, nb::object outer);
 
-  // The innermost call that this thread is in.
+  // Returns the innermost call that this thread is in.
   static CallEntry& Current();
 
   // Counts the call, unless that has been done. `counter` is an iterator of the group's numbers, or
@@ -32,17 +32,19 @@ class CallEntry {
   // From here on, the attempts of this thread on `connection` belong to this call.
   void Bind(nb::handle connection);
 
-  // For the asynchronous save of this call, which must not be committed unless the call returns.
-  std::shared_future<absl::Status> GoAhead();
+  // Returns the future for which this call's asynchronous save waits before it commits. The save
+  // must not be committed unless the call returns normally.
+  std::shared_future<absl::Status> CommitPermission();
   void SetStaged(std::shared_future<absl::Status> staged) { staged_ = std::move(staged); }
-  // Only the first decision counts.
+  // Lets the asynchronous save commit, or fails it with `status`. Only the first decision counts.
   void Decide(const absl::Status& status);
 
-  // With no go-ahead so far, it fails the save and waits until that has let go of the state.
+  // Ends the call. If its asynchronous save has not been allowed to commit, this fails the save and
+  // waits until the save no longer reads the caller's tensors.
   void End();
 
   nb::object function, args, kwargs;
-  // What the last native step of the call has returned, once it has.
+  // Holds the result of the call's last native step. It is null until that step has succeeded.
   nb::object result;
 
  private:
@@ -54,7 +56,7 @@ class CallEntry {
   nb::object connection_;
   CallState state_;
   std::optional<CallScope> scope_;
-  std::optional<std::promise<absl::Status>> go_ahead_;
+  std::optional<std::promise<absl::Status>> may_commit_;
   bool returned_ = false;
   std::shared_future<absl::Status> staged_;
 };

@@ -1,3 +1,4 @@
+// Defines the extension module shardkeep._native.
 #include "client/python/native/call.h"
 
 NB_MODULE(_native, module) {  // NOLINT
@@ -7,9 +8,12 @@ NB_MODULE(_native, module) {  // NOLINT
   module.attr("VERSION") = shardkeep::Version();
   shardkeep::python::BindTree(module);
   shardkeep::python::BindClient(module);
+  shardkeep::python::BindCoordinator(module);
   shardkeep::python::BindEntry(module);
   shardkeep::python::BindSavedTree(module);
   shardkeep::python::BindLoad(module);
+  shardkeep::python::BindRules(module);
+  shardkeep::python::BindResume(module);
   shardkeep::python::BindRuns(module);
   shardkeep::python::BindParts(module);
   shardkeep::python::BindDoctor(module);

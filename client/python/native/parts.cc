@@ -1,4 +1,4 @@
-// Collectives, and the decisions behind micro-batches and sharded optimizers.
+// Binds the collectives, and the planners for micro-batches and for sharded optimizer state.
 #include "client/python/native/call.h"
 #include "common/base/status.h"
 
@@ -13,19 +13,20 @@ absl::StatusOr<State> AsState(absl::StatusOr<Values> values) {
   return State(List{*std::move(values)});
 }
 
-// `compute` and `reduce` give trees. Where the operation needs one for each rank, they give lists.
+// `compute` and `reduce` return trees. If the operation needs a tree for each rank, they return a
+// list of trees.
 nb::object Collect(Connection* connection, const std::string& operation,
                    const nb::callable& compute, nb::handle reduce, int root) {
   Call call(connection);
   Collectives all = connection != nullptr ? connection->client.collectives() : Collectives();
   const auto one = [&]() -> absl::StatusOr<State> {
     State value;
-    SK_RETURN_IF_ERROR(call.Back([&] { value = ToState(compute()); }));
+    SK_RETURN_IF_ERROR(call.CallBack([&] { value = ToState(compute()); }));
     return value;
   };
   const auto reduced = [&](Values values) -> absl::StatusOr<State> {
     State value = List{std::move(values)};
-    SK_RETURN_IF_ERROR(call.Back([&] { value = ToState(reduce(FromState(value))); }));
+    SK_RETURN_IF_ERROR(call.CallBack([&] { value = ToState(reduce(FromState(value))); }));
     return value;
   };
   const auto items = [](absl::StatusOr<State> list) -> absl::StatusOr<Values> {
@@ -59,8 +60,8 @@ T OrValueError(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
-// None is the default, an int a dimension, "replicate" itself, a tuple (n,) reducer number n, and a
-// dict a tree.
+// Python encodes a spec as follows: None is the default, an int is the dimension to split, a string
+// means replication, a tuple (n,) names reducer number n, and a dict holds the specs of children.
 ChunkSpec ToSpec(nb::handle spec) {
   if (spec.is_none()) return {};
   if (nb::isinstance<nb::int_>(spec)) return ChunkSpec::Split(nb::cast<int>(spec));

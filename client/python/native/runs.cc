@@ -1,6 +1,5 @@
-// Runs: what to resume from, what to keep, and following one.
+// Binds the functions about runs: the latest checkpoint, retention, pins, scores and following.
 #include "client/inspect/describe.h"
-#include "client/load/resume.h"
 #include "client/python/native/call.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -19,60 +18,8 @@ nb::object FromPath(const std::optional<std::string>& path) {
   return path ? nb::object(ToBytes(*path)) : nb::none();
 }
 
-nb::list FromTexts(const std::vector<std::string>& texts) {
-  nb::list list;
-  for (const std::string& text : texts) list.append(ToBytes(text));
-  return list;
-}
-
-absl::StatusCode CodeNamed(const std::string& name) {
-  for (int code = 0; code <= static_cast<int>(absl::StatusCode::kUnauthenticated); ++code) {
-    const auto known = static_cast<absl::StatusCode>(code);
-    if (absl::StatusCodeToString(known) == name) return known;
-  }
-  return absl::StatusCode::kInternal;
-}
-
-struct BoundResumption {
-  Connection* connection;
-  Resumption resumption;
-};
-
-void BindResumption(nb::module_& module) {
-  nb::class_<BoundResumption>(module, "Resumption")
-      .def(
-          "__init__",
-          [](BoundResumption* self, Connection* connection, const nb::bytes& run, bool clean) {
-            const Collectives ranks =
-                connection != nullptr ? connection->client.collectives() : Collectives();
-            new (self)
-                BoundResumption{connection, {ranks, DefaultStores(), ToString(run), {clean}}};
-          },
-          "client"_a.none(), "run"_a, "clean"_a, nb::keep_alive<1, 2>())
-      .def("first",
-           [](BoundResumption& self) {
-             return FromPath(
-                 Call(self.connection).Run([&] { return self.resumption.First(absl::OkStatus); }));
-           })
-      .def("after",
-           [](BoundResumption& self, const std::string& code, const nb::bytes& message) {
-             const absl::Status failure(CodeNamed(code), ToString(message));
-             return FromPath(
-                 Call(self.connection).Run([&] { return self.resumption.After(failure); }));
-           })
-      .def("check_none_overwritten",
-           [](BoundResumption& self, const std::vector<std::string>& missing) {
-             Call(self.connection).Run([&] {
-               return self.resumption.CheckNoneOverwritten(missing);
-             });
-           })
-      .def_prop_ro("has_met_damage",
-                   [](const BoundResumption& self) { return self.resumption.has_met_damage(); })
-      .def("warnings",
-           [](const BoundResumption& self) { return FromTexts(self.resumption.Warnings()); });
-}
-
-// The path or None, the warnings, and the code and the text of an error that follows them.
+// Returns the path or None, the warnings, a status code and an error message. The error is not
+// raised here, so that the caller can give the warnings first.
 nb::tuple Latest(const nb::bytes& path, bool clean) {
   const std::string given = ToString(path);
   const v1::RunSummary summary = Call().Run([&]() -> absl::StatusOr<v1::RunSummary> {
@@ -86,7 +33,7 @@ nb::tuple Latest(const nb::bytes& path, bool clean) {
   std::optional<std::string> latest;
   if (summary.has_latest()) latest = PathFromText(summary.latest().path()).value();
   return nb::make_tuple(FromPath(latest),
-                        FromTexts({summary.warnings().begin(), summary.warnings().end()}),
+                        ToBytesList({summary.warnings().begin(), summary.warnings().end()}),
                         absl::StatusCodeToString(static_cast<absl::StatusCode>(summary.code())),
                         ToBytes(summary.error()));
 }
@@ -127,7 +74,6 @@ absl::Status CheckNotPinned(const std::string& given) {
 }  // namespace
 
 void BindRuns(nb::module_& module) {
-  BindResumption(module);
   BindFollower(module);
   module.def("latest", &Latest);
   module.def("clean_path", [](const nb::bytes& path) {

@@ -1,4 +1,4 @@
-// Looking things up in a checkpoint's tree.
+// Binds SavedTree, in which Python looks up what a checkpoint holds.
 #include "client/load/saved_tree.h"
 
 #include <nanobind/stl/shared_ptr.h>
@@ -10,21 +10,22 @@ namespace {
 
 using Id = SavedTree::Id;
 
-// Most questions are answered in less time than it takes to give up the GIL, so only a fetch does.
+// Returns the answer or raises its error. A lookup keeps the GIL unless it must fetch from the
+// coordinator, because most lookups take less time than releasing the GIL would.
 template <typename Answer>
 Answer Answered(absl::StatusOr<Answer> answer) {
   if (answer.ok()) return *std::move(answer);
   return Call().Run([&] { return std::move(answer); });
 }
 
-// The values of Kind in shardkeep/_restore/saved_tree.py.
+// Returns a value of Kind in shardkeep/_restore/saved_tree.py.
 int KindOf(const SavedTree::Node& node) {
   if (node.leaf == nullptr) return static_cast<int>(node.container);
   if (node.leaf->kind == Entry::Kind::kEmptyMapping) return 0;
   return node.leaf->kind == Entry::Kind::kTensor ? 3 : 4;
 }
 
-nb::tuple Facts(const SavedTree& tree, Id id) {
+nb::tuple NodeFields(const SavedTree& tree, Id id) {
   const SavedTree::Node& node = tree.node(id);
   static const auto* const no_leaf = new Entry;
   const Entry& leaf = node.leaf != nullptr ? *node.leaf : *no_leaf;
@@ -72,7 +73,7 @@ void BindSavedTree(nb::module_& module) {
                                int rank) { return SavedTree(FromDcpEntries(entries), rank); })
       .def_prop_ro("id", [](const SavedTree& self) { return self.info().id; })
       .def_prop_ro("world_size", [](const SavedTree& self) { return self.info().world_size; })
-      .def("facts", &Facts)
+      .def("fields", &NodeFields)
       .def("child", [](SavedTree& self, Id id,
                        nb::handle key) { return Answered(self.Child(id, ToKey(key))); })
       .def("children", [](SavedTree& self, Id id) { return Answered(self.Children(id)); })
@@ -86,8 +87,10 @@ void BindSavedTree(nb::module_& module) {
              }
              return children;
            })
-      .def("under", [](SavedTree& self,
-                       const nb::bytes& name) { return Answered(self.Under(ToString(name))); })
+      .def("under",
+           [](SavedTree& self, nb::handle name) { return Answered(self.Under(ToName(name))); })
+      .def("match_dotted", [](SavedTree& self,
+                              nb::handle name) { return Answered(self.MatchDotted(ToName(name))); })
       .def("in_order",
            [](const SavedTree& self, std::vector<Id> ids) {
              self.Sort(ids);

@@ -1,4 +1,4 @@
-// Python trees to and from State.
+// Converts between Python's objects and the library's: trees, keys, shapes and names.
 #include "client/python/native/bindings.h"
 
 namespace shardkeep::python {
@@ -85,6 +85,24 @@ Dims ToDims(nb::handle numbers) {
 
 nb::object FromDims(const Dims& dims) {
   return nb::tuple(nb::cast(std::vector<int64_t>(dims.begin(), dims.end())));
+}
+
+std::string ToName(nb::handle text) {
+  PyObject* encoded = PyUnicode_AsEncodedString(text.ptr(), "utf-8", "backslashreplace");
+  if (encoded == nullptr) throw nb::python_error();
+  return ToString(nb::steal<nb::bytes>(encoded));
+}
+
+std::vector<std::string> ToNames(nb::handle texts) {
+  std::vector<std::string> names;
+  for (const nb::handle text : texts) names.push_back(ToName(text));
+  return names;
+}
+
+nb::list ToBytesList(const std::vector<std::string>& texts) {
+  nb::list list;
+  for (const std::string& text : texts) list.append(ToBytes(text));
+  return list;
 }
 
 State ToState(nb::handle tree) {

@@ -12,7 +12,8 @@ from shardkeep import _native
 from shardkeep._dcp import routing
 from shardkeep._dcp.dcp_format import AnyFormatLoad
 from shardkeep._dcp.routing import PathLike
-from shardkeep._errors import CheckpointError, failure, log, warn
+from shardkeep._errors import failure, log, warn
+from shardkeep._restore.load import PreparedLoad
 from shardkeep._restore.report import LoadReport
 from shardkeep._runtime import pending_saves
 from shardkeep._runtime.calls import Call, collective
@@ -59,9 +60,8 @@ def load_latest(
     run = routing.only_local(run_dir)
     pending_saves.await_saves(run)
     client = call.connect_unless_alone()
-    resumption = _native.Resumption(client, run, bool(clean))
 
-    def job_for(path: bytes) -> AnyFormatLoad:
+    def prepare(path: bytes) -> PreparedLoad:
         return AnyFormatLoad(
             path,
             lambda target: target.fill(state_dict),
@@ -69,32 +69,22 @@ def load_latest(
             allow_partial=allow_partial,
             strict_dtypes=strict_dtypes,
             weights_only=weights_only,
-            note_damage=True,
-            warnings=list(map(os.fsdecode, resumption.warnings())),
-        )
+            mark_damage=True,
+        ).prepare()
 
-    path = resumption.first()
-    while path is not None:
-        job = job_for(path)
-        try:
-            if not resumption.has_met_damage:
-                return job.conclude(lambda _, report: report)
-            new_report = job.read()
-        except CheckpointError as error:
-            if not call.failed_for_all:
-                raise
-            if error.code == "DATA_LOSS" and call.group.rank == 0:
-                # Frameworks often filter warnings out.
-                log.error("passed over a damaged checkpoint: %s", error.message)
-            path = resumption.after(error.code, os.fsencode(error.message))
-            if path is None:
-                raise
-        else:
-            check = functools.partial(resumption.check_none_overwritten, new_report().missing)
-            return call.conclude(check, lambda _: job.result_of(new_report())[1])  # noqa: B023
-    # The ranks must agree even on a new run, or one that fails here would go on alone.
-    barrier = functools.partial(_native.collect, client, "barrier", lambda: None, None, 0)
-    return call.conclude(barrier, lambda _: None)
+    resume = functools.partial(_native.resume, client, run, bool(clean), prepare, _log_damage)
+    return call.conclude(resume, _report_of_resume)
+
+
+def _log_damage(message: bytes) -> None:
+    log.error("%s", os.fsdecode(message))
+
+
+def _report_of_resume(resumed: tuple[PreparedLoad, Any, list[bytes]] | None) -> LoadReport | None:
+    if resumed is None:
+        return None
+    prepared, result, warnings = resumed
+    return prepared.outcome(result, list(map(os.fsdecode, warnings)))[1]
 
 
 def set_retention(

@@ -5,7 +5,6 @@ import functools
 import io
 import math
 import os
-import pickle
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,8 +23,9 @@ from torch.distributed.checkpoint.planner_helpers import create_read_items_for_c
 
 from shardkeep import _native
 from shardkeep._dcp.unpickler import Unpickler
-from shardkeep._errors import CheckpointError, format_list
-from shardkeep._restore.load import LastStep, Load
+from shardkeep._errors import format_list
+from shardkeep._restore.key_check import check_keys
+from shardkeep._restore.load import Load, PreparedLoad
 from shardkeep._restore.read_plan import ReadPlan
 from shardkeep._restore.read_request import ReadRequest
 from shardkeep._restore.report import LoadReport
@@ -34,9 +34,11 @@ from shardkeep._state.keys import dotted
 from shardkeep._state.value_codec import dtype_name
 
 if TYPE_CHECKING:
-    from shardkeep._native import _DcpEntry, _Ranks
+    from shardkeep._native import _Box, _DcpEntry, _Ranks
 
 _EVERYONE = [(0, 2**31 - 1)]
+# The first bytes of `.metadata` tell DCP's format from Shardkeep's.
+_SIGNATURE_BYTES = 2
 
 
 def _metadata_files(folder: Path) -> list[Path]:
@@ -48,7 +50,7 @@ def _metadata_files(folder: Path) -> list[Path]:
 def is_dcp_checkpoint(path: bytes) -> bool:
     try:
         with _metadata_files(Path(os.fsdecode(path)))[0].open("rb") as file:
-            return file.read(1) == pickle.PROTO
+            return _native.is_dcp_metadata(file.read(_SIGNATURE_BYTES))
     except (IndexError, OSError):
         return False
 
@@ -117,8 +119,11 @@ class _Planner(DefaultLoadPlanner):
             return []
         chunks = [ChunkStorageMetadata(torch.Size(at), t.shape) for at, t in request.tensor.shards]
         items = create_read_items_for_chunk_list(name, stored, chunks)
-        wanted = sum(math.prod(chunk.sizes) for chunk in chunks)
-        if sum(math.prod(item.lengths) for item in items) != wanted:
+        pieces: list[list[_Box]] = [[] for _ in chunks]
+        for item in items:
+            assert item.dest_index.index is not None
+            pieces[item.dest_index.index].append((item.dest_offsets, item.lengths))
+        if not all(map(_native.covers_exactly, (chunk.sizes for chunk in chunks), pieces)):
             self.faults.append(f"the saved chunks of '{name}' have gaps or overlap")
         return [item for item in items if math.prod(item.lengths)]
 
@@ -137,23 +142,25 @@ class _Planner(DefaultLoadPlanner):
 def _check_keys(report: LoadReport, faults: list[str], job: Load) -> None:
     found = [request for request in job.target.reads.requests if request.node is not None]
     has_tensor = any(request.tensor is not None for request in found)
-    try:
-        warning = _native.judge_keys(
-            report.missing, report.unused, faults, has_tensor, bool(found), bool(job.allow_partial)
-        )
-    except CheckpointError as error:
-        raise ValueError(f"cannot load {report.path}: {error}") from error
-    report.warnings += [warning] if warning else []
+    report.warnings += check_keys(
+        f"cannot load {report.path}",
+        report.missing,
+        report.unused,
+        faults,
+        found_tensor=has_tensor,
+        found_any=bool(found),
+        allow_partial=bool(job.allow_partial),
+    )
 
 
 class AnyFormatLoad(Load):
     """A load that also accepts a checkpoint that DCP wrote."""
 
-    def _start(self, client: _native.Client | None) -> LastStep:
+    def _start(self, client: _native.Client | None) -> PreparedLoad:
         return _read(client, self) if is_dcp_checkpoint(self.path) else super()._start(client)
 
 
-def _read(client: _native.Client | None, job: Load) -> LastStep:
+def _read(client: _native.Client | None, job: Load) -> PreparedLoad:
     """Fills the tensors. Gives the native step that ends the load, and what then makes a report."""
     folder = Path(os.fsdecode(job.path)).absolute()
     reader = FileSystemReader(folder)
@@ -164,7 +171,7 @@ def _read(client: _native.Client | None, job: Load) -> LastStep:
     def plan() -> None:
         metadata, savers = _read_metadata(folder, job.rank, unpickler)
         tree = _native.SavedTree.of_dcp(_entries(metadata, savers), job.rank)
-        saved, reads = CheckpointTree(tree, job.rank), ReadPlan(reader_casts=())
+        saved, reads = CheckpointTree(tree, job.rank), ReadPlan(uses_dcp_reader=True)
         job.begin(saved, reads)
         report.loaded = [
             request.node.name for request in reads.requests if request.node is not None
@@ -199,4 +206,5 @@ def _read(client: _native.Client | None, job: Load) -> LastStep:
     # No rank takes a step before all have taken the one before.
     for step in (plan, read_items):
         _native.collect(client, "gather", step, None, 0)
-    return functools.partial(_native.collect, client, "gather", job.finish, None, 0), new_report
+    last_step = functools.partial(_native.collect, client, "gather", job.finish, None, 0)
+    return PreparedLoad(job, last_step, new_report)

@@ -9,9 +9,11 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from shardkeep import _native
 from shardkeep._errors import format_list
 from shardkeep._restore import mapping_keys
 from shardkeep._restore.assembly import Deferred, resolve_all, updated
+from shardkeep._restore.key_check import check_keys
 from shardkeep._restore.packs import Packs
 from shardkeep._restore.planner import Planner
 from shardkeep._restore.saved_tree import Node
@@ -48,11 +50,17 @@ def plan(planner: Planner, mapping: Mapping[Any, Any], node: Node, private: bool
     def check() -> None:
         rest = {key: one for key, one in mapping.items() if key not in plans} if plans else mapping
         shrinks = None if planner.allow_partial else mapping_keys.may_shrink
-        lacking = [f"'{dotted(path)}'" for path in _lacking(rest, saved(), node.path, shrinks)]
-        if lacking and not planner.allow_partial:
-            raise KeyError(f"Missing key in checkpoint: {format_list(lacking)}")
-        if lacking:
-            planner.warnings.append(f"not in the checkpoint, and kept: {format_list(lacking)}")
+        if missing := list(map(dotted, _lacking(rest, saved(), node.path, shrinks))):
+            # The other keys of the target are judged by the load itself.
+            check_keys(
+                f"cannot load '{dotted(node.path)}'",
+                missing,
+                found_tensor=True,
+                found_any=True,
+                allow_partial=bool(planner.allow_partial),
+            )
+            names = format_list([f"'{name}'" for name in missing])
+            planner.warnings.append(f"not in the checkpoint, and kept: {names}")
 
     def finish() -> object:
         loaded = resolve_all(plans)
@@ -104,18 +112,16 @@ def _merge_child(old: Any, new: Any, partial: bool, private: bool) -> Any:
     return keep_factories(old, new)
 
 
-def select(data: Mapping[Any, Any], prefix: str, names: set[str], matched: set[str]) -> _Data:
-    """What dotted `names` select of a mapping whose own name, with its dot, is `prefix`."""
-    above = {name[:end] for name in names for end, letter in enumerate(name) if letter == "."}
-    selected = {}
+def select(data: Mapping[Any, Any], path: Path, selector: _native.KeySelector) -> _Data:
+    """Returns the part of `data`, the mapping at `path`, that `selector` selects."""
+    prefix, selected = dotted(path) + ".", {}
     for key, value in data.items():
         name = f"{prefix}{key}"
-        ends = [end for end in range(len(prefix), len(name)) if name[end] == "."]
-        if hits := names.intersection([name, *(name[:end] for end in ends)]):
-            matched |= hits
+        if is_selected := selector.selects(name):
             selected[key] = value
-        if name in above and isinstance(value, Mapping):
-            inner = select(value, name + ".", names, matched)
-            if inner and not hits:
+        # Even within a selected value, the selector must learn which of its other keys exist.
+        if isinstance(value, Mapping) and selector.is_ancestor(name):
+            inner = select(value, (*path, key), selector)
+            if inner and not is_selected:
                 selected[key] = new_mapping(mapping_tag(value), inner)
     return selected

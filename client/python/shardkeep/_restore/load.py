@@ -2,9 +2,9 @@
 
 import functools
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from shardkeep import _native
 from shardkeep._errors import format_list, warn
@@ -23,8 +23,29 @@ if TYPE_CHECKING:
     from shardkeep._native import _Report
 
 R = TypeVar("R")
-# The native function that ends a load, and a function that makes a new report from its result.
-LastStep = tuple[Callable[[], Any], Callable[[Any], LoadReport]]
+
+
+class PreparedLoad(NamedTuple):
+    """A load that lacks only its last step, which all ranks take together."""
+
+    job: "Load"
+    # A native function. Once it has returned, the load has succeeded on all ranks.
+    last_step: Callable[[], Any]
+    # Makes a new report from the result of `last_step`.
+    report_of: Callable[[Any], LoadReport]
+
+    def outcome(self, result: Any, first_warnings: Sequence[str] = ()) -> tuple[Any, LoadReport]:
+        """Returns the loaded state and the complete report, and issues the report's warnings.
+
+        `result` is what `last_step` returned. It is safe to call this method twice.
+        """
+        report, target = self.report_of(result), self.job.target
+        casts = target.reads.casts
+        converted = [f"converted {format_list(casts)}"] if casts else []
+        report.cast += casts
+        report.warnings = [*first_warnings, *report.warnings, *converted, *target.warnings]
+        warn(report.warnings)
+        return self.job.state, report
 
 
 @dataclass
@@ -42,26 +63,20 @@ class Load:
     # None is True for Shardkeep's checkpoints. For DCP's it admits any object, with a warning.
     weights_only: bool | None = None
     # Mark the checkpoint if its bytes are wrong, so that the retention does not count on it.
-    note_damage: bool = False
+    mark_damage: bool = False
     # Keep the retention from removing the checkpoint during a load in this process alone.
     protect: bool = True
-    # The first warnings of its report.
-    warnings: list[str] = field(default_factory=list)
 
     def run(self) -> tuple[Any, LoadReport]:
-        """Returns what the plan's Finish gave, and the report."""
-        return self.result_of(self.read()())
-
-    def read(self) -> Callable[[], LoadReport]:
-        """Loads, in a call that goes on afterwards. Gives what makes a report for `result_of`."""
-        last_step, report_of = self._prepare()
-        return functools.partial(report_of, last_step())
+        """Loads in this process alone. Returns the loaded state and the report."""
+        prepared = self.prepare()
+        return prepared.outcome(prepared.last_step())
 
     def conclude(self, ending: Callable[[Any, LoadReport], R]) -> R:
-        """Ends the call with this load, and with `ending` of what `run` would return."""
+        """Loads as the last step of the call. Returns `ending` of the state and the report."""
         assert self.call is not None
-        last_step, report_of = self._prepare()
-        return self.call.conclude(last_step, lambda done: ending(*self.result_of(report_of(done))))
+        prepared = self.prepare()
+        return self.call.conclude(prepared.last_step, lambda done: ending(*prepared.outcome(done)))
 
     @property
     def rank(self) -> int:
@@ -76,26 +91,17 @@ class Load:
 
     def finish(self) -> None:
         self.target.reads.finish()
-        self._result = self._finish()
+        self.state = self._finish()
 
-    def _prepare(self) -> LastStep:
-        """Gives the native step that ends the load, and what makes a new report of its result."""
+    def prepare(self) -> PreparedLoad:
+        """Does all that comes before the load's last step."""
         pending_saves.await_saves(self.path)
         client = self.call.connect_unless_alone() if self.call is not None else None
         return self._start(client)
 
-    def _start(self, client: _native.Client | None) -> LastStep:
-        """Does the part of `_prepare` that depends on the checkpoint's format."""
-        return self._native_load(client), _report_of
-
-    def result_of(self, report: LoadReport) -> tuple[Any, LoadReport]:
-        """Completes the report, and gives its warnings."""
-        casts = self.target.reads.casts
-        converted = [f"converted {format_list(casts)}"] if casts else []
-        report.cast += casts
-        report.warnings = [*self.warnings, *report.warnings, *converted, *self.target.warnings]
-        warn(report.warnings)
-        return self._result, report
+    def _start(self, client: _native.Client | None) -> PreparedLoad:
+        """Does the part of `prepare` that depends on the checkpoint's format."""
+        return PreparedLoad(self, self._native_load(client), _report_of)
 
     def _native_load(self, client: _native.Client | None) -> "Callable[[], _Report]":
         weights_only = self.weights_only is None or bool(self.weights_only)
@@ -129,7 +135,7 @@ class Load:
             self.rank,
             bool(self.allow_partial),
             bool(self.strict_dtypes),
-            self.note_damage,
+            self.mark_damage,
             self.protect,
         )
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from shardkeep import _native
 from shardkeep._restore.read_request import ReadRequest
 from shardkeep._restore.report import Cast
 from shardkeep._restore.saved_tree import Kind, Node
@@ -19,13 +20,11 @@ from shardkeep._state.sharding import Sharded, is_addressable, same_bits, sharde
 from shardkeep._state.subclasses import is_composite
 from shardkeep._state.value_codec import dtype_name, dtype_named
 
-NATIVE_CASTS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
-
 
 @dataclass
 class ReadPlan:
-    # The dtypes among which the reader converts, and reports it. DCP's reader has none.
-    reader_casts: tuple[torch.dtype, ...] = NATIVE_CASTS
+    # DCP's reader, unlike the library, converts no dtypes and unpickles tensor subclasses.
+    uses_dcp_reader: bool = False
     requests: list[ReadRequest] = field(default_factory=list)
     casts: list[Cast] = field(default_factory=list)
     # Each may refuse the load by raising. They look only at the early wants, and change nothing.
@@ -61,13 +60,17 @@ class ReadPlan:
             sharded.shards = []
             return
         saved, wanted = dtype_named(node.dtype), sharded.dtype
-        if saved != wanted and not (saved in self.reader_casts and wanted in self.reader_casts):
+        if saved != wanted and not self._reader_converts(saved, wanted):
             self.casts.append(Cast(node.name, node.dtype, dtype_name(wanted), None))
             sharded.dtype = saved
         sharded.shards = [
             (offsets, self._writable(path, local, sharded.dtype, fresh))
             for offsets, local in sharded.shards
         ]
+
+    def _reader_converts(self, *dtypes: torch.dtype) -> bool:
+        """Returns whether the reader casts among these dtypes. If it does not, PyTorch does."""
+        return not self.uses_dcp_reader and all(map(_native.is_castable, map(dtype_name, dtypes)))
 
     def _add_pieces(self, path: Path, node: Node, sharded: Sharded, fresh: bool) -> None:
         if tuple(sharded.shape) != node.shape:
@@ -94,10 +97,9 @@ class ReadPlan:
             memory = local.device, local.data_ptr(), local.dtype, local.shape, local.stride()
             first = self._taken.setdefault(memory, path)
         in_place = first == path and addressable and local.dtype == dtype
-        by_dcp = not self.reader_casts
         # Only code in inference mode can write to a tensor that was made in that mode.
-        in_place = in_place and not (by_dcp and local.is_inference())
-        may_record = by_dcp and (fresh or is_composite(local))
+        in_place = in_place and not (self.uses_dcp_reader and local.is_inference())
+        may_record = self.uses_dcp_reader and (fresh or is_composite(local))
         if in_place and not (may_record and local.is_contiguous()):
             return local
         buffer = local if in_place else torch.empty(local.shape, dtype=dtype, device="cpu")

@@ -195,6 +195,10 @@ class Child(NamedTuple):
         return self.saved.has_made(self.id) and self.node.claimed
 
 
+def _index_name(path: Path) -> str:
+    return "".join(f"{key}." for key in path)
+
+
 def _stored_tensor(end: Node) -> Node:
     """The tensor in one of whose stacks `end` is, or else `end`."""
     above = end.parent and end.parent.parent
@@ -216,10 +220,10 @@ class CheckpointTree:
     def node(self, id: int) -> Node:
         node = self._nodes.get(id)
         if node is None:
-            above, key, kind, *facts = self.tree.facts(id)
+            above, key, kind, *rest = self.tree.fields(id)
             parent = None if id == _ROOT else self.node(above)
             path = () if parent is None else (*parent.path, key)
-            node = self._nodes[id] = Node(self, id, parent, path, _KINDS[kind], *facts)  # type: ignore[arg-type]
+            node = self._nodes[id] = Node(self, id, parent, path, _KINDS[kind], *rest)  # type: ignore[arg-type]
             if node.kind is Kind.MAPPING and is_grid_tag(node.tag):
                 node.dtype, node.grid = parse_tag(node.tag)
                 node.kind, node.name, node.shape = Kind.TENSOR, dotted(path), node.grid.shape
@@ -233,15 +237,21 @@ class CheckpointTree:
         return list(map(self.node, self.tree.in_order([node.id for node in nodes])))
 
     def under(self, path: Path) -> list[Node]:
-        """The leaves whose dotted names begin with that of `path`, and others' per-rank marks."""
-        name = "".join(f"{key}." for key in path).encode(errors="backslashreplace")
+        """Returns the leaves whose dotted names begin with that of `path`.
+
+        Where another rank has saved a per-rank part, the result has the top node of that part.
+        """
+        return self.under_name(_index_name(path))
+
+    def under_name(self, name: str) -> list[Node]:
+        """Does the same as `under`, for a dotted name that is empty or ends with a dot."""
         ends = map(self.node, self.tree.under(name))
         return list(dict.fromkeys(map(_stored_tensor, ends)))
 
-    def named(self, path: Path) -> Node | None:
-        """The tensor or the value that has the same dotted name."""
-        leaves = (one for one in self.under(path)[::-1] if one.kind in (Kind.TENSOR, Kind.VALUE))
-        return next((one for one in leaves if dotted(one.path) == dotted(path)), None)
+    def match_dotted(self, path: Path) -> Node | None:
+        """Returns the tensor or the value with the same dotted name, if there is exactly one."""
+        id = self.tree.match_dotted(_index_name(path))
+        return None if id is None else self.node(id)
 
     def is_shared(self, node: Node) -> bool:
         """Other ranks saved it too, or instead, and the checkpoint has one copy."""

@@ -1,8 +1,9 @@
-"""Loading with no target: everything, or what some keys select."""
+"""Plans a load that has no target: of the whole checkpoint, or of what some dotted keys select."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from shardkeep import _native
 from shardkeep._errors import format_list
 from shardkeep._restore import large_mappings
 from shardkeep._restore.assembly import Deferred, assemble
@@ -11,7 +12,7 @@ from shardkeep._restore.saved_tree import CheckpointTree, Kind, Node
 from shardkeep._restore.target import Target
 from shardkeep._state.keys import PACKED, Key, dotted
 
-# Makes a saved tensor's place, and adds the want for it if it is to be read.
+# Makes the tensor that stands for a saved one, and adds a read request if it is to be filled.
 Allocate = Callable[[Target, Node], Any]
 
 
@@ -20,31 +21,31 @@ def plan(
     must_match: bool,
     allocate: Allocate = Target.allocate_whole,
 ) -> Callable[[Target], Deferred]:
-    names = None if keys is None else {keys} if isinstance(keys, str) else set(map(str, keys))
+    """Returns a plan for `Load` that builds a new state dict from the selected parts.
+
+    `keys=None` selects everything. With `must_match`, a key that selects nothing is an error.
+    """
+    names = [""] if keys is None else [keys] if isinstance(keys, str) else list(map(str, keys))
 
     def select(target: Target) -> Deferred:
-        matched: set[str] = set()
+        selector = _native.KeySelector(sorted(set(names)))
         in_packs: list[Node] = []
-        # A rank that did not exist is told so, whatever it selects.
-        is_whole = names is None or target.saved.new_rank and must_match
-        routes = None if is_whole else _routes_to(target.saved, names or ())
+        # A rank that the saving job did not have gets an error, whichever keys it selects.
+        is_whole = keys is None or target.saved.new_rank and must_match
+        routes = None if is_whole else _routes_to(target.saved, selector)
 
         def walk(node: Node) -> Deferred | None:
             if node.per_rank and not node.own:
                 if target.saved.new_rank and must_match:
                     raise ValueError(f"only {target.saved.world_size} ranks saved the checkpoint")
                 return None
-            if names is None or _matches(node, names):
-                if names:
-                    matched.update(*(_matches(one, names) for one in _all(node)))
-                return target.rebuild(node, lambda leaf: allocate(target, leaf), own_only=False)
             if node.path[-1] == PACKED:
                 in_packs.append(node)
-                packs, prefix = (
-                    Packs(target.reads, target.warnings, node, True),
-                    dotted(node.path[:-1]) + ".",
-                )
-                return lambda: large_mappings.select(packs.merged(), prefix, names, matched)
+                packs = Packs(target.reads, target.warnings, node, others=True)
+                return lambda: large_mappings.select(packs.merged(), node.path[:-1], selector)
+            if selector.selects(dotted(node.path)):
+                _match_keys_below(node, selector)
+                return target.rebuild(node, lambda leaf: allocate(target, leaf), own_only=False)
             plans = children(node)
             if plans and node.kind is not Kind.MAPPING:
                 plans = dict.fromkeys(node.children, lambda: None) | plans
@@ -55,9 +56,9 @@ def plan(
             return {child.path[-1]: one for child in nodes if (one := walk(child))}
 
         def check_matched() -> None:
-            if must_match and names and names - matched:
+            if must_match and keys is not None and (unmatched := selector.unmatched()):
                 raise KeyError(
-                    f"the checkpoint has no {format_list(sorted(names - matched))}; its top-level "
+                    f"the checkpoint has no {format_list(unmatched)}; its top-level "
                     f"keys are {format_list([str(key) for key in root.children])}"
                 )
 
@@ -76,11 +77,13 @@ def plan(
     return select
 
 
-def _routes_to(saved: CheckpointTree, names: Iterable[str]) -> dict[Node, list[Node]]:
-    """For each node above a selected leaf or a pack that may have one, its children on the way."""
-    above = {name[:end] for name in names for end, letter in enumerate(name) if letter == "."}
-    paths = [*((name,) for name in names), *((name, PACKED) for name in above)]
-    ends = (end for path in paths for end in saved.under(path))
+def _routes_to(saved: CheckpointTree, selector: _native.KeySelector) -> dict[Node, list[Node]]:
+    """Maps each node to its children that lead to a selected leaf, or to a pack that may hold one.
+
+    The walk follows only these routes, so its cost does not grow with the rest of the checkpoint.
+    """
+    packs = (f"{name}.{PACKED}." for name in selector.ancestors())
+    ends = (end for name in [*selector.subtree_names(), *packs] for end in saved.under_name(name))
     routes: dict[Node, list[Node]] = {}
     for node in saved.in_order({one for end in ends for one in end.lineage()}):
         if node.parent is not None:
@@ -88,12 +91,9 @@ def _routes_to(saved: CheckpointTree, names: Iterable[str]) -> dict[Node, list[N
     return routes
 
 
-def _all(node: Node) -> Iterable[Node]:
-    yield node
-    for child in node.children.values():
-        yield from _all(child)
-
-
-def _matches(node: Node, names: set[str]) -> set[str]:
-    parts = dotted(node.path).split(".")
-    return names & {".".join(parts[:end]) for end in range(1, len(parts) + 1)}
+def _match_keys_below(node: Node, selector: _native.KeySelector) -> None:
+    """Shows the selector the names below a selected node, which some of its other keys may name."""
+    if selector.is_ancestor(dotted(node.path)):
+        for child in node.children.values():
+            selector.selects(dotted(child.path))
+            _match_keys_below(child, selector)

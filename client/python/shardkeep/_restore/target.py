@@ -102,11 +102,9 @@ class Target(Planner):
         return lambda: target
 
     def _named(self, path: Path) -> Node | None:
-        """The leaf that has the same dotted name, under other keys."""
-        node = self.saved.named(path)
-        if node is None or not node.own and any(one.per_rank for one in node.lineage()):
-            return None
-        node.claim()
+        """Claims and returns the leaf that has the same dotted name under other keys, if any."""
+        if (node := self.saved.match_dotted(path)) is not None:
+            node.claim()
         return node
 
     def _per_rank(self, target: PerRank[Any], node: Node | None, path: Path) -> Deferred:

@@ -66,11 +66,6 @@ class Call:
         """For calls that one process can make with no coordinator."""
         return self.connect() if self.group.ranks else None
 
-    @property
-    def failed_for_all(self) -> bool:
-        """Whether every rank has the failure of the last attempt."""
-        return self._entry.last_failed_for_all or not self.group.ranks
-
     def conclude(self, last_step: Callable[[], T], epilogue: Callable[[T], R]) -> R:
         """Runs the step after which the call has succeeded on all ranks, and then `epilogue`.
 
@@ -78,22 +73,22 @@ class Call:
         nothing of `epilogue`, so it runs once more if it runs out of memory.
         """
         self._epilogue = epilogue
-        return epilogue(self._entry.settle(last_step))
+        return epilogue(self._entry.run_last_step(last_step))
 
     def start(self, async_save: Callable[[], _native.PendingSave]) -> _native.PendingSave:
         """The save fails on all ranks unless this call returns."""
         self._in_background = True
-        return self._entry.settle(async_save)
+        return self._entry.run_last_step(async_save)
 
     def _recover(self, error: BaseException) -> Callable[[], object] | None:
         """Gives what ends the call in place of `error`, or raises the error that all ranks get."""
         entry = self._entry
-        if self._in_background and entry.settled:
+        if self._in_background and entry.has_result:
             entry.cancel(describe(error))
             connection_of(self.group).linger()
             if isinstance(error, Exception):
                 _raise_from(entry.result.committed, error)
-        elif entry.settled:
+        elif entry.has_result:
             if isinstance(error, MemoryError) and self._epilogue is not None:
                 return functools.partial(self._epilogue, entry.result)
         elif not self.delegated_to_dcp and (self.group.ranks or self._connected):

@@ -1,7 +1,6 @@
 """This process's connections: one for each set of ranks that it saves or loads with."""
 
 import atexit
-import contextlib
 import hashlib
 import os
 import secrets
@@ -12,17 +11,15 @@ from typing import NamedTuple
 
 import torch.distributed as dist
 
+import _shardkeep_programs
 from shardkeep import _native
 from shardkeep._errors import CheckpointError, describe, failure
-from shardkeep._runtime import addresses, groups, handshake, pending_saves
+from shardkeep._runtime import groups, handshake, pending_saves
 from shardkeep._runtime.groups import Group
-from shardkeep._runtime.private_coordinator import PrivateCoordinator, join_address
+from shardkeep._torch_compat import root_of, store_of
 
-_HINT = ". That coordinator is a child of rank 0: has rank 0 ended?"
 # How long rank 0 stays after a failure, so that the other ranks can still hear its cause.
 _FAILURE_LINGER_S = 2.0
-# How long a rank of a small job tries the first name of rank 0's host, before it tries them all.
-_FIRST_HOST_TIMEOUT_S = 2.0
 _MAX_UNSENT_MESSAGES = 64
 
 
@@ -44,18 +41,17 @@ class Connection:
         self.world = dist.group.WORLD
         self.client: _native.Client | None = None
         self.is_named = False
-        self._coordinator: PrivateCoordinator | None = None
+        self._coordinator: _native.PrivateCoordinator | None = None
         self._info: handshake.CoordinatorInfo | None = None
         self._publisher: handshake.Publisher | None = None
         self._subscriber: handshake.Subscriber | None = None
         self._unsent: deque[FailureMessage] = deque(maxlen=_MAX_UNSENT_MESSAGES)
-        self._coordinator_timeout_s = 0.0
         self._leave_after = 0.0
 
     def connect(self) -> _native.Client:
         client = self._connect()
         while self._unsent:
-            if self._send(client, self._unsent[0], self._coordinator_timeout_s) is None:
+            if self._send(client, self._unsent[0], client.coordinator_timeout_s) is None:
                 self._unsent.clear()
             else:
                 self._unsent.popleft()
@@ -70,7 +66,7 @@ class Connection:
             client = self._connect(timeout_s)
         except CheckpointError:
             return None
-        outcome = self._send(client, message, timeout_s or self._coordinator_timeout_s)
+        outcome = self._send(client, message, timeout_s or client.coordinator_timeout_s)
         if outcome is not None:
             self._unsent.pop()
         return outcome
@@ -105,60 +101,44 @@ class Connection:
         options.connect_timeout_s = timeout_s or options.connect_timeout_s
         self.is_named = bool(options.job)
         if self.group.rank == 0:
-            info = self._publish()
+            info = self._publish(has_address=bool(options.address))
         else:
             self._subscriber = self._subscriber or handshake.Subscriber(self.group.process_group)
             info = self._subscriber.receive(timeout_s or options.timeout_s)
         if info.error:
             raise failure("UNAVAILABLE", info.error)
         options.launch = info.launch
-        if info.hosts:
-            client = self._connect_to_private(options, info)
-        else:
-            client = _native.Client(options, "")
-        self._coordinator_timeout_s = options.coordinator_timeout_s
-        return client
+        if not info.hosts:
+            return _native.connect(options)
+        endpoint = info.hosts, info.port, info.token
+        if self._coordinator is not None:
+            endpoint = self._coordinator.local_endpoint()
+        try:
+            return _native.connect_to_private(options, *endpoint)
+        except CheckpointError as error:
+            # By default an error counts as rank 0's, but it is this rank that cannot connect.
+            if error.code == "UNAVAILABLE":
+                raise failure(error.code, error.message, options.rank) from None
+            raise
 
-    def _connect_to_private(
-        self, options: _native.ClientOptions, info: handshake.CoordinatorInfo
-    ) -> _native.Client:
-        options.token, options.coordinator_timeout_s = info.token, options.lease_s
-        options.drop_tls()
-        hint = _HINT if options.rank else ""
-        hosts = info.hosts
-        if self._coordinator is not None and self._coordinator.host == "::":
-            hosts = [addresses.LOOPBACK]
-        # The first name nearly always works, and a trial connection from every rank would double
-        # the coordinator's work at the start of a large job.
-        full_timeout_s = options.connect_timeout_s
-        options.connect_timeout_s = _FIRST_HOST_TIMEOUT_S + options.world_size / 1024
-        options.address = join_address(hosts[0], info.port)
-        with contextlib.suppress(CheckpointError):
-            return _native.Client(options, hint)
-        options.connect_timeout_s = full_timeout_s
-        options.address = addresses.reachable(hosts, info.port, options.rank)
-        return _native.Client(options, hint)
-
-    def _publish(self) -> handshake.CoordinatorInfo:
+    def _publish(self, has_address: bool) -> handshake.CoordinatorInfo:
+        """Runs on rank 0. Chooses the coordinator, and tells the other ranks about it."""
         if self._info is None or self._info.error:
-            self._info = self._make_info()
+            self._info = self._make_info(has_address)
         is_published = self._publisher is not None and self._publisher.info is self._info
         if self.group.ranks and not is_published:
             group = self.group
             self._publisher = handshake.Publisher(group.process_group, self._info, group.size)
         return self._info
 
-    def _make_info(self) -> handshake.CoordinatorInfo:
+    def _make_info(self, has_address: bool) -> handshake.CoordinatorInfo:
         info = handshake.CoordinatorInfo(secrets.token_hex(16))
-        if os.environ.get("SHARDKEEP_ADDRESS", "").strip():
+        if has_address:
             return info
-        alone = (addresses.LOOPBACK, [addresses.LOOPBACK])
-        group = self.group
-        host, info.hosts = addresses.choose(group.process_group) if group.ranks else alone
         try:
-            self._coordinator = self._coordinator or PrivateCoordinator(host, info.hosts)
-            info.port, info.token = self._coordinator.port, self._coordinator.token
-        except (CheckpointError, OSError) as error:
+            self._coordinator = self._coordinator or _start_coordinator(self.group)
+            info.hosts, info.port, info.token = self._coordinator.endpoint()
+        except CheckpointError as error:
             info.error = f"rank 0 has no coordinator: {error}"
         return info
 
@@ -174,7 +154,17 @@ class Connection:
         if self._coordinator is not None:
             if self.group.ranks:
                 time.sleep(max(self._leave_after - time.monotonic(), 0))
-            self._coordinator.close()
+            self._coordinator.stop()
+
+
+def _start_coordinator(group: Group) -> _native.PrivateCoordinator:
+    """Starts the wheel's own shardkeepd, where the ranks of `group` can reach it."""
+    program = bytes(_shardkeep_programs.FOLDER / "shardkeepd")
+    if not group.ranks:
+        return _native.PrivateCoordinator(program, "", 1)
+    store = root_of(store_of(group.process_group))
+    store_host = store.host if isinstance(store, dist.TCPStore) else ""
+    return _native.PrivateCoordinator(program, store_host, dist.get_world_size())
 
 
 def _job_name(job: str, group: Group) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 
-from shardkeep._native import Marked
+from shardkeep._native import MAX_NESTING, Marked
 from shardkeep._state import dtensor_layout, sharding, stacks, subclasses, value_codec
 from shardkeep._state.containers import (
     PerRank,
@@ -21,7 +21,6 @@ from shardkeep._state.gc_pause import gc_paused
 from shardkeep._state.keys import PACKED, Path, dotted, encode_key, is_plain_key
 from shardkeep._state.overlap import Overlap
 
-MAX_DEPTH = 64
 # A mapping of plain data that would make more entries than this is stored as one value.
 MAX_PLAIN_ENTRIES = 10_000
 WEIGHTS_ONLY_ADVICE = (
@@ -30,9 +29,9 @@ WEIGHTS_ONLY_ADVICE = (
 
 
 def check_depth(path: Path) -> None:
-    if len(path) > MAX_DEPTH:
+    if len(path) > MAX_NESTING:
         raise ValueError(
-            f"'{dotted(path[:4])}' is nested over {MAX_DEPTH} levels deep, or contains itself"
+            f"'{dotted(path[:4])}' is nested over {MAX_NESTING} levels deep, or contains itself"
         )
 
 

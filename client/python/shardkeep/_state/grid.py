@@ -7,9 +7,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from shardkeep._native import SUBCLASS_TAG_PREFIX
 from shardkeep._state.dtensor_layout import Dims
 
-_TAG = "tensor"
 # The key of a stack's recipe. No attribute has this name.
 RECIPE = "<recipe>"
 
@@ -37,7 +37,7 @@ class Grid:
     def tag(self, dtype: str) -> str:
         runs = (itertools.groupby(one) for one in self._lengths)
         words = (",".join(f"{n}*{len(list(same))}" for n, same in one) for one in runs)
-        return " ".join([_TAG, dtype, *words])
+        return SUBCLASS_TAG_PREFIX + " ".join([dtype, *words])
 
     def cells(self, offsets: Dims, sizes: Dims) -> Iterator[Cell]:
         """The pieces that hold a part of this box."""
@@ -61,7 +61,7 @@ grid_of = functools.lru_cache(maxsize=1024)(Grid)
 
 
 def is_grid_tag(tag: str) -> bool:
-    return tag.startswith(_TAG + " ")
+    return tag.startswith(SUBCLASS_TAG_PREFIX)
 
 
 @functools.lru_cache(maxsize=1024)
