@@ -68,14 +68,14 @@ absl::Status Rank::CheckProcess() const {
 }
 
 std::unique_ptr<ExchangeRunner> Rank::NewRunner(CallState& call, v1::Task task) {
-  PlanMemory* memory = task.has_save() ? &plan_memory_ : nullptr;
+  PlanCache* cache = task.has_save() ? &plan_cache_ : nullptr;
   Exchange exchange(MakeCaller(options_, call.next_attempt(), process_), std::move(task),
-                    HostName(), memory);
+                    HostName(), cache);
   // This throws if the runner's thread cannot start, in which case the attempt has not begun.
   auto runner =
       std::make_unique<ExchangeRunner>(*link_, std::move(exchange), HeartbeatInterval(options_),
                                        options_.coordinator_timeout, pipeline_->NewInterruption());
-  call.BeginAttempt(/*is_save=*/memory != nullptr);
+  call.BeginAttempt(/*is_save=*/cache != nullptr);
   return runner;
 }
 
@@ -261,7 +261,7 @@ void Rank::Continue(Background& work) {
 absl::StatusOr<bool> Rank::ShouldSave(int64_t step) {
   SK_RETURN_IF_ERROR(CheckProcess());
   {
-    const std::lock_guard lock(pacer_mu_);
+    const std::lock_guard lock(scheduler_mu_);
     if (!save_scheduler_)
       save_scheduler_ = std::make_unique<SaveScheduler>(
           *link_, options_, MakeCaller(options_, 0, process_), HostName());
@@ -271,7 +271,7 @@ absl::StatusOr<bool> Rank::ShouldSave(int64_t step) {
 
 bool Rank::preempted() {
   if (!CheckProcess().ok()) return false;
-  const std::lock_guard lock(pacer_mu_);
+  const std::lock_guard lock(scheduler_mu_);
   return save_scheduler_ && save_scheduler_->preempted();
 }
 

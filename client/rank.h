@@ -110,14 +110,14 @@ class Rank {
   CallCounter calls_ = 0;
 
   // The first call of ShouldSave creates the scheduler.
-  std::mutex pacer_mu_;
+  std::mutex scheduler_mu_;
   std::unique_ptr<SaveScheduler> save_scheduler_;
 
   // This mutex is held for the foreground part of each call. The members below belong to the
   // current call, and so to the background thread while that runs. The mutex is recursive because
   // some calls run the program's own functions, which may make further calls.
   std::recursive_mutex mu_;
-  PlanMemory plan_memory_;
+  PlanCache plan_cache_;
   std::unique_ptr<Pipeline> pipeline_;
   Snapshot snapshot_;
   std::thread background_;

@@ -28,8 +28,8 @@ absl::StatusOr<std::string> BuildTarget(const std::string& path, const std::stri
 // end the exchange.
 absl::StatusOr<std::string> BuildTargetByLookup(ExchangeRunner& runner, int rank,
                                                 const LoadExtras& extras, State& target) {
-  const auto open_session = std::make_shared<ExchangeRunner*>(&runner);
-  const auto fetch = [weak = std::weak_ptr(open_session)](
+  const auto live_runner = std::make_shared<ExchangeRunner*>(&runner);
+  const auto fetch = [weak = std::weak_ptr(live_runner)](
                          const std::string& name) -> absl::StatusOr<v1::StepReply::Opened> {
     const std::shared_ptr<ExchangeRunner*> still_open = weak.lock();
     if (!still_open) return absl::FailedPreconditionError("the target has already been built");

@@ -23,8 +23,8 @@ constexpr absl::string_view kFailuresPayload = "shardkeep.failures";
 
 }  // namespace
 
-Exchange::Exchange(v1::Caller caller, v1::Task task, std::string host, PlanMemory* memory)
-    : memory_(memory) {
+Exchange::Exchange(v1::Caller caller, v1::Task task, std::string host, PlanCache* cache)
+    : cache_(cache) {
   *request_.mutable_caller() = std::move(caller);
   *request_.mutable_task() = std::move(task);
   request_.set_host(std::move(host));
@@ -35,7 +35,7 @@ void Exchange::Open(v1::StepRequest::Open wanted) { *request_.mutable_open() = s
 void Exchange::Offer(std::shared_ptr<const EncodedPlan> plan, std::string opened_id) {
   plan_ = std::move(plan);
   opened_id_ = std::move(opened_id);
-  RequestPlan(memory_ == nullptr || memory_->sent_fingerprint != plan_->fingerprint, {});
+  RequestPlan(cache_ == nullptr || cache_->sent_fingerprint != plan_->fingerprint, {});
 }
 
 void Exchange::RequestPlan(bool with_plan, const v1::StepReply::Need& need) {
@@ -46,7 +46,7 @@ void Exchange::RequestPlan(bool with_plan, const v1::StepReply::Need& need) {
   v1::StepRequest::Plan& step = *request_.mutable_plan();
   step.set_fingerprint(plan_->fingerprint);
   step.set_opened_id(opened_id_);
-  if (memory_ != nullptr) step.set_kept_plan(memory_->finished_fingerprint);
+  if (cache_ != nullptr) step.set_kept_plan(cache_->finished_fingerprint);
   if (!with_plan) return;
   step.set_local_plan(plan_->bytes);
   for (const auto& table : plan_->tables) {
@@ -101,15 +101,15 @@ Exchange::Next Exchange::OnReply(v1::StepReply reply) {
 Exchange::Next Exchange::OnPlanned(v1::StepReply::Planned& planned) {
   if (planned.has_finished_plan()) {
     finished_plan_ = std::make_shared<std::string>(std::move(*planned.mutable_finished_plan()));
-    if (memory_ != nullptr) {
-      memory_->finished_plan = finished_plan_;
-      memory_->finished_fingerprint = Fingerprint(*finished_plan_);
+    if (cache_ != nullptr) {
+      cache_->finished_plan = finished_plan_;
+      cache_->finished_fingerprint = Fingerprint(*finished_plan_);
     }
-  } else if (memory_ != nullptr) {
-    finished_plan_ = memory_->finished_plan;
+  } else if (cache_ != nullptr) {
+    finished_plan_ = cache_->finished_plan;
   }
   if (!finished_plan_ || !IsId(planned.ticket())) return Unexpected();
-  if (memory_ != nullptr) memory_->sent_fingerprint = plan_->fingerprint;
+  if (cache_ != nullptr) cache_->sent_fingerprint = plan_->fingerprint;
   plan_id_ = planned.ticket();
   // All ranks have asked for this plan, so no rank has had a success under an earlier plan.
   reported_plan_id_.clear();

@@ -16,7 +16,7 @@ namespace shardkeep {
 
 // What a rank keeps from one save to the next, so that an unchanged plan need not be sent in either
 // direction.
-struct PlanMemory {
+struct PlanCache {
   // The fingerprint of the local plan that the coordinator last planned with.
   std::string sent_fingerprint;
   std::string finished_fingerprint;
@@ -38,8 +38,8 @@ class Exchange {
     kDone,
   };
 
-  // For a save, `memory` must outlive the exchange. For any other task it is null.
-  Exchange(v1::Caller caller, v1::Task task, std::string host, PlanMemory* memory);
+  // For a save, `cache` must outlive the exchange. For any other task it is null.
+  Exchange(v1::Caller caller, v1::Task task, std::string host, PlanCache* cache);
 
   void Open(v1::StepRequest::Open wanted = {});
   // Offers the rank's local plan. If the rank was given a checkpoint's tree, `opened_id` is the id
@@ -71,7 +71,7 @@ class Exchange {
   absl::Status Doubt(absl::string_view cause) const;
 
   v1::StepRequest request_;
-  PlanMemory* memory_;
+  PlanCache* cache_;
   std::shared_ptr<const EncodedPlan> plan_;
   std::string opened_id_;
   v1::StepReply::Opened opened_;

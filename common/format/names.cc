@@ -40,8 +40,8 @@ bool IsRemovalFolderName(absl::string_view name) {
   return IdAfter(RemovalFolderName(""), name).has_value();
 }
 
-std::string DraftName(absl::string_view note, absl::string_view id) {
-  return absl::StrFormat("%s.%s", note, id);
+std::string DraftName(absl::string_view file_name, absl::string_view id) {
+  return absl::StrFormat("%s.%s", file_name, id);
 }
 
 bool IsDraftName(absl::string_view name) {

@@ -43,7 +43,7 @@ bool IsRemovalFolderName(absl::string_view name);
 
 // Returns the given file name followed by ".<id>". A store may write a small file, such as a pin or
 // a run's retention rules, under this temporary name before it publishes the file.
-std::string DraftName(absl::string_view note, absl::string_view id);
+std::string DraftName(absl::string_view file_name, absl::string_view id);
 bool IsDraftName(absl::string_view name);
 
 // Returns ".shardkeep-score-<id>-<hash of the metric's name>", the name of the file that holds a

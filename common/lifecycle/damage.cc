@@ -64,8 +64,8 @@ bool DeservesDamageMark(const absl::Status& error) {
 }
 
 void MarkDamaged(BlobStore& blobs, const std::string& folder, const std::string& id, bool damaged) {
-  const std::string note = JoinPath(JoinPath(folder, ShardsFolderName(id)), kDamagedName);
-  (damaged ? blobs.CreateFile(note, 0, Readers::kAll).status() : blobs.RemoveFile(note))
+  const std::string mark = JoinPath(JoinPath(folder, ShardsFolderName(id)), kDamagedName);
+  (damaged ? blobs.CreateFile(mark, 0, Readers::kAll).status() : blobs.RemoveFile(note))
       .IgnoreError();
 }
 

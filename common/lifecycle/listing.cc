@@ -88,8 +88,8 @@ void Summarize(const v1::Manifest& manifest, const std::string& path, Summary& s
 
 // Fills in as much of `listed` as it can.
 absl::Status ReadSummary(CheckpointStore& store, const std::string& manifest_stamp,
-                         const ListingMemory& memory, Listed& listed) {
-  if (const auto known = memory.known.find(listed.path); known != memory.known.end()) {
+                         const ListingCache& cache, Listed& listed) {
+  if (const auto known = cache.known.find(listed.path); known != cache.known.end()) {
     const v1::SummaryRecord& record = known->second;
     if (record.stamp() ==
         manifest_stamp + store.ShardsVersion(listed.path, record.summary().id())) {
@@ -105,7 +105,7 @@ absl::Status ReadSummary(CheckpointStore& store, const std::string& manifest_sta
   SK_RETURN_IF_ERROR(CheckShardFiles(store.blobs(), listed.path, manifest, kSizesSampled));
   listed.summary.set_state(Summary::STATE_COMMITTED);
   listed.stamp = stamp;
-  if (memory.on_read) memory.on_read(listed, manifest);
+  if (cache.on_read) cache.on_read(listed, manifest);
   return absl::OkStatus();
 }
 
@@ -125,7 +125,7 @@ void ReadMarks(CheckpointStore& store, Listed& listed) {
 
 std::optional<Listed> Peek(CheckpointStore& store, const std::string& folder) {
   const absl::StatusOr<v1::Commit> commit = PeekCommit(store.blobs(), folder);
-  if (!commit.ok()) return Examine(store, folder);
+  if (!commit.ok()) return Describe(store, folder);
   Listed listed{.path = folder, .examined = false};
   listed.summary.set_path(PathToText(folder));
   listed.summary.set_state(Summary::STATE_COMMITTED);
@@ -171,8 +171,8 @@ absl::StatusOr<std::vector<Listed>> ListBy(CheckpointStore& store, const std::st
 
 }  // namespace
 
-std::optional<Listed> Examine(CheckpointStore& store, const std::string& folder,
-                              const ListingMemory& memory) {
+std::optional<Listed> Describe(CheckpointStore& store, const std::string& folder,
+                               const ListingCache& cache) {
   const std::string manifest = JoinPath(folder, kManifestName);
   const absl::StatusOr<FileKind> kind = store.blobs().KindOf(folder);
   if (kind.ok() ? *kind != FileKind::kFolder : absl::IsNotFound(kind.status())) return std::nullopt;
@@ -184,7 +184,7 @@ std::optional<Listed> Examine(CheckpointStore& store, const std::string& folder,
     if (const auto step = StepInName(folder)) listed.summary.set_step(*step);
     if (!kind.ok()) break;
     const std::string stamp = store.Version(folder);
-    status = ReadSummary(store, kSummaryVersion + stamp, memory, listed);
+    status = ReadSummary(store, kSummaryVersion + stamp, cache, listed);
     if (!absl::IsDataLoss(status) || store.Version(folder) == stamp) break;
     status = absl::UnavailableError(Printable(folder) + " keeps changing");
   }
@@ -210,9 +210,9 @@ std::optional<Listed> Examine(CheckpointStore& store, const std::string& folder,
 }
 
 absl::StatusOr<std::vector<Listed>> ListRun(CheckpointStore& store, const std::string& run,
-                                            const ListingMemory& memory) {
+                                            const ListingCache& cache) {
   return ListBy(store, run,
-                [&](const std::string& folder) { return Examine(store, folder, memory); });
+                [&](const std::string& folder) { return Describe(store, folder, cache); });
 }
 
 absl::StatusOr<std::vector<Listed>> ListRunQuickly(CheckpointStore& store, const std::string& run,
@@ -242,7 +242,7 @@ void ExamineSome(CheckpointStore& store, const std::set<std::string>& paths,
   for (Listed& listed : listing) {
     if (!paths.contains(listed.path)) {
       examined.push_back(std::move(listed));
-    } else if (std::optional<Listed> now = Examine(store, listed.path)) {
+    } else if (std::optional<Listed> now = Describe(store, listed.path)) {
       examined.emplace_back(*std::move(now)).summary.set_link(listed.summary.link());
     }
   }

@@ -38,7 +38,7 @@ struct Listed {
 };
 
 // The results of earlier listings, so that a manifest that has not changed need not be read again.
-struct ListingMemory {
+struct ListingCache {
   // The remembered summaries, by path.
   std::map<std::string, v1::SummaryRecord> known;
   // If set, this is called for each committed checkpoint whose manifest had to be read.
@@ -47,12 +47,12 @@ struct ListingMemory {
 
 // Returns the state of the checkpoint in `folder`, or nothing if the folder holds neither a
 // checkpoint nor an unfinished save.
-std::optional<Listed> Examine(CheckpointStore& store, const std::string& folder,
-                              const ListingMemory& memory = {});
+std::optional<Listed> Describe(CheckpointStore& store, const std::string& folder,
+                               const ListingCache& cache = {});
 
 // Returns the checkpoints directly in `run`, in the order of SortRun.
 absl::StatusOr<std::vector<Listed>> ListRun(CheckpointStore& store, const std::string& run,
-                                            const ListingMemory& memory = {});
+                                            const ListingCache& cache = {});
 
 // Does what ListRun does, but reads only the start of each manifest. `earlier` is an earlier
 // listing of the same run. Its committed checkpoints are reused without another look, except for

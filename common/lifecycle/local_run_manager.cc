@@ -4,9 +4,9 @@ namespace shardkeep {
 
 LocalRunManager::LocalRunManager()
     : manager_(DefaultStores(), locks_,
-               [this](const std::string& run) { return ListRun(StoreFor(run), run, memory_); }) {
-  memory_.on_read = [this](const Listed& listed, const v1::Manifest& /*manifest*/) {
-    v1::SummaryRecord& record = memory_.known[listed.path];
+               [this](const std::string& run) { return ListRun(StoreFor(run), run, cache_); }) {
+  cache_.on_read = [this](const Listed& listed, const v1::Manifest& /*manifest*/) {
+    v1::SummaryRecord& record = cache_.known[listed.path];
     *record.mutable_summary() = listed.summary;
     record.set_stamp(listed.stamp);
   };

@@ -22,7 +22,7 @@ class LocalRunManager {
  private:
   PathLocks locks_;
   std::vector<PathLocks::Lock> spared_;
-  ListingMemory memory_;
+  ListingCache cache_;
   const RunManager manager_;
 };
 

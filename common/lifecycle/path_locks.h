@@ -27,12 +27,12 @@ class PathLocks {
 
  private:
   struct Folder {
-    int holds = 0;
-    bool claimed = false;
+    int lock_count = 0;
+    bool is_exclusive = false;
     std::vector<std::function<void()>> retries;
   };
 
-  Lock Add(const std::string& path, bool claimed) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  Lock Add(const std::string& path, bool is_exclusive) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   void Release(const std::string& path);
 
   absl::Mutex mu_;

@@ -8,7 +8,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot be scraped"
-          runbook: docs/operations.md#the-coordinator-is-down
+          runbook: docs/how-to/operations.md#the-coordinator-is-down
 
       # An attempt fails after 10 minutes without progress, so this alert fires well before that.
       - alert: ShardkeepRankLagging
@@ -17,28 +17,28 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Rank {{ $value }} is holding up {{ $labels.training_job }}"
-          runbook: docs/operations.md#a-rank-is-holding-up-a-save
+          runbook: docs/how-to/operations.md#a-rank-is-holding-up-a-save
 
       - alert: ShardkeepAttemptStalled
         expr: shardkeep_attempt_stalled_seconds > 180 unless shardkeep_lagging_rank
         labels: {severity: warning}
         annotations:
           summary: "No rank of {{ $labels.training_job }} makes progress; check the file system"
-          runbook: docs/operations.md#a-rank-is-holding-up-a-save
+          runbook: docs/how-to/operations.md#a-rank-is-holding-up-a-save
 
       - alert: ShardkeepSavesFailing
         expr: shardkeep_failed_saves >= 2
         labels: {severity: critical}
         annotations:
           summary: "The last {{ $value }} saves of {{ $labels.training_job }} failed"
-          runbook: docs/operations.md#saves-fail
+          runbook: docs/how-to/operations.md#saves-fail
 
       - alert: ShardkeepResourceExhausted
         expr: increase(shardkeep_failures_total{kind="save", code="RESOURCE_EXHAUSTED"}[30m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "A save on {{ $labels.instance }} ran out of disk, quota or memory"
-          runbook: docs/operations.md#saves-fail
+          runbook: docs/how-to/operations.md#saves-fail
 
       # Set 7200 to about twice your time between saves. The alert ignores idle jobs: those that
       # have ended, and those that make no call between their saves.
@@ -48,28 +48,28 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.training_job }} is running, but has no recent checkpoint"
-          runbook: docs/operations.md#a-job-has-stopped-saving
+          runbook: docs/how-to/operations.md#a-job-has-stopped-saving
 
       - alert: ShardkeepCheckpointDamaged
         expr: increase(shardkeep_failures_total{code="DATA_LOSS"}[1h]) > 0
         labels: {severity: critical}
         annotations:
           summary: "A {{ $labels.kind }} on {{ $labels.instance }} found damaged data"
-          runbook: docs/operations.md#a-checkpoint-is-damaged
+          runbook: docs/how-to/operations.md#a-checkpoint-is-damaged
 
       - alert: ShardkeepJobDiverged
         expr: shardkeep_diverged_tensors > 0
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} tensors of {{ $labels.training_job }} have turned to NaN or infinity"
-          runbook: docs/operations.md#a-job-has-diverged
+          runbook: docs/how-to/operations.md#a-job-has-diverged
 
       - alert: ShardkeepPruningFails
         expr: increase(shardkeep_prune_failures_total[1h]) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} could not remove an old checkpoint"
-          runbook: docs/operations.md#old-checkpoints-are-not-removed
+          runbook: docs/how-to/operations.md#old-checkpoints-are-not-removed
 
       # A single mistyped token leaves the 5-minute window before this alert fires.
       - alert: ShardkeepRequestsRefused
@@ -78,4 +78,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps getting wrong or missing credentials"
-          runbook: docs/operations.md#requests-are-refused
+          runbook: docs/how-to/operations.md#requests-are-refused

@@ -18,7 +18,7 @@ tests:
           - exp_labels: {severity: critical, job: shardkeep, instance: a}
             exp_annotations:
               summary: a cannot be scraped
-              runbook: docs/operations.md#the-coordinator-is-down
+              runbook: docs/how-to/operations.md#the-coordinator-is-down
 
   - name: a lagging rank, even rank 0, but not one that catches up
     interval: 1m
@@ -33,7 +33,7 @@ tests:
           - exp_labels: {severity: warning, training_job: a}
             exp_annotations:
               summary: Rank 0 is holding up a
-              runbook: docs/operations.md#a-rank-is-holding-up-a-save
+              runbook: docs/how-to/operations.md#a-rank-is-holding-up-a-save
 
   - name: a stall, unless one rank is to blame
     interval: 1m
@@ -50,7 +50,7 @@ tests:
           - exp_labels: {severity: warning, training_job: a}
             exp_annotations:
               summary: No rank of a makes progress; check the file system
-              runbook: docs/operations.md#a-rank-is-holding-up-a-save
+              runbook: docs/how-to/operations.md#a-rank-is-holding-up-a-save
 
   - name: two failed saves, until one commits
     interval: 1m
@@ -64,7 +64,7 @@ tests:
           - exp_labels: {severity: critical, training_job: a}
             exp_annotations:
               summary: The last 2 saves of a failed
-              runbook: docs/operations.md#saves-fail
+              runbook: docs/how-to/operations.md#saves-fail
       - {eval_time: 3m, alertname: ShardkeepSavesFailing}
 
   - name: each code raises its own alert, for a while
@@ -87,14 +87,14 @@ tests:
           - exp_labels: {severity: warning, instance: a, kind: save, code: RESOURCE_EXHAUSTED}
             exp_annotations:
               summary: A save on a ran out of disk, quota or memory
-              runbook: docs/operations.md#saves-fail
+              runbook: docs/how-to/operations.md#saves-fail
       - eval_time: 2m
         alertname: ShardkeepCheckpointDamaged
         exp_alerts:
           - exp_labels: {severity: critical, instance: a, kind: load, code: DATA_LOSS}
             exp_annotations:
               summary: A load on a found damaged data
-              runbook: docs/operations.md#a-checkpoint-is-damaged
+              runbook: docs/how-to/operations.md#a-checkpoint-is-damaged
       - {eval_time: 65m, alertname: ShardkeepResourceExhausted}
       - {eval_time: 65m, alertname: ShardkeepCheckpointDamaged}
 
@@ -115,7 +115,7 @@ tests:
           - exp_labels: {severity: warning, training_job: a}
             exp_annotations:
               summary: a is running, but has no recent checkpoint
-              runbook: docs/operations.md#a-job-has-stopped-saving
+              runbook: docs/how-to/operations.md#a-job-has-stopped-saving
 
   - name: a job that diverges, until it saves a clean checkpoint again
     interval: 1m
@@ -129,7 +129,7 @@ tests:
           - exp_labels: {severity: critical, training_job: llama}
             exp_annotations:
               summary: 3 tensors of llama have turned to NaN or infinity
-              runbook: docs/operations.md#a-job-has-diverged
+              runbook: docs/how-to/operations.md#a-job-has-diverged
       - {eval_time: 3m, alertname: ShardkeepJobDiverged}
 
   - name: a failure to prune, but not a counter that a restart has reset
@@ -145,7 +145,7 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
               summary: a could not remove an old checkpoint
-              runbook: docs/operations.md#old-checkpoints-are-not-removed
+              runbook: docs/how-to/operations.md#old-checkpoints-are-not-removed
 
   - name: steady refusals, but not a single one
     interval: 1m
@@ -160,4 +160,4 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations:
               summary: a keeps getting wrong or missing credentials
-              runbook: docs/operations.md#requests-are-refused
+              runbook: docs/how-to/operations.md#requests-are-refused

@@ -26,24 +26,24 @@ bool IsGone(const absl::Status& status) {
 }  // namespace
 
 absl::StatusOr<std::vector<Listed>> RunIndex::List(const std::string& run) const {
-  ListingMemory memory;
+  ListingCache cache;
   auto known = catalog_.FindSummaries(run);
   LogFailure(known.status());
-  if (known.ok()) memory.known = *std::move(known);
-  memory.on_read = [this](const Listed& listed, const v1::Manifest& manifest) {
+  if (known.ok()) cache.known = *std::move(known);
+  cache.on_read = [this](const Listed& listed, const v1::Manifest& manifest) {
     v1::SummaryRecord record;
     *record.mutable_summary() = listed.summary;
     record.set_stamp(listed.stamp);
     LogFailure(catalog_.RecordFound(listed.path, record, manifest));
   };
-  absl::StatusOr<std::vector<Listed>> listing = ListRun(stores_.For(run), run, memory);
+  absl::StatusOr<std::vector<Listed>> listing = ListRun(stores_.For(run), run, cache);
   if (!listing.ok() && !IsGone(listing.status())) return listing;
   if (listing.ok()) {
     for (const Listed& listed : *listing) {
-      if (listed.committed()) memory.known.erase(listed.path);
+      if (listed.committed()) cache.known.erase(listed.path);
     }
   }
-  for (const auto& [path, record] : memory.known) LogFailure(catalog_.Forget(path));
+  for (const auto& [path, record] : cache.known) LogFailure(catalog_.Forget(path));
   return listing;
 }
 
@@ -53,7 +53,7 @@ std::optional<v1::RunSummary> RunIndex::Summarize(const std::string& run) const 
   const absl::StatusOr<std::string> resolved = stores_.Resolve(run);
   if (resolved.ok() && *resolved != run) {
     // The run was moved, and a link stands in its place. Record the run under its new path.
-    for (const auto& [path, record] : catalog_.FindSummaries(run).value_or(ListingMemory().known)) {
+    for (const auto& [path, record] : catalog_.FindSummaries(run).value_or(ListingCache().known)) {
       LogFailure(catalog_.Forget(path));
     }
     List(*resolved).IgnoreError();

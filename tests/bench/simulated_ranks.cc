@@ -179,7 +179,7 @@ class SimulatedJob {
   ClientOptions options_;
   bool connected_ = false;
   uint64_t attempts_ = 0;
-  std::vector<PlanMemory> caches_;
+  std::vector<PlanCache> caches_;
   std::vector<std::optional<Exchange>> exchanges_;
   // Each rank's report of a save, with the sums of its replicas. It is sent in place of the
   // exchange's request.

@@ -72,8 +72,10 @@ def test_each_alert_fires_and_stays_quiet_when_it_should(tmp_path):
 
 
 def test_each_alert_is_in_the_manual_and_points_into_the_runbook():
-    headings = re.findall(r"^#+ (.*)", (REPO / "docs/operations.md").read_text(), re.M)
-    anchors = {f"docs/operations.md#{heading.lower().replace(' ', '-')}" for heading in headings}
+    headings = re.findall(r"^#+ (.*)", (REPO / "docs/how-to/operations.md").read_text(), re.M)
+    anchors = {
+        f"docs/how-to/operations.md#{heading.lower().replace(' ', '-')}" for heading in headings
+    }
     rules = rules_of(ALERTS.read_text())
     assert {rule["annotations"]["runbook"] for rule in rules} <= anchors
     listed = re.findall(r"^\| `(Shardkeep\w+)`", MANUAL.read_text(), re.M)

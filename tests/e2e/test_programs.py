@@ -16,7 +16,7 @@ def test_the_demo_runs_with_no_file():
 
 def test_a_program_builds_against_the_installed_library(root, tmp_path):
     run("cmake", "--install", BUILD, "--prefix", tmp_path / "prefix")
-    guide = (REPO / "docs/cpp-api.md").read_text()
+    guide = (REPO / "docs/reference/cpp-api.md").read_text()
     (tmp_path / "CMakeLists.txt").write_text(re.search(r"```cmake\n(.*?)```", guide, re.S)[1])
     (tmp_path / "train.cc").write_text((REPO / "client/examples/quickstart.cc").read_text())
     run(

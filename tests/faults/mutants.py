@@ -25,7 +25,12 @@ MUTANTS = {
     "sync of the manifest": ("common/store/posix/file_system.cc", "file->Finish()", OK, POWER),
     "sync of the folders above": (FOLDER, "files_->SyncFolder(folder)", OK, POWER),
     "sync after the rename": (FOLDER, "files_->SyncFolder(path_); !", f"{OK}; !", POWER),
-    "sync before pruning": ("common/lifecycle/run_manager.cc", "store.Confirm(path, manifest->commit().id())", OK, CLEANER),
+    "sync before pruning": (
+        "common/lifecycle/run_manager.cc",
+        "store.Confirm(path, manifest->commit().id())",
+        OK,
+        CLEANER,
+    ),
     "sync of another's removal": (
         "common/store/posix/checkpoint_removal.cc",
         "if (!IsRemoval(entry) ||",

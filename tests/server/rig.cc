@@ -49,7 +49,7 @@ void Puppet::Begin(const std::string& name, const State& state, const SaveOption
   v1::Task task = MakeTask(options, save);
   task.set_path(rig_.Path(name));
   exchange_.emplace(MakeCaller(options, ++attempts_, /*process=*/1), task,
-                    absl::StrCat("node-", options.rank / 2), &memory_);
+                    absl::StrCat("node-", options.rank / 2), &cache_);
   state_ = Must(FlattenForSave(state));
   exchange_->Offer(EncodePlan(state_));
   sent_.clear();

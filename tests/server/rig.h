@@ -88,7 +88,7 @@ class Puppet {
  private:
   Rig& rig_;
   uint64_t attempts_ = 0;
-  PlanMemory memory_;
+  PlanCache cache_;
   FlatState state_;
   std::optional<Exchange> exchange_;
   Exchange::Next next_ = Exchange::Next::kSend;

@@ -98,7 +98,7 @@ void SimulatedRank::Next() {
   task.set_path(order().path());
   if (order().kind == Order::kBarrier) task = MakeTask(options_, v1::CollectiveTask());
   exchange_.emplace(MakeCaller(options_, attempts_, /*process=*/1), task, "host",
-                    saves ? &memory_ : nullptr);
+                    saves ? &cache_ : nullptr);
   state_ = StateOf(saves ? version : -1, options_.rank, options_.world_size);
   flat_ = Must(saves ? FlattenForSave(state_) : FlattenForLoad(state_));
   if (order().kind == Order::kBarrier) {

@@ -112,7 +112,7 @@ class SimulatedRank : public Process {
   const ClientOptions options_;
   const std::vector<Order> orders_;
   uint64_t attempts_ = 0;
-  PlanMemory memory_;
+  PlanCache cache_;
   std::unique_ptr<Pipeline> pipeline_;
   State state_;
   FlatState flat_;

@@ -21,7 +21,7 @@ SBATCH = DEPLOY / "slurm/train.sbatch"
 UNIT = DEPLOY / "systemd/shardkeepd.service"
 ALERTS = DEPLOY / "prometheus/alerts.yml"
 DASHBOARD = DEPLOY / "grafana/dashboard.json"
-MANUAL = REPO / "docs/deploy.md"
+MANUAL = REPO / "docs/how-to/deploy.md"
 
 
 def spoiled(path, old, new):

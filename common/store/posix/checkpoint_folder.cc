@@ -135,14 +135,14 @@ absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest,
     if (!current.ok()) return InDoubt(status);
     if (!*current || (*current)->commit().id() != id) return status;
   }
-  SK_RETURN_IF_ERROR(Seal(id));
+  SK_RETURN_IF_ERROR(Confirm(id));
   // If this manifest were ever lost, the folders of past removals would make its shards look like
   // garbage.
   for (const std::string& removal : past_removals) ClearManifestFolder(removal).IgnoreError();
   return absl::OkStatus();
 }
 
-absl::Status CheckpointFolder::Seal(const std::string& id) const {
+absl::Status CheckpointFolder::Confirm(const std::string& id) const {
   if (absl::Status status = files_->SyncFolder(path_); !status.ok()) return InDoubt(status);
   // Neither pending/ nor the mark does harm if it stays, so errors are ignored.
   ClearManifestFolder(PendingPath(id)).IgnoreError();
@@ -214,11 +214,11 @@ absl::Status CheckpointFolder::Fence(const std::string& id) const {
   return ClearManifestFolder(PendingPath(id));
 }
 
-absl::Status CheckpointFolder::Discard(const std::string& id) const {
+absl::Status CheckpointFolder::Abort(const std::string& id) const {
   if (!files_->KindOf(ShardsPath(id)).ok()) return absl::OkStatus();
   SK_RETURN_IF_ERROR(Fence(id));
   SK_ASSIGN_OR_RETURN(const std::optional<v1::Manifest> current, CurrentManifest(*files_, path_));
-  if (current && current->commit().id() == id) return Seal(id);
+  if (current && current->commit().id() == id) return Confirm(id);
   SK_RETURN_IF_ERROR(Sync());
   SK_RETURN_IF_ERROR(ClearShards(id));
   ClearScores(id);

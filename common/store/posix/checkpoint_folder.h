@@ -66,13 +66,13 @@ class CheckpointFolder {
   absl::Status Commit(const v1::Manifest& manifest, const std::vector<std::string>& earlier) const;
   // Runs only step 6 of a commit, for a manifest that is already in place. Returns Unknown if the
   // sync fails.
-  absl::Status Seal(const std::string& id) const;
+  absl::Status Confirm(const std::string& id) const;
 
   // Runs step 1 of a clean-up.
   absl::Status Fence(const std::string& id) const;
   // Runs a whole clean-up. Files that Shardkeep did not write stay, and so does the folder that
   // holds them.
-  absl::Status Discard(const std::string& id) const;
+  absl::Status Abort(const std::string& id) const;
 
   // Both changes are durable once they succeed. Pin returns NotFound if there is no checkpoint to
   // pin, and Aborted if the checkpoint is being replaced or removed.
@@ -89,7 +89,7 @@ class CheckpointFolder {
   // pinned, leased or replaced by now.
   absl::Status Remove(const std::string& id, const std::vector<std::string>& shards) const;
   // Returns true if a removal has passed step 3 and has not finished.
-  bool IsHalfRemoved() const;
+  bool IsPartlyRemoved() const;
   // Returns true if the folder is empty apart from the entries that Tidy removes.
   bool IsSpent() const;
   // Tidies the folder, and removes it if nothing else is in it. This ends step 4 of a removal.

@@ -34,7 +34,7 @@ bool IsDraft(const FolderEntry& entry) {
 }
 
 // Returns true for the files that readers write: leases and scores.
-bool IsReaders(const FolderEntry& entry) {
+bool IsLeaseOrScore(const FolderEntry& entry) {
   return entry.kind == FileKind::kFile && (ParseLeaseName(entry.name) || ScoreFileId(entry.name));
 }
 
@@ -69,7 +69,7 @@ absl::Status CheckpointFolder::CheckNoCommit() const {
     if (absl::IsNotFound(draft.status())) continue;
     SK_RETURN_IF_ERROR(draft.status());
     if (absl::Now() - draft->changed_at > kDraftLifetime) {
-      SK_RETURN_IF_ERROR(Discard(id));
+      SK_RETURN_IF_ERROR(Abort(id));
       continue;
     }
     return absl::AbortedError(absl::StrCat("a save is being committed over ", Printable(path_),
@@ -191,11 +191,11 @@ absl::Status CheckpointFolder::Remove(const std::string& id,
     files_->RemoveFolder(removal).IgnoreError();
     return absl::IsNotFound(status) ? Overtaken() : status;
   }
-  for (const std::string& one : shards) SK_RETURN_IF_ERROR(Discard(one));
+  for (const std::string& one : shards) SK_RETURN_IF_ERROR(Abort(one));
   return RemoveIfSpent();
 }
 
-bool CheckpointFolder::IsHalfRemoved() const {
+bool CheckpointFolder::IsPartlyRemoved() const {
   const auto listing = files_->List(path_).value_or(std::vector<FolderEntry>());
   const auto is_manifest = [](const FolderEntry& entry) { return entry.name == kManifestName; };
   const auto has_manifest = [&](const FolderEntry& entry) {
@@ -209,7 +209,7 @@ bool CheckpointFolder::IsHalfRemoved() const {
 bool CheckpointFolder::IsSpent() const {
   const absl::StatusOr<std::vector<FolderEntry>> listing = files_->List(path_);
   const auto is_ours = [](const FolderEntry& entry) {
-    return IsRemoval(entry) || IsMark(entry) || IsDraft(entry) || IsReaders(entry);
+    return IsRemoval(entry) || IsMark(entry) || IsDraft(entry) || IsLeaseOrScore(entry);
   };
   return listing.ok() && std::all_of(listing->begin(), listing->end(), is_ours);
 }
@@ -228,7 +228,7 @@ absl::Status CheckpointFolder::Tidy() const {
   std::vector<std::string> marks;
   for (const FolderEntry& entry : listing) {
     const std::optional<std::string> scored = ScoreFileId(entry.name);
-    if (IsReaders(entry) && (scored ? !lists(ShardsFolderName(*scored)) : !has_shards)) {
+    if (IsLeaseOrScore(entry) && (scored ? !lists(ShardsFolderName(*scored)) : !has_shards)) {
       files_->RemoveFile(JoinPath(path_, entry.name)).IgnoreError();
     }
     if (IsRemoval(entry) && !has_shards) removals.push_back(JoinPath(path_, entry.name));
@@ -243,7 +243,7 @@ absl::Status CheckpointFolder::Tidy() const {
     SK_ASSIGN_OR_RETURN(const std::optional<v1::Manifest> current, CurrentManifest(*files_, path_));
     if (!current) return absl::OkStatus();
     const std::string& id = current->commit().id();
-    if (IsPending(id) || IsAbandoned(id)) SK_RETURN_IF_ERROR(Seal(id));
+    if (IsPending(id) || IsAbandoned(id)) SK_RETURN_IF_ERROR(Confirm(id));
   }
   // The marks and removal folders explain shards that have been removed. Sync first, so that a
   // power loss cannot bring those shards back without their explanation.

@@ -36,12 +36,12 @@ absl::StatusOr<std::vector<Leftover>> FindUnusedShards(FileSystem& files,
     const absl::Status measured = Measure(files, folder.ShardsPath(id), leftover);
     if (absl::IsNotFound(measured)) continue;  // The owner of the shards is removing them.
     SK_RETURN_IF_ERROR(measured);
-    leftover.may_be_in_use = folder.IsPending(id) || !folder.IsHalfRemoved();
+    leftover.may_be_in_use = folder.IsPending(id) || !folder.IsPartlyRemoved();
     if (folder.IsPending(id) || folder.IsAbandoned(id) || leftover.bytes == 0) {
       leftover.reason = "left by a save that was never committed";
     } else if (current) {
       leftover.reason = "the checkpoint beside it does not use it";
-    } else if (folder.IsHalfRemoved()) {
+    } else if (folder.IsPartlyRemoved()) {
       leftover.reason = "left by a removal that was interrupted";
     } else {
       leftover.is_garbage = false;

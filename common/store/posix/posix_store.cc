@@ -52,17 +52,17 @@ class PosixStore : public CheckpointStore {
   }
 
   absl::Status Confirm(const std::string& path, const std::string& id) override {
-    absl::Status sealed = At(path).Seal(id);
-    if (sealed.ok()) return sealed;
+    absl::Status confirmed = At(path).Confirm(id);
+    if (confirmed.ok()) return confirmed;
     absl::Status found = files_.KindOf(path).status();
-    return absl::IsNotFound(found) ? found : sealed;
+    return absl::IsNotFound(found) ? found : confirmed;
   }
 
   absl::Status Fence(const std::string& path, const std::string& id) override {
     return At(path).Fence(id);
   }
   absl::Status Abort(const std::string& path, const std::string& id) override {
-    return At(path).Discard(id);
+    return At(path).Abort(id);
   }
 
   absl::StatusOr<v1::Manifest> Open(const std::string& path) override {
@@ -92,7 +92,7 @@ class PosixStore : public CheckpointStore {
                       const std::vector<std::string>& shard_ids) override {
     return At(path).Remove(id, shard_ids);
   }
-  bool IsPartlyRemoved(const std::string& path) override { return At(path).IsHalfRemoved(); }
+  bool IsPartlyRemoved(const std::string& path) override { return At(path).IsPartlyRemoved(); }
 
   absl::StatusOr<std::vector<Leftover>> FindLeftovers(const std::string& path) override {
     return posix::FindUnusedShards(files_, At(path));
@@ -118,7 +118,7 @@ class PosixStore : public CheckpointStore {
   absl::Status RemoveLeftover(const Leftover& leftover) override {
     if (IsDraftName(BaseName(leftover.path))) return files_.RemoveFile(leftover.path);
     const CheckpointFolder folder = At(leftover.owner);
-    if (!leftover.id.empty()) SK_RETURN_IF_ERROR(folder.Discard(leftover.id));
+    if (!leftover.id.empty()) SK_RETURN_IF_ERROR(folder.Abort(leftover.id));
     return folder.RemoveIfSpent();
   }
 
