@@ -14,7 +14,7 @@
 namespace shardkeep {
 namespace {
 
-// The listing does not depend on the catalog, so a failure there is only logged.
+// A listing does not depend on the catalog, so a failure of the catalog is only logged.
 void LogFailure(const absl::Status& status) {
   if (!status.ok()) LogWarning("catalog", status.message());
 }
@@ -26,24 +26,24 @@ bool IsGone(const absl::Status& status) {
 }  // namespace
 
 absl::StatusOr<std::vector<Listed>> RunIndex::List(const std::string& run) const {
-  ListingMemory memory;
+  ListingCache cache;
   auto known = catalog_.FindSummaries(run);
   LogFailure(known.status());
-  if (known.ok()) memory.known = *std::move(known);
-  memory.on_read = [this](const Listed& listed, const v1::Manifest& manifest) {
+  if (known.ok()) cache.known = *std::move(known);
+  cache.on_read = [this](const Listed& listed, const v1::Manifest& manifest) {
     v1::SummaryRecord record;
     *record.mutable_summary() = listed.summary;
     record.set_stamp(listed.stamp);
     LogFailure(catalog_.RecordFound(listed.path, record, manifest));
   };
-  absl::StatusOr<std::vector<Listed>> listing = ListRun(stores_.For(run), run, memory);
+  absl::StatusOr<std::vector<Listed>> listing = ListRun(stores_.For(run), run, cache);
   if (!listing.ok() && !IsGone(listing.status())) return listing;
   if (listing.ok()) {
     for (const Listed& listed : *listing) {
-      if (listed.committed()) memory.known.erase(listed.path);
+      if (listed.committed()) cache.known.erase(listed.path);
     }
   }
-  for (const auto& [path, record] : memory.known) LogFailure(catalog_.Forget(path));
+  for (const auto& [path, record] : cache.known) LogFailure(catalog_.Forget(path));
   return listing;
 }
 
@@ -52,8 +52,8 @@ void RunIndex::Forget(const std::string& path) const { LogFailure(catalog_.Forge
 std::optional<v1::RunSummary> RunIndex::Summarize(const std::string& run) const {
   const absl::StatusOr<std::string> resolved = stores_.Resolve(run);
   if (resolved.ok() && *resolved != run) {
-    // It was moved, and a link stands in its place. It is listed where it is now.
-    for (const auto& [path, record] : catalog_.FindSummaries(run).value_or(ListingMemory().known)) {
+    // The run was moved, and a link stands in its place. Record the run under its new path.
+    for (const auto& [path, record] : catalog_.FindSummaries(run).value_or(ListingCache().known)) {
       LogFailure(catalog_.Forget(path));
     }
     List(*resolved).IgnoreError();

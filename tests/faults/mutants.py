@@ -19,13 +19,18 @@ DAMAGE = "shardkeep_test", "RandomDamage.*"
 SCHEDULE_COUNT = 10_000
 OK = "absl::OkStatus()"
 
-# The file, the text in it, what takes its place, and the test.
+# Each mutant has a file, a text in that file, the replacement for the text, and the test to run.
 MUTANTS = {
     "sync of a shard file": ("client/io/shard_writer.cc", "file->Finish()", OK, POWER),
     "sync of the manifest": ("common/store/posix/file_system.cc", "file->Finish()", OK, POWER),
     "sync of the folders above": (FOLDER, "files_->SyncFolder(folder)", OK, POWER),
     "sync after the rename": (FOLDER, "files_->SyncFolder(path_); !", f"{OK}; !", POWER),
-    "sync before pruning": ("common/lifecycle/run_manager.cc", "store.Confirm(path, manifest->commit().id())", OK, CLEANER),
+    "sync before pruning": (
+        "common/lifecycle/run_manager.cc",
+        "store.Confirm(path, manifest->commit().id())",
+        OK,
+        CLEANER,
+    ),
     "sync of another's removal": (
         "common/store/posix/checkpoint_removal.cc",
         "if (!IsRemoval(entry) ||",
