@@ -141,8 +141,8 @@ def raise_at_each_point(folder, verb, first_call=False, past_damage=False):
     dist.barrier()
 
     def points_of_a_call():
-        assert outcome_of(call, survey := Injector(), 0) == "succeeded"
-        return list(survey.points)
+        assert outcome_of(call, tracer := Injector(), 0) == "succeeded"
+        return list(tracer.points)
 
     known = []
     if verb == "load_latest" and not LONG:

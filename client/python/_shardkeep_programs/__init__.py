@@ -1,4 +1,4 @@
-"""Starts the wheel's programs. It is apart from `shardkeep`, which imports PyTorch."""
+"""Starts the wheel's programs. This package is separate because `shardkeep` imports PyTorch."""
 
 import os
 import signal

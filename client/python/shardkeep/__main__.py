@@ -1,4 +1,4 @@
-"""python -m shardkeep convert SOURCE DESTINATION, and python -m shardkeep doctor [LOCATION]"""
+"""Runs `python -m shardkeep convert SOURCE DESTINATION` and `python -m shardkeep doctor`."""
 
 import argparse
 import os

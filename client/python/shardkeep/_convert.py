@@ -37,7 +37,10 @@ T = TypeVar("T")
 def convert(
     source: Path, destination: Path, to: str | None, rank: int | None, weights_only: bool | None
 ) -> str:
-    """Returns the format that it wrote. The destination appears whole or not at all."""
+    """Converts `source`, and returns the name of the format that it wrote.
+
+    The destination appears complete or not at all.
+    """
     if os.path.lexists(destination) and not _is_empty_folder(destination):
         raise FileExistsError(f"{destination} exists")
     is_torch = source.is_file() and source.suffix != ".safetensors"
@@ -60,7 +63,8 @@ def convert(
         if to == "shardkeep":
             named = _native.step_in_name(bytes(destination))
             step = step if named is None else named
-            # A save is atomic, and in place it is compared with the run's last clean checkpoint.
+            # A save is atomic and needs no scratch folder. Saving straight into the run also
+            # compares the state with the run's last clean checkpoint.
             save(state, checkpoint_id=destination, no_dist=True, step=step)
             return to
         written = Path(scratch, "new", destination.name)
@@ -102,7 +106,7 @@ def _sync(path: Path) -> None:
 
 
 def _reserve(descriptor: int, size_bytes: int) -> None:
-    """A mapping that meets a full disk kills the process, so room is taken first if it can be."""
+    """Allocates the file's blocks. Writing to a mapped file on a full disk kills a process."""
     os.ftruncate(descriptor, size_bytes)
     try:
         os.posix_fallocate(descriptor, 0, size_bytes)
@@ -128,7 +132,10 @@ def _size_bytes(node: Node) -> int:
 def _read(
     source: Path, scratch: Path, rank: int | None, weights_only: bool | None
 ) -> tuple[Any, int | None]:
-    """Into memory that a file backs, so that the checkpoint may be larger than the machine's."""
+    """Returns the state and its step.
+
+    The tensors lie in a mapped file, so the checkpoint may be larger than the machine's memory.
+    """
 
     def plan(target: Target) -> Deferred:
         saved = target.saved

@@ -1,4 +1,4 @@
-"""The error and the warning that callers see."""
+"""Defines the exception and the warning that callers see."""
 
 import itertools
 import logging
@@ -25,11 +25,15 @@ _CAUSE_TYPES: dict[str, type[Exception]] = {
 
 
 class CheckpointError(CheckpointException, Exception):
-    """A failed call. `failures` maps each rank at fault to its exception and its stack, if known.
+    """The error of a call that has failed. All ranks of the call raise it.
 
-    A fault that the coordinator found, such as a missing key, is under rank 0. `code` is the name
-    of a gRPC status code, such as "NOT_FOUND". If a load's keys do not match the checkpoint's,
-    `missing` and `unused` list them all.
+    Attributes:
+        message: The text of the error.
+        code: The name of a gRPC status code, such as "NOT_FOUND".
+        failures: Maps each rank at fault to its exception and, if it is known, its stack. A fault
+            that the coordinator found, such as a missing key, is listed under rank 0.
+        missing: After a load whose keys did not match, all keys that the checkpoint lacks.
+        unused: After such a load, all saved keys that no rank asked for.
     """
 
     def __init__(self, message: str, failures: _Failures, code: str) -> None:
@@ -61,7 +65,7 @@ def warn(messages: Iterable[str]) -> None:
 
 
 def _level_of_the_caller() -> int:
-    """For `warn`: how far up the stack the program's own code is."""
+    """Returns the `stacklevel` that makes a warning point at the program's own code."""
     modules = (
         frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1))
     )
@@ -75,6 +79,7 @@ def format_list(items: Sequence[object], most: int = 20) -> str:
 
 
 def failure(code: str, message: str, rank: int = 0) -> CheckpointError:
+    """Returns a CheckpointError for a fault that Python code has found on `rank`."""
     return CheckpointError(message, {rank: (_cause(code, message), None)}, code)
 
 
@@ -83,13 +88,13 @@ def _cause(code: str, message: str) -> Exception:
 
 
 def describe(exception: BaseException) -> str:
-    """What the other ranks are told about this rank's exception."""
+    """Returns the text that the other ranks are given for this rank's exception."""
     text = "".join(traceback.format_exception_only(exception)).strip()
     return text.encode(errors="backslashreplace").decode()
 
 
 def _stack_of(exception: BaseException) -> traceback.StackSummary:
-    """Text alone: since Python 3.13 an extracted frame holds its code, which cannot be pickled."""
+    """Returns the stack as text. From Python 3.13 on, an extracted frame cannot be pickled."""
     frames = traceback.extract_tb(exception.__traceback__)
     return traceback.StackSummary.from_list(
         [(frame.filename, frame.lineno or 0, frame.name, frame.line) for frame in frames]
@@ -105,7 +110,10 @@ def from_native(
     missing: list[str],
     unused: list[str],
 ) -> BaseException:
-    """The exception for a native status. `raised` is what this rank's own code raised, if any."""
+    """Returns the exception for an error of the C++ library. The extension module calls this.
+
+    `raised` is the exception that this rank's own Python code raised during the call, if any.
+    """
     if raised is not None and not isinstance(raised, Exception):
         return raised
     text = os.fsdecode(message)

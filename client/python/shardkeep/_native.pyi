@@ -13,7 +13,8 @@ _Key: TypeAlias = str | int
 _Dims: TypeAlias = tuple[int, ...]
 # A box is its offsets and its sizes.
 _Box: TypeAlias = tuple[_Dims, _Dims]
-# A node's parent, key, kind, tag, `per_rank` and `own`, then a leaf's name, dtype, shape and layout.
+# The fields are a node's parent, key, kind, tag, `per_rank` and `own`, and then a leaf's name,
+# dtype, shape and layout.
 _NodeFields: TypeAlias = tuple[int, _Key, int, str, bool, bool, str, str, _Dims, int]
 # A set of ranks is given by the first and the last rank of each range.
 _Ranks: TypeAlias = list[tuple[int, int]]
@@ -181,13 +182,13 @@ class Entry:
     # Takes the number of the call's next attempt, which is to fail.
     def give_up(self) -> int: ...
 
-# The calls that have ended without a number, the oldest first.
+# These calls have ended before they were given a number. The oldest is first.
 uncounted: list[Entry]
 
 def current_entry() -> Entry: ...
 
-# `build` returns the paths to load, each with its tensor or with None for a value. `accept` gets the
-# values that were loaded, by their positions in that list.
+# `build` returns the paths to load, each with its tensor or with None for a value. `accept` gets
+# the values that were loaded, by their positions in that list.
 def load(
     client: Client | None,
     path: bytes,

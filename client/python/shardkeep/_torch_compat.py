@@ -1,4 +1,4 @@
-"""What the older of the supported releases of PyTorch lack, or have under another name."""
+"""Supplies what the older supported releases of PyTorch lack, or have under another name."""
 
 import enum
 import inspect
@@ -46,7 +46,10 @@ _DEFAULTS = {
 
 
 def call_dcp(function: Callable[..., T], state_dict: object, **arguments: object) -> T:
-    """Leaves out the arguments that this release's function lacks, if they have their defaults."""
+    """Calls a function of DCP, without the arguments that it lacks in this release of PyTorch.
+
+    Raises TypeError if such an argument does not have its default value.
+    """
     for name in arguments.keys() - inspect.signature(function).parameters.keys():
         value = arguments.pop(name)
         # These releases work alone whenever there is no process group.
@@ -59,7 +62,7 @@ def call_dcp(function: Callable[..., T], state_dict: object, **arguments: object
 
 
 def store_of(group: dist.ProcessGroup) -> dist.Store:
-    """The group's own part of the job's rendezvous store."""
+    """Returns the group's own part of the job's rendezvous store."""
     return dist.distributed_c10d._get_process_group_store(group)
 
 
@@ -70,13 +73,15 @@ def root_of(store: dist.Store) -> dist.Store:
 
 
 def connect_again(group: dist.ProcessGroup) -> dist.Store:
-    """A part of the store that only this group uses, on a connection of its own. The connection
-    that PyTorch uses is locked while any thread waits on it."""
+    """Returns a part of the rendezvous store that only this group uses, on a new connection.
+
+    PyTorch's own connection is locked while any thread waits on it.
+    """
     store = store_of(group)
     if hasattr(store, "clone"):
         return store.clone()
     if not isinstance(root := root_of(store), dist.TCPStore):
         return store
-    # A store does not tell its prefix, so this makes one that is as distinct.
+    # A store does not reveal its prefix, so this makes another that is unique to the group.
     prefix = f"{os.environ.get('TORCHELASTIC_RUN_ID')}/{group.group_name}"
     return dist.PrefixStore(prefix, dist.TCPStore(root.host, root.port))

@@ -1,5 +1,8 @@
-"""Refuses to load beside a PyTorch that is too old. The wheel does not require PyTorch, so that
-installing it never replaces a cluster's own build."""
+"""Refuses to load beside a PyTorch that is too old.
+
+The wheel does not list PyTorch as a requirement, so that installing it never replaces a cluster's
+own build. The version is therefore checked here.
+"""
 
 import re
 
@@ -10,7 +13,7 @@ _ADVICE = "Shardkeep needs PyTorch {}.{} or later, with torch.distributed".forma
 
 
 def release_of(version: str) -> tuple[int, ...]:
-    """A build such as NVIDIA's 2.6.0a0+df5bbc0 counts as the release that it leads to."""
+    """Returns the major and minor version. A build such as 2.6.0a0+df5bbc0 counts as 2.6."""
     return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
 
 

@@ -1,7 +1,8 @@
-"""Agreeing on small values among ranks, through the coordinator and not through NCCL.
+"""Lets ranks agree on small values through the coordinator, without NCCL.
 
-All ranks of `group` make the same calls in the same order, and `root` is a rank within the group.
-A value is plain data, as in a checkpoint. If any rank fails, all raise one CheckpointError.
+All ranks of `group` must make the same calls in the same order. `root` is a rank within the group.
+A value must be plain data, as in a checkpoint. If a call fails on any rank, all ranks raise the
+same `CheckpointError`.
 """
 
 import functools
@@ -61,31 +62,33 @@ def _run(
 
 @collective("barrier")
 def barrier(*, group: ProcessGroup | None = None) -> None:
+    """Returns once all ranks have called it."""
     _run("barrier", lambda: None, None, 0)
 
 
 @collective("broadcast")
 def broadcast(value: T, *, root: int = 0, group: ProcessGroup | None = None) -> T:
-    """The root's `value`."""
+    """Returns the root's `value` on every rank."""
     result: T = _run("broadcast", lambda: value, None, root)
     return result
 
 
 @collective("gather")
 def gather(value: T, *, root: int = 0, group: ProcessGroup | None = None) -> list[T] | None:
-    """Each rank's `value` on the root, and None on the others."""
+    """Returns the list of all ranks' values on the root, and None on the other ranks."""
     return _run("gather", lambda: value, None, root) or None
 
 
 @collective("all_gather")
 def all_gather(value: T, *, group: ProcessGroup | None = None) -> list[T]:
+    """Returns the list of all ranks' values, in the order of the ranks, on every rank."""
     values: list[T] = _run("all_gather", lambda: value, None, 0)
     return values
 
 
 @collective("scatter")
 def scatter(values: Sequence[T] | None, *, root: int = 0, group: ProcessGroup | None = None) -> T:
-    """This rank's item of the root's `values`."""
+    """Returns this rank's item of the root's `values`. The other ranks may pass None."""
     value: T = _run("scatter", lambda: values, None, root)
     return value
 
@@ -94,14 +97,14 @@ def scatter(values: Sequence[T] | None, *, root: int = 0, group: ProcessGroup | 
 def broadcast_from(
     compute: Callable[[], T], *, root: int = 0, group: ProcessGroup | None = None
 ) -> T:
-    """Runs `compute` on the root alone."""
+    """Runs `compute` on the root alone, and returns its result on every rank."""
     value: T = _run("broadcast", compute, None, root)
     return value
 
 
 @collective("all_gather")
 def all_gather_from(compute: Callable[[], T], *, group: ProcessGroup | None = None) -> list[T]:
-    """Runs `compute` on each rank."""
+    """Runs `compute` on each rank, and returns the list of all results on every rank."""
     values: list[T] = _run("all_gather", compute, None, 0)
     return values
 
@@ -114,7 +117,10 @@ def all_reduce(
     root: int = 0,
     group: ProcessGroup | None = None,
 ) -> R:
-    """Runs `compute` on each rank, then `reduce` on the root. All get its result."""
+    """Runs `compute` on each rank, and then `reduce` on the root with the list of the results.
+
+    Every rank returns the result of `reduce`.
+    """
     value: R = _run("all_reduce", compute, reduce, root)
     return value
 
@@ -127,14 +133,17 @@ def reduce_scatter(
     root: int = 0,
     group: ProcessGroup | None = None,
 ) -> R:
-    """As all_reduce, but `reduce` gives one result for each rank."""
+    """Works like `all_reduce`, but `reduce` returns a list and each rank gets its own item."""
     value: R = _run("reduce_scatter", compute, reduce, root)
     return value
 
 
 @collective("check_same_keys")
 def check_same_keys(keys: Iterable[object], *, group: ProcessGroup | None = None) -> None:
-    """Raises on all ranks, naming each key and the ranks that lack it, unless all have the same."""
+    """Raises on all ranks unless all ranks give the same keys.
+
+    The error names each key that differs, and the ranks that lack it.
+    """
     call = Call.current()
     client, stored = call.connect_unless_alone(), [encode_key(key) for key in keys]
     call.conclude(functools.partial(_native.check_same_keys, client, stored), lambda _: None)

@@ -1,4 +1,4 @@
-"""Following a run from another process, and scoring its checkpoints."""
+"""Lets another process follow a run as it is trained, and score its checkpoints."""
 
 import operator
 import os
@@ -16,19 +16,20 @@ _POLL_INTERVAL_S = 0.25
 
 @dataclass
 class Checkpoint:
-    """One that `follow` has found. It can be given to `load` and `read` as a path."""
+    """A checkpoint that `follow` has found. `load` and `read` accept it as a path."""
 
     path: str
-    # Differs between any two saves, even to one path.
+    # The id differs between any two saves, even if they have the same path.
     id: str
     step: int | None
-    # As the job gave them to its save.
+    # These are the metrics that the training job gave to `save`.
     metrics: dict[str, float]
-    # As evaluators have attached them.
+    # These are the scores that evaluators have attached.
     scores: dict[str, float]
-    # False if tensors that were finite hold NaNs or infinities, and None if that is unknown.
+    # This is False if tensors that were finite hold NaNs or infinities, and None if unknown.
     clean: bool | None
-    # False if this process cannot write to the run, so that the retention may remove it.
+    # This is False if this process cannot write to the run. The retention rules may then remove the
+    # checkpoint while it is in use.
     protected: bool
 
     def __fspath__(self) -> str:
@@ -42,10 +43,13 @@ class Checkpoint:
 
 
 def set_scores(checkpoint: PathLike, scores: Mapping[str, float], *, id: str) -> None:
-    """Attaches numbers to a checkpoint. `keep_best` ranks by them, and `shardkeep ls` shows them.
+    """Attaches named numbers, such as an accuracy, to a checkpoint.
 
-    `id` is that of the checkpoint that was scored, from its load's report. If the folder holds
-    another by now, or none, the error's code is "NOT_FOUND".
+    The `keep_best` rule can rank checkpoints by these scores, and `shardkeep ls` shows them.
+
+    `id` identifies the checkpoint that was evaluated: take it from the `LoadReport`. If the folder
+    no longer holds that checkpoint, the function raises `CheckpointError` with the code
+    "NOT_FOUND".
     """
     path = routing.only_local(checkpoint)
     for name, value in {name: float(value) for name, value in scores.items()}.items():
@@ -53,7 +57,7 @@ def set_scores(checkpoint: PathLike, scores: Mapping[str, float], *, id: str) ->
 
 
 class Follower:
-    """What `follow` returns. Closing it, or dropping it, gives its leases back."""
+    """The iterator that `follow` returns. Closing or dropping it releases its leases."""
 
     def __init__(self, native: _native.Follower, timeout_s: float | None) -> None:
         self._native: _native.Follower | None = native
@@ -82,6 +86,7 @@ class Follower:
         raise StopIteration
 
     def close(self) -> None:
+        """Ends the iteration, and lets the retention rules remove the checkpoints that it held."""
         self._native = None
 
     def __enter__(self) -> "Follower":
@@ -99,14 +104,19 @@ def follow(
     timeout_s: float | None = None,
     lease_s: float = 60,
 ) -> Follower:
-    """Iterates over the checkpoints that are committed to `run_dir` from now on, the oldest first.
+    """Iterates over the checkpoints that are committed to `run_dir` from now on, oldest first.
 
-    With `after`, it also takes those that are there already and have a higher step. It ends once
-    it has waited `timeout_s` for the next one.
+    The iterator holds leases, which keep the retention rules from removing the checkpoint that it
+    returned last and those that are waiting for their turn.
 
-    The retention removes neither the checkpoint in hand nor the newest `max_waiting` of those that
-    are still to come. A thread renews that protection, so it outlasts this process by `lease_s` at
-    most.
+    Args:
+        run_dir: The folder that holds the training job's checkpoints.
+        after: If given, checkpoints that already exist are returned too, if their step is higher.
+        max_waiting: How many of the newest waiting checkpoints are protected.
+        timeout_s: The iteration ends once it has waited this long for a checkpoint. By default it
+            waits for ever.
+        lease_s: How long the protection lasts if this process dies. A thread renews the leases
+            while the process lives.
     """
     if not 0 <= operator.index(max_waiting) < 2**32:
         raise ValueError(f"max_waiting is {max_waiting}, and must be a count of checkpoints")

@@ -1,4 +1,4 @@
-"""DCP's module of this name, with a dcp_to_torch_save that takes Shardkeep's folders too."""
+"""Stands in for DCP's `format_utils`, with a `dcp_to_torch_save` that reads both formats."""
 
 from typing import Any
 
@@ -14,7 +14,11 @@ __all__ = ["dcp_to_torch_save"]
 def dcp_to_torch_save(
     dcp_checkpoint_dir: PathLike, torch_save_path: PathLike, *, weights_only: bool | None = None
 ) -> None:
-    """Holds the whole state in memory, unlike `python -m shardkeep convert`."""
+    """Converts a checkpoint of Shardkeep's or of DCP's into one `torch.save` file.
+
+    The whole state must fit in memory. `python -m shardkeep convert` has no such limit.
+    `weights_only` means the same as for `load`.
+    """
     torch.save(read(dcp_checkpoint_dir, weights_only=weights_only), torch_save_path)
 
 

@@ -1,5 +1,7 @@
-"""Cuts a batch into micro-batches and merges their results, in place of
-torch.distributed.pipelining.microbatch. It needs no coordinator. A ValueError names the leaf.
+"""Splits a batch into micro-batches, and merges their results.
+
+This module stands in for torch.distributed.pipelining.microbatch, and needs no coordinator. Wrong
+input raises a ValueError that names the leaf at fault.
 """
 
 import contextlib
@@ -26,38 +28,42 @@ __all__ = [
     "sum_reducer",
 ]
 
-# For comparing numerics with an unsplit run: pieces are full-sized, and zero outside their range.
+# If this is true, each piece has the full size and is zero outside its own range. That helps to
+# compare numerics with a run that does not split its batches.
 _debug_mask_minibatches = False
 
 
 @dataclass
 class TensorChunkSpec:
+    """Says that a tensor is split, and later joined, along the dimension `split_dim`."""
+
     split_dim: int
 
     @staticmethod
     def from_tuple(chunk_dims: Any) -> Any:
-        """A spec for each dimension in the tree. None stays None, which repeats its leaf."""
+        """Turns a tree of dimensions into a tree of specs. None stays, and means `Replicate`."""
         return _pytree.tree_map(lambda d: None if d is None else TensorChunkSpec(d), chunk_dims)
 
     @staticmethod
     def from_dict(chunk_dims: Any) -> Any:
+        """Does the same as `from_tuple`, which accepts dicts too."""
         return TensorChunkSpec.from_tuple(chunk_dims)
 
 
 class Replicate:
-    """A split repeats the leaf, and a merge checks that all chunks have the same."""
+    """Says that every chunk gets the whole leaf. A merge checks that the chunks' copies agree."""
 
 
 @dataclass
 class CustomReducer:
-    """A merge folds the leaf's chunks from the left."""
+    """Says that a merge folds a leaf's chunks with `reduce_fn`, starting from `init_value`."""
 
     init_value: Any
     reduce_fn: Callable[[Any, Any], Any]
 
 
 sum_reducer = CustomReducer(torch.tensor(0.0), operator.add)
-# PyTorch's names.
+# PyTorch's module has these two classes under private names, which programs import.
 _Replicate = Replicate
 _CustomReducer = CustomReducer
 
@@ -71,9 +77,13 @@ def split_args_kwargs_into_chunks(
     *,
     masked: bool | None = None,
 ) -> tuple[list[tuple[Any, ...]], list[dict[str, Any]]]:
-    """`chunks` sets of arguments, or as many as the shortest split dimension allows.
+    """Splits a call's arguments into micro-batches. Returns a list of args and a list of kwargs.
 
-    By default tensors and block masks are split along dimension 0, and other leaves are repeated.
+    The lists have `chunks` items, or fewer if a dimension to be split is shorter than that.
+
+    Each spec is a tree of `TensorChunkSpec` and `Replicate` that is shaped like its arguments. With
+    no spec, tensors and block masks are split along dimension 0, and other leaves are repeated.
+    With `masked`, each piece has the full size and is zero outside its own range.
     """
     if not isinstance(args, list | tuple):
         raise TypeError(f"args must be a tuple, not a {type(args).__name__}")
@@ -100,7 +110,11 @@ def split_args_kwargs_into_chunks(
 def merge_chunks(
     chunks: Sequence[Any], chunk_spec: Any = None, *, masked: bool | None = None
 ) -> Any:
-    """One tree like each of `chunks`. By default all leaves are joined along dimension 0."""
+    """Merges the results of micro-batches into one tree that is shaped like each of them.
+
+    `chunk_spec` is a tree of `TensorChunkSpec`, `Replicate` and `CustomReducer`. With no spec, all
+    leaves are joined along dimension 0. Give `masked` if it was given to the split.
+    """
     masked = _debug_mask_minibatches if masked is None else masked
     trees = _Trees()
     added = [trees.add(chunk) for chunk in chunks]
@@ -138,7 +152,7 @@ def _naming(name: str) -> Iterator[None]:
         raise ValueError(f"{repr(name) if name else 'the root'}: {error}") from error
 
 
-# Makes a tree again, from new leaves by their tags.
+# Such a function rebuilds a tree from new leaves, which it looks up by their tags.
 _Build = Callable[[Mapping[str, Any]], Any]
 
 
@@ -165,7 +179,7 @@ class _Trees:
         return trees if isinstance(value, Mapping) else list(trees.values()), build
 
     def spec(self, spec: Any, path: Path) -> object:
-        """PyTorch's own spec classes serve too."""
+        """Encodes a spec for the native planner. PyTorch's own spec classes are accepted too."""
         if hasattr(spec, "split_dim"):
             return operator.index(spec.split_dim)
         if hasattr(spec, "reduce_fn"):
@@ -183,7 +197,7 @@ class _Trees:
 
 
 def _open(value: Any, path: Path) -> tuple[dict[Key, Any], _pytree.TreeSpec] | None:
-    """The children of any container that PyTorch knows, and how to make it again."""
+    """Returns a container's children and the spec that rebuilds it, or None for a leaf."""
     if isinstance(value, BlockMask):
         return None
     check_depth(path)

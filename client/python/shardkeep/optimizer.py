@@ -1,4 +1,4 @@
-"""Loads an optimizer's state with no template, cut over the ranks."""
+"""Loads an optimizer's state without an optimizer, and shards it over the ranks."""
 
 import os
 from collections.abc import Mapping
@@ -37,7 +37,7 @@ __all__ = ["load_sharded_optimizer_state_dict"]
 
 
 class _Slice(NamedTuple):
-    """This rank's tensor-parallel part of a parameter."""
+    """Describes the part of a parameter that tensor parallelism gives to this rank."""
 
     shape: Dims
     offsets: Dims
@@ -53,11 +53,22 @@ def load_sharded_optimizer_state_dict(
     *,
     weights_only: bool | None = None,
 ) -> dict[str, Any]:
-    """What was saved under `optimizer_key`, still under that key; or {}. All ranks must call it.
+    """Loads an optimizer's state as ShardedTensors. Every rank must call it.
 
-    Values and one-element tensors come whole, and other tensors as ShardedTensors that are cut
-    along dimension 0. If the model has nested ShardedTensors (FSDP inside tensor parallelism), each
-    is this rank's slice, cut over its data-parallel group. With no process group, all come whole.
+    Values and tensors of one element are loaded whole. Other tensors are sharded along dimension 0.
+    With no process group, everything is loaded whole.
+
+    Args:
+        model_state_dict: The model's state dict. If it has nested ShardedTensors (FSDP inside
+            tensor parallelism), each result is this rank's slice, sharded over its data-parallel
+            group.
+        optimizer_key: The top-level key under which the optimizer was saved.
+        storage_reader: A reader, or the checkpoint's folder.
+        planner: With a planner other than `DefaultLoadPlanner`, DCP makes the load.
+        weights_only: The same as for `load`.
+
+    Returns:
+        `{optimizer_key: state}`, or an empty dict if the checkpoint has no such key.
     """
     reader: Any = storage_reader
     is_path = isinstance(storage_reader, str | os.PathLike)
@@ -85,7 +96,7 @@ def load_sharded_optimizer_state_dict(
 
 
 def _slices_of(model_state_dict: Mapping[str, Any]) -> tuple[dict[str, _Slice], Any]:
-    """Also the data-parallel group, which is None unless there are slices."""
+    """Returns the slices by parameter name, and their data-parallel group or None."""
     slices, group = {}, None
     for name, value in model_state_dict.items():
         shards = value.local_shards() if isinstance(value, ShardedTensor) else []
@@ -134,7 +145,7 @@ class _Sharder:
         )
 
     def _cut(self, shape: Dims, parameter: _Slice) -> tuple[Any, ...]:
-        """The slice's offsets and sizes, all shards within it, and this rank's."""
+        """Returns the slice's offsets and sizes, all shards within it, and this rank's shards."""
         ranks = dist.get_process_group_ranks(self._group)
         (corner, sizes), boxes = _native.cut_optimizer_tensor(shape, *parameter, len(ranks))
         shards = {

@@ -1,4 +1,7 @@
-"""A run is the folder that holds a job's checkpoints: what to resume from, and what to keep."""
+"""Finds the checkpoint to resume from, and decides which checkpoints to keep.
+
+A *run* is the folder that holds a job's checkpoints, each in a folder of its own.
+"""
 
 import functools
 import operator
@@ -20,11 +23,14 @@ from shardkeep._runtime.calls import Call, collective
 
 
 def latest(run_dir: PathLike, *, clean: bool = False) -> str | None:
-    """The complete checkpoint in `run_dir` with the highest step, then the newest commit.
+    """Returns the path of the latest complete checkpoint in `run_dir`, or None if it has none.
 
-    DCP's checkpoints count too. One that is known to be damaged is passed over with a warning, and
-    if all are, that is an error. One that is not clean draws a warning, or with `clean` is
-    passed over.
+    The latest checkpoint is the one with the highest step, and among equal steps the one that was
+    committed last. DCP's checkpoints count too. One process may call this function alone.
+
+    A checkpoint that is known to be damaged is skipped with a warning. A checkpoint whose tensors
+    have turned to NaN or infinity draws a warning, or is skipped if `clean` is true. If the run has
+    checkpoints and all of them are skipped, the function raises `CheckpointError`.
     """
     run = routing.only_local(run_dir)
     pending_saves.await_saves(run)
@@ -47,13 +53,22 @@ def load_latest(
     weights_only: bool | None = None,
     clean: bool = False,
 ) -> LoadReport | None:
-    """As `load`, from the latest checkpoint in `run_dir`. None if the run has no checkpoint.
+    """Loads the latest checkpoint of a run into `state_dict`. Every rank must call it.
 
-    If that one is proven damaged, and for no other error, all ranks go on to the one before, with
-    a warning. If all are damaged, the error's code is "DATA_LOSS".
+    If that checkpoint proves to be damaged, all ranks go on to the one before it, with a warning.
+    No other error makes them do so. The arguments that `load` also has mean the same here.
 
-    A checkpoint whose tensors have turned to NaN or infinity draws a warning. With `clean`, such
-    checkpoints are passed over, and it is an error if the run has no other.
+    Args:
+        run_dir: The folder that holds the job's checkpoints. It need not exist.
+        clean: If true, checkpoints whose tensors have turned to NaN or infinity are skipped.
+            Otherwise such a checkpoint is loaded with a warning.
+
+    Returns:
+        A `LoadReport`, or None if the run has no checkpoint.
+
+    Raises:
+        CheckpointError: For the same reasons as `load`, if `clean` skips every checkpoint, or with
+            the code "DATA_LOSS" if every checkpoint is damaged.
     """
     call = Call.current()
     call.may_try_again = True
@@ -96,11 +111,18 @@ def set_retention(
     metric: str | None = None,
     maximize: bool = False,
 ) -> None:
-    """Replaces the rules by which the run is pruned after each commit. With none, it keeps all.
+    """Replaces the rules that decide which checkpoints of a run are kept after each save.
 
-    It keeps the `keep_last` highest steps, the multiples of `keep_every`, the `keep_best` with the
-    lowest `metric` (as given to `save`, or as an evaluator has scored it) or with the highest, what
-    is pinned, and the newest clean checkpoint. One rank may call it, or all.
+    A checkpoint is kept if any rule keeps it, and with no rules all are kept. Pinned checkpoints
+    and the newest clean checkpoint are always kept. One rank may call this function, or all ranks.
+
+    Args:
+        run_dir: The folder that holds the job's checkpoints. The rules are stored in it.
+        keep_last: Keeps this many checkpoints with the highest steps.
+        keep_every: Keeps the checkpoints whose step is a multiple of this number.
+        keep_best: Keeps this many checkpoints with the best value of `metric`.
+        metric: The name of a metric that was given to `save`, or of an evaluator's score.
+        maximize: If true, the highest value of `metric` is the best. Otherwise the lowest is.
     """
     counts = {"keep_last": keep_last, "keep_every": keep_every, "keep_best": keep_best}
     for name, count in counts.items():
@@ -112,11 +134,15 @@ def set_retention(
 
 
 def pin(checkpoint: PathLike) -> None:
-    """Keeps a checkpoint from being pruned, removed or saved over. One rank may call it, or all."""
+    """Protects a checkpoint from being pruned, removed or overwritten, until `unpin`.
+
+    One rank may call this function, or all ranks.
+    """
     path = routing.only_local(checkpoint)
     pending_saves.await_saves(path)
     _native.set_pin(path, True)
 
 
 def unpin(checkpoint: PathLike) -> None:
+    """Ends the protection that `pin` gave to a checkpoint."""
     _native.set_pin(routing.only_local(checkpoint), False)

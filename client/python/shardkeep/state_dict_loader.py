@@ -1,4 +1,7 @@
-"""load and read. The module has the name of DCP's, and its other names too."""
+"""Defines `load` and `read`.
+
+The module has the same name as DCP's, and passes any name that it lacks on to that module.
+"""
 
 import inspect
 from collections.abc import Callable, Iterable, MutableMapping
@@ -35,15 +38,33 @@ def load(
     strict_dtypes: bool = False,
     weights_only: bool | None = None,
 ) -> LoadReport | None:
-    """Fills `state_dict` in place, whatever layout saved it. All ranks of the group must call it.
+    """Fills `state_dict` in place from a checkpoint. Every rank of the group must call it.
 
-    A CheckpointError reaches all ranks. Missing keys and wrong shapes are found before anything is
-    changed; after any other error the state is undefined. The result is None only where a custom
-    planner or reader made DCP do the load.
+    The checkpoint may have been saved by any number of ranks, with any sharding, and by Shardkeep
+    or by DCP.
 
-    `allow_partial` leaves what the checkpoint lacks as it is. `strict_dtypes` refuses to convert
-    dtypes. `weights_only=False` admits any pickled object, which can run code, and True admits
-    none. By default only DCP's checkpoints may have such objects, and they draw a warning.
+    Args:
+        state_dict: The state to fill. Its top-level keys say which parts of the checkpoint to load.
+        storage_reader: A `FileSystemReader`, as another way to name the folder.
+        checkpoint_id: The checkpoint's folder.
+        planner: A `DefaultLoadPlanner`, of which `allow_partial_load` is used. With a planner of
+            any other class, DCP makes the load.
+        process_group: The ranks that load together. The default is all ranks.
+        no_dist: If true, this process loads alone.
+        allow_partial: If true, keys that the checkpoint lacks keep their present values.
+        strict_dtypes: If true, a tensor that was saved with another dtype is an error. Otherwise
+            the tensor is converted.
+        weights_only: True refuses pickled objects that could run code, and False allows them. The
+            default refuses them in Shardkeep's checkpoints, and allows them with a warning in
+            DCP's.
+
+    Returns:
+        A `LoadReport`, or None if a custom planner or reader made DCP do the load.
+
+    Raises:
+        CheckpointError: On all ranks, if the load fails on any rank. Missing keys and wrong shapes
+            are found before anything is changed. After any other error, the contents of
+            `state_dict` are undefined.
     """
     call = Call.current()
     route = routing.for_load(checkpoint_id, storage_reader, planner)
@@ -84,7 +105,7 @@ def load_state_dict(
     no_dist: bool = False,
     planner: LoadPlanner | None = None,
 ) -> LoadReport | None:
-    """DCP's older name for load."""
+    """Does the same as `load`, under DCP's older name and with its older order of arguments."""
     arguments: dict[str, Any] = {
         "planner": planner,
         "process_group": process_group,
@@ -92,7 +113,7 @@ def load_state_dict(
     }
     route = routing.for_load(None, storage_reader, planner)
     if not route.needs_dcp:
-        # Within this call, and not as another.
+        # The unwrapped function runs as a part of this call, and is not counted as a second.
         report: LoadReport | None = inspect.unwrap(load)(state_dict, storage_reader, **arguments)
         return report
     Call.current().delegated_to_dcp = True
@@ -110,10 +131,10 @@ def _load_with_dcp(
     **arguments: Any,
 ) -> None:
     reader, is_ours = reader_for(route, arguments.get("checkpoint_id"), reader, weights_only)
-    placeholder, write_back = fallback.expand_stateful(state_dict, route.needs_dcp, nested=is_ours)
+    expanded, write_back = fallback.expand_stateful(state_dict, route.needs_dcp, nested=is_ours)
     routing.warn_of_fallback("load", route)
-    call_dcp(function, placeholder, storage_reader=reader, **arguments)
-    write_back(placeholder)
+    call_dcp(function, expanded, storage_reader=reader, **arguments)
+    write_back(expanded)
 
 
 def read(
@@ -123,10 +144,19 @@ def read(
     rank: int = 0,
     weights_only: bool | None = None,
 ) -> dict[Any, Any]:
-    """Loads with no model, in this process alone, into whole tensors in host memory.
+    """Returns a checkpoint's contents as a new dict, with whole tensors in host memory.
 
-    A key selects the entry with that dotted name and all below it; one that selects nothing is an
-    error. `rank` says whose per-rank parts to read.
+    It runs in this process alone, and needs no model, process group or coordinator.
+
+    Args:
+        path: The checkpoint's folder.
+        keys: Dotted names such as "model.layers.1". Each selects the entry with that name and all
+            entries below it. The default selects everything.
+        rank: The rank whose `PerRank` parts are read.
+        weights_only: The same as for `load`.
+
+    Raises:
+        CheckpointError: If the checkpoint cannot be read, or a key selects nothing.
     """
     plan = selection.plan(keys, must_match=True)
     job = AnyFormatLoad(routing.only_local(path), plan, as_rank=rank, weights_only=weights_only)

@@ -1,4 +1,7 @@
-"""save and async_save. The module has the name of DCP's, and its other names too."""
+"""Defines `save` and `async_save`.
+
+The module has the same name as DCP's, and passes any name that it lacks on to that module.
+"""
 
 import contextlib
 import functools
@@ -52,16 +55,34 @@ def save(
     strict_replicas: bool = False,
     accept_non_finite: bool = False,
 ) -> Metadata:
-    """Saves the state of all ranks of the group, which must all call it.
+    """Saves a checkpoint from all ranks of a process group. Every rank must call it.
 
-    On return the checkpoint is durable and whole. A CheckpointError reaches all ranks, and the
-    folder then holds what it held before, unless the error's code is "UNKNOWN".
+    When the call returns, the checkpoint is complete and durable. The arguments up to
+    `use_collectives` are DCP's. If Shardkeep cannot serve one of them, such as a custom planner or
+    an s3:// URL, DCP makes the save and a warning says so.
 
-    `step` defaults to the step in the folder's name. Rank 0's `metrics` are stored with
-    the checkpoint. `strict_replicas` turns the warning about copies that differ into an error.
+    Args:
+        state_dict: A dict of tensors, DTensors, plain values, and objects that have `state_dict`
+            and `load_state_dict`, such as modules and optimizers.
+        storage_writer: A `FileSystemWriter`, as another way to name the folder.
+        checkpoint_id: The checkpoint's folder. A checkpoint that is already there is replaced.
+        planner: A `DefaultSavePlanner`, of which `dedup_save_to_lowest_rank` is used.
+        process_group: The ranks that save together. The default is all ranks.
+        no_dist: If true, this process saves alone.
+        use_collectives: If false in a job of several ranks, DCP makes the save.
+        step: The training step. The default is the step in the folder's name, if it has one.
+        metrics: Numbers to store with the checkpoint, such as the loss. Rank 0's are stored.
+        strict_replicas: If true, data that differs between the ranks that hold copies of it fails
+            the save. Otherwise it draws a warning.
+        accept_non_finite: A save warns if tensors that were finite now hold NaNs or infinities. If
+            this is true, the checkpoint still counts as clean, and later saves compare with it.
 
-    A save warns if tensors that were finite now hold NaNs or infinities. With `accept_non_finite`
-    the checkpoint counts as clean all the same, and later saves compare with it.
+    Returns:
+        A `SavedMetadata`, which is a subclass of DCP's `Metadata`.
+
+    Raises:
+        CheckpointError: On all ranks, if the save fails on any rank. The folder then holds what it
+            held before, unless the error's `code` is "UNKNOWN".
     """
     call = Call.current()
     route = routing.for_save(checkpoint_id, storage_writer, planner, None)
@@ -81,7 +102,7 @@ def save(
         return metadata
     call.path = route.path
     client = call.connect()
-    # It owns the memory that the tree points to.
+    # The encoder owns memory to which the tree points, so it must live until the save ends.
     encoder = Encoder()
     tree = _encode(encoder, state_dict)
     options = _options(storage_writer, planner, step, metrics, strict_replicas, accept_non_finite)
@@ -112,14 +133,24 @@ def async_save(
     overlap: Optimizers | None = None,
     gpu_snapshot: bool | int = False,
 ) -> Future[Metadata] | AsyncSaveResponse:
-    """Waits for the group's previous save, copies the state, and saves it in the background.
+    """Copies the state and saves the copy in the background. Every rank must call it.
 
-    The state may be changed on return. With an asynchronous DefaultStager the result is an
-    AsyncSaveResponse, and the state may be changed after its `staging_completion`.
+    The call first waits for the group's previous save. By default you may change the state as soon
+    as the call returns. The arguments that `save` also has mean the same here.
 
-    With `overlap`, the parameters and state of those optimizers are copied while training goes on.
-    Their next step waits for that, and nothing else may change those tensors before it.
-    `gpu_snapshot` keeps the copy in spare GPU memory: all that it needs, or at most so many bytes.
+    Args:
+        async_checkpointer_type: Matters only if DCP makes the save. Shardkeep always uses threads.
+        async_stager: With a `DefaultStager` that stages asynchronously, the call returns before the
+            state is copied. Do not change the state until `staging_completion` is done.
+        overlap: One or more optimizers whose parameters and state are copied while training goes
+            on. Their next `step()` waits for the copy. Nothing else may change those tensors before
+            that step.
+        gpu_snapshot: Keeps the copy in spare GPU memory. True allows as much memory as the copy
+            needs, and a number allows that many bytes on each GPU.
+
+    Returns:
+        A future whose `result()` returns or raises what `save` would. With an asynchronous stager,
+            the result is an `AsyncSaveResponse` that holds two futures.
     """
     call = Call.current()
     route = routing.for_save(checkpoint_id, storage_writer, planner, async_stager)
@@ -158,7 +189,8 @@ def async_save(
         background,
         gpu_snapshot,
     )
-    # A tensor can be given other memory, as by Module.to, and would then let go of this.
+    # `Module.to` and the like can give a tensor new memory. These references keep the old memory
+    # alive until it has been copied.
     memory = [local.untyped_storage() for one in encoder.tensors for _, local in one.shards]
     staged: Future[None] = pending_saves.SaveFuture()
 
@@ -188,7 +220,7 @@ def async_save(
     if background:
         return AsyncSaveResponse(staged, committed)  # type: ignore[arg-type]
     if not steady:
-        # The future has that error.
+        # The caller will get this error from the future.
         with contextlib.suppress(CheckpointError):
             pending.staged()
     return committed
@@ -203,7 +235,7 @@ def save_state_dict(
     no_dist: bool = False,
     planner: SavePlanner | None = None,
 ) -> Metadata:
-    """DCP's older name for save."""
+    """Does the same as `save`, under DCP's older name and with its older order of arguments."""
     arguments: dict[str, Any] = {
         "planner": planner,
         "process_group": process_group,
@@ -215,7 +247,7 @@ def save_state_dict(
         arguments |= {"storage_writer": storage_writer, "coordinator_rank": coordinator_rank}
         metadata = call_dcp(_torch_dcp.save_state_dict, _for_dcp(state_dict, route), **arguments)
     else:
-        # Within this call, and not as another.
+        # The unwrapped function runs as a part of this call, and is not counted as a second.
         metadata = inspect.unwrap(save)(state_dict, storage_writer, **arguments)
     return metadata
 
@@ -260,13 +292,14 @@ def _encode(encoder: Encoder, state_dict: Mapping[Any, Any]) -> object:
 
 
 def _for_dcp(state_dict: Any, route: routing.Route) -> Any:
+    """Prepares for a save that DCP makes, and returns the state dict to give to DCP."""
     Call.current().delegated_to_dcp = True
     if route.path:
         pending_saves.await_saves(route.path)
         _native.check_not_pinned(route.path)
-    placeholder, _ = fallback.expand_stateful(state_dict, route.needs_dcp)
+    expanded, _ = fallback.expand_stateful(state_dict, route.needs_dcp)
     routing.warn_of_fallback("save", route)
-    return placeholder
+    return expanded
 
 
 def __getattr__(name: str) -> Any:

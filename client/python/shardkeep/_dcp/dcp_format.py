@@ -1,4 +1,4 @@
-"""Loads the checkpoints that DCP wrote, with its reader and with Shardkeep's rules."""
+"""Loads the checkpoints that DCP wrote. DCP's reader moves the bytes, under Shardkeep's rules."""
 
 import copy
 import functools
@@ -43,11 +43,12 @@ _SIGNATURE_BYTES = 2
 
 def _metadata_files(folder: Path) -> list[Path]:
     common = folder / ".metadata"
-    # Those are from use_collectives=False.
+    # A save with use_collectives=False writes one metadata file for each rank.
     return [common] if common.exists() else sorted(folder.glob("__*.metadata"))
 
 
 def is_dcp_checkpoint(path: bytes) -> bool:
+    """Returns whether DCP, and not Shardkeep, wrote the checkpoint at `path`."""
     try:
         with _metadata_files(Path(os.fsdecode(path)))[0].open("rb") as file:
             return _native.is_dcp_metadata(file.read(_SIGNATURE_BYTES))
@@ -58,7 +59,10 @@ def is_dcp_checkpoint(path: bytes) -> bool:
 def _read_metadata(
     folder: Path, rank: int, unpickler: Unpickler
 ) -> "tuple[Metadata, dict[str, _Ranks]]":
-    """Also the ranks that saved each name, if each has its own file. `rank`'s copies win."""
+    """Returns the merged metadata and, if each rank wrote its own, the ranks that saved each name.
+
+    Where several ranks saved a name, the copy of `rank` is preferred.
+    """
     files = sorted(_metadata_files(folder), key=lambda file: file.name != f"__{rank}.metadata")
     tables: list[Any] = [unpickler.metadata(file.read_bytes()) for file in files]
     savers: dict[str, _Ranks] = defaultdict(list)
@@ -161,7 +165,7 @@ class AnyFormatLoad(Load):
 
 
 def _read(client: _native.Client | None, job: Load) -> PreparedLoad:
-    """Fills the tensors. Gives the native step that ends the load, and what then makes a report."""
+    """Reads the tensors and values of DCP's checkpoint, and returns the load's last step."""
     folder = Path(os.fsdecode(job.path)).absolute()
     reader = FileSystemReader(folder)
     report = LoadReport(str(folder), _native.step_in_name(bytes(folder)), [], [], [], [], [])
@@ -203,7 +207,7 @@ def _read(client: _native.Client | None, job: Load) -> PreparedLoad:
             )
         return new
 
-    # No rank takes a step before all have taken the one before.
+    # Each step is a collective, so no rank starts a step until all have finished the one before.
     for step in (plan, read_items):
         _native.collect(client, "gather", step, None, 0)
     last_step = functools.partial(_native.collect, client, "gather", job.finish, None, 0)

@@ -5,14 +5,15 @@ from typing import Any
 
 from shardkeep._state.containers import PerRank, is_stateful, shallow_copy
 
-# Takes what DCP has loaded, and gives the object that stood there before, filled.
+# Such a function takes what DCP has loaded, puts it into the original object, and returns that.
 WriteBack = Callable[[Any], Any]
 
 
 def expand_stateful(state_dict: Any, reason: str, nested: bool = False) -> tuple[Any, WriteBack]:
-    """Puts each object's state_dict() in its place, and refuses a PerRank.
+    """Replaces each stateful object by its state_dict(). Returns the new dict and its WriteBack.
 
-    DCP does this for the top level only, and would silently keep one rank's PerRank.
+    DCP does this only at the top level, and `nested` does it at every level. A PerRank raises
+    ValueError, because DCP would silently keep only one rank's copy.
     """
     # Some state_dict() methods run collectives, so all ranks must call them in one order.
     keys = sorted(state_dict, key=str)
@@ -41,13 +42,13 @@ def _expand(value: Any, reason: str, here: bool, below: bool) -> tuple[Any, Writ
 
 
 def _with_parts(container: Any, parts: dict[Any, tuple[Any, WriteBack]]) -> tuple[Any, WriteBack]:
-    placeholder = shallow_copy(container) if isinstance(container, dict | list) else dict(container)
+    expanded = shallow_copy(container) if isinstance(container, dict | list) else dict(container)
     for key, (part, _) in parts.items():
-        placeholder[key] = part
+        expanded[key] = part
 
     def fill(loaded: Any) -> Any:
         for key, (_, write_back) in parts.items():
             container[key] = write_back(loaded[key])
         return container
 
-    return placeholder, fill
+    return expanded, fill

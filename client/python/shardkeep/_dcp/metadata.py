@@ -1,4 +1,4 @@
-"""A checkpoint described in DCP's terms."""
+"""Describes a checkpoint of Shardkeep's with DCP's metadata classes."""
 
 import os
 from functools import cached_property
@@ -42,13 +42,22 @@ class MetadataBuilder:
 
 
 class SavedMetadata(Metadata):
-    """What a save returns. DCP's two tables are read from the checkpoint when first used."""
+    """The result of a save.
+
+    DCP's `state_dict_metadata` and `planner_data` are read from the checkpoint when first used.
+
+    Attributes:
+        path: The checkpoint's folder.
+        step: The checkpoint's training step, or None.
+        total_bytes: The size of all ranks' files.
+        plan_cached: True if no rank's layout had changed, so that the previous plan was reused.
+        warnings: The texts of the warnings that the save has given.
+    """
 
     def __init__(self, result: "_SaveResult", rank: int) -> None:
         self.path = os.fsdecode(result["path"])
         self.step = result["step"]
         self.total_bytes = result["total_bytes"]
-        # No rank's layout had changed since the last save.
         self.plan_cached = result["plan_cached"]
         self.warnings = result["warnings"]
         self.storage_meta = StorageMeta(self.path, result["id"])

@@ -24,5 +24,5 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 def install() -> None:
-    # Last, so that the package's own modules come first.
+    # The finder goes last, so that the package's own modules are found first.
     sys.meta_path.append(_Alias())

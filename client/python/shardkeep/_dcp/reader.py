@@ -1,4 +1,4 @@
-"""Lets DCP, with any load planner, read what Shardkeep can."""
+"""Provides storage readers through which DCP, with any load planner, reads Shardkeep's folders."""
 
 import dataclasses
 import functools
@@ -36,7 +36,11 @@ _BATCH_BYTES = 256 << 20
 
 
 class ShardkeepReader(StorageReader):
-    """A StorageReader for Shardkeep's folders. Each rank reads alone, and checks the checksums."""
+    """A `StorageReader` with which DCP's own `load` can read a checkpoint of Shardkeep's.
+
+    Each rank reads by itself, with no coordinator, and verifies the checksums. `weights_only` means
+    the same as for `shardkeep.load`.
+    """
 
     def __init__(self, path: PathLike, *, weights_only: bool | None = None) -> None:
         self.path = path
@@ -102,7 +106,7 @@ class ShardkeepReader(StorageReader):
         return Metadata(tables, paths, storage_meta=StorageMeta(os.fspath(self.path), self._id))
 
     def set_up_storage_reader(self, metadata: Metadata, *args: Any, **kwargs: Any) -> None:
-        """read_metadata has left nothing to do."""
+        """Does nothing, because `read_metadata` has already prepared the reader."""
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
         return plan
@@ -165,7 +169,7 @@ class ShardkeepReader(StorageReader):
 
 
 def _or_refusal(request: ReadRequest) -> object:
-    """A value that may not be unpickled fails only the load that asks for it."""
+    """Returns the value or its UnpicklingError, which then fails only a load that asks for it."""
     try:
         return request.value()
     except pickle.UnpicklingError as error:
@@ -179,7 +183,7 @@ def _is_shardkeep_checkpoint(path: PathLike) -> bool:
 
 
 class FileSystemReader(dcp.FileSystemReader):
-    """DCP's class, which here opens Shardkeep's folders too."""
+    """DCP's `FileSystemReader`, extended to open Shardkeep's checkpoints as well as DCP's."""
 
     _ours: ShardkeepReader | None = None
     _weights_only: bool | None = None
@@ -202,7 +206,7 @@ class FileSystemReader(dcp.FileSystemReader):
 def reader_for(
     route: routing.Route, checkpoint_id: PathLike | None, reader: Any, weights_only: bool | None
 ) -> tuple[Any, bool]:
-    """The reader for a load that DCP makes, and whether the checkpoint is not DCP's own."""
+    """Returns the reader for a load that DCP makes, and whether the checkpoint is Shardkeep's."""
     if route.path:
         pending_saves.await_saves(route.path)
     if isinstance(reader, ShardkeepReader):

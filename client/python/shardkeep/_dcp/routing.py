@@ -1,4 +1,4 @@
-"""Reads DCP's storage and planner objects: the options in them, or why only DCP can use them."""
+"""Examines a call's DCP arguments, and decides whether Shardkeep or DCP must make the call."""
 
 import os
 from dataclasses import dataclass
@@ -18,15 +18,17 @@ _READERS = ("FileSystemReader", "FsspecReader", "HuggingFaceStorageReader", "Sha
 
 @dataclass
 class Route:
+    """Says where a call's checkpoint is, and whether the call must be passed on to DCP."""
+
     path: bytes = b""
-    # What DCP must handle, if anything.
+    # This names the argument that only DCP can handle. It is empty if Shardkeep makes the call.
     needs_dcp: str = ""
-    # Only DCP can use the storage class. `path` is then the folder that it seems to use, if any.
+    # This is true if only DCP can use the storage object. `path` is then a guess, and may be empty.
     custom_storage: bool = False
 
 
 def _is_stock(value: object, names: tuple[str, ...]) -> bool:
-    """A subclass is not: it may behave in any way."""
+    """Returns whether `value` has exactly one of the named classes. A subclass may do anything."""
     kind = type(value)
     return kind.__name__ in names and kind.__module__.startswith(("torch.", "shardkeep."))
 
@@ -48,6 +50,7 @@ def local_path(path: PathLike) -> Route:
 
 
 def only_local(path: PathLike) -> bytes:
+    """Returns `path` as bytes, or raises ValueError if it is not on a mounted file system."""
     route = local_path(path)
     if route.needs_dcp:
         raise ValueError(f"this call needs a path on a mounted file system, not {route.needs_dcp}")
@@ -55,7 +58,7 @@ def only_local(path: PathLike) -> bytes:
 
 
 def _is_on_local_disk(storage: Any) -> bool:
-    """An fsspec class has taken the scheme off its path."""
+    """Asks the storage object for its protocol, because fsspec removes the scheme from its path."""
     protocol = getattr(getattr(getattr(storage, "fs", None), "fs", None), "protocol", "file")
     return "file" in ((protocol,) if isinstance(protocol, str) else protocol)
 
@@ -90,7 +93,11 @@ def for_save(checkpoint_id: PathLike | None, writer: Any, planner: Any, stager: 
 
 
 def without_collectives(route: Route, world_size: int) -> None:
-    """Each rank then saves alone and gets its own copies back, which no coordinator can offer."""
+    """Routes a save with use_collectives=False to DCP if the job has several ranks.
+
+    In that mode each rank saves alone and later loads its own copies, which a coordinator cannot
+    offer.
+    """
     if world_size > 1:
         route.needs_dcp = route.needs_dcp or "use_collectives=False"
     is_stock = route.path and not route.custom_storage

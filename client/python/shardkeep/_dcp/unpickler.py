@@ -10,7 +10,7 @@ from shardkeep._state.value_codec import to_own_device
 
 _DCP = "torch.distributed.checkpoint"
 _PATHS = {"PosixPath", "PurePosixPath"}
-# By module: what DCP's metadata is made of. None of these runs code of the pickle's choice.
+# DCP's metadata is made of these names, by module. None of them runs code that a pickle chooses.
 _METADATA_NAMES = {
     f"{_DCP}.metadata": {
         "BytesStorageMetadata",
@@ -43,7 +43,7 @@ class _MetadataUnpickler(pickle.Unpickler):
 
 
 class Unpickler:
-    """With `weights_only` at None it admits any object, and lists those that True would refuse."""
+    """Applies `weights_only`. If that is None, it loads any object and lists the unsafe ones."""
 
     def __init__(self, weights_only: bool | None) -> None:
         self._weights_only = weights_only

@@ -51,8 +51,8 @@ def check(job: Job, location: str, has_coordinator: bool) -> list[Finding]:
     try:
         is_sound = (
             step(_WRITE_ADVICE, lambda: _try_direct_io(scratch), on_all=False)
-            and step(_SHARE_ADVICE, lambda: _sign(scratch, job))
-            and step(_SHARE_ADVICE, lambda: _find_signatures(scratch, job), on_all=False)
+            and step(_SHARE_ADVICE, lambda: _write_own_file(scratch, job))
+            and step(_SHARE_ADVICE, lambda: _find_all_files(scratch, job), on_all=False)
             and step(_RENAME_ADVICE, lambda: _try_renames(scratch), on_all=False)
         )
         if is_sound and has_coordinator:
@@ -84,7 +84,7 @@ def _try_direct_io(scratch: Path) -> Iterator[Finding]:
         yield Finding(_CHECK, "warning", text, advice)
 
 
-def _sign(scratch: Path, job: Job) -> Iterator[Finding]:
+def _write_own_file(scratch: Path, job: Job) -> Iterator[Finding]:
     if _native.appears(bytes(scratch / "direct")):
         (scratch / f"rank-{job.rank}").touch()
     else:
@@ -92,7 +92,7 @@ def _sign(scratch: Path, job: Job) -> Iterator[Finding]:
         yield Finding(_CHECK, "failure", text, _SHARE_ADVICE)
 
 
-def _find_signatures(scratch: Path, job: Job) -> Iterator[Finding]:
+def _find_all_files(scratch: Path, job: Job) -> Iterator[Finding]:
     for rank in range(job.size):
         if not _native.appears(bytes(scratch / f"rank-{rank}")):
             raise OSError(f"Rank 0 cannot see the file that rank {rank} wrote in {scratch.parent}.")
@@ -103,7 +103,7 @@ def _find_signatures(scratch: Path, job: Job) -> Iterator[Finding]:
 
 
 def _try_renames(scratch: Path) -> Iterator[Finding]:
-    """A commit renames a file out of a folder, and a rival stops it by removing that folder."""
+    """Tries the operations on which a commit depends: rename, rmdir and exclusive creation."""
     pending, target = scratch / "pending", scratch / "target"
     draft, versions = pending / "draft", (b"a" * 5000, b"b" * 9000)
     pending.mkdir()

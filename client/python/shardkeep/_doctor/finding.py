@@ -1,4 +1,4 @@
-"""What a check has found, and how the findings of all ranks are shown."""
+"""Defines what a check reports, and prints the findings of all ranks."""
 
 import json
 import textwrap
@@ -17,7 +17,7 @@ class Finding(NamedTuple):
 
 
 def attempt(check: str, advice: str, work: Callable[[], Iterable[Finding]]) -> list[Finding]:
-    """An error becomes a finding, so that this rank stays in step with the others."""
+    """Runs a check. An exception becomes a finding, so this rank stays in step with the others."""
     findings: list[Finding] = []
     try:
         for finding in work():

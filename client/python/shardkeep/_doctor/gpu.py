@@ -1,4 +1,4 @@
-"""The CUDA driver, its copy paths and their rates."""
+"""Checks the CUDA driver, and measures how fast each GPU copies."""
 
 import os
 import statistics
@@ -22,7 +22,7 @@ _DRIVER_ADVICE = "Check that `nvidia-smi` works here, and that the driver is ver
 
 
 def check(job: Job) -> list[Finding]:
-    # Each GPU's kind, and its rates to the host, from the host and within itself.
+    # Each item is a GPU's kind and its copy rates to the host, from the host and within itself.
     measured: list[tuple[str, float, float, float]] = []
     findings = attempt("GPU", _DRIVER_ADVICE, lambda: _check_own(job, measured))
     by_kind: dict[str, list[list[float]]] = {}

@@ -1,5 +1,8 @@
-"""The doctor's ranks. They talk through the launcher's store, so that they can still report when
-the coordinator, gloo or NCCL cannot connect."""
+"""Lets the doctor's ranks talk to each other.
+
+They use the launcher's store, so that they can still report when the coordinator, gloo or NCCL
+cannot connect.
+"""
 
 import itertools
 import json
@@ -29,7 +32,7 @@ class Job:
         self.host = socket.gethostname()
 
     def gather(self, value: Any) -> list[Any]:
-        """Rank 0 gets each rank's value, as JSON gives it back. The others get none."""
+        """Returns all ranks' values on rank 0, and an empty list elsewhere. It sends JSON."""
         if self.size == 1:
             return [value]
         call = next(self._calls)
@@ -47,7 +50,7 @@ class Job:
         return self._get(call, 0)
 
     def holds_for_all(self, condition: bool) -> bool:
-        """Returns once all ranks have called it."""
+        """Waits for all ranks, and returns whether `condition` is true on every one of them."""
         return bool(self.broadcast(all(self.gather(condition))))
 
     def _get(self, call: int, rank: int) -> Any:

@@ -1,4 +1,4 @@
-"""What the kernel's table of mounts says about a folder."""
+"""Checks a folder's file system type and mount options, from the kernel's table of mounts."""
 
 import os
 import re
@@ -33,7 +33,7 @@ def check(folder: Path) -> Iterator[Finding]:
 
 
 def _mount_of(folder: Path) -> tuple[str, str, set[str]]:
-    """The source, the type and the options. Of mounts at one place, the last hides the others."""
+    """Returns the source, the type and the options of the mount that holds `folder`."""
     found, depth = ("", "an unknown file system", set[str]()), 0
     for line in Path("/proc/self/mounts").read_bytes().splitlines():
         source, place, kind, options = (_unescaped(field) for field in line.split(b" ")[:4])

@@ -1,4 +1,4 @@
-"""Host names, and the way from each rank to the coordinator."""
+"""Checks that host names resolve, and that each rank can reach the coordinator."""
 
 import ipaddress
 import os
@@ -13,7 +13,7 @@ from shardkeep._runtime.connection import connection_of
 from shardkeep._runtime.groups import group_of
 
 _SLOW_LOOKUP_S = 2
-# What a coordinator opens besides its connections.
+# A coordinator needs about this many file descriptors besides those of its connections.
 _SPARE_DESCRIPTORS = 256
 _HOST_ADVICE = (
     "Shardkeep tries rank 0's address before its name, but gloo needs the name. Add it to DNS or "

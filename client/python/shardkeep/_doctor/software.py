@@ -1,4 +1,4 @@
-"""The versions of PyTorch and Shardkeep."""
+"""Checks the versions of PyTorch and Shardkeep."""
 
 from collections.abc import Iterator
 

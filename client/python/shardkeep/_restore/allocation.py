@@ -1,4 +1,4 @@
-"""New tensors for a load whose target has none."""
+"""Allocates tensors for the parts of a load for which the target has no memory."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,15 +18,16 @@ def whole(node: Node, device: torch.device | str = "cpu") -> torch.Tensor:
 
 
 def group_device() -> str:
-    """Where the default process group keeps tensors."""
+    """Returns the type of device on which the default process group keeps its tensors."""
     on_gpu = dist.is_initialized() and "nccl" in dist.get_backend_config()
     return "cuda" if on_gpu and torch.cuda.is_available() else "cpu"
 
 
 def like(template: torch.Tensor, dtype: torch.dtype, plain: bool = True) -> torch.Tensor:
-    """Has the template's shape and placements, and real memory even if that is a meta tensor.
+    """Returns a tensor with the template's shape and placements, and with real memory.
 
-    With `plain`, a subclass that has inner tensors gives a plain tensor.
+    The template may be a meta tensor. With `plain`, the result is a plain tensor even if the
+    template is a subclass with inner tensors.
     """
     if not isinstance(template, DTensor):
         return _empty(template, dtype, group_device(), plain)
@@ -45,7 +46,10 @@ def _empty(local: torch.Tensor, dtype: torch.dtype, for_meta: str, plain: bool) 
 
 
 def give_memory(module: torch.nn.Module, state: Any) -> None:
-    """Loads a meta module. Its parameters stay the same objects, for ties and for optimizers."""
+    """Loads `state` into a module that is on the meta device.
+
+    The parameters remain the same objects, so that tied weights and optimizers still refer to them.
+    """
     swapped = torch.__future__.get_swap_module_params_on_conversion()
     torch.__future__.set_swap_module_params_on_conversion(True)
     try:

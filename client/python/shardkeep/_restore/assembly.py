@@ -7,7 +7,7 @@ from shardkeep._restore.saved_tree import Kind, Node
 from shardkeep._state.containers import mapping_tag, new_mapping, new_sequence, shallow_copy
 from shardkeep._state.keys import PACKED, Key, decode_key
 
-# Runs after the reads, and gives the node's new content, or ABSENT.
+# Such a function runs after the reads, and returns a node's new content or ABSENT.
 Deferred = Callable[[], Any]
 ABSENT = object()
 
@@ -23,7 +23,7 @@ def in_order(plans: Mapping[Key, Deferred]) -> list[Any]:
 
 
 def assemble(node: Node, plans: Mapping[Key, Deferred]) -> Any:
-    """A new container like `node`."""
+    """Returns a new container of the saved type, filled with the results of `plans`."""
     if node.kind is Kind.MAPPING:
         items = {decode_key(key): plan() for key, plan in plans.items() if key != PACKED}
         return new_mapping(node.tag, plans[PACKED]() | items if PACKED in plans else items)
@@ -41,9 +41,10 @@ def update_in_place(mapping: Any, loaded: Mapping[Any, Any], reorder: bool = Fal
 
 
 def updated(target: Any, loaded: Mapping[Any, Any], tag: str, private: bool, reorder: bool) -> Any:
-    """`target` with the new content; or a copy, if it is `private`, read-only or not of type `tag`.
+    """Returns `target` with the loaded content, or a copy if `target` must not be changed.
 
-    What an object's state_dict() returns is private: it may be the object's own mapping, which
+    A copy is made if `target` is read-only, is not of the saved type `tag`, or is `private`. The
+    result of an object's state_dict() is private, because it may be the object's own mapping, which
     load_state_dict() may clear.
     """
     if not isinstance(target, MutableMapping):

@@ -10,12 +10,12 @@ from shardkeep._restore.read_plan import ReadPlan
 from shardkeep._restore.saved_tree import CheckpointTree
 from shardkeep._state import value_codec
 
-# Each rank reads the whole manifest for this. All ranks together may read so much.
+# Each rank reads the whole manifest for the early checks. This limits the total over all ranks.
 _MOST_MANIFEST_BYTES = 1 << 30
 
 
 def is_affordable(path: bytes, world_size: int) -> bool:
-    """If it is not, the load makes its checks after its reads."""
+    """Returns whether the manifest is small enough. If not, the checks run after the reads."""
     try:
         size = os.path.getsize(os.path.join(path, b".metadata"))
     except OSError:
@@ -26,10 +26,10 @@ def is_affordable(path: bytes, world_size: int) -> bool:
 def check_first(
     path: bytes, saved: CheckpointTree, reads: ReadPlan, rank: int, weights_only: bool
 ) -> None:
-    """Raises what `wants.check` raises. Call it when the load has been planned.
+    """Reads the early requests and runs `reads.check()`. Call it once the load has been planned.
 
-    This rank reads alone. If that fails, the load itself meets the same fault and reports it with
-    the right code, or else checks after its reads.
+    This rank reads alone. A read that fails here is ignored: the load itself either meets the same
+    fault and reports it with the right code, or runs the checks after its own reads.
     """
     early = [request for request in reads.requests if request.early]
     if not (early and reads.checks):

@@ -31,7 +31,11 @@ _PLAIN = (int, float, str, bool, type(None))
 
 
 def plan(planner: Planner, mapping: Mapping[Any, Any], node: Node, private: bool) -> Deferred:
-    """Loads into `mapping`. Ranks on which it was small, or had tensors, saved entries too."""
+    """Plans the load of a packed mapping.
+
+    Ranks on which the mapping was small, or held tensors, have saved it as ordinary entries, and
+    those are loaded too.
+    """
     packs = Packs(planner.reads, planner.warnings, node.children[PACKED], others=bool(mapping))
     entries = {decode_key(key): one for key, one in node.children.items() if key != PACKED}
     plans = planner.plan_children(mapping, [k for k in entries if k in mapping], node, node.path)
@@ -75,7 +79,7 @@ def plan(planner: Planner, mapping: Mapping[Any, Any], node: Node, private: bool
 def _lacking(
     old: Any, new: Any, path: Path, shrinks: Callable[[Any, Any], bool] | None
 ) -> Iterator[Path]:
-    """The paths in `old` that `new` lacks, apart from the keys that a mapping of data may lose."""
+    """Yields the paths in `old` that `new` lacks, except for the keys that `shrinks` lets go."""
     if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
         return
     may_lose = shrinks is not None and shrinks(old, new)

@@ -1,4 +1,4 @@
-"""Runs a load, from either kind of checkpoint."""
+"""Runs the three phases of a load: planning, reading, and putting the results in place."""
 
 import functools
 import os
@@ -29,9 +29,9 @@ class PreparedLoad(NamedTuple):
     """A load that lacks only its last step, which all ranks take together."""
 
     job: "Load"
-    # A native function. Once it has returned, the load has succeeded on all ranks.
+    # This is a native function. Once it has returned, the load has succeeded on all ranks.
     last_step: Callable[[], Any]
-    # Makes a new report from the result of `last_step`.
+    # This function makes a new report from the result of `last_step`.
     report_of: Callable[[Any], LoadReport]
 
     def outcome(self, result: Any, first_warnings: Sequence[str] = ()) -> tuple[Any, LoadReport]:
@@ -50,21 +50,25 @@ class PreparedLoad(NamedTuple):
 
 @dataclass
 class Load:
-    """`plan` says what to read; it runs again if the checkpoint is replaced meanwhile."""
+    """One load from the checkpoint at `path`.
+
+    `plan` decides what to read. It runs again if the checkpoint is replaced during the load.
+    """
 
     path: bytes
     plan: Callable[[Target], Deferred]
-    # None for a load in this process alone.
+    # This is None for a load that this process makes alone.
     call: Call | None = None
-    # Whose per-rank parts to read, if not this rank's.
+    # If this is set, the load reads that rank's per-rank parts instead of this rank's.
     as_rank: int | None = None
     allow_partial: bool = False
     strict_dtypes: bool = False
-    # None is True for Shardkeep's checkpoints. For DCP's it admits any object, with a warning.
+    # None means True for Shardkeep's checkpoints. For DCP's it allows any object, with a warning.
     weights_only: bool | None = None
-    # Mark the checkpoint if its bytes are wrong, so that the retention does not count on it.
+    # If this is true, a checkpoint with wrong bytes is marked, so the retention does not rely on
+    # it.
     mark_damage: bool = False
-    # Keep the retention from removing the checkpoint during a load in this process alone.
+    # If this is true, a process that loads alone holds a lease on the checkpoint while it reads.
     protect: bool = True
 
     def run(self) -> tuple[Any, LoadReport]:
@@ -84,17 +88,19 @@ class Load:
         return own if self.as_rank is None else self.as_rank
 
     def begin(self, saved: CheckpointTree, reads: ReadPlan) -> None:
+        """Plans the load from one version of the checkpoint. It changes nothing in the target."""
         self.target = Target(saved, reads, self.allow_partial)
         self._finish = self.plan(self.target)
         if reads.casts and self.strict_dtypes:
             raise ValueError(f"strict_dtypes forbids converting {format_list(reads.casts)}")
 
     def finish(self) -> None:
+        """Puts the results into the target, after everything has been read."""
         self.target.reads.finish()
         self.state = self._finish()
 
     def prepare(self) -> PreparedLoad:
-        """Does all that comes before the load's last step."""
+        """Does everything that comes before the load's last step."""
         pending_saves.await_saves(self.path)
         client = self.call.connect_unless_alone() if self.call is not None else None
         return self._start(client)

@@ -20,12 +20,16 @@ def holds_tensor(value: Any, path: Path = ()) -> bool:
 
 
 def is_module_state_dict(target: Mapping[Any, Any]) -> bool:
-    """Module.state_dict() made it. A module takes no key that it did not ask for."""
+    """Returns whether Module.state_dict() made `target`. Such a mapping never gains keys."""
     return "_metadata" in getattr(target, "__dict__", ())
 
 
 def may_shrink(target: Mapping[Any, Any], saved: Mapping[Any, Any]) -> bool:
-    """Its keys are data. Others are the program's, and their absence is an error."""
+    """Returns whether `target` may lose the keys that the checkpoint lacks.
+
+    That is so if its keys look like data, as those of a Counter do. Other keys were written by the
+    programmer, and it is an error if the checkpoint lacks one.
+    """
     counts = isinstance(target, Counter | defaultdict)
     return not saved or counts or any(not isinstance(key, str) for key in target)
 
@@ -33,11 +37,11 @@ def may_shrink(target: Mapping[Any, Any], saved: Mapping[Any, Any]) -> bool:
 def divide(
     target: Mapping[Any, Any], saved: Mapping[Key, Node], extra: dict[Key, Child], in_object: bool
 ) -> tuple[list[Key], list[Key]]:
-    """Of the saved keys that the target lacks: those that it gains, and those to warn of."""
+    """Divides the saved keys that the target lacks into those to load and those to warn about."""
     if not (target and extra) or isinstance(target, defaultdict):
         return list(extra), []
     if any(_is_dotted(key) and key in saved and saved[key].large for key in target):
-        # It is a model, or a part of one.
+        # The target is a model's state dict or a part of one, so it gains no further parameters.
         return [k for k, one in extra.items() if one.kind is Kind.VALUE and not _is_dotted(k)], []
     gained: list[Key] = []
     left: list[Key] = []

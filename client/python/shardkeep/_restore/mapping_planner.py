@@ -80,7 +80,11 @@ def _plan_changed_keys(
 
 
 def _plan_new_key(planner: Planner, parent: Mapping[Any, Any], node: Node) -> Deferred:
-    """A factory is asked only for a mapping or an object; others may count their calls."""
+    """Plans a key that the target lacks.
+
+    The factory of a defaultdict is called only for a saved mapping. Other factories may have side
+    effects, such as counting their calls.
+    """
     factory = parent.default_factory if isinstance(parent, defaultdict) else None
     template = factory() if factory and node.kind is Kind.MAPPING else None
     if is_stateful(template):
@@ -100,7 +104,7 @@ def _optional(planner: Planner, finish: Deferred) -> Deferred:
 
 
 def _has_packs_for(target: Mapping[Any, Any], node: Node) -> bool:
-    """Looks at other ranks' entries only where the load needs them in any case."""
+    """Returns whether the load must read packs. It fetches other ranks' entries only if needed."""
     own = node.children_like(target).own_keys() if node.own else set()
     is_covered = node.own and PACKED not in own and own.issuperset(map(encode_key, target))
     return not is_covered and PACKED in node.children

@@ -1,4 +1,4 @@
-"""What a load must know about the torch.nn.Module to which a tensor belongs."""
+"""Answers a load's questions about the torch.nn.Module to which a tensor belongs."""
 
 import itertools
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ _RIGID = ("torch.nn.", "torch.distributed.")
 
 
 def is_extra_state(path: Path) -> bool:
-    """It is what a module's get_extra_state() gave, or a part of that."""
+    """Returns whether `path` lies within the result of a module's get_extra_state()."""
     return any(isinstance(key, str) and key.rpartition(".")[2] == _EXTRA_STATE for key in path)
 
 
@@ -26,7 +26,7 @@ def members(module: Module) -> Iterator[tuple[str, torch.Tensor]]:
 
 
 def resizable_buffers(owner: object) -> set[object]:
-    """The identities of the buffers that pass through a loader of their model's own.
+    """Returns the identities of the buffers that a model's own loading code may resize.
 
     `owner` is a module, or an object that holds modules and loads them.
     """

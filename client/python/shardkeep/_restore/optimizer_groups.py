@@ -14,7 +14,7 @@ from shardkeep._state.keys import Key, Path, dotted
 
 
 class Groups:
-    """The `param_groups` of the optimizer at `path`. `wants` has the reads of the saved groups."""
+    """The `param_groups` of the optimizer at `path`. `requests` read the saved groups."""
 
     def __init__(
         self, own: list[Any], requests: list[ReadRequest], path: Path, allow_partial: bool
@@ -23,13 +23,17 @@ class Groups:
         self._own = [{**group, "params": list(group["params"])} for group in own]
         self._requests, self._path, self._allow_partial = requests, path, allow_partial
         self._frozen_names: set[str] = set()
-        # The indexes of the groups that have only frozen parameters, and were not saved.
+        # These are the indexes of the groups that have only frozen parameters and were not saved.
         self._unsaved_groups: list[int] = []
-        # The optimizer's position for each saved one, where the two differ.
+        # If the positions differ, this maps each saved parameter's position to the optimizer's.
         self.renumbered: dict[Any, Any] = {}
 
     def check_names(self, stateless: list[str], trainable: list[str]) -> None:
-        """Of the names that have no saved state, the saved groups must list the `trainable`."""
+        """Raises KeyError if the saved groups lack a trainable parameter.
+
+        `stateless` has the names of the parameters with no saved state, and `trainable` those among
+        them that are not frozen.
+        """
         known = {name for ids in self._saved_ids() for name in ids}
         has_none = all(known.isdisjoint(group["params"]) for group in self._own)
         lacking = [name for name in (stateless if has_none else trainable) if name not in known]
@@ -46,7 +50,10 @@ class Groups:
         templates: Mapping[Any, Any],
         states: Mapping[Key, Node],
     ) -> None:
-        """`templates` has, by saved position, the parameter that the state was laid out for."""
+        """Raises ValueError unless the saved positions can be paired with the parameters.
+
+        `templates` maps each saved position to the parameter for which its state was laid out.
+        """
         saved, own = self._saved_ids(), [group["params"] for group in self._own]
         sizes, own_sizes = list(map(len, saved)), list(map(len, own))
         trainable = [[one for one in ids if parameters[one].requires_grad] for ids in own]
@@ -71,7 +78,7 @@ class Groups:
                 raise self._mismatch(one)
 
     def _check_renumbering(self, parameters: Mapping[Any, Any], states: Mapping[Key, Node]) -> None:
-        """The saved optimizer may have left out other parameters than those now frozen."""
+        """Raises if the saved optimizer left out other parameters than the frozen ones."""
         saved_names = sum(self._saved_lists("param_names"), [])
         own_names = [name for group in self._own for name in group.get("param_names", ())]
         names = dict(zip(parameters, own_names, strict=False))
@@ -94,7 +101,7 @@ class Groups:
         )
 
     def completed(self, loaded: list[Any]) -> list[Any]:
-        """The loaded groups, with the frozen parameters that they lack."""
+        """Returns the loaded groups, with the frozen parameters that they lack added back."""
         for index in self._unsaved_groups:
             loaded.insert(index, dict(self._own[index]))
         for own, group in zip(self._own, loaded, strict=False):
@@ -120,7 +127,7 @@ class Groups:
         return self._saved_lists("params") or [group["params"] for group in self._own]
 
     def _saved_lists(self, field: str) -> list[list[Any]]:
-        """That field of each saved group. Groups that hold a tensor were saved key by key."""
+        """Returns `field` of each saved group. Groups that hold a tensor were saved key by key."""
         lists: dict[Key, list[Any]] = {}
         for request in (one for one in self._requests if one.decode is not None):
             below = request.path[len(self._path) :]
@@ -132,9 +139,10 @@ class Groups:
 
 
 def likely_parameters(parameters: Mapping[Any, Any], saved: Mapping[Key, Node]) -> dict[Any, Any]:
-    """The parameter for each saved position, judged by shapes before the saved groups are read.
+    """Guesses the parameter for each saved position from shapes, before the saved groups are read.
 
-    The result is empty unless the saved optimizer may have been built without the frozen ones.
+    The result is empty unless the saved optimizer may have been built without the frozen
+    parameters.
     """
     trainable = dict(enumerate(one for one in parameters.values() if one.requires_grad))
     if len(trainable) == len(parameters):
@@ -156,7 +164,7 @@ def likely_parameters(parameters: Mapping[Any, Any], saved: Mapping[Key, Node]) 
 
 
 def _suits(state: Node, parameter: torch.Tensor) -> bool:
-    """Some tensor of the state has the parameter's shape, or that shape factored or flattened."""
+    """Returns whether a tensor of `state` has the parameter's shape, even factored or flattened."""
     shapes = [leaf.shape for leaf in state.leaves() if leaf.shape]
     return not shapes or any(
         shape == (parameter.numel(),)
@@ -167,18 +175,21 @@ def _suits(state: Node, parameter: torch.Tensor) -> bool:
 
 
 def _are_alike(first: torch.Tensor, second: torch.Tensor) -> bool:
-    """State that was laid out for one parameter suits the other."""
+    """Returns whether state that was laid out for one of the parameters suits the other."""
     if isinstance(first, DTensor) and isinstance(second, DTensor):
         return layout_of(first) == layout_of(second)
     return not (isinstance(first, DTensor) or isinstance(second, DTensor))
 
 
 def _has_stock_loader(optimizer: Any) -> bool:
-    """Another loader, or a hook, may know what to do with groups of other sizes."""
+    """Returns false if a custom loader or a hook might accept groups of other sizes."""
     is_stock = type(optimizer).load_state_dict is torch.optim.Optimizer.load_state_dict
     return is_stock and not getattr(optimizer, "_optimizer_load_state_dict_pre_hooks", None)
 
 
 def same_settings(first: Mapping[Any, Any], second: Mapping[Any, Any]) -> bool:
-    """In the flat form, the parameters of one group repeat the very same objects."""
+    """Returns whether two parameters of a flat state dict are in the same group.
+
+    The parameters of one group repeat the very same objects as their settings.
+    """
     return first.keys() == second.keys() and all(first[key] is second[key] for key in first)

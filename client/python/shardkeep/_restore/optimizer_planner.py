@@ -30,12 +30,13 @@ class OptimizerPlanner:
         self._tensors = tensors
         self._by_shape: dict[tuple[int, ...], dict[object, DTensor]] = {}
         self._deferred: list[Callable[[], None]] = []
-        # The parameters of the target's optimizers, and by path those that get state.
+        # The first list has the parameters of all the target's optimizers. The second has, for the
+        # path of each optimizer, the parameters that get saved state.
         self.parameters: list[torch.Tensor] = []
         self._with_state: list[tuple[Path, list[torch.Tensor]]] = []
 
     def close(self) -> None:
-        """Call it when all of the target has been seen."""
+        """Allocates the new state tensors. Call it once the whole target has been walked."""
         for path, parameters in self._with_state:
             if any(map(self._tensors.stays_meta, parameters)):
                 raise _on_meta(path)
@@ -48,7 +49,7 @@ class OptimizerPlanner:
     def plan(
         self, state_dict: Mapping[Any, Any], node: Node | None, path: Path, owner: object = None
     ) -> _Plans | None:
-        """None unless `state_dict` is an optimizer's."""
+        """Returns a plan for each key of `state_dict`, or None if it is not an optimizer's."""
         if node is None:
             return None
         groups = state_dict.get("param_groups")
@@ -71,17 +72,18 @@ class OptimizerPlanner:
         saved: Mapping[Key, Node]
         saved = node.children["state"].children_like(ids) if "state" in node.children else {}
         current = state_dict["state"]
-        # Beside positions, any other key is state of the optimizer as a whole.
+        # If parameters are named by position, a text key holds state of the optimizer as a whole.
         by_position = all(isinstance(one, int) for one in ids)
         shared = [decode_key(key) for key in saved if isinstance(key, str)] if by_position else []
         likely = optimizer_groups.likely_parameters(parameters, saved) if by_position else {}
         templates = likely or parameters
         states: _Plans = {}
-        # What a partial load keeps of the optimizer's own state.
+        # A partial load keeps these parts of the state that the optimizer has now.
         kept: _Plans = {}
         for one in dict.fromkeys([*ids, *shared, *current]):
             if (child := saved.get(encode_key(one))) is not None:
-                # While it is open whose state this is, none of the optimizer's is written to.
+                # It is not yet certain which parameter this state belongs to, so it is read into
+                # new tensors and not into the optimizer's own.
                 held = None if one in likely else current.get(one)
                 states[one] = self._state(held, child, templates.get(one))
                 if one in current and one in likely and self._planner.allow_partial:
@@ -154,7 +156,7 @@ class OptimizerPlanner:
         return plans
 
     def _state(self, current: Any, node: Node, parameter: Any) -> Deferred:
-        """One parameter's state, which need not be a mapping."""
+        """Plans one parameter's state, which need not be a mapping."""
         if node.kind is not Kind.MAPPING:
             return self._field(current, node, parameter, {})
         fields = current if isinstance(current, Mapping) else {}
@@ -201,7 +203,10 @@ class OptimizerPlanner:
     def _template(
         self, node: Node, parameter: Any, fields: Mapping[Any, Any]
     ) -> torch.Tensor | None:
-        """The tensor that a new state goes beside. Counters have none, and stay on the host."""
+        """Returns the tensor whose layout and device a new state tensor takes.
+
+        It returns None for a step counter, which stays on the host.
+        """
         if not node.shape:
             is_moment = getattr(parameter, "ndim", 1) == 0 and node.path[-1] != "step"
             return parameter if is_moment else None
@@ -241,7 +246,10 @@ def _is_group(group: object) -> bool:
 
 
 def _is_filled_in_place(value: Any) -> bool:
-    """A container with no DTensor is rebuilt, since its length can change in training."""
+    """Returns whether to load into `value` itself.
+
+    A container with no DTensor is rebuilt instead, because its length can change in training.
+    """
     if not isinstance(value, Mapping | list | tuple):
         return is_tensor(value)
     items = value.values() if isinstance(value, Mapping) else value

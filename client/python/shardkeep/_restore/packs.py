@@ -18,7 +18,7 @@ _Data = dict[Any, Any]
 
 
 class Packs:
-    """`node` holds a mapping's packs. Other ranks' packs are read only with `others`."""
+    """Reads the packs under `node`. Other ranks' packs are read only if `others` is true."""
 
     def __init__(self, reads: ReadPlan, warnings: list[str], node: Node, others: bool) -> None:
         self._warnings, self._name = warnings, dotted(node.path[:-1])
@@ -32,7 +32,7 @@ class Packs:
         self._requests = [reads.add_value(one.path, one) for one in dict.fromkeys(nodes)]
 
     def gained(self) -> _Data:
-        """The keys that this rank gets whether or not its target has them."""
+        """Returns the items that this rank gets whether or not its target has their keys."""
         if self._has_own:
             return dict(self._requests[0].value())
         first, *others = [request.value() for request in self._requests] if self._inherits else [{}]
@@ -44,7 +44,7 @@ class Packs:
         return {key: one for key, one in first.items() if all(key in other for other in others)}
 
     def merged(self, warns: bool = True) -> _Data:
-        """All packs that were read. Where they share a key, this rank's value is taken."""
+        """Returns the union of the packs. Where several have a key, this rank's value is taken."""
         clashes: list[str] = []
         merged: _Data = {}
         for request in self._requests:

@@ -1,4 +1,4 @@
-"""The state and the basic steps that all parts of a load's planning share."""
+"""Holds the state and the basic steps that all parts of a load's planning share."""
 
 import abc
 from collections.abc import Callable, Iterable, Mapping
@@ -31,7 +31,7 @@ class Planner(abc.ABC):
         self.reads = reads
         self.allow_partial = allow_partial
         self.warnings: list[str] = []
-        # The objects with a state_dict() that enclose the node being planned, the outermost first.
+        # These objects with a state_dict() enclose the node being planned. The outermost is first.
         self.owners: list[Any] = []
 
     @abc.abstractmethod
@@ -44,7 +44,11 @@ class Planner(abc.ABC):
     def rebuild(
         self, node: Node, allocate: Callable[[Node], Any] | None = None, own_only: bool = True
     ) -> Deferred:
-        """Loads `node` with no template. `allocate` must add its own want, if it has one."""
+        """Plans to build `node` anew, where the target has nothing to load it into.
+
+        `allocate` makes each tensor and must add the read request for it. With `own_only`, a
+        container gets only the children that this rank saved.
+        """
         node.claim()
         if node.kind is Kind.VALUE:
             return self.reads.add_value(node.path, node).value
@@ -68,6 +72,7 @@ class Planner(abc.ABC):
         return lambda: assemble(node, plans)
 
     def replace(self, target: Any, node: Node) -> Deferred:
+        """Plans to build `node` anew, in the place of `target`."""
         inner = self.rebuild(node)
         return lambda: keep_factories(target, inner())
 

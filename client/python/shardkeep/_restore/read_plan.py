@@ -1,4 +1,4 @@
-"""What a load must read, and the memory that it is read into."""
+"""Collects what a load must read, and the memory that it is read into."""
 
 import contextlib
 import functools
@@ -27,15 +27,16 @@ class ReadPlan:
     uses_dcp_reader: bool = False
     requests: list[ReadRequest] = field(default_factory=list)
     casts: list[Cast] = field(default_factory=list)
-    # Each may refuse the load by raising. They look only at the early wants, and change nothing.
+    # A check refuses the load by raising. It may look only at early requests, and changes nothing.
     checks: list[Callable[[], object]] = field(default_factory=list)
-    # Pairs of a shard and the buffer that is read in its place.
+    # Each pair is a shard that cannot be read into directly, and the buffer that is read instead.
     _staging_buffers: list[tuple[torch.Tensor, torch.Tensor]] = field(default_factory=list)
-    # The first path that wanted each piece of memory.
+    # This maps each piece of the target's memory to the first path that asked for it.
     _taken: dict[object, Path] = field(default_factory=dict)
-    # For each later one: the two paths, the shard and the buffer that is read in its place.
+    # A later path to the same memory is read into a buffer, which must turn out to be equal. Each
+    # item has the first path, the later path, the shard and the buffer.
     _aliases: list[tuple[Path, Path, torch.Tensor, torch.Tensor]] = field(default_factory=list)
-    # The steps that complete tensor subclasses, each with its path.
+    # These steps complete the tensor subclasses. Each has its path, for error messages.
     _finishes: list[tuple[Path, Callable[[], None]]] = field(default_factory=list)
 
     def add_value(self, path: Path, node: Node | None) -> ReadRequest:
@@ -45,7 +46,7 @@ class ReadPlan:
         return self.requests[-1]
 
     def add_tensor(self, path: Path, node: Node | None, tensor: Any, fresh: bool = False) -> None:
-        """A `fresh` tensor was made for this load, and turns into the subclass that was saved."""
+        """Requests a tensor. A `fresh` tensor was made for this load, and takes the saved class."""
         with _naming(path):
             sharded = sharded_of(dotted(path), tensor, loading=True)
             self.add_shards(path, node, sharded, fresh and len(sharded.shards) == 1)
@@ -90,6 +91,7 @@ class ReadPlan:
     def _writable(
         self, path: Path, local: torch.Tensor, dtype: torch.dtype, fresh: bool
     ) -> torch.Tensor:
+        """Returns the tensor to read into: `local` itself if that is possible, or else a buffer."""
         if local.is_meta:
             raise ValueError("its shard is on the meta device; give it memory first")
         first, addressable = path, is_addressable(local)
@@ -133,15 +135,15 @@ class ReadPlan:
                 local.copy_(buffer)
 
     def check(self) -> None:
-        """Call it when the early wants have been read, so that a refusal comes before the rest."""
+        """Runs the checks that have not run yet. The early requests must have been read."""
         checks, self.checks = self.checks, []
         for check in checks:
             check()
 
     def finish(self) -> None:
-        """Call it when all has been read."""
+        """Completes the tensors. All requests must have been read."""
         self.check()
-        # Unlike no_grad, this can also write to tensors that were made under it.
+        # Unlike no_grad, inference mode can also write to tensors that were made in inference mode.
         with torch.inference_mode():
             for local, buffer in self._staging_buffers:
                 local.copy_(buffer)

@@ -1,4 +1,4 @@
-"""One tensor or value that a load asks the checkpoint for."""
+"""Describes one tensor or value that a load asks the checkpoint for."""
 
 import pickle
 from collections.abc import Callable
@@ -16,20 +16,21 @@ _UNDECODED = object()
 @dataclass(slots=True)
 class ReadRequest:
     path: Path
-    # None if the checkpoint lacks it.
+    # This is None if the checkpoint has nothing at `path`.
     node: Node | None
-    # None for a value.
+    # This is the memory to read a tensor into. It is None for a value.
     tensor: Sharded | None = None
-    # Gives the value, once it has been read.
+    # The load sets this function once it has read a value.
     decode: Callable[[], Any] | None = None
-    # Wants.check needs it, and reading it changes nothing in the target.
+    # This is true if `ReadPlan.check` needs the result, and reading it changes nothing in the
+    # target.
     early: bool = False
-    # The load goes on if weights_only does not admit it.
+    # If this is true, the load goes on without a value that `weights_only` refuses.
     optional: bool = False
     _value: Any = _UNDECODED
 
     def value(self) -> Any:
-        """Every call gives the same object."""
+        """Returns the decoded value. Every call returns the same object."""
         assert self.decode is not None
         try:
             self._value = self.decode() if self._value is _UNDECODED else self._value

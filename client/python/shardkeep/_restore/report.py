@@ -1,14 +1,17 @@
-"""What a load tells its caller."""
+"""Defines the report that a load returns."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 
 class Cast(NamedTuple):
+    """Records that the tensor `name` was converted from the dtype `saved` to the dtype `loaded`."""
+
     name: str
     saved: str
     loaded: str
-    # How many of this rank's finite elements became infinite, where that was counted.
+    # This counts the rank's finite elements that became infinite. It is None if they were not
+    # counted.
     overflows: int | None
 
     def __str__(self) -> str:
@@ -17,18 +20,28 @@ class Cast(NamedTuple):
 
 @dataclass
 class LoadReport:
-    """This rank's view. The names are paths joined by dots."""
+    """Describes what a load did on this rank. Keys are given as dotted names, such as "model.bias".
+
+    Attributes:
+        path: The checkpoint's folder.
+        step: The checkpoint's training step, or None.
+        loaded: The keys that were loaded.
+        missing: The keys of the state dict that the checkpoint lacks. Only a partial load has any.
+        unused: The keys of the checkpoint that were not asked for.
+        cast: The tensors whose dtype was converted.
+        warnings: The texts of the warnings that the load has given.
+        id: Differs between any two saves, even to one path. It is empty unless Shardkeep wrote the
+            checkpoint.
+        clean: False if tensors that were finite hold NaNs or infinities, and None if that is
+            unknown.
+    """
 
     path: str
     step: int | None
     loaded: list[str]
-    # In the target and not in the checkpoint, which only a partial load admits.
     missing: list[str]
-    # In the checkpoint and not in the target.
     unused: list[str]
     cast: list[Cast]
     warnings: list[str]
-    # Differs between any two saves, even to one path. Empty for other formats than Shardkeep's.
     id: str = ""
-    # False if tensors that were finite hold NaNs or infinities, and None if that is unknown.
     clean: bool | None = None

@@ -1,4 +1,4 @@
-"""The tree of what a checkpoint holds. A node is made only when something looks at it."""
+"""Presents a checkpoint's contents as a tree. A node is made only when something looks at it."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -25,6 +25,8 @@ _ROOT = 0
 
 @dataclass(eq=False, slots=True)
 class Node:
+    """A container, a tensor or a value in the checkpoint."""
+
     _saved: "CheckpointTree"
     id: int
     parent: "Node | None"
@@ -32,17 +34,17 @@ class Node:
     kind: Kind
     tag: str
     per_rank: bool
-    # The loading rank saved a leaf below.
+    # This is true if the loading rank saved this node, or a leaf below it.
     own: bool
-    # Leaves only: the name in the checkpoint.
+    # Only a leaf has a name. It is the leaf's name in the checkpoint's files and in reports.
     name: str
-    # Tensors only.
+    # Only a tensor has these three fields.
     dtype: str
     shape: Dims
     layout: int
-    # The target has a place for a leaf below.
+    # This is true if the target has a place for this node, or for a leaf below it.
     claimed: bool = False
-    # Set for a tensor that is stored in pieces, as a subclass is.
+    # Only a tensor that is stored in pieces, as a tensor subclass is, has a grid.
     grid: Grid | None = None
 
     @property
@@ -51,12 +53,12 @@ class Node:
 
     @property
     def parts(self) -> "Children":
-        """The stacks that hold a tensor's pieces."""
+        """Returns the stacks that hold the pieces of a tensor subclass."""
         return Children(self._saved, self.id)
 
     @property
     def large(self) -> bool:
-        """A leaf below is a tensor of several elements."""
+        """Returns whether this node, or a leaf below it, is a tensor of several elements."""
         return self._saved.tree.is_large(self.id)
 
     def claim(self) -> None:
@@ -67,7 +69,7 @@ class Node:
             node = node.parent
 
     def lineage(self) -> Iterator["Node"]:
-        """This node, then each one above it."""
+        """Yields this node and then each of its ancestors."""
         node: Node | None = self
         while node is not None:
             yield node
@@ -81,9 +83,10 @@ class Node:
                 yield from child.leaves()
 
     def children_like(self, keys: Iterable[object]) -> "Children":
-        """The children, with digits read as integers if `keys` has integers and they have none.
+        """Returns the children, under keys of the same type as `keys`.
 
-        DCP turns all keys into text.
+        DCP turns all keys into text. If `keys` has integers and the saved keys have none, saved
+        keys that consist of digits are therefore read as integers.
         """
         children = self.children
         number = next((key for key in keys if type(key) is int), None)
@@ -93,7 +96,7 @@ class Node:
 
 
 class Children(Mapping[Key, Node]):
-    """Looking a key up is cheap. Going through all of them may fetch other ranks' entries."""
+    """A node's children. A lookup is cheap, but iterating may fetch other ranks' entries."""
 
     __slots__ = ("_saved", "_id")
 
@@ -125,10 +128,10 @@ class Children(Mapping[Key, Node]):
         return stored
 
     def own(self) -> "dict[Key, Child]":
-        """Those that the loading rank saved.
+        """Returns the children that the loading rank saved.
 
-        If it saved no part of the parent, as when a pipeline stage has moved, they are those that
-        every rank with a part of the parent saved.
+        That rank may have saved no part of the parent, as when a pipeline stage has moved. The
+        result then has the children that were saved by every rank that saved a part of the parent.
         """
         return {
             self.key_for(key): Child(self._saved, id, _KINDS[kind])
@@ -139,7 +142,7 @@ class Children(Mapping[Key, Node]):
         return {self.key_for(key) for key, _, _ in self._saved.tree.own_children(self._id)}
 
     def under(self, name: str) -> dict[str, Node]:
-        """Those whose keys are `name`, a dot and more, by that remainder."""
+        """Returns the children whose keys start with `name` and a dot, by the rest of the key."""
         parent = self._saved.node(self._id)
         found: dict[str, Node] = {}
         for end in self._saved.under((*parent.path, name)):
@@ -176,7 +179,7 @@ class _NumberedChildren(Children):
 
 
 class Child(NamedTuple):
-    """Cheaper than a Node, for the many children that a target may leave alone."""
+    """Refers to a child without making its Node, since a target may leave many children alone."""
 
     saved: "CheckpointTree"
     id: int
@@ -200,19 +203,22 @@ def _index_name(path: Path) -> str:
 
 
 def _stored_tensor(end: Node) -> Node:
-    """The tensor in one of whose stacks `end` is, or else `end`."""
+    """Returns the tensor subclass of which `end` is an inner part, or else `end` itself."""
     above = end.parent and end.parent.parent
     return above if above is not None and above.grid is not None else end
 
 
 class CheckpointTree:
-    """`world_size` is 0 and `id` is empty for a checkpoint that does not record them."""
+    """The tree of one checkpoint, as the loading rank sees it.
+
+    `world_size` is 0 and `id` is empty for a checkpoint that does not record them.
+    """
 
     def __init__(self, tree: _native.SavedTree, rank: int) -> None:
         self.tree = tree
         self.id = tree.id
         self.world_size = tree.world_size
-        # The saving job did not have the loading rank.
+        # This is true if the saving job did not have the loading rank.
         self.new_rank = 0 < self.world_size <= rank
         self._nodes: dict[int, Node] = {}
         self.root: Node = self.node(_ROOT)
@@ -233,7 +239,7 @@ class CheckpointTree:
         return id in self._nodes
 
     def in_order(self, nodes: Iterable[Node]) -> list[Node]:
-        """As they stood in the saved state."""
+        """Returns the nodes in the order that they had in the saved state dict."""
         return list(map(self.node, self.tree.in_order([node.id for node in nodes])))
 
     def under(self, path: Path) -> list[Node]:
@@ -254,7 +260,7 @@ class CheckpointTree:
         return None if id is None else self.node(id)
 
     def is_shared(self, node: Node) -> bool:
-        """Other ranks saved it too, or instead, and the checkpoint has one copy."""
+        """Returns whether the checkpoint has one copy of the node, which another rank saved too."""
         return self.tree.is_shared(node.id)
 
     @property

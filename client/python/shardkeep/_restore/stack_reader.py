@@ -18,10 +18,10 @@ from shardkeep._state.value_codec import dtype_named
 
 
 def classes_of(node: Node) -> set[str]:
-    return {_facts(stack)[0] for stack in node.parts.values()} - {""}
+    return {_class_and_rules(stack)[0] for stack in node.parts.values()} - {""}
 
 
-def _facts(stack: Node) -> tuple[str, dict[str, subclass_resharding.Rule]]:
+def _class_and_rules(stack: Node) -> tuple[str, dict[str, subclass_resharding.Rule]]:
     kind, rules = json.loads(stack.tag.removeprefix(STACK_TAG))
     return kind, rules
 
@@ -49,7 +49,7 @@ class StackReader:
         stack = self._node.parts.get(cell.stack)
         if stack is None:
             raise ValueError(f"no rank saved its piece at {list(cell.offsets)}")
-        kind, rules = _facts(stack)
+        kind, rules = _class_and_rules(stack)
         nodes = {name: stack.children[name] for name in rules}
         if kind and stack not in self._recipes:
             recipe = stack.children[RECIPE]

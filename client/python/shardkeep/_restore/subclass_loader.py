@@ -13,21 +13,24 @@ from shardkeep._state.stacks import PLAIN
 
 
 class SavedPiece(NamedTuple):
+    """One saved piece of a tensor subclass, with the means to read it."""
+
     piece: subclass_resharding.Piece
-    # The class's name, or "" for a plain piece.
+    # This is the name of the piece's class, or "" for a plain tensor.
     kind: str
     dtypes: Mapping[str, torch.dtype]
-    # Call it only once the values have been read.
+    # This function may be called only after the load has read its values.
     recipe: Callable[[], subclasses.Recipe]
-    # Has the box of an inner tensor that starts at some offsets read into a tensor. With the last
-    # argument, `Refit.check` needs it.
+    # `read(name, offsets, into, early)` requests a box of the inner tensor `name`. `early` is true
+    # if `SubclassLoader.check` needs the result.
     read: Callable[[str, Dims, torch.Tensor, bool], None]
 
 
 class SubclassLoader:
-    """Making one asks the sources for reads. Only the reads and `finish` change `local`.
+    """Loads one local tensor from the saved pieces that overlap it.
 
-    A `fresh` local tensor was made for this load, and turns into whatever class was saved.
+    The constructor requests the reads. Only those reads and `finish` change `local`. A `fresh`
+    local tensor was made for this load, and takes whichever class was saved.
     """
 
     def __init__(
@@ -37,13 +40,14 @@ class SubclassLoader:
         self._sources, self._fresh = sources, fresh
         self._device = local.device
         self._inner: dict[str, torch.Tensor] = {}
-        # For each part that several pieces have: its name, its place, and each piece's copy.
+        # Several pieces may each have a copy of one part, such as a lookup table. Each item has
+        # that part's name, its place in the target, and the copies.
         self._shared: list[tuple[str, torch.Tensor, list[torch.Tensor]]] = []
         self._whole: list[dict[str, torch.Tensor]] = []
         kinds = {source.kind for source in sources}
         own = class_name(type(local)) if subclasses.is_composite(local) else ""
         self._exact = "" not in kinds and len(kinds) == 1 and (fresh or kinds == {own})
-        # The saved class and the target's, if the load converts one to the other.
+        # If the load converts between classes, this names the saved class and the target's.
         self.conversion: tuple[str, str] | None = None
         for kind in kinds - {""}:
             subclasses.find_class(kind)
@@ -67,7 +71,8 @@ class SubclassLoader:
                     f"has {sorted(wanted or first.dtypes)}"
                 )
         if self._fresh and not self._local.is_cpu:
-            # The subclass takes its place. Host memory that is never written to costs nothing.
+            # The subclass will replace this tensor, so its device memory is freed now. Host memory
+            # that is never written to costs nothing.
             self._local.untyped_storage().resize_(0)
         for name in first.dtypes:
             self._plan_inner(name, wanted)
@@ -109,7 +114,7 @@ class SubclassLoader:
         )
 
     def check(self) -> None:
-        """Call it once the values and the early reads have arrived."""
+        """Raises if the pieces do not fit together. The early requests must have been read."""
         recipes = [source.recipe() for source in self._sources if source.kind]
         for name, _, copies in self._shared:
             if not all(same_bits(copies[0], copy) for copy in copies[1:]):
@@ -160,7 +165,7 @@ def _read_whole(source: SavedPiece) -> dict[str, torch.Tensor]:
 
 
 def _values_of(source: SavedPiece, inner: Mapping[str, torch.Tensor]) -> torch.Tensor:
-    """The plain tensor that a piece stands for. Classes differ in how they give it."""
+    """Returns the plain tensor for which a piece stands. Classes differ in how they provide it."""
     built = subclasses.build(source.recipe(), inner, source.piece.sizes)
     if not subclasses.is_composite(plain := built.to(built.dtype)):
         return plain
@@ -172,7 +177,7 @@ def _values_of(source: SavedPiece, inner: Mapping[str, torch.Tensor]) -> torch.T
 def _intersection(
     piece: subclass_resharding.Piece, other: subclass_resharding.Piece
 ) -> tuple[Dims, Dims]:
-    """The offsets within `piece` of the box that both hold, and its sizes."""
+    """Returns the box that both pieces hold, as offsets within `piece` and sizes."""
     spans = [
         (max(at, start) - at, min(at + size, start + extent) - max(at, start))
         for at, size, start, extent in zip(*piece[:2], *other[:2], strict=True)

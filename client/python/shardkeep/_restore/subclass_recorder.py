@@ -19,10 +19,10 @@ _VIEWS = (torch.Tensor.detach, torch.Tensor.__getitem__, torch.Tensor.narrow)
 
 
 class SubclassRecorder(torch.Tensor):
-    """Shares a contiguous buffer's memory. A subclass that is copied into a view of it is kept."""
+    """Shares a contiguous buffer's memory, and keeps any subclass that is copied into it."""
 
     _buffer: torch.Tensor
-    # What each copy brought, with its offsets in the buffer.
+    # Each item has the offsets of one copy in the buffer, and the tensor that was copied.
     _copies: list[tuple[Dims, torch.Tensor]]
 
     @staticmethod
@@ -55,9 +55,9 @@ class SubclassRecorder(torch.Tensor):
         return tuple(reversed(offsets))
 
     def sources(self) -> list[SavedPiece]:
-        """Empty if only plain tensors came, whose values are in the buffer."""
-        caught = any(subclasses.is_composite(saved) for _, saved in self._copies)
-        return [_source(*copy) for copy in self._copies if caught]
+        """Returns the recorded pieces. There are none if only plain tensors were copied in."""
+        has_subclass = any(subclasses.is_composite(saved) for _, saved in self._copies)
+        return [_source(*copy) for copy in self._copies if has_subclass]
 
 
 def _source(offsets: Dims, saved: torch.Tensor) -> SavedPiece:

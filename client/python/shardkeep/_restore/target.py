@@ -1,4 +1,4 @@
-"""Matches a load's target with the saved tree: what to read, and how to put it in place."""
+"""Walks a load's target beside the saved tree, and plans what to read and where to put it."""
 
 import copy
 import functools
@@ -30,7 +30,10 @@ from shardkeep._state.sharding import is_tensor
 
 
 class Target(Planner):
-    """One version of a checkpoint, as one rank wants it. Only a Finish changes the target."""
+    """Plans one rank's load from one version of a checkpoint.
+
+    Planning changes nothing in the state dict. Only the Deferred functions that it returns do.
+    """
 
     def __init__(self, saved: CheckpointTree, reads: ReadPlan, allow_partial: bool) -> None:
         super().__init__(saved, reads, allow_partial)
@@ -39,6 +42,7 @@ class Target(Planner):
         self._modules: list[tuple[torch.nn.Module, Path, Deferred]] = []
 
     def fill(self, state_dict: Any) -> Deferred:
+        """Plans the load into `state_dict`, and returns the function that completes the load."""
         check_root(state_dict)
         root = self.saved.root
         # Some state_dict() methods run collectives, so all ranks must call them in one order.

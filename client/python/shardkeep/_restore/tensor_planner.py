@@ -1,4 +1,4 @@
-"""Plans the target's tensors: those that are tied, have no memory yet, or take another shape."""
+"""Plans the target's tensors, including those that are tied, have no memory or change shape."""
 
 import functools
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ _COMPRESSED = (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.spars
 
 @dataclass
 class _Unsaved:
-    """A tensor under a name that the checkpoint lacks. Another of its names may be there."""
+    """A tensor whose name the checkpoint lacks. It may be tied to a name that was saved."""
 
     tensor: Any
     request: ReadRequest
@@ -34,22 +34,22 @@ class _Unsaved:
 class TensorPlanner:
     def __init__(self, planner: Planner) -> None:
         self._planner = planner
-        # The loaded DTensors. Optimizer state with no known parameter is laid out like them.
+        # Optimizer state whose parameter is unknown is laid out like one of these loaded DTensors.
         self.dtensors: list[DTensor] = []
         self._found: list[Any] = []
         self._unsaved: list[_Unsaved] = []
-        # What takes the place of each meta tensor, by its identity.
+        # This maps the identity of each meta tensor to the real tensor that replaces it.
         self._memory: dict[object, torch.Tensor] = {}
-        # The ids of the objects whose state has such a tensor.
+        # These are the ids of the objects whose state dicts have such a meta tensor.
         self._given_memory: set[int] = set()
         self._composites: list[torch.Tensor] = []
         self._ambiguous: list[tuple[Path, DTensor]] = []
         self._resizable: dict[int, set[object]] = {}
-        # The buffers that were saved with another shape: path, identity and owners.
+        # Each buffer that was saved with another shape has its path, identity and owners here.
         self._resized: list[tuple[Path, object, list[Any]]] = []
 
     def plan(self, tensor: Any, node: Node | None, path: Path, fresh: bool = False) -> Deferred:
-        """A `fresh` tensor was made for this load, and is not the program's."""
+        """Plans one tensor. A `fresh` tensor was made for this load, and is not the program's."""
         reads = self._planner.reads
         if node is None:
             reads.add_tensor(path, None, torch.empty(0) if is_lazy(tensor) else tensor)
@@ -79,7 +79,7 @@ class TensorPlanner:
         return lambda: tensor
 
     def _takes_saved_shape(self, tensor: Any, node: Node, path: Path) -> bool:
-        """The module that gets it decides on its shape, so it is read into a new tensor."""
+        """Returns whether to read into a new tensor, because the module decides on the shape."""
         if is_lazy(tensor):
             return True
         if type(tensor) is not torch.Tensor:
@@ -95,7 +95,11 @@ class TensorPlanner:
         return any(identity(tensor) in self._resizable[id(one)] for one in self._planner.owners)
 
     def _give_memory(self, tensor: Any, node: Node) -> tuple[torch.Tensor, bool]:
-        """Also whether it is fresh: a subclass whose values alone were saved keeps its class."""
+        """Returns real memory for a meta tensor, and whether that memory counts as fresh.
+
+        It is not fresh if the target is a subclass and only plain values were saved, because the
+        tensor must then keep its class.
+        """
         self._given_memory.update(map(id, self._planner.owners))
         fresh = node.grid is not None or not subclasses.is_composite(local_of(tensor))
         if (key := identity(tensor)) in self._memory:
@@ -113,7 +117,7 @@ class TensorPlanner:
         return lambda: _overwrite(tensor, request)
 
     def close(self, optimizer_parameters: list[torch.Tensor]) -> None:
-        """Call it when all of the target has been planned."""
+        """Resolves tied tensors and adds warnings. Call it after planning the whole target."""
         self._fill_through_ties()
         self._warn_of_guesses(optimizer_parameters)
 
@@ -152,7 +156,7 @@ class TensorPlanner:
                 )
 
     def warn_of_unresized_buffers(self) -> None:
-        """Call it once every object has taken its state."""
+        """Warns of buffers that kept their old shape. Call it after every load_state_dict()."""
         owners = {id(one): one for _, _, around in self._resized for one in around}
         left = set().union(*map(modules.resizable_buffers, owners.values()))
         if names := [f"'{dotted(path)}'" for path, buffer, _ in self._resized if buffer in left]:
@@ -168,14 +172,15 @@ class TensorPlanner:
         return _is_meta(tensor) and identity(tensor) not in self._memory
 
     def after_load(self, module: torch.nn.Module, path: Path) -> None:
-        """Call it once `module` has taken its state."""
+        """Warns of tensors that are still meta, and completes the subclasses of a loaded module."""
         members = dict(modules.members(module))
         if left := [f"'{dotted((*path, name))}'" for name, t in members.items() if _is_meta(t)]:
             self._planner.warnings.append(
                 f"these stay on the meta device, because the checkpoint has no value for them: "
                 f"{format_list(left)}"
             )
-        # state_dict() gave other objects around the same inner tensors, and those got the settings.
+        # state_dict() returned other wrappers around the same inner tensors. The load set the saved
+        # attributes on those wrappers, so they are copied to the module's own.
         loaded = {identity(one): one for one in self._composites}
         for member in members.values() if loaded else ():
             if (source := loaded.get(identity(local := local_of(member)))) is not None:
@@ -183,12 +188,12 @@ class TensorPlanner:
 
 
 def _is_meta(tensor: Any) -> bool:
-    # Other kinds may raise when they are asked, as a ShardedTensor with several shards does.
+    # `is_meta` may raise for other kinds, as it does for a ShardedTensor with several shards.
     return (isinstance(tensor, DTensor) or is_whole(tensor)) and bool(tensor.is_meta)
 
 
 def _check_fit(tensor: Any, request: ReadRequest, module: torch.nn.Module) -> None:
-    """Module.load_state_dict would refuse such a value only after it has taken the others."""
+    """Refuses a misshapen value early. Module.load_state_dict would first load all the others."""
     value = request.value()
     shape = list(value.shape) if isinstance(value, torch.Tensor) else None
     if shape != list(tensor.shape) and not modules.has_own_loader_anywhere(module):
@@ -200,7 +205,7 @@ def _check_fit(tensor: Any, request: ReadRequest, module: torch.nn.Module) -> No
 
 
 def _overwrite(tensor: Any, request: ReadRequest) -> object:
-    """For a value in a tensor's place: in place if it is a pickled tensor of the same kind."""
+    """Loads a saved value where the target has a tensor, in place if it is a matching tensor."""
     value = request.value()
     alike = type(value) is type(tensor) and not tensor.is_meta
     if alike and (value.shape, value.dtype, value.layout) == (
@@ -208,7 +213,7 @@ def _overwrite(tensor: Any, request: ReadRequest) -> object:
         tensor.dtype,
         tensor.layout,
     ):
-        # What detach() gives would keep new indices or scales to itself.
+        # A copy into detach() would not pass new indices or scales on to the tensor itself.
         if tensor.is_sparse or tensor.is_quantized:
             tensor.data = value.to(tensor.device)
         elif tensor.layout in _COMPRESSED:

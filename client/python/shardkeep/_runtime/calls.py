@@ -1,8 +1,11 @@
-"""Keeps the ranks' calls in step, wherever one of them raises.
+"""Keeps the ranks' calls in step, wherever one of the ranks raises an exception.
 
-The coordinator pairs calls by number, so each call must take exactly one number, and a rank that
-leaves a call early must tell the others. An exception can come between any two steps of Python
-code. So native code enters and ends a call, and all that is done here is safe to do twice.
+The coordinator pairs the ranks' calls by number. Each call must therefore take exactly one number,
+and a rank that leaves a call early must tell the others. A signal can raise an exception between
+any two steps of Python code, so native code (native/entry.h) begins and ends each call, and every
+step in this module is safe to run twice.
+
+An *attempt* is one exchange with the coordinator. A call makes one or more attempts.
 """
 
 import functools
@@ -23,15 +26,16 @@ P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
 
-# How long a rank waits to tell the others, if it is to stop or has already waited in vain.
+# A rank waits only this long to report a failure if it has been interrupted, has not connected yet,
+# or has already waited for the coordinator in vain.
 _BRIEF_TIMEOUT_S = 2.0
 
-# The numbers of each group's calls, by the default process group and the group's ranks.
+# Each group counts its own calls. The key is the default process group and the group's ranks.
 _counters: dict[tuple[object, tuple[int, ...]], Iterator[int]] = {}
 
 
 class Call:
-    """One rank's part in a call that all ranks of a group make."""
+    """Holds one rank's state during a call that all ranks of a group make."""
 
     def __init__(self, entry: _native.Entry) -> None:
         self._entry = entry
@@ -41,11 +45,11 @@ class Call:
         alone = arguments.get("no_dist", False) or not arguments.get("use_collectives", True)
         self.group = group_of(arguments.get("process_group", arguments.get("group")), alone)
         entry.count(_counter_of(self.group))
-        # The folder that it saves to, for the other ranks' error.
+        # A save sets this to its folder, which the other ranks' error then names.
         self.path = b""
-        # DCP makes the call, so no rank waits at the coordinator.
+        # This is true if DCP makes the call, so that no rank waits at the coordinator.
         self.delegated_to_dcp = False
-        # After an attempt that has failed, the ranks may go on to another.
+        # This is true if the ranks may go on to another attempt after one has failed.
         self.may_try_again = False
         self._connected = False
         self._in_background = False
@@ -57,31 +61,36 @@ class Call:
         return call
 
     def connect(self) -> _native.Client:
+        """Returns the group's client. Its attempts on this thread now belong to this call."""
         client = connection_of(self.group).connect()
         self._entry.bind(client)
         self._connected = True
         return client
 
     def connect_unless_alone(self) -> _native.Client | None:
-        """For calls that one process can make with no coordinator."""
+        """Does the same as `connect`, but returns None for a process that works alone."""
         return self.connect() if self.group.ranks else None
 
     def conclude(self, last_step: Callable[[], T], epilogue: Callable[[T], R]) -> R:
         """Runs the step after which the call has succeeded on all ranks, and then `epilogue`.
 
-        `last_step` must be a native function, or a functools.partial of one. The other ranks know
-        nothing of `epilogue`, so it runs once more if it runs out of memory.
+        `last_step` must be a native function, or a functools.partial of one. The other ranks cannot
+        be told if `epilogue` fails, so it is run a second time if it raises MemoryError.
         """
         self._epilogue = epilogue
         return epilogue(self._entry.run_last_step(last_step))
 
     def start(self, async_save: Callable[[], _native.PendingSave]) -> _native.PendingSave:
-        """The save fails on all ranks unless this call returns."""
+        """Starts an asynchronous save. The save fails on all ranks unless this call returns."""
         self._in_background = True
         return self._entry.run_last_step(async_save)
 
     def _recover(self, error: BaseException) -> Callable[[], object] | None:
-        """Gives what ends the call in place of `error`, or raises the error that all ranks get."""
+        """Handles an exception that the call has raised on this rank.
+
+        Returns a function that completes the call after all, or None if the caller must raise
+        `error`. If the other ranks have been told, it raises the error that they all get.
+        """
         entry = self._entry
         if self._in_background and entry.has_result:
             entry.cancel(describe(error))
@@ -100,9 +109,10 @@ class Call:
         return None
 
     def _other_ranks_know(self, error: BaseException) -> bool:
+        """Returns whether the other ranks have already been given this failure."""
         is_outcome = isinstance(error, CheckpointError) and error.code != "UNKNOWN"
         if self._epilogue is None and not self._in_background:
-            # The last attempt may be that of a call within this one, whose error was caught.
+            # The last attempt may belong to a nested call whose error the program has caught.
             return is_outcome and self._entry.last_failed_for_all
         if self._entry.last_failed_for_all:
             return is_outcome or not self.may_try_again
@@ -114,12 +124,13 @@ class Call:
 
     def _report_to_other_ranks(self, error: BaseException) -> None:
         in_doubt = isinstance(error, CheckpointError) and error.code == "UNKNOWN"
-        # Any other error stays as it is: that of a wrong argument, or an interrupt.
+        # An interrupt, or the error of a wrong argument, keeps its own type on this rank.
         is_shared = self._connected and isinstance(error, Exception) and not in_doubt
         timeout_s = None if is_shared else _BRIEF_TIMEOUT_S
         connection = connection_of(self.group)
         outcome = connection.report_failure(self._failure_message(error), timeout_s)
-        # That attempt may have failed already, for a cause after which the others go on.
+        # That attempt may already have failed for a reason, such as damage, after which the other
+        # ranks go on to another attempt. The next attempt must then be failed too.
         if self.may_try_again and getattr(outcome, "code", None) != "INTERNAL":
             outcome = connection.report_failure(self._failure_message(error), timeout_s)
         if is_shared and outcome is not None:
@@ -146,7 +157,7 @@ def _counter_of(group: Group) -> Iterator[int]:
 
 
 def _call_of(entry: _native.Entry) -> Call | None:
-    """None if its arguments name no group."""
+    """Returns the entry's Call, or None if its arguments name no valid group."""
     try:
         return getattr(entry, "call", None) or Call(entry)
     except MemoryError:
@@ -157,7 +168,7 @@ def _call_of(entry: _native.Entry) -> Call | None:
 
 
 def _count_earlier_calls() -> None:
-    """Counts the calls that raised before they were counted, and raised again in their recovery."""
+    """Gives a number to each earlier call whose recovery failed before the call had one."""
     while _native.uncounted:
         call = _call_of(_native.uncounted[0])
         if call is not None and call.group.ranks:
@@ -167,6 +178,8 @@ def _count_earlier_calls() -> None:
 
 
 class _Collective(_native.CountedFunction):
+    """Wraps a public function. The native base class calls `_run`, and on error `_recover`."""
+
     __wrapped__: Callable[..., object]
     __qualname__: str
 
@@ -191,11 +204,11 @@ class _Collective(_native.CountedFunction):
                 raise error
             return ending()
         finally:
-            # The traceback has this frame, which would keep the state alive in a cycle.
+            # The traceback refers to this frame, and the cycle would keep the state dict alive.
             del error
 
     def __get__(self, instance: object, owner: object = None) -> "_Collective":
-        """With it, `help` and `inspect` take this for a function."""
+        """Exists so that `help` and `inspect` treat this object as a function."""
         return self
 
     def __reduce__(self) -> str:
@@ -206,10 +219,10 @@ class _Collective(_native.CountedFunction):
 
 
 def collective(name: str) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """Marks a function that all ranks call together. In it, Call.current() is its call.
+    """Decorates a function that all ranks call together. Within it, use `Call.current()`.
 
-    Its group comes from its arguments `process_group` or `group`, `no_dist` and `use_collectives`.
-    `name` is what the other ranks' error calls it.
+    The group of ranks is taken from the function's arguments `process_group` or `group`, `no_dist`
+    and `use_collectives`. `name` is the name of the call in the other ranks' errors.
     """
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:

@@ -1,4 +1,8 @@
-"""This process's connections: one for each set of ranks that it saves or loads with."""
+"""Keeps this process's connections to coordinators, one for each group of ranks that it is in.
+
+Without SHARDKEEP_ADDRESS, rank 0 of a group starts a private coordinator. The C++ library runs that
+process and connects to it. This module only passes its address on, through `handshake`.
+"""
 
 import atexit
 import hashlib
@@ -18,7 +22,7 @@ from shardkeep._runtime import groups, handshake, pending_saves
 from shardkeep._runtime.groups import Group
 from shardkeep._torch_compat import root_of, store_of
 
-# How long rank 0 stays after a failure, so that the other ranks can still hear its cause.
+# Rank 0 keeps its coordinator this long after a failure, so that all ranks can learn the cause.
 _FAILURE_LINGER_S = 2.0
 _MAX_UNSENT_MESSAGES = 64
 
@@ -33,11 +37,14 @@ class FailureMessage(NamedTuple):
 
 
 class Connection:
-    """Each step of connecting is kept, so that a call that is interrupted loses none."""
+    """Connects one group of ranks to its coordinator.
+
+    The result of each step is kept, so a call that is interrupted can be continued by the next.
+    """
 
     def __init__(self, group: Group) -> None:
         self.group = group
-        # The default process group at its start.
+        # If the default process group is later replaced, this connection is stale.
         self.world = dist.group.WORLD
         self.client: _native.Client | None = None
         self.is_named = False
@@ -49,6 +56,7 @@ class Connection:
         self._leave_after = 0.0
 
     def connect(self) -> _native.Client:
+        """Returns the client, after sending any failure messages that earlier calls have left."""
         client = self._connect()
         while self._unsent:
             if self._send(client, self._unsent[0], client.coordinator_timeout_s) is None:
@@ -60,7 +68,10 @@ class Connection:
     def report_failure(
         self, message: FailureMessage, timeout_s: float | None
     ) -> BaseException | None:
-        """Gives the error that all ranks get. If it cannot be sent, the next call sends it."""
+        """Sends `message`, and returns the error that all ranks get.
+
+        If the coordinator cannot be reached, it returns None and the next call sends the message.
+        """
         self.queue_failure(message)
         try:
             client = self._connect(timeout_s)
@@ -72,7 +83,8 @@ class Connection:
         return outcome
 
     def queue_failure(self, message: FailureMessage) -> None:
-        # Without the exception itself, whose traceback holds the state.
+        """Keeps `message` for the next call to send."""
+        # The exception itself is not kept, because its traceback would keep the state dict alive.
         cause = RuntimeError(f"it had left the call earlier, with {describe(message.cause)}")
         self._unsent.append(message._replace(cause=cause))
 
@@ -143,7 +155,7 @@ class Connection:
         return info
 
     def linger(self, seconds: float = _FAILURE_LINGER_S) -> None:
-        """Rank 0 keeps its coordinator for at least so long, for ranks that lag."""
+        """Makes rank 0 keep its coordinator for at least this long, for ranks that lag behind."""
         self._leave_after = max(self._leave_after, time.monotonic() + seconds)
 
     def close(self) -> None:
@@ -168,7 +180,11 @@ def _start_coordinator(group: Group) -> _native.PrivateCoordinator:
 
 
 def _job_name(job: str, group: Group) -> str:
-    """Only a launch of the same ranks may supersede this one."""
+    """Returns the job name to use for `group`, or an empty string for none.
+
+    A new launch of a named job shuts out the older launches. Groups with different ranks must not
+    shut each other out, so each gets a name of its own.
+    """
     if not group.ranks:
         if dist.is_initialized():
             return job if dist.get_world_size() == 1 else ""
@@ -183,14 +199,14 @@ _connections: dict[tuple[int, ...], Connection] = {}
 
 
 def _is_stale(connection: Connection) -> bool:
-    """A new default process group is a new launch, which supersedes those with the job's name."""
+    """Returns whether the default process group has been replaced, which starts a new launch."""
     return connection.world is not dist.group.WORLD and bool(
         connection.group.ranks or connection.is_named
     )
 
 
 def connection_of(group: Group) -> Connection:
-    """It may have yet to connect."""
+    """Returns the group's Connection, which may not have connected yet."""
     with _lock:
         for key in [key for key, one in _connections.items() if _is_stale(one)]:
             _retire(_connections.pop(key))
@@ -200,6 +216,7 @@ def connection_of(group: Group) -> Connection:
 
 
 def open_client_of(group: Group) -> _native.Client | None:
+    """Returns the group's client if it is connected. This function never connects."""
     with _lock:
         connection = _connections.get(group.ranks)
         return connection.client if connection and not _is_stale(connection) else None
@@ -212,6 +229,7 @@ def _retire(connection: Connection) -> None:
 
 @atexit.register
 def close_all() -> None:
+    """Waits for pending saves, closes every connection and stops any private coordinator."""
     while _connections and not groups.in_forked_child():
         _retire(_connections.popitem()[1])
 

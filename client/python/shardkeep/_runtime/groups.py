@@ -13,7 +13,9 @@ _forked = False
 
 @dataclass(frozen=True)
 class Group:
-    # By global rank. Empty for a process that works alone.
+    """Names the ranks that make a call together. `rank` is this process's place among them."""
+
+    # These are global ranks. The tuple is empty for a process that works alone.
     ranks: tuple[int, ...] = ()
     rank: int = 0
     process_group: Any = None

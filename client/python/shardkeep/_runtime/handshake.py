@@ -1,7 +1,8 @@
-"""How rank 0 tells the other ranks where the coordinator is, through the job's rendezvous store.
+"""Lets rank 0 tell the other ranks where the coordinator is, through the job's rendezvous store.
 
-The store keeps the keys of earlier launches, so a rank cannot believe an answer that it merely
-finds. It takes a ticket from a counter, and believes an answer that has seen that ticket.
+The store keeps the keys of earlier launches, so an answer that a rank finds there may be stale.
+Each rank therefore takes a request number from a counter. Rank 0 writes the counter's value into
+its answer, and a rank accepts only an answer that was written after its own request.
 """
 
 import json
@@ -15,7 +16,7 @@ import torch.distributed as dist
 from shardkeep._errors import failure, log
 from shardkeep._torch_compat import connect_again
 
-# The names in the store. They are part of the protocol between ranks, whose releases may differ.
+# These keys of the store must not change, because the ranks of a job may run different releases.
 _INFO = "answer"
 _PUBLISHERS = "leaders"
 _RECEIVED = "heard"
@@ -26,11 +27,12 @@ _REQUESTS_SEEN = "tickets_seen"
 @dataclass
 class CoordinatorInfo:
     launch: str = ""
-    # Where a private coordinator may be reached, best first. Empty for a configured one.
+    # These are a private coordinator's hosts, the best first. With SHARDKEEP_ADDRESS there are
+    # none.
     hosts: list[str] = field(default_factory=list)
     port: int = 0
     token: str = ""
-    # Why rank 0 has no coordinator.
+    # If rank 0 could not start a coordinator, this says why.
     error: str = ""
 
 
@@ -45,7 +47,7 @@ def _pauses() -> Iterator[float]:
 
 
 class Publisher:
-    """Answers in the background until all ranks have heard, or a newer rank 0 takes over."""
+    """Answers requests from a thread, until all ranks have the answer or a newer rank 0 starts."""
 
     def __init__(self, group: dist.ProcessGroup, info: CoordinatorInfo, world_size: int) -> None:
         self.info = info
@@ -83,7 +85,7 @@ class Publisher:
 
 
 class Subscriber:
-    """It keeps the answer, since the announcer stops once it has counted every rank."""
+    """Asks for rank 0's answer. It keeps the answer, because the Publisher stops after a while."""
 
     def __init__(self, group: dist.ProcessGroup) -> None:
         self._store = _own_keys(group)
@@ -92,7 +94,7 @@ class Subscriber:
     def receive(self, timeout_s: float) -> CoordinatorInfo:
         if self._info is None or self._info.error:
             self._info = self._await_info(timeout_s)
-            # An interrupt may skip this, and the announcer then only answers for longer.
+            # If an interrupt skips this, the only effect is that the Publisher runs for longer.
             if not self._info.error:
                 self._store.add(f"{_RECEIVED}/{self._info.launch}", 1)
         return self._info

@@ -1,4 +1,4 @@
-"""Asynchronous saves that have not ended, or whose failure nobody has read."""
+"""Tracks the asynchronous saves that have not ended, and the failures that nobody has read."""
 
 import atexit
 import concurrent.futures
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class SaveFuture(concurrent.futures.Future[T]):
-    """It cannot be cancelled, since the other ranks depend on it."""
+    """The future of a save. It cannot be cancelled, because the other ranks depend on the save."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -32,10 +32,10 @@ class SaveFuture(concurrent.futures.Future[T]):
 
 
 class _Running(NamedTuple):
-    # With no symbolic links.
+    # The symbolic links in this path have been resolved.
     path: bytes
     connection: object
-    # Returns once the save has ended, however it did.
+    # This function returns once the save has succeeded or failed.
     wait: Callable[[], object]
 
 
@@ -46,7 +46,10 @@ _unread: dict[object, str] = {}
 def in_background(
     path: bytes, connection: object, save: _native.PendingSave, finish: Callable[[], T]
 ) -> SaveFuture[T]:
-    """`finish` gives the future's result, and must be safe to run twice."""
+    """Runs `finish` in a thread, and returns a future for its result.
+
+    `finish` must be safe to run twice.
+    """
     future: SaveFuture[T] = SaveFuture()
 
     def run() -> None:
@@ -65,23 +68,24 @@ def in_background(
         finally:
             _running.pop(future, None)
 
-    # An earlier save of the session has ended by now, and may never have got its thread.
+    # Any earlier save on this connection has ended by now. If its thread never started, its record
+    # is still here.
     for key in [key for key, one in _running.copy().items() if one.connection is connection]:
         _running.pop(key, None)
     _running[future] = _Running(os.path.realpath(path), connection, save.wait)
-    # The interpreter waits for it before it exits.
+    # The thread is no daemon, so that the interpreter waits for the save before it exits.
     threading.Thread(target=run, name="shardkeep-save", daemon=False).start()
     return future
 
 
 def watch(path: bytes, future: concurrent.futures.Future[Any]) -> None:
-    """For a save that DCP makes."""
+    """Tracks a save that DCP makes, so that `await_saves` waits for it too."""
     _running[future] = _Running(os.path.realpath(path), future, future.exception)
     future.add_done_callback(lambda _: _running.pop(future, None))
 
 
 def await_saves(path: bytes | None = None, connection: object = None) -> None:
-    """Waits for this process's saves to `path`, to a folder in it, or through `session`."""
+    """Waits for this process's saves to `path`, to a folder in it, or through `connection`."""
     real = None if path is None else os.path.realpath(path)
     for key, save in _running.copy().items():
         if save.connection is connection or real in (save.path, os.path.dirname(save.path)):

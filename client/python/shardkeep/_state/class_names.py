@@ -9,7 +9,7 @@ def class_name(kind: type) -> str:
 
 
 def imported(name: str) -> Any:
-    """What `class_name` named, or None. A checkpoint must not be able to import a module."""
+    """Returns the class that `class_name` named, or None. It never imports a module."""
     module, _, attributes = name.partition(" ")
     found: Any = sys.modules.get(module)
     for part in attributes.split("."):

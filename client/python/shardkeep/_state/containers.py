@@ -1,4 +1,4 @@
-"""Python's containers and keys, and the tags under which their types are stored."""
+"""Stores the type of a Python container as a tag, and rebuilds the container from that tag."""
 
 import builtins
 import copy
@@ -16,24 +16,24 @@ _FACTORIES = (int, float, str, bool, list, dict, set, tuple)
 
 @dataclass
 class PerRank(Generic[T]):
-    """Marks a part of the state of which each rank keeps its own, such as an RNG state.
+    """Marks a part of the state of which each rank keeps its own copy, such as an RNG state.
 
-    Rank r loads what rank r saved, into `value`. A rank that the saving job did not have keeps its
-    `value`. A changed world size draws a warning.
+    A load puts what rank r saved into `value` on rank r. A rank that the saving job did not have
+    keeps its present `value`. Loading with another world size draws a warning.
     """
 
     value: T
 
 
 def is_stateful(value: object) -> bool:
-    # A mapping may answer for any attribute.
+    # Some mappings return an item for any attribute name, so a mapping's class is asked instead.
     asked = type(value) if isinstance(value, Mapping) else value
     methods = hasattr(asked, "state_dict") and hasattr(asked, "load_state_dict")
     return methods and not isinstance(value, type)
 
 
 def is_optimizer_state_dict(mapping: Mapping[Any, Any]) -> bool:
-    """It looks like an optimizer's state dict: the nested form, or the flat one."""
+    """Returns whether `mapping` looks like an optimizer's state dict, nested or flat."""
     if "param_groups" in mapping:
         return "state" in mapping
     # The flat form has the groups' keys last.

@@ -16,7 +16,7 @@ from torch.distributed._composable_state import _module_state_mapping
 from torch.distributed.tensor import DTensor
 
 Dims = tuple[int, ...]
-# The global indexes that a rank has along one dimension, in local order.
+# These ranges are the global indexes that a rank has along one dimension, in local order.
 _Runs = list[range]
 
 
@@ -27,7 +27,7 @@ class LocalBox(NamedTuple):
 
 
 class _Cut(NamedTuple):
-    """One mesh dimension's share of a tensor dimension."""
+    """Describes how one mesh dimension splits a tensor dimension, and which part a rank gets."""
 
     dimension: int
     ranks: int
@@ -36,23 +36,24 @@ class _Cut(NamedTuple):
 
 
 def boxes_of(tensor: DTensor) -> Sequence[LocalBox]:
+    """Returns the boxes of the global tensor that this rank holds."""
     readings = _readings(tensor)
     return readings[0] if len(readings) == 1 or follows_fsdp(tensor) else readings[1]
 
 
 def layout_of(tensor: DTensor) -> object:
-    """Equal for tensors that are cut alike."""
+    """Returns a value that is equal for DTensors that are sharded alike."""
     return tensor.device_mesh, tensor.placements, tensor.shape
 
 
 def is_ambiguous(tensor: DTensor) -> bool:
-    """Both readings give this rank its local shape, but from different parts of the tensor."""
+    """Returns whether both readings fit this rank's local shape, but give it different elements."""
     strided = any(hasattr(one, "split_factor") for one in tensor.placements)
     return strided and len(_readings(tensor)) > 1
 
 
 def is_padded_by_fsdp(tensor: DTensor) -> bool:
-    """FSDP2 keeps a parameter's shorter shards in memory as long as its group's first shard."""
+    """Returns whether the shard's memory is padded to the first shard's size, as FSDP2 does."""
     local, cuts = tensor._local_tensor, _cuts(tensor, tensor.device_mesh.get_coordinate() or ())
     first = [cut._replace(place=0) if cut.split_factor > 1 else cut for cut in cuts]
     padded = math.prod(_lengths(_runs(tensor.shape, _nest(tuple(first)))))
@@ -61,7 +62,7 @@ def is_padded_by_fsdp(tensor: DTensor) -> bool:
 
 
 def follows_fsdp(tensor: DTensor) -> bool:
-    """It is a parameter of FSDP2's, or is laid out like one, as that parameter's moments are."""
+    """Returns whether the tensor is a parameter of FSDP2, or has the same layout as one."""
     if is_padded_by_fsdp(tensor):
         return True
     parameters = (one for module in list(_module_state_mapping) for one in module.parameters())
@@ -76,7 +77,7 @@ def is_uneven(tensor: DTensor) -> bool:
 
 
 def shard_lengths(tensor: DTensor) -> tuple[Dims, ...]:
-    """For each dimension, the lengths of all ranks' boxes in global order, without empty ones."""
+    """Returns, for each dimension, the lengths of all ranks' non-empty boxes in global order."""
     return _shard_lengths(tensor.shape, _nest(_cuts(tensor, [0] * tensor.device_mesh.ndim)))
 
 
@@ -92,7 +93,7 @@ def _shard_lengths(shape: Dims, cuts: tuple[_Cut, ...]) -> tuple[Dims, ...]:
 
 
 def extents_along(like: DTensor, dimension: int, extent: int) -> list[int]:
-    """The lengths of the shards into which the placements of `like` cut `extent`."""
+    """Returns the lengths of the shards into which the placements of `like` cut `extent`."""
     origin = [0] * like.device_mesh.ndim
     cuts = [cut for cut in _cuts(like, origin) if cut.dimension == dimension]
     return list(_extents(extent, tuple(cuts)))
@@ -144,7 +145,7 @@ def _readings(tensor: DTensor) -> Sequence[Sequence[LocalBox]]:
 def _fitting(
     shape: Dims, cuts: tuple[_Cut, ...], local_shape: Dims, may_nest: bool
 ) -> Sequence[Sequence[LocalBox]]:
-    """The boxes under each reading that gives the local shape: the nested one first."""
+    """Returns the boxes under each reading that gives the local shape, the nested one first."""
     nested, in_turn = _runs(shape, _nest(cuts)), _runs(shape, cuts)
     readings = [nested, in_turn] if may_nest and nested != in_turn else [in_turn]
     if math.prod(local_shape) == 0 and any(0 in _lengths(runs) for runs in readings):
@@ -175,7 +176,7 @@ def _nest(cuts: tuple[_Cut, ...]) -> tuple[_Cut, ...]:
 
 
 def _nested(cuts: list[_Cut]) -> list[_Cut]:
-    """Plain cuts in the order that the split factors stand for, if they stand for one."""
+    """Turns strided cuts into plain cuts, in the order that their split factors imply, if any."""
     order: list[_Cut] = []
     for cut in reversed(cuts):
         earlier = [math.prod(one.ranks for one in order[:end]) for end in range(len(order) + 1)]

@@ -1,4 +1,4 @@
-"""A state dict, or a collective's value, as a native tree."""
+"""Turns a state dict, or the value of a collective, into a tree for the C++ library."""
 
 import hashlib
 from collections import deque
@@ -42,20 +42,22 @@ def check_root(state_dict: object) -> None:
 
 
 class Encoder:
-    """The tree points into `tensors`, so keep the encoder until the tree has been used."""
+    """Encodes one state. The tree points into `tensors`, so keep the encoder while it is in use."""
 
     def __init__(self, tensors_as_values: bool = False) -> None:
         self.tensors: list[sharding.Sharded] = []
         self.overlap: Overlap | None = None
-        # The objects that would not load under weights_only=True.
+        # This describes each object that would not load under weights_only=True.
         self.unsafe: list[str] = []
         self._tensors_as_values = tensors_as_values
-        # How many nodes so far cannot be a part of a value.
+        # This counts the tensors and per-rank parts so far. A container that has one of them cannot
+        # be stored as a single value.
         self._structural = 0
-        # How many entries the plain mappings so far make, and how many objects gave their state.
+        # These count the entries that plain mappings have made, and the stateful objects, so far.
         self._entries = 0
         self._objects = 0
-        # Whether this is within an optimizer's state dict, and whether its state has subclasses.
+        # These say whether the walk is in an optimizer's state dict, and whether that optimizer
+        # keeps its state in tensor subclasses.
         self._in_optimizer = False
         self._quantizes = False
 
@@ -202,7 +204,10 @@ class Encoder:
 
 
 def _packed(children: dict[Any, object]) -> dict[Any, object]:
-    """One value under a name that only the keys decide, so ranks with other keys keep their own."""
+    """Stores a large mapping as one value, called a pack.
+
+    The pack's name is a hash of its keys, so ranks that have different keys save different packs.
+    """
     digest = hashlib.blake2b(digest_size=16)
 
     def add_keys(tree: dict[Any, object]) -> None:

@@ -7,8 +7,11 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def gc_paused() -> Iterator[None]:
-    """A walk makes several objects for each tensor, and so would set off collections of the whole
-    heap, each of which takes longer than the walk."""
+    """Disables the garbage collector for the duration of a walk over a state dict.
+
+    A walk makes several objects for each tensor. That would trigger collections of the whole heap,
+    each of which takes longer than the walk.
+    """
     if not gc.isenabled():
         yield
         return

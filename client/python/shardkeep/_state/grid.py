@@ -1,4 +1,4 @@
-"""How a tensor that is stored in pieces was cut. docs/format.md describes the stored form."""
+"""Describes how a tensor that is stored in pieces was cut. docs/format.md has the stored form."""
 
 import bisect
 import functools
@@ -10,12 +10,15 @@ from typing import NamedTuple
 from shardkeep._native import SUBCLASS_TAG_PREFIX
 from shardkeep._state.dtensor_layout import Dims
 
-# The key of a stack's recipe. No attribute has this name.
+# A stack keeps its recipe under this key, which cannot be the name of an inner tensor.
 RECIPE = "<recipe>"
 
 
 class Cell(NamedTuple):
-    """One piece. The pieces of equal sizes form a *stack*, in which it has `place`."""
+    """One piece of the tensor.
+
+    Pieces of equal sizes form a *stack*, and `place` is this piece's index in its stack.
+    """
 
     offsets: Dims
     sizes: Dims
@@ -40,7 +43,7 @@ class Grid:
         return SUBCLASS_TAG_PREFIX + " ".join([dtype, *words])
 
     def cells(self, offsets: Dims, sizes: Dims) -> Iterator[Cell]:
-        """The pieces that hold a part of this box."""
+        """Yields the pieces that hold a part of the given box."""
         spans = [
             range(bisect.bisect_right(starts, at) - 1, bisect.bisect_left(starts, at + (size or 1)))
             for starts, at, size in zip(self._starts, offsets, sizes, strict=True)
@@ -66,7 +69,7 @@ def is_grid_tag(tag: str) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def parse_tag(tag: str) -> tuple[str, Grid]:
-    """The dtype that the tensor shows, and its grid."""
+    """Returns the dtype that the tensor presents, and its grid."""
     _, dtype, *words = tag.split(" ")
     lengths = []
     for word in words:

@@ -35,6 +35,7 @@ def is_plain_key(key: object) -> bool:
 
 
 def encode_key(key: Any) -> Key:
+    """Returns the key under which a checkpoint stores a mapping's `key`."""
     if is_plain_key(key):
         plain: Key = key
         return plain
@@ -48,7 +49,7 @@ def encode_key(key: Any) -> Key:
 
 
 def _source(key: Any) -> str:
-    """The same text for equal keys, in every process."""
+    """Returns source text for a key. Equal keys give the same text in every process."""
     if isinstance(key, tuple):
         return "(" + ", ".join(map(_source, key)) + ("," if len(key) == 1 else "") + ")"
     if isinstance(key, frozenset):
@@ -57,7 +58,7 @@ def _source(key: Any) -> str:
 
 
 def decode_key(key: Key) -> Any:
-    """A key whose text is no Python literal, such as an Enum's, stays text."""
+    """Reverses `encode_key`. A key whose text is no Python literal, such as an Enum, stays text."""
     if isinstance(key, int) or not key.startswith(_ODD_KEY):
         return key
     try:

@@ -14,7 +14,7 @@ from shardkeep._state.value_codec import dtype_name
 
 
 def outline(tensor: torch.Tensor) -> _native.Tensor:
-    """What the planner needs. For a DTensor it is the smallest shard, so that all ranks agree."""
+    """Describes a tensor to the planner. A DTensor gives its smallest shard, so all ranks agree."""
     sizes = list(tensor.shape)
     if isinstance(tensor, DTensor):
         sizes = [min(extents_along(tensor, d, extent)) for d, extent in enumerate(sizes)]
@@ -69,7 +69,7 @@ def common(values: Sequence[Any]) -> Any:
 
 
 def _same(one: Any, other: Any) -> bool:
-    """NaN equals NaN."""
+    """Compares two leaves, and takes NaN to be equal to NaN."""
     if isinstance(one, torch.Tensor) != isinstance(other, torch.Tensor):
         return False
     if isinstance(one, torch.Tensor):
@@ -94,7 +94,7 @@ def _chunk(tensor: torch.Tensor, dimension: int, index: int, count: int) -> torc
 
 
 def _spread(local: torch.Tensor, like: DTensor, dimension: int, extents: list[int]) -> DTensor:
-    """`extents` are those of all the shards along `dimension`."""
+    """Wraps `local` as a DTensor. `extents` has the lengths of all shards along `dimension`."""
     shape = list(like.shape)
     shape[dimension] = sum(extents)
     expected = extents_along(like, dimension, shape[dimension])

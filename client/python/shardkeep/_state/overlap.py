@@ -1,4 +1,4 @@
-"""Copying parameters and optimizer state while training goes on, until the optimizer's step."""
+"""Lets a save copy parameters and optimizer state while training goes on, until the next step."""
 
 import sys
 import traceback
@@ -14,14 +14,14 @@ from shardkeep._errors import warn
 from shardkeep._state import sharding, subclasses
 
 Optimizers = Optimizer | Iterable[Optimizer]
-# What an optimizer's next step must call first, for each save that is being staged.
+# An optimizer's next step must first call one function for each save that is still copying.
 _StepWaits = dict["Overlap", Callable[[], None]]
 
 _waits_of: weakref.WeakKeyDictionary[Optimizer, _StepWaits] = weakref.WeakKeyDictionary()
 
 
 class Overlap:
-    """One save's tensors that nothing but a step of these optimizers is to change."""
+    """Tracks the tensors of one save that only a step of the given optimizers will change."""
 
     def __init__(self, optimizers: Optimizers) -> None:
         # A container of optimizers may be an Optimizer too, whose own step calls theirs.
@@ -34,13 +34,15 @@ class Overlap:
         self._gpus: set[int] = set()
 
     def claim(self, shards: list[sharding.Shard]) -> bool:
-        """Whether these are among them."""
+        """Returns whether all `shards` belong to the optimizers. If so, it records their GPUs."""
         if any(_memory(local) not in self._memory for _, local in shards):
             return False
         self._gpus.update(local.get_device() for _, local in shards if local.is_cuda)
         return True
 
     def delay_steps(self, pending: _native.PendingSave) -> None:
+        """Makes each optimizer's next step wait until `pending` has copied the claimed tensors."""
+
         def fence() -> None:
             pending.fence({gpu: torch.cuda.current_stream(gpu).cuda_stream for gpu in self._gpus})
 
@@ -48,13 +50,13 @@ class Overlap:
             waits[self] = fence
 
     def release_steps(self) -> None:
-        """Call it once the state is staged."""
+        """Stops delaying the optimizers. Call it once the state has been copied."""
         for waits in self._held:
             waits.pop(self, None)
 
 
 def _unwrapped(optimizer: Any) -> Optimizer:
-    """Training frameworks hand out a stand-in, which has no hooks of its own."""
+    """Returns the real optimizer behind a training framework's wrapper, which has no hooks."""
     if "_optimizer_step_pre_hooks" in getattr(optimizer, "__dict__", ()):
         stepping: Optimizer = optimizer
         return stepping
@@ -86,7 +88,7 @@ def _hooked(optimizer: Optimizer) -> _StepWaits:
                 fence()
 
         hook = optimizer.register_step_pre_hook(torch.compiler.disable(before_step))
-        # The other hooks may change parameters too.
+        # This hook goes first, because the other hooks may change parameters too.
         hooks: Any = hook.hooks_dict_ref()
         hooks.move_to_end(hook.id, last=False)
         _waits_of[optimizer] = waits

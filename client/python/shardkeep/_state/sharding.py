@@ -1,4 +1,4 @@
-"""Every kind of PyTorch tensor as a global shape and the local tensors that hold its boxes."""
+"""Reduces every kind of PyTorch tensor to a global shape and the local tensors that it holds."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -25,11 +25,11 @@ _BOX_ATTRIBUTES = ("global_offsets", "local_offsets", "local_sizes")
 class Sharded:
     dtype: torch.dtype
     shape: Dims
-    # Each with its offsets in the global tensor.
+    # Each local tensor comes with its offsets in the global tensor.
     shards: list[Shard]
 
     def to_native(self, steady: bool = False) -> _native.Tensor:
-        """The shards must all be addressable, and must outlive the result's use."""
+        """Returns the native tensor. All shards must be addressable, and must outlive its use."""
         shards = [
             (offsets, local.shape, local.stride(), local.data_ptr(), _stream_of(local))
             for offsets, local in self.shards
@@ -47,7 +47,7 @@ def is_tensor(value: object) -> bool:
 
 
 def is_plain(value: Any) -> bool:
-    """A quick test for the commonest tensors: whole, addressable and with nothing attached."""
+    """Tests quickly for the commonest tensors: unsharded, addressable and without attributes."""
     return type(value) in _PLAIN_TYPES and not value.__dict__ and is_addressable(value)
 
 
@@ -56,19 +56,19 @@ def whole(local: torch.Tensor) -> Sharded:
 
 
 def is_dense(local: torch.Tensor) -> bool:
-    """It is one strided array, and no sparse, quantized or wrapping kind of tensor."""
+    """Returns whether the tensor is one strided array, and not sparse, quantized or a wrapper."""
     wraps = type(local).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     return local.layout == torch.strided and not (wraps or local.is_quantized or local.is_nested)
 
 
 def is_addressable(local: torch.Tensor) -> bool:
-    """The native library can use its memory as it is."""
+    """Returns whether the C++ library can use the tensor's memory directly."""
     reachable = local.is_cpu or (local.is_cuda and torch.version.hip is None)
     return reachable and is_dense(local) and not (local.is_conj() or local.is_neg())
 
 
 def is_whole(tensor: Any) -> bool:
-    """It does not stand for a tensor that is spread over ranks."""
+    """Returns false for an object that stands for a tensor that is spread over ranks."""
     hooked = hasattr(tensor, "__create_write_items__")
     return not (hooked or isinstance(tensor, ShardedTensor) or _has_boxes(tensor))
 
@@ -89,13 +89,13 @@ def unwrap(local: torch.Tensor) -> torch.Tensor:
 
 
 def local_of(tensor: Any) -> Any:
-    """What this rank holds of a DTensor. Any other tensor is its own."""
+    """Returns this rank's local tensor of a DTensor, or any other tensor itself, unwrapped."""
     local = tensor._local_tensor if isinstance(tensor, DTensor) else tensor
     return local if type(local) in _PLAIN_TYPES or not is_whole(local) else unwrap(local)
 
 
 def identity(tensor: Any) -> object:
-    """Equal for the names of one tensor in a state dict, even on the meta device."""
+    """Returns a value that is equal for tied tensors, even on the meta device."""
     local = local_of(tensor)
     if subclasses.is_composite(local):
         return tuple(map(identity, subclasses.leaves(local).values()))
@@ -118,7 +118,7 @@ def same_bits(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 
 def sharded_of(name: str, tensor: Any, loading: bool) -> Sharded:
-    """The shards share their memory with `tensor`."""
+    """Returns this rank's shards of `tensor`. They share their memory with it."""
     if is_plain(tensor):
         return whole(tensor)
     if type(tensor) is DTensor and is_plain(local := tensor._local_tensor):

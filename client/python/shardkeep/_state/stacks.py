@@ -1,4 +1,4 @@
-"""Stores a tensor subclass as stacks of its pieces' inner tensors, and finds the pieces again."""
+"""Stores a tensor subclass as *stacks*: each holds the inner tensors of the pieces of one size."""
 
 import json
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from shardkeep._state.sharding import Sharded
 from shardkeep._state.value_codec import dtype_name
 
 STACK_TAG = "stack "
-# The name of the only inner tensor of a piece that is no subclass.
+# A piece that is a plain tensor is stored as one inner tensor with this name.
 PLAIN = "data"
 
 
@@ -26,7 +26,7 @@ def encode(
     add_tensor: Callable[[Sharded], object],
     add_value: Callable[[Any], object],
 ) -> Marked:
-    """This rank's piece of a DTensor, or a whole tensor as its only piece."""
+    """Encodes this rank's piece of a DTensor. Any other tensor is encoded as a single piece."""
     lengths: tuple[Dims, ...] = tuple((extent,) for extent in sharded.shape)
     if isinstance(tensor, DTensor):
         lengths = shard_lengths(tensor)
@@ -43,9 +43,11 @@ def encode(
                 raise ValueError(f"its inner tensor '{name}' is a DTensor, which must be outermost")
             box = (cell.place, *[0] * inner.ndim), inner.detach()[None]
             stack[name] = add_tensor(Sharded(inner.dtype, (cell.stack_size, *inner.shape), [box]))
-        facts: list[Any] = ["", {PLAIN: list(range(local.ndim))}]
+        class_and_rules: list[Any] = ["", {PLAIN: list(range(local.ndim))}]
         if is_composite:
             stack[RECIPE] = add_value(subclasses.to_data(subclasses.recipe_of(local)))
-            facts = [class_name(type(local)), subclass_resharding.rules_of(local)]
-        stacks[cell.stack] = Marked(stack, STACK_TAG + json.dumps(facts, separators=(",", ":")))
+            class_and_rules = [class_name(type(local)), subclass_resharding.rules_of(local)]
+        stacks[cell.stack] = Marked(
+            stack, STACK_TAG + json.dumps(class_and_rules, separators=(",", ":"))
+        )
     return Marked(stacks, grid.tag(dtype_name(sharded.dtype)))

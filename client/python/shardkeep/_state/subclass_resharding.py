@@ -17,7 +17,8 @@ from shardkeep._state import subclasses
 from shardkeep._state.dtensor_layout import Dims
 
 SHARED = -1
-# For each outer dimension: the inner one that follows it, SHARED, or None if that is unknown.
+# A rule gives, for each outer dimension, the inner dimension that follows it. The entry is SHARED
+# if none follows it, and None if that is unknown.
 Rule = Sequence[int | None]
 Shapes = Mapping[str, Dims]
 
@@ -47,7 +48,7 @@ def shapes_of(tensor: torch.Tensor) -> dict[str, Dims]:
 
 
 def rules_of(tensor: torch.Tensor) -> dict[str, Rule]:
-    """Asks the class, by cutting and joining a copy that has no memory."""
+    """Learns the rule of each inner tensor, by cutting or joining a copy on the meta device."""
     shape, shapes = tuple(tensor.shape), shapes_of(tensor)
     key = type(tensor), shape, tuple(shapes.items())
     if key not in _known:
@@ -89,7 +90,7 @@ def _compare(inner: Dims, other: Dims, extent: int, other_extent: int) -> int | 
 
 
 def _follower(piece: Piece, name: str, dimension: int, sizes: Dims, wanted: Shapes) -> int | None:
-    """Where the class gave no answer, the target's own inner tensor or the shapes may tell."""
+    """Returns the inner dimension that follows `dimension`. Without a rule, it goes by shapes."""
     if (rule := piece.rules[name][dimension]) is not None:
         return rule
     inner, extent = piece.shapes[name], piece.sizes[dimension]
@@ -102,7 +103,7 @@ def _follower(piece: Piece, name: str, dimension: int, sizes: Dims, wanted: Shap
 
 
 def move(piece: Piece, name: str, offsets: Dims, sizes: Dims, wanted: Shapes) -> tuple[Dims, Move]:
-    """The shape of the inner tensor `name` of a new box, and the part of it that `piece` has.
+    """Returns the shape of the inner tensor `name` in a new box, and the part that `piece` gives.
 
     `wanted` has the shapes of the target's inner tensors, if there is a target.
     """

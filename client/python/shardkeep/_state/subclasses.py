@@ -20,18 +20,18 @@ _DEVICE, _ENUM, _DATACLASS = "<device>", "<enum>", "<dataclass>"
 
 
 class Recipe(NamedTuple):
-    """All of a subclass's instance but the plain tensors within it."""
+    """Holds everything about an instance of a subclass except the plain tensors within it."""
 
     kind: Any
     shape: Dims
     stride: Dims
     context: Any
-    # By attribute. A plain tensor has None.
+    # This maps each inner tensor's attribute to its recipe, or to None for a plain tensor.
     inner: "dict[str, Recipe | None]"
 
 
 def is_composite(tensor: object) -> bool:
-    """Its data are in inner tensors, and not in memory of its own."""
+    """Returns whether the tensor keeps its data in inner tensors, and has no memory of its own."""
     kind: Any = type(tensor)
     if not hasattr(kind, "__tensor_unflatten__") or isinstance(tensor, DTensor):
         return False
@@ -39,7 +39,7 @@ def is_composite(tensor: object) -> bool:
 
 
 def leaves(tensor: Any, prefix: str = "") -> dict[str, torch.Tensor]:
-    """The plain tensors within `tensor`, by their attributes joined with dots."""
+    """Returns the plain tensors within `tensor`, by their attribute names joined with dots."""
     found: dict[str, torch.Tensor] = {}
     for name in tensor.__tensor_flatten__()[0]:
         inner = getattr(tensor, name)
@@ -60,7 +60,7 @@ def recipe_of(tensor: Any) -> Recipe:
 def build(
     recipe: Recipe, plain: Mapping[str, torch.Tensor], shape: Dims, prefix: str = ""
 ) -> torch.Tensor:
-    """An instance around `plain`. `shape` differs from the recipe's if the tensor was cut anew."""
+    """Builds an instance around the `plain` tensors. After resharding, `shape` is a new shape."""
     inner: dict[str, torch.Tensor | None] = {}
     for name, part in recipe.inner.items():
         if part is None:
@@ -96,7 +96,8 @@ def build(
 def adopt_settings(tensor: Any, source: Any, same_cut: bool = True) -> None:
     """Gives `tensor` the attributes of `source` that are not tensors, such as a scale or a sign.
 
-    Under another cut, whole numbers and sequences stay, because they count elements or blocks.
+    If the two were sharded differently, integers and sequences are not copied, because they count
+    elements or blocks.
     """
     for name, value in vars(source).items():
         if is_composite(value) and is_composite(own := vars(tensor).get(name)):
@@ -108,7 +109,7 @@ def adopt_settings(tensor: Any, source: Any, same_cut: bool = True) -> None:
 
 
 def to_data(recipe: Recipe) -> tuple[Any, ...]:
-    """Plain data, which loads with no pickle and is the same on every rank's device."""
+    """Turns a recipe into plain data, which needs no pickle and does not depend on the device."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, torch.device):
@@ -145,7 +146,7 @@ def from_data(data: tuple[Any, ...]) -> Recipe:
 
 
 def find_class(name: str) -> type:
-    """Looks only among the subclasses that exist, since a checkpoint must not import a module."""
+    """Finds a tensor subclass that is already imported. A checkpoint must not import code."""
     found, left = imported(name), [torch.Tensor]
     while found is None and left:
         # This finds a class that was defined within a function.
@@ -173,7 +174,7 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 def _new_dataclass(kind: Any, fields: Mapping[str, Any]) -> Any:
-    """Runs none of the class's code."""
+    """Makes an instance of a dataclass without running any of the class's code."""
     value = object.__new__(kind)
     for field in dataclasses.fields(kind):
         if field.name in fields:
@@ -182,7 +183,10 @@ def _new_dataclass(kind: Any, fields: Mapping[str, Any]) -> Any:
 
 
 def _changed(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy of a context, with what `change` gives for each part. The outermost change holds."""
+    """Returns a copy of a context with `change` applied to each part, from the outside in.
+
+    A part that `change` has replaced is not looked into.
+    """
     if (new := change(value)) is not value:
         return new
     if type(value) in (list, tuple):

@@ -1,4 +1,4 @@
-"""Leaves that are not tensors, to and from the native tree. docs/format.md lists the tags."""
+"""Encodes and decodes the leaves that are not tensors. docs/format.md lists their tags."""
 
 import functools
 import io
@@ -54,7 +54,7 @@ def dtype_named(name: str) -> torch.dtype:
 
 
 _Convert = Callable[[Any], Any]
-# For each type: its tag, and the functions to and from a native value.
+# Each type has a tag, a function that encodes it and a function that decodes it.
 _CODECS: dict[type, tuple[str, _Convert, _Convert]] = {
     complex: ("complex", lambda z: (z.real, z.imag), lambda parts: complex(*parts)),
     range: ("range", lambda r: (r.start, r.stop, r.step), lambda parts: range(*parts)),
@@ -95,7 +95,7 @@ NOT_PLAIN = object()
 
 
 def encode_plain(value: Any) -> object:
-    """The native form of a leaf that needs no pickle, or NOT_PLAIN."""
+    """Returns the native form of a leaf that needs no pickle, or else NOT_PLAIN."""
     kind = type(value)
     if kind in _NATIVE or (kind is str and is_utf8(value)):
         return value
@@ -110,7 +110,7 @@ def encode_plain(value: Any) -> object:
 
 
 def encode_pickled(value: object) -> tuple[Marked, bool]:
-    """Also tells whether it would load under weights_only=True."""
+    """Returns the pickled value, and whether it would load under weights_only=True."""
     file = io.BytesIO()
     torch.save(value, file)
     tree = Marked(Blob(file.getvalue()), _PICKLED)
@@ -122,7 +122,7 @@ def encode_pickled(value: object) -> tuple[Marked, bool]:
 
 
 def decode(tree: Any, weights_only: bool = True) -> Any:
-    """Raises UnpicklingError for an object that `weights_only` does not admit."""
+    """Rebuilds a Python value. Raises UnpicklingError for an object that `weights_only` refuses."""
     if type(tree) in _DECODED:
         return tree
     tag = ""
@@ -147,7 +147,7 @@ def decode(tree: Any, weights_only: bool = True) -> Any:
 
 
 class _OwnDevice(dict[str, str]):
-    """A map_location. It is no function, since torch.load refuses those for a tensor subclass."""
+    """A `map_location` for torch.load, which refuses a plain function for a tensor subclass."""
 
     def get(self, location: object, _: object = None) -> str:
         # The saver's GPU is another rank's, and touching it would create a context there.
