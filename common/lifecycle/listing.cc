@@ -125,7 +125,7 @@ void ReadMarks(CheckpointStore& store, Listed& listed) {
 
 std::optional<Listed> Peek(CheckpointStore& store, const std::string& folder) {
   const absl::StatusOr<v1::Commit> commit = PeekCommit(store.blobs(), folder);
-  if (!commit.ok()) return Describe(store, folder);
+  if (!commit.ok()) return Examine(store, folder);
   Listed listed{.path = folder, .examined = false};
   listed.summary.set_path(PathToText(folder));
   listed.summary.set_state(Summary::STATE_COMMITTED);
@@ -171,8 +171,8 @@ absl::StatusOr<std::vector<Listed>> ListBy(CheckpointStore& store, const std::st
 
 }  // namespace
 
-std::optional<Listed> Describe(CheckpointStore& store, const std::string& folder,
-                               const ListingCache& cache) {
+std::optional<Listed> Examine(CheckpointStore& store, const std::string& folder,
+                              const ListingCache& cache) {
   const std::string manifest = JoinPath(folder, kManifestName);
   const absl::StatusOr<FileKind> kind = store.blobs().KindOf(folder);
   if (kind.ok() ? *kind != FileKind::kFolder : absl::IsNotFound(kind.status())) return std::nullopt;
@@ -212,7 +212,7 @@ std::optional<Listed> Describe(CheckpointStore& store, const std::string& folder
 absl::StatusOr<std::vector<Listed>> ListRun(CheckpointStore& store, const std::string& run,
                                             const ListingCache& cache) {
   return ListBy(store, run,
-                [&](const std::string& folder) { return Describe(store, folder, cache); });
+                [&](const std::string& folder) { return Examine(store, folder, cache); });
 }
 
 absl::StatusOr<std::vector<Listed>> ListRunQuickly(CheckpointStore& store, const std::string& run,
@@ -242,7 +242,7 @@ void ExamineSome(CheckpointStore& store, const std::set<std::string>& paths,
   for (Listed& listed : listing) {
     if (!paths.contains(listed.path)) {
       examined.push_back(std::move(listed));
-    } else if (std::optional<Listed> now = Describe(store, listed.path)) {
+    } else if (std::optional<Listed> now = Examine(store, listed.path)) {
       examined.emplace_back(*std::move(now)).summary.set_link(listed.summary.link());
     }
   }

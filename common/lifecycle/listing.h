@@ -47,8 +47,8 @@ struct ListingCache {
 
 // Returns the state of the checkpoint in `folder`, or nothing if the folder holds neither a
 // checkpoint nor an unfinished save.
-std::optional<Listed> Describe(CheckpointStore& store, const std::string& folder,
-                               const ListingCache& cache = {});
+std::optional<Listed> Examine(CheckpointStore& store, const std::string& folder,
+                              const ListingCache& cache = {});
 
 // Returns the checkpoints directly in `run`, in the order of SortRun.
 absl::StatusOr<std::vector<Listed>> ListRun(CheckpointStore& store, const std::string& run,
