@@ -16,7 +16,8 @@
 
 namespace shardkeep {
 
-// Starts the tag of a mapping that holds the pieces of a tensor subclass. See docs/format.md.
+// Starts the tag of a mapping that holds the pieces of a tensor subclass. See
+// docs/reference/format.md.
 inline constexpr const char* kSubclassTagPrefix = "tensor ";
 
 // A SavedTree may hold only some parts of the tree (see common/plan/tree_parts.h), but it always

@@ -17,7 +17,7 @@ class DottedMatches {
  public:
   // Records that the saved leaf `id` has this dotted name. A leaf that `is_taken` by a target's
   // leaf with the very same path is not given to a second one.
-  void Add(std::string name, uint32_t id, bool is_taken = false) {
+  void Add(std::string&& name, uint32_t id, bool is_taken = false) {
     const auto [known, is_new] = leaves_.try_emplace(std::move(name), id);
     if (is_taken || known->second != id) known->second = std::nullopt;
   }

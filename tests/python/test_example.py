@@ -45,7 +45,11 @@ def assert_equal(one, other):
 
 def torchrun(tmp_path, model, ranks, steps):
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-    example = [REPO / "client/examples/train_fsdp.py", tmp_path / "run", REPO / "docs/protocol.md"]
+    example = [
+        REPO / "client/examples/train_fsdp.py",
+        tmp_path / "run",
+        REPO / "docs/reference/protocol.md",
+    ]
     # Its own process ids too, so that one signal kills every process of the job.
     alone = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
     command = ["env", "GLOO_SOCKET_IFNAME=lo", *launcher, *example]

@@ -21,7 +21,7 @@ def train(folder, mode, stop):
     exec(
         re.search(
             r"```python\n(.*?)\n\n\S*from torchtitan.train",
-            (REPO / "docs/torchtitan.md").read_text(),
+            (REPO / "docs/how-to/torchtitan.md").read_text(),
             re.S,
         )[1]
     )

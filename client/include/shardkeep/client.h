@@ -1,4 +1,4 @@
-// One rank's connection to the coordinator: saves and loads together with the other ranks.
+// Declares Client, through which one rank saves and loads together with the job's other ranks.
 #ifndef SHARDKEEP_CLIENT_H_
 #define SHARDKEEP_CLIENT_H_
 
@@ -22,11 +22,11 @@
 
 namespace shardkeep {
 
-// PEM files. TLS is used if `ca_file` is set.
+// Names the PEM files for a coordinator that serves TLS. TLS is used if `ca_file` is set.
 struct TlsOptions {
   // The authority that signed the coordinator's certificate.
   std::string ca_file = {};
-  // For a coordinator that was started with --tls-client-ca.
+  // These two are needed if the coordinator was started with --tls-client-ca.
   std::string cert_file = {};
   std::string key_file = {};
   // The name in the coordinator's certificate, if that is not the address's host.
@@ -53,76 +53,82 @@ struct ClientOptions {
   absl::Duration timeout = absl::Minutes(10);
   // An attempt fails once a rank that has joined it is silent for this long.
   absl::Duration lease = absl::Seconds(30);
-  // How long to keep trying while the coordinator is away: when connecting, and later.
+  // These limit how long a rank waits for a coordinator that does not answer: the first in Connect,
+  // and the second in any later call.
   absl::Duration connect_timeout = absl::Minutes(1);
   absl::Duration coordinator_timeout = absl::Minutes(5);
 
   IoOptions io = {};
-  // For a coordinator that was started with --token-file.
+  // This is needed if the coordinator was started with --token-file.
   std::string token = {};
   TlsOptions tls = {};
-  // From the first ShouldSave on, these call Preempt instead of ending the process. A handler that
-  // was set before still runs.
+  // From the first ShouldSave on, these signals call Preempt instead of ending the process. A
+  // handler that the program had set before still runs.
   std::vector<int> preemption_signals = {SIGTERM, SIGUSR1};
 
-  // The defaults, with RANK, WORLD_SIZE and the variables of docs/cpp-api.md where they are set.
+  // Returns the default options, changed by RANK, WORLD_SIZE and those variables of
+  // docs/reference/cpp-api.md that are set.
   static absl::StatusOr<ClientOptions> FromEnvironment();
 };
 
-// All ranks must give the same, apart from `metrics`, `stage_in_background` and the snapshot's
-// size.
+// All ranks must give the same options, apart from `metrics`, `stage_in_background` and
+// `gpu_snapshot_bytes`.
 struct SaveOptions {
-  // By default, the step in the folder's name, if it has one.
+  // The training step. The default is the step in the folder's name, if it has one.
   std::optional<int64_t> step = std::nullopt;
   // If false, saving to a folder that holds a checkpoint fails with AlreadyExists.
   bool overwrite = true;
-  // Write each duplicate from its lowest holder, instead of balancing bytes among the holders.
+  // If true, data that several ranks hold is written by the lowest of them. Otherwise the bytes are
+  // divided among those ranks.
   bool dedup_to_lowest_rank = false;
-  // Fail, instead of warning, if values or tensors differ between their holders. Tensors of over
-  // 64 KiB are then compared whole, and otherwise only by samples.
+  // If true, the save fails when the ranks' copies of a value or a tensor differ. If false, it only
+  // warns, and it compares only samples of tensors that are larger than 64 KiB.
   bool strict_replicas = false;
-  // Rank 0's are stored with the checkpoint.
+  // Rank 0's metrics are stored with the checkpoint.
   std::map<std::string, double> metrics = {};
-  // AsyncSave only: return before host tensors are copied. They must not change until `staged`.
+  // If true, AsyncSave returns before it has copied the host tensors. Those tensors must not change
+  // until PendingSave::staged is ready.
   bool stage_in_background = false;
-  // AsyncSave only: how much spare memory of each GPU may hold the snapshot, which is then written
-  // from there. The memory is kept until an AsyncSave allows less. Tensors that are steady or do
-  // not fit go to the host, and so do all, with a warning, if the GPU has too little free.
+  // AsyncSave may use this much spare memory on each GPU for its copy of the state, and keeps that
+  // memory until a later AsyncSave allows less. Tensors that are steady or do not fit are copied to
+  // the host. If the GPU has too little free memory, all tensors are, with a warning.
   uint64_t gpu_snapshot_bytes = 0;
-  // The checkpoint is clean whatever NaNs and infinities it holds, and later saves compare with it.
+  // If true, the checkpoint counts as clean even if it holds new NaNs or infinities, and later
+  // saves compare with it.
   bool accept_non_finite = false;
 };
 
 struct ResumeOptions {
-  // Pass over the checkpoints that are known not to be clean.
+  // If true, LoadLatest skips the checkpoints whose tensors have turned to NaN or infinity.
   bool clean = false;
 };
 
 struct SaveResult {
   CheckpointInfo checkpoint;
-  // The size of all ranks' files, and of this rank's.
+  // These are the size of all ranks' files, and the size of this rank's files.
   uint64_t total_bytes = 0;
   uint64_t bytes_written = 0;
-  // No rank's layout had changed since the last save, so nothing was planned.
+  // True if no rank's layout had changed since the last save, so nothing was planned.
   bool plan_cached = false;
-  // What a person should hear about: new NaNs, replicas that differ, trouble with the retention.
-  // The same on all ranks, but for those about this rank's GPU.
+  // The warnings report new NaNs, replicas that differ, and trouble with the retention. All ranks
+  // get the same warnings, except for those about a rank's own GPU.
   std::vector<std::string> warnings;
 };
 
 struct PendingSave {
-  // Ready once the snapshot is complete, and the state's memory is not needed any more.
+  // This is ready once the state has been copied, so that the caller may change or free it.
   std::shared_future<absl::Status> staged;
-  // What Save would have returned.
+  // This holds the result that Save would have returned.
   std::shared_future<absl::StatusOr<SaveResult>> committed;
-  // Call it before changing steady tensors. Work that is then queued on the given streams waits
-  // for their copies; for those on the host or on a GPU with no stream given, the call itself
-  // does. Any thread may call it, any number of times. How the save ends is no error here.
+  // Call this before you change steady tensors. Work that is queued on the given streams afterwards
+  // waits until those tensors have been copied. The call itself waits for steady tensors that are
+  // on the host, or on a GPU for which no stream is given. Any thread may call it, any number of
+  // times. It does not return the save's own error.
   std::function<absl::Status(const std::vector<GpuStream>&)> fence;
 };
 
-// What a preemption signal does: makes ShouldSave true on all ranks at a step soon to come, and
-// Client::preempted from that step on. Safe in a signal handler.
+// Acts as a preemption signal does. ShouldSave returns true on all ranks at one of the next steps,
+// and Client::preempted is true from that step on. It is safe to call from a signal handler.
 void Preempt();
 
 class Rank;
@@ -174,7 +180,7 @@ class Client {
   PendingSave AsyncSave(absl::string_view path, const State& state,
                         const SaveOptions& options = {});
 
-  // In place of a Save or an AsyncSave for which this rank could not build its state: fails that
+  // Call this in place of Save or AsyncSave if this rank could not build its state. It fails that
   // save on all ranks, and returns the error that they get.
   absl::Status FailSave(absl::string_view path, const absl::Status& cause);
 
@@ -186,23 +192,26 @@ class Client {
   absl::StatusOr<LoadReport> Load(absl::string_view path, State& target,
                                   const LoadOptions& options = {});
 
-  // Loads the latest checkpoint in the folder `run`. Empty if it has none, or does not exist.
-  // If that one is proven damaged, and for no other error, all ranks go on to the one before. The
-  // report's warnings then say so, and so does rank 0 on standard error. Besides Load's errors:
-  //   DataLoss:           all are damaged, or one that is has overwritten a leaf that the next
-  //   lacks. FailedPrecondition: a clean checkpoint is asked for, and the run has only others.
-  // A checkpoint that is not clean draws a warning too.
+  // Loads the latest checkpoint in the folder `run`. Returns nothing if the folder has none or does
+  // not exist. If the checkpoint proves to be damaged, all ranks go on to the one before it. The
+  // report's warnings then say so, and rank 0 also writes that to standard error. A checkpoint that
+  // is not clean draws a warning too. Besides Load's errors:
+  //   DataLoss:           every checkpoint is damaged, or a damaged one may have overwritten a leaf
+  //                       that the loaded one lacks.
+  //   FailedPrecondition: `resume.clean` is set, and the run has no clean checkpoint.
   absl::StatusOr<std::optional<LoadReport>> LoadLatest(absl::string_view run, State& target,
                                                        const LoadOptions& options = {});
   absl::StatusOr<std::optional<LoadReport>> LoadLatest(absl::string_view run, State& target,
                                                        const LoadOptions& options,
                                                        const ResumeOptions& resume);
 
-  // True, on all ranks at the same step, after `shardkeep request-save` or a preemption on any
-  // rank. All ranks must give the same sequence of steps; repeating the last gives the same answer.
-  // The first call waits for all ranks. Later ones wait only while the coordinator is away.
+  // Returns true, on all ranks at the same step, after `shardkeep request-save` or a preemption on
+  // any rank. All ranks must give the same sequence of steps. Repeating the last step gives the
+  // same answer again. The first call waits for all ranks, and later calls wait only while the
+  // coordinator cannot be reached.
   absl::StatusOr<bool> ShouldSave(int64_t step);
-  // True once ShouldSave has been true because of a preemption: save, and then exit.
+  // Returns true once ShouldSave has returned true because of a preemption. The job should then
+  // save and exit.
   bool preempted() const;
 
   Collectives collectives();

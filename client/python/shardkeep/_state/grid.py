@@ -1,4 +1,4 @@
-"""Describes how a tensor that is stored in pieces was cut. docs/format.md has the stored form."""
+"""Describes how a tensor that is stored in pieces was cut. See docs/reference/format.md."""
 
 import bisect
 import functools

@@ -1,4 +1,4 @@
-"""Encodes and decodes the leaves that are not tensors. docs/format.md lists their tags."""
+"""Encodes and decodes the leaves that are not tensors. docs/reference/format.md has the tags."""
 
 import functools
 import io
