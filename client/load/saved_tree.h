@@ -16,6 +16,10 @@
 
 namespace shardkeep {
 
+// Starts the tag of a mapping that holds the pieces of a tensor subclass. See
+// docs/reference/format.md.
+inline constexpr const char* kSubclassTagPrefix = "tensor ";
+
 // A SavedTree may hold only some parts of the tree (see common/plan/tree_parts.h), but it always
 // answers as the whole tree would. A query that depends on a missing part fetches that part first,
 // and fails only if the fetch fails. Names have the form that NameIndex describes. Only one thread
@@ -64,6 +68,9 @@ class SavedTree {
   absl::StatusOr<std::vector<Id>> OwnChildren(Id id);
   // Returns the leaves under a name, and the per-rank nodes under it that only other ranks saved.
   absl::StatusOr<std::vector<Id>> Under(const std::string& name);
+  // Returns the tensor or the value that DottedMatches chooses for a name. A tensor subclass counts
+  // as one tensor.
+  absl::StatusOr<std::optional<Id>> MatchDotted(const std::string& name);
   void Sort(std::vector<Id>& ids) const;
 
   // Returns true if a leaf under the node is a tensor with more than one element.

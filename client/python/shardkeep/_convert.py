@@ -16,12 +16,16 @@ from typing import Any, TypeVar
 import torch
 import torch.distributed.checkpoint as dcp
 
-from shardkeep import _dcp_checkpoint, _native, _selection, _stacks
-from shardkeep._load import Load
-from shardkeep._saved import Kind, Node
-from shardkeep._target import Finish, Target
+from shardkeep import _native
+from shardkeep._dcp import dcp_format
+from shardkeep._dcp.dcp_format import AnyFormatLoad
+from shardkeep._restore import selection
+from shardkeep._restore.assembly import Deferred
+from shardkeep._restore.saved_tree import Kind, Node
+from shardkeep._restore.stack_reader import classes_of
+from shardkeep._restore.target import Target
+from shardkeep._state.value_codec import dtype_named
 from shardkeep._torch_compat import call_dcp
-from shardkeep._values import dtype_named
 from shardkeep.state_dict_saver import save
 
 FORMATS = ("shardkeep", "dcp", "torch")
@@ -33,14 +37,19 @@ T = TypeVar("T")
 def convert(
     source: Path, destination: Path, to: str | None, rank: int | None, weights_only: bool | None
 ) -> str:
-    """Returns the format that it wrote. The destination appears whole or not at all."""
+    """Converts `source`, and returns the name of the format that it wrote.
+
+    The destination appears complete or not at all.
+    """
     if os.path.lexists(destination) and not _is_empty_folder(destination):
         raise FileExistsError(f"{destination} exists")
     is_torch = source.is_file() and source.suffix != ".safetensors"
     if to is None and destination.suffix in _TORCH_SUFFIXES:
         to = "torch"
     elif to is None:
-        is_ours = (source / ".metadata").exists() and not _dcp_checkpoint.is_at(bytes(source))
+        is_ours = (source / ".metadata").exists() and not dcp_format.is_dcp_checkpoint(
+            bytes(source)
+        )
         to = "dcp" if is_ours else "shardkeep"
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".convert-", dir=destination.parent) as scratch:
@@ -54,7 +63,8 @@ def convert(
         if to == "shardkeep":
             named = _native.step_in_name(bytes(destination))
             step = step if named is None else named
-            # A save is atomic, and in place it is compared with the run's last clean checkpoint.
+            # A save is atomic and needs no scratch folder. Saving straight into the run also
+            # compares the state with the run's last clean checkpoint.
             save(state, checkpoint_id=destination, no_dist=True, step=step)
             return to
         written = Path(scratch, "new", destination.name)
@@ -96,7 +106,7 @@ def _sync(path: Path) -> None:
 
 
 def _reserve(descriptor: int, size_bytes: int) -> None:
-    """A mapping that meets a full disk kills the process, so room is taken first if it can be."""
+    """Allocates the file's blocks. Writing to a mapped file on a full disk kills a process."""
     os.ftruncate(descriptor, size_bytes)
     try:
         os.posix_fallocate(descriptor, 0, size_bytes)
@@ -122,9 +132,12 @@ def _size_bytes(node: Node) -> int:
 def _read(
     source: Path, scratch: Path, rank: int | None, weights_only: bool | None
 ) -> tuple[Any, int | None]:
-    """Into memory that a file backs, so that the checkpoint may be larger than the machine's."""
+    """Returns the state and its step.
 
-    def plan(target: Target) -> Finish:
+    The tensors lie in a mapped file, so the checkpoint may be larger than the machine's memory.
+    """
+
+    def plan(target: Target) -> Deferred:
         saved = target.saved
         if saved.has_per_rank and saved.world_size > 1 and rank is None:
             raise ValueError(
@@ -141,16 +154,18 @@ def _read(
 
         def allocate(target: Target, node: Node) -> torch.Tensor:
             if node.grid is not None and weights_only is False:
-                for name in _stacks.classes_of(node):
+                for name in classes_of(node):
                     importlib.import_module(name.partition(" ")[0])
             if _size_bytes(node) == 0:
                 return target.allocate_whole(node)
             dtype, count = dtype_named(node.dtype), math.prod(node.shape)
             flat = torch.frombuffer(memory, dtype=dtype, count=count, offset=offsets[node])
-            target.wants.add_tensor(node.path, node, tensor := flat.view(node.shape), fresh=True)
+            target.reads.add_tensor(node.path, node, tensor := flat.view(node.shape), fresh=True)
             return tensor
 
-        return _selection.plan(None, True, allocate)(target)
+        return selection.plan(None, True, allocate)(target)
 
-    state, report = Load(bytes(source), plan, as_rank=rank, weights_only=weights_only).run()
+    state, report = AnyFormatLoad(
+        bytes(source), plan, as_rank=rank, weights_only=weights_only
+    ).run()
     return state, report.step

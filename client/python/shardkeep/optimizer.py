@@ -1,4 +1,4 @@
-"""Loads an optimizer's state with no template, cut over the ranks."""
+"""Loads an optimizer's state without an optimizer, and shards it over the ranks."""
 
 import os
 from collections.abc import Mapping
@@ -13,28 +13,31 @@ from torch.distributed._shard.sharded_tensor import (
     ShardedTensorMetadata,
     TensorProperties,
 )
-from torch.distributed.checkpoint import optimizer as _dcp
+from torch.distributed.checkpoint import optimizer as _torch_dcp
 from torch.distributed.checkpoint._storage_utils import _storage_setup
 from torch.distributed.checkpoint.planner import LoadPlanner
 from torch.distributed.checkpoint.storage import StorageReader
 from torch.distributed.tensor import DTensor
 
-from shardkeep import _allocate, _native, _routing
-from shardkeep._calls import Call, collective
-from shardkeep._dtensor import Dims
-from shardkeep._load import Load
-from shardkeep._reader import reader_for
-from shardkeep._routing import PathLike
-from shardkeep._saved import Node
-from shardkeep._shards import Sharded
-from shardkeep._target import Finish, Target
-from shardkeep._values import dtype_named
+from shardkeep import _native
+from shardkeep._dcp import routing
+from shardkeep._dcp.dcp_format import AnyFormatLoad
+from shardkeep._dcp.reader import reader_for
+from shardkeep._dcp.routing import PathLike
+from shardkeep._restore import allocation
+from shardkeep._restore.assembly import Deferred
+from shardkeep._restore.saved_tree import Node
+from shardkeep._restore.target import Target
+from shardkeep._runtime.calls import Call, collective
+from shardkeep._state.dtensor_layout import Dims
+from shardkeep._state.sharding import Sharded
+from shardkeep._state.value_codec import dtype_named
 
 __all__ = ["load_sharded_optimizer_state_dict"]
 
 
 class _Slice(NamedTuple):
-    """This rank's tensor-parallel part of a parameter."""
+    """Describes the part of a parameter that tensor parallelism gives to this rank."""
 
     shape: Dims
     offsets: Dims
@@ -50,39 +53,50 @@ def load_sharded_optimizer_state_dict(
     *,
     weights_only: bool | None = None,
 ) -> dict[str, Any]:
-    """What was saved under `optimizer_key`, still under that key; or {}. All ranks must call it.
+    """Loads an optimizer's state as ShardedTensors. Every rank must call it.
 
-    Values and one-element tensors come whole, and other tensors as ShardedTensors that are cut
-    along dimension 0. If the model has nested ShardedTensors (FSDP inside tensor parallelism), each
-    is this rank's slice, cut over its data-parallel group. With no process group, all come whole.
+    Values and tensors of one element are loaded whole. Other tensors are sharded along dimension 0.
+    With no process group, everything is loaded whole.
+
+    Args:
+        model_state_dict: The model's state dict. If it has nested ShardedTensors (FSDP inside
+            tensor parallelism), each result is this rank's slice, sharded over its data-parallel
+            group.
+        optimizer_key: The top-level key under which the optimizer was saved.
+        storage_reader: A reader, or the checkpoint's folder.
+        planner: With a planner other than `DefaultLoadPlanner`, DCP makes the load.
+        weights_only: The same as for `load`.
+
+    Returns:
+        `{optimizer_key: state}`, or an empty dict if the checkpoint has no such key.
     """
     reader: Any = storage_reader
     is_path = isinstance(storage_reader, str | os.PathLike)
-    route = _routing.for_load(reader if is_path else None, None if is_path else reader, planner)
+    route = routing.for_load(reader if is_path else None, None if is_path else reader, planner)
     call = Call.current()
-    if route.foreign:
-        call.handed_over = True
-        _routing.announce("load", route)
+    if route.needs_dcp:
+        call.delegated_to_dcp = True
+        routing.warn_of_fallback("load", route)
         reader = _storage_setup(None, reader, reader=True) if is_path else reader
         reader, _ = reader_for(route, None, reader, weights_only)
         state: Any = model_state_dict
-        return _dcp.load_sharded_optimizer_state_dict(state, optimizer_key, reader, planner)
+        return _torch_dcp.load_sharded_optimizer_state_dict(state, optimizer_key, reader, planner)
 
-    def plan(target: Target) -> Finish:
+    def plan(target: Target) -> Deferred:
         slices, group = _slices_of(model_state_dict)
         node = target.saved.root.children.get(optimizer_key)
         if node is None:
             return dict
-        inner = target.rebuild(node, _Cutter(target, slices, group).allocate, own_only=False)
+        inner = target.rebuild(node, _Sharder(target, slices, group).allocate, own_only=False)
         return lambda: {optimizer_key: inner()}
 
-    job = Load(route.path, plan, call, weights_only=weights_only)
+    job = AnyFormatLoad(route.path, plan, call, weights_only=weights_only)
     loaded: dict[str, Any] = job.conclude(lambda state, _: state)
     return loaded
 
 
 def _slices_of(model_state_dict: Mapping[str, Any]) -> tuple[dict[str, _Slice], Any]:
-    """Also the data-parallel group, which is None unless there are slices."""
+    """Returns the slices by parameter name, and their data-parallel group or None."""
     slices, group = {}, None
     for name, value in model_state_dict.items():
         shards = value.local_shards() if isinstance(value, ShardedTensor) else []
@@ -97,12 +111,12 @@ def _slices_of(model_state_dict: Mapping[str, Any]) -> tuple[dict[str, _Slice], 
     return slices, group
 
 
-class _Cutter:
+class _Sharder:
     def __init__(self, target: Target, slices: dict[str, _Slice], group: Any) -> None:
         self._target = target
         self._slices = slices
         self._group = group or dist.group.WORLD
-        self._device = torch.device(_allocate.group_device())
+        self._device = torch.device(allocation.group_device())
         self._cuts: dict[object, Any] = {}
 
     def allocate(self, node: Node) -> Any:
@@ -124,14 +138,14 @@ class _Cutter:
             (tuple(map(sum, zip(corner, one.metadata.shard_offsets, strict=True))), one.tensor)
             for one in local
         ]
-        self._target.wants.add_shards(node.path, node, Sharded(dtype, node.shape, placed))
+        self._target.reads.add_shards(node.path, node, Sharded(dtype, node.shape, placed))
         metadata = ShardedTensorMetadata(shards, torch.Size(sizes), TensorProperties(dtype))
         return ShardedTensor._init_from_local_shards_and_global_metadata(
             local, metadata, process_group=self._group
         )
 
     def _cut(self, shape: Dims, parameter: _Slice) -> tuple[Any, ...]:
-        """The slice's offsets and sizes, all shards within it, and this rank's."""
+        """Returns the slice's offsets and sizes, all shards within it, and this rank's shards."""
         ranks = dist.get_process_group_ranks(self._group)
         (corner, sizes), boxes = _native.cut_optimizer_tensor(shape, *parameter, len(ranks))
         shards = {
@@ -154,4 +168,4 @@ class _Cutter:
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(_dcp, name)
+    return getattr(_torch_dcp, name)

@@ -1,20 +1,25 @@
-"""load and read. The module has the name of DCP's, and its other names too."""
+"""Defines `load` and `read`.
+
+The module has the same name as DCP's, and passes any name that it lacks on to that module.
+"""
 
 import inspect
 from collections.abc import Callable, Iterable, MutableMapping
 from typing import Any
 
 import torch.distributed as dist
-from torch.distributed.checkpoint import state_dict_loader as _dcp
+from torch.distributed.checkpoint import state_dict_loader as _torch_dcp
 from torch.distributed.checkpoint.planner import LoadPlanner
 from torch.distributed.checkpoint.storage import StorageReader
 
-from shardkeep import _handover, _pending, _routing, _selection
-from shardkeep._calls import Call, collective
-from shardkeep._load import Load
-from shardkeep._reader import ShardkeepReader, reader_for
-from shardkeep._report import LoadReport
-from shardkeep._routing import PathLike
+from shardkeep._dcp import fallback, routing
+from shardkeep._dcp.dcp_format import AnyFormatLoad
+from shardkeep._dcp.reader import ShardkeepReader, reader_for
+from shardkeep._dcp.routing import PathLike
+from shardkeep._restore import selection
+from shardkeep._restore.report import LoadReport
+from shardkeep._runtime import pending_saves
+from shardkeep._runtime.calls import Call, collective
 from shardkeep._torch_compat import call_dcp
 
 __all__ = ["load", "load_state_dict", "read"]
@@ -33,24 +38,42 @@ def load(
     strict_dtypes: bool = False,
     weights_only: bool | None = None,
 ) -> LoadReport | None:
-    """Fills `state_dict` in place, whatever layout saved it. All ranks of the group must call it.
+    """Fills `state_dict` in place from a checkpoint. Every rank of the group must call it.
 
-    A CheckpointError reaches all ranks. Missing keys and wrong shapes are found before anything is
-    changed; after any other error the state is undefined. The result is None only where a custom
-    planner or reader made DCP do the load.
+    The checkpoint may have been saved by any number of ranks, with any sharding, and by Shardkeep
+    or by DCP.
 
-    `allow_partial` leaves what the checkpoint lacks as it is. `strict_dtypes` refuses to convert
-    dtypes. `weights_only=False` admits any pickled object, which can run code, and True admits
-    none. By default only DCP's checkpoints may have such objects, and they draw a warning.
+    Args:
+        state_dict: The state to fill. Its top-level keys say which parts of the checkpoint to load.
+        storage_reader: A `FileSystemReader`, as another way to name the folder.
+        checkpoint_id: The checkpoint's folder.
+        planner: A `DefaultLoadPlanner`, of which `allow_partial_load` is used. With a planner of
+            any other class, DCP makes the load.
+        process_group: The ranks that load together. The default is all ranks.
+        no_dist: If true, this process loads alone.
+        allow_partial: If true, keys that the checkpoint lacks keep their present values.
+        strict_dtypes: If true, a tensor that was saved with another dtype is an error. Otherwise
+            the tensor is converted.
+        weights_only: True refuses pickled objects that could run code, and False allows them. The
+            default refuses them in Shardkeep's checkpoints, and allows them with a warning in
+            DCP's.
+
+    Returns:
+        A `LoadReport`, or None if a custom planner or reader made DCP do the load.
+
+    Raises:
+        CheckpointError: On all ranks, if the load fails on any rank. Missing keys and wrong shapes
+            are found before anything is changed. After any other error, the contents of
+            `state_dict` are undefined.
     """
     call = Call.current()
-    route = _routing.for_load(checkpoint_id, storage_reader, planner)
-    if route.foreign:
-        call.handed_over = True
+    route = routing.for_load(checkpoint_id, storage_reader, planner)
+    if route.needs_dcp:
+        call.delegated_to_dcp = True
         if allow_partial:
-            raise ValueError(f"with {route.foreign}, only the planner can allow a partial load")
-        _hand_over(
-            _dcp.load,
+            raise ValueError(f"with {route.needs_dcp}, only the planner can allow a partial load")
+        _load_with_dcp(
+            _torch_dcp.load,
             state_dict,
             route,
             storage_reader,
@@ -63,7 +86,7 @@ def load(
         return None
     if weights_only is None and isinstance(storage_reader, ShardkeepReader):
         weights_only = storage_reader.weights_only
-    return Load(
+    return AnyFormatLoad(
         route.path,
         lambda target: target.fill(state_dict),
         call,
@@ -82,36 +105,36 @@ def load_state_dict(
     no_dist: bool = False,
     planner: LoadPlanner | None = None,
 ) -> LoadReport | None:
-    """DCP's older name for load."""
+    """Does the same as `load`, under DCP's older name and with its older order of arguments."""
     arguments: dict[str, Any] = {
         "planner": planner,
         "process_group": process_group,
         "no_dist": no_dist,
     }
-    route = _routing.for_load(None, storage_reader, planner)
-    if not route.foreign:
-        # Within this call, and not as another.
+    route = routing.for_load(None, storage_reader, planner)
+    if not route.needs_dcp:
+        # The unwrapped function runs as a part of this call, and is not counted as a second.
         report: LoadReport | None = inspect.unwrap(load)(state_dict, storage_reader, **arguments)
         return report
-    Call.current().handed_over = True
+    Call.current().delegated_to_dcp = True
     arguments["coordinator_rank"] = coordinator_rank
-    _hand_over(_dcp.load_state_dict, state_dict, route, storage_reader, None, **arguments)
+    _load_with_dcp(_torch_dcp.load_state_dict, state_dict, route, storage_reader, None, **arguments)
     return None
 
 
-def _hand_over(
+def _load_with_dcp(
     function: Callable[..., None],
     state_dict: MutableMapping[Any, Any],
-    route: _routing.Route,
+    route: routing.Route,
     reader: StorageReader | None,
     weights_only: bool | None,
     **arguments: Any,
 ) -> None:
     reader, is_ours = reader_for(route, arguments.get("checkpoint_id"), reader, weights_only)
-    stand_in, close = _handover.opened(state_dict, route.foreign, nested=is_ours)
-    _routing.announce("load", route)
-    call_dcp(function, stand_in, storage_reader=reader, **arguments)
-    close(stand_in)
+    expanded, write_back = fallback.expand_stateful(state_dict, route.needs_dcp, nested=is_ours)
+    routing.warn_of_fallback("load", route)
+    call_dcp(function, expanded, storage_reader=reader, **arguments)
+    write_back(expanded)
 
 
 def read(
@@ -121,13 +144,22 @@ def read(
     rank: int = 0,
     weights_only: bool | None = None,
 ) -> dict[Any, Any]:
-    """Loads with no model, in this process alone, into whole tensors in host memory.
+    """Returns a checkpoint's contents as a new dict, with whole tensors in host memory.
 
-    A key selects the entry with that dotted name and all below it; one that selects nothing is an
-    error. `rank` says whose per-rank parts to read.
+    It runs in this process alone, and needs no model, process group or coordinator.
+
+    Args:
+        path: The checkpoint's folder.
+        keys: Dotted names such as "model.layers.1". Each selects the entry with that name and all
+            entries below it. The default selects everything.
+        rank: The rank whose `PerRank` parts are read.
+        weights_only: The same as for `load`.
+
+    Raises:
+        CheckpointError: If the checkpoint cannot be read, or a key selects nothing.
     """
-    plan = _selection.plan(keys, must_match=True)
-    job = Load(_routing.only_local(path), plan, as_rank=rank, weights_only=weights_only)
+    plan = selection.plan(keys, must_match=True)
+    job = AnyFormatLoad(routing.only_local(path), plan, as_rank=rank, weights_only=weights_only)
     state: dict[Any, Any] = job.run()[0]
     return state
 
@@ -141,22 +173,22 @@ def _load_state_dict_from_keys(
     process_group: dist.ProcessGroup | None = None,
 ) -> dict[str, Any]:
     call = Call.current()
-    route = _routing.for_load(checkpoint_id, storage_reader, None)
-    if route.foreign:
-        call.handed_over = True
+    route = routing.for_load(checkpoint_id, storage_reader, None)
+    if route.needs_dcp:
+        call.delegated_to_dcp = True
         if route.path:
-            _pending.await_saves(route.path)
-        _routing.announce("load", route)
-        return _dcp._load_state_dict_from_keys(
+            pending_saves.await_saves(route.path)
+        routing.warn_of_fallback("load", route)
+        return _torch_dcp._load_state_dict_from_keys(
             keys,
             checkpoint_id=checkpoint_id,
             storage_reader=storage_reader,
             process_group=process_group,
         )
-    job = Load(route.path, _selection.plan(keys, must_match=False), call)
+    job = AnyFormatLoad(route.path, selection.plan(keys, must_match=False), call)
     state: dict[str, Any] = job.conclude(lambda loaded, _: loaded)
     return state
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(_dcp, name)
+    return getattr(_torch_dcp, name)

@@ -1,4 +1,7 @@
-"""save and async_save. The module has the name of DCP's, and its other names too."""
+"""Defines `save` and `async_save`.
+
+The module has the same name as DCP's, and passes any name that it lacks on to that module.
+"""
 
 import contextlib
 import functools
@@ -10,20 +13,23 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 import torch.distributed as dist
-from torch.distributed.checkpoint import state_dict_saver as _dcp
+from torch.distributed.checkpoint import state_dict_saver as _torch_dcp
 from torch.distributed.checkpoint.metadata import Metadata
 from torch.distributed.checkpoint.planner import SavePlanner
 from torch.distributed.checkpoint.staging import AsyncStager
 from torch.distributed.checkpoint.storage import StorageWriter
 
-from shardkeep import _handover, _native, _pending, _routing
-from shardkeep._calls import Call, collective
-from shardkeep._encode import OPT_IN, Encoder
+from shardkeep import _native
+from shardkeep._dcp import fallback, routing
+from shardkeep._dcp.metadata import SavedMetadata
+from shardkeep._dcp.routing import PathLike
 from shardkeep._errors import CheckpointError, log, warn
-from shardkeep._metadata import SavedMetadata
-from shardkeep._overlap import Optimizers, Overlap
-from shardkeep._routing import PathLike
-from shardkeep._session import group_of, session_of
+from shardkeep._runtime import pending_saves
+from shardkeep._runtime.calls import Call, collective
+from shardkeep._runtime.connection import connection_of
+from shardkeep._runtime.groups import group_of
+from shardkeep._state.encoder import WEIGHTS_ONLY_ADVICE, Encoder
+from shardkeep._state.overlap import Optimizers, Overlap
 from shardkeep._torch_compat import AsyncCheckpointerType, AsyncSaveResponse, call_dcp
 
 if TYPE_CHECKING:
@@ -49,24 +55,42 @@ def save(
     strict_replicas: bool = False,
     accept_non_finite: bool = False,
 ) -> Metadata:
-    """Saves the state of all ranks of the group, which must all call it.
+    """Saves a checkpoint from all ranks of a process group. Every rank must call it.
 
-    On return the checkpoint is durable and whole. A CheckpointError reaches all ranks, and the
-    folder then holds what it held before, unless the error's code is "UNKNOWN".
+    When the call returns, the checkpoint is complete and durable. The arguments up to
+    `use_collectives` are DCP's. If Shardkeep cannot serve one of them, such as a custom planner or
+    an s3:// URL, DCP makes the save and a warning says so.
 
-    `step` defaults to the step in the folder's name. Rank 0's `metrics` are stored with
-    the checkpoint. `strict_replicas` turns the warning about copies that differ into an error.
+    Args:
+        state_dict: A dict of tensors, DTensors, plain values, and objects that have `state_dict`
+            and `load_state_dict`, such as modules and optimizers.
+        storage_writer: A `FileSystemWriter`, as another way to name the folder.
+        checkpoint_id: The checkpoint's folder. A checkpoint that is already there is replaced.
+        planner: A `DefaultSavePlanner`, of which `dedup_save_to_lowest_rank` is used.
+        process_group: The ranks that save together. The default is all ranks.
+        no_dist: If true, this process saves alone.
+        use_collectives: If false in a job of several ranks, DCP makes the save.
+        step: The training step. The default is the step in the folder's name, if it has one.
+        metrics: Numbers to store with the checkpoint, such as the loss. Rank 0's are stored.
+        strict_replicas: If true, data that differs between the ranks that hold copies of it fails
+            the save. Otherwise it draws a warning.
+        accept_non_finite: A save warns if tensors that were finite now hold NaNs or infinities. If
+            this is true, the checkpoint still counts as clean, and later saves compare with it.
 
-    A save warns if tensors that were finite now hold NaNs or infinities. With `accept_non_finite`
-    the checkpoint counts as clean all the same, and later saves compare with it.
+    Returns:
+        A `SavedMetadata`, which is a subclass of DCP's `Metadata`.
+
+    Raises:
+        CheckpointError: On all ranks, if the save fails on any rank. The folder then holds what it
+            held before, unless the error's `code` is "UNKNOWN".
     """
     call = Call.current()
-    route = _routing.for_save(checkpoint_id, storage_writer, planner, None)
+    route = routing.for_save(checkpoint_id, storage_writer, planner, None)
     if not use_collectives:
-        _routing.without_collectives(route, group_of(process_group, no_dist).size)
-    if route.foreign:
+        routing.without_collectives(route, group_of(process_group, no_dist).size)
+    if route.needs_dcp:
         metadata: Metadata = call_dcp(
-            _dcp.save,
+            _torch_dcp.save,
             _for_dcp(state_dict, route),
             checkpoint_id=checkpoint_id,
             storage_writer=storage_writer,
@@ -78,7 +102,7 @@ def save(
         return metadata
     call.path = route.path
     client = call.connect()
-    # It owns the memory that the tree points to.
+    # The encoder owns memory to which the tree points, so it must live until the save ends.
     encoder = Encoder()
     tree = _encode(encoder, state_dict)
     options = _options(storage_writer, planner, step, metrics, strict_replicas, accept_non_finite)
@@ -109,22 +133,32 @@ def async_save(
     overlap: Optimizers | None = None,
     gpu_snapshot: bool | int = False,
 ) -> Future[Metadata] | AsyncSaveResponse:
-    """Waits for the group's previous save, copies the state, and saves it in the background.
+    """Copies the state and saves the copy in the background. Every rank must call it.
 
-    The state may be changed on return. With an asynchronous DefaultStager the result is an
-    AsyncSaveResponse, and the state may be changed after its `staging_completion`.
+    The call first waits for the group's previous save. By default you may change the state as soon
+    as the call returns. The arguments that `save` also has mean the same here.
 
-    With `overlap`, the parameters and state of those optimizers are copied while training goes on.
-    Their next step waits for that, and nothing else may change those tensors before it.
-    `gpu_snapshot` keeps the copy in spare GPU memory: all that it needs, or at most so many bytes.
+    Args:
+        async_checkpointer_type: Matters only if DCP makes the save. Shardkeep always uses threads.
+        async_stager: With a `DefaultStager` that stages asynchronously, the call returns before the
+            state is copied. Do not change the state until `staging_completion` is done.
+        overlap: One or more optimizers whose parameters and state are copied while training goes
+            on. Their next `step()` waits for the copy. Nothing else may change those tensors before
+            that step.
+        gpu_snapshot: Keeps the copy in spare GPU memory. True allows as much memory as the copy
+            needs, and a number allows that many bytes on each GPU.
+
+    Returns:
+        A future whose `result()` returns or raises what `save` would. With an asynchronous stager,
+            the result is an `AsyncSaveResponse` that holds two futures.
     """
     call = Call.current()
-    route = _routing.for_save(checkpoint_id, storage_writer, planner, async_stager)
+    route = routing.for_save(checkpoint_id, storage_writer, planner, async_stager)
     if not use_collectives:
-        _routing.without_collectives(route, group_of(process_group, no_dist).size)
-    if route.foreign:
+        routing.without_collectives(route, group_of(process_group, no_dist).size)
+    if route.needs_dcp:
         response: Any = call_dcp(
-            _dcp.async_save,
+            _torch_dcp.async_save,
             _for_dcp(state_dict, route),
             checkpoint_id=checkpoint_id,
             storage_writer=storage_writer,
@@ -136,11 +170,11 @@ def async_save(
             use_collectives=use_collectives,
         )
         if route.path:
-            _pending.watch(route.path, getattr(response, "upload_completion", response))
+            pending_saves.watch(route.path, getattr(response, "upload_completion", response))
         return response  # type: ignore[no-any-return]
     call.path = route.path
     client = call.connect()
-    session, rank = session_of(call.group), call.group.rank
+    connection, rank = connection_of(call.group), call.group.rank
     encoder = Encoder()
     steady = encoder.overlap = None if overlap is None else Overlap(overlap)
     tree = _encode(encoder, state_dict)
@@ -155,9 +189,10 @@ def async_save(
         background,
         gpu_snapshot,
     )
-    # A tensor can be given other memory, as by Module.to, and would then let go of this.
+    # `Module.to` and the like can give a tensor new memory. These references keep the old memory
+    # alive until it has been copied.
     memory = [local.untyped_storage() for one in encoder.tensors for _, local in one.shards]
-    staged: Future[None] = _pending.SaveFuture()
+    staged: Future[None] = pending_saves.SaveFuture()
 
     def finish() -> Metadata:
         if not staged.done():
@@ -172,7 +207,7 @@ def async_save(
         try:
             result = pending.committed()
         except CheckpointError:
-            session.linger()
+            connection.linger()
             raise
         for message in result["warnings"]:
             log.warning("%s", message)
@@ -180,12 +215,12 @@ def async_save(
 
     pending = call.start(functools.partial(client.async_save, route.path, tree, options))
     if steady:
-        steady.hold_steps(pending)
-    committed = _pending.in_background(route.path, session, pending, finish)
+        steady.delay_steps(pending)
+    committed = pending_saves.in_background(route.path, connection, pending, finish)
     if background:
         return AsyncSaveResponse(staged, committed)  # type: ignore[arg-type]
     if not steady:
-        # The future has that error.
+        # The caller will get this error from the future.
         with contextlib.suppress(CheckpointError):
             pending.staged()
     return committed
@@ -200,19 +235,19 @@ def save_state_dict(
     no_dist: bool = False,
     planner: SavePlanner | None = None,
 ) -> Metadata:
-    """DCP's older name for save."""
+    """Does the same as `save`, under DCP's older name and with its older order of arguments."""
     arguments: dict[str, Any] = {
         "planner": planner,
         "process_group": process_group,
         "no_dist": no_dist,
     }
-    route = _routing.for_save(None, storage_writer, planner, None)
+    route = routing.for_save(None, storage_writer, planner, None)
     metadata: Metadata
-    if route.foreign:
+    if route.needs_dcp:
         arguments |= {"storage_writer": storage_writer, "coordinator_rank": coordinator_rank}
-        metadata = call_dcp(_dcp.save_state_dict, _for_dcp(state_dict, route), **arguments)
+        metadata = call_dcp(_torch_dcp.save_state_dict, _for_dcp(state_dict, route), **arguments)
     else:
-        # Within this call, and not as another.
+        # The unwrapped function runs as a part of this call, and is not counted as a second.
         metadata = inspect.unwrap(save)(state_dict, storage_writer, **arguments)
     return metadata
 
@@ -249,19 +284,23 @@ def _snapshot_bytes(gpu_snapshot: bool | int) -> int:
 
 def _encode(encoder: Encoder, state_dict: Mapping[Any, Any]) -> object:
     tree = encoder.encode_state(state_dict)
-    warn(f"{what} will not load under weights_only=True; {OPT_IN}" for what in encoder.unsafe)
+    warn(
+        f"{what} will not load under weights_only=True; {WEIGHTS_ONLY_ADVICE}"
+        for what in encoder.unsafe
+    )
     return tree
 
 
-def _for_dcp(state_dict: Any, route: _routing.Route) -> Any:
-    Call.current().handed_over = True
+def _for_dcp(state_dict: Any, route: routing.Route) -> Any:
+    """Prepares for a save that DCP makes, and returns the state dict to give to DCP."""
+    Call.current().delegated_to_dcp = True
     if route.path:
-        _pending.await_saves(route.path)
+        pending_saves.await_saves(route.path)
         _native.check_not_pinned(route.path)
-    stand_in, _ = _handover.opened(state_dict, route.foreign)
-    _routing.announce("save", route)
-    return stand_in
+    expanded, _ = fallback.expand_stateful(state_dict, route.needs_dcp)
+    routing.warn_of_fallback("save", route)
+    return expanded
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(_dcp, name)
+    return getattr(_torch_dcp, name)

@@ -12,10 +12,12 @@ from pathlib import Path
 
 import torch
 
-from shardkeep import _native, _routing, _session
+from shardkeep import _native
+from shardkeep._dcp import routing
 from shardkeep._doctor import mount
 from shardkeep._doctor.finding import Finding, attempt, have_failure, rate_text
 from shardkeep._doctor.job import Job
+from shardkeep._runtime import connection
 from shardkeep.state_dict_loader import load
 from shardkeep.state_dict_saver import save
 
@@ -49,8 +51,8 @@ def check(job: Job, location: str, has_coordinator: bool) -> list[Finding]:
     try:
         is_sound = (
             step(_WRITE_ADVICE, lambda: _try_direct_io(scratch), on_all=False)
-            and step(_SHARE_ADVICE, lambda: _sign(scratch, job))
-            and step(_SHARE_ADVICE, lambda: _find_signatures(scratch, job), on_all=False)
+            and step(_SHARE_ADVICE, lambda: _write_own_file(scratch, job))
+            and step(_SHARE_ADVICE, lambda: _find_all_files(scratch, job), on_all=False)
             and step(_RENAME_ADVICE, lambda: _try_renames(scratch), on_all=False)
         )
         if is_sound and has_coordinator:
@@ -58,13 +60,13 @@ def check(job: Job, location: str, has_coordinator: bool) -> list[Finding]:
     finally:
         if job.rank == 0:
             # A private coordinator writes into the folder as it ends.
-            _session.close_all()
+            connection.close_all()
             shutil.rmtree(scratch, ignore_errors=True)
     return findings
 
 
 def _locate(location: str, places: list[Path]) -> Iterator[Finding]:
-    wanted = Path(os.fsdecode(_routing.only_local(location))).resolve()
+    wanted = Path(os.fsdecode(routing.only_local(location))).resolve()
     places.append(next(one for one in (wanted, *wanted.parents) if one.exists()))
     if places[0] != wanted:
         text = f"{wanted} does not exist, so {places[0]} is checked in its place."
@@ -82,7 +84,7 @@ def _try_direct_io(scratch: Path) -> Iterator[Finding]:
         yield Finding(_CHECK, "warning", text, advice)
 
 
-def _sign(scratch: Path, job: Job) -> Iterator[Finding]:
+def _write_own_file(scratch: Path, job: Job) -> Iterator[Finding]:
     if _native.appears(bytes(scratch / "direct")):
         (scratch / f"rank-{job.rank}").touch()
     else:
@@ -90,7 +92,7 @@ def _sign(scratch: Path, job: Job) -> Iterator[Finding]:
         yield Finding(_CHECK, "failure", text, _SHARE_ADVICE)
 
 
-def _find_signatures(scratch: Path, job: Job) -> Iterator[Finding]:
+def _find_all_files(scratch: Path, job: Job) -> Iterator[Finding]:
     for rank in range(job.size):
         if not _native.appears(bytes(scratch / f"rank-{rank}")):
             raise OSError(f"Rank 0 cannot see the file that rank {rank} wrote in {scratch.parent}.")
@@ -101,7 +103,7 @@ def _find_signatures(scratch: Path, job: Job) -> Iterator[Finding]:
 
 
 def _try_renames(scratch: Path) -> Iterator[Finding]:
-    """A commit renames a file out of a folder, and a rival stops it by removing that folder."""
+    """Tries the operations on which a commit depends: rename, rmdir and exclusive creation."""
     pending, target = scratch / "pending", scratch / "target"
     draft, versions = pending / "draft", (b"a" * 5000, b"b" * 9000)
     pending.mkdir()
