@@ -40,8 +40,7 @@ class Remote {
                              const Request& request,
                              absl::Duration timeout = absl::InfiniteDuration()) const {
     Reply reply;
-    const absl::Status status =
-        Explain((*stub_.*method)(NewContext(timeout).get(), request, &reply));
+    absl::Status status = Explain((*stub_.*method)(NewContext(timeout).get(), request, &reply));
     if (!status.ok()) return status;
     return reply;
   }

@@ -1,10 +1,12 @@
 #include "client/coordinator/connect.h"
 
+#include <iostream>
 #include <optional>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
 #include "client/coordinator/local_rendezvous.h"
 #include "client/environment.h"
 #include "client/protocol/task.h"
@@ -26,8 +28,8 @@ absl::StatusOr<Address> FirstReachable(const PrivateEndpoint& endpoint,
   Interruption interruption(options.io.interrupted);
   std::vector<std::string> reasons;
   for (const std::string& host : endpoint.hosts) {
-    const Address address{host, endpoint.port};
-    const absl::Status status = ProbeAddress(address, kProbeTimeout, interruption);
+    Address address{host, endpoint.port};
+    absl::Status status = ProbeAddress(address, kProbeTimeout, interruption);
     if (status.ok()) return address;
     if (absl::IsCancelled(status)) return status;
     reasons.push_back(absl::StrCat(address.ToString(), " (", status.message(), ")"));
@@ -89,15 +91,36 @@ std::optional<std::string> RendezvousKey(const ClientOptions& options) {
                       EnvironmentVariable("TORCHELASTIC_RESTART_COUNT"));
 }
 
-// Returns null if a coordinator is already running at the default address.
+// Waits for a coordinator at `address`, since none can be started for the reason `not_found`. A
+// container that has no shardkeepd may well have a sidecar that is still starting.
+absl::Status AwaitSidecar(const Address& address, const absl::Status& not_found,
+                          absl::Duration timeout, Interruption& interruption) {
+  std::cerr << absl::StrCat("shardkeep: waiting up to ", absl::FormatDuration(timeout),
+                            " for a coordinator at ", address.ToString(), ", because ",
+                            not_found.message(), "\n");
+  for (const absl::Time deadline = absl::Now() + timeout; absl::Now() < deadline;) {
+    if (interruption.Fired()) return Interruption::Error();
+    if (ProbeAddress(address, kProbeTimeout, interruption).ok()) return absl::OkStatus();
+    absl::SleepFor(absl::FromChrono(Interruption::kInterval));
+  }
+  return absl::UnavailableError(
+      absl::StrCat("none answered at ", address.ToString(), ", and ", not_found.message()));
+}
+
+// Returns null if the job is to use a coordinator that runs at the default address.
 absl::StatusOr<std::unique_ptr<PrivateCoordinator>> StartUnlessRunning(
     const ClientOptions& options, const CoordinatorSearch& search, Interruption& interruption) {
   SK_ASSIGN_OR_RETURN(const Address address, ParseAddress(search.default_address));
   if (ProbeAddress(address, kProbeTimeout, interruption).ok()) return nullptr;
-  SK_ASSIGN_OR_RETURN(std::string program, FindCoordinatorProgram(search.program_folders));
+  absl::StatusOr<std::string> program = FindCoordinatorProgram(search.program_folders);
+  if (!program.ok()) {
+    SK_RETURN_IF_ERROR(
+        AwaitSidecar(address, program.status(), options.connect_timeout, interruption));
+    return nullptr;
+  }
   const CoordinatorHosts hosts =
       options.world_size > 1 ? ChooseHosts("", options.world_size) : CoordinatorHosts();
-  return PrivateCoordinator::Start({std::move(program), hosts, options.connect_timeout},
+  return PrivateCoordinator::Start({*std::move(program), hosts, options.connect_timeout},
                                    interruption);
 }
 

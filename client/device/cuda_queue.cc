@@ -70,7 +70,7 @@ class CudaQueue : public CopyQueue {
   absl::Status Precede(void* stream) override { return Order(stream_, stream); }
 
   absl::StatusOr<std::shared_ptr<const CopyMark>> Mark() override {
-    const auto mark = std::make_shared<CudaEvent>(gpu_);
+    auto mark = std::make_shared<CudaEvent>(gpu_);
     SK_RETURN_IF_ERROR(mark->Record(stream_));
     return mark;
   }

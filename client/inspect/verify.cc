@@ -73,6 +73,7 @@ class Verifier {
   std::vector<VerifyReport::Problem> Problems() {
     const absl::MutexLock lock(&mu_);
     std::vector<VerifyReport::Problem> problems;
+    problems.reserve(problems_.size());
     for (auto& [index, found] : problems_) problems.push_back(found.second);
     return problems;
   }

@@ -68,6 +68,7 @@ class TreeBuilder {
       if (mapping.Find(i) == nullptr) return;
     }
     std::vector<State> items;
+    items.reserve(mapping.size());
     for (size_t i = 0; i < mapping.size(); ++i) items.push_back(std::move(mapping[i]));
     if (sequence->second == PathStep::Container::kList) {
       node.variant() = List{std::move(items)};

@@ -90,7 +90,7 @@ absl::StatusOr<std::optional<Resumed>> ResumeRun(Collectives ranks, Stores& stor
   ResumeCandidate current = *std::move(first);
   Resumed resumed;
   for (int lost = 0;;) {
-    const absl::Status status = steps.load(current.path);
+    absl::Status status = steps.load(current.path);
     if (status.ok()) break;
     // A rank that went on alone would wait for ranks that have left the call.
     if (!steps.failed_on_all_ranks()) return status;

@@ -49,6 +49,7 @@ class SavedTree {
   // `first` is the coordinator's answer to a request for the parts that `rank` saved.
   static absl::StatusOr<SavedTree> Open(const v1::StepReply::Opened& first, int rank, Fetch fetch);
 
+  // NOLINTNEXTLINE(performance-noexcept-move-constructor): moving a member may allocate.
   SavedTree(SavedTree&&) = default;
 
   const CheckpointInfo& info() const { return info_; }

@@ -92,10 +92,10 @@ bool RankCatches(int signal) {
   if (file < 0) return false;
   std::ignore = read(file, status.data(), status.size() - 1);
   close(file);
-  constexpr std::string_view kField = "SigCgt:\t";
-  const char* const field = std::strstr(status.data(), kField.data());
+  constexpr const char* kField = "SigCgt:\t";
+  const char* const field = std::strstr(status.data(), kField);
   uint64_t caught = 0;
-  if (field != nullptr) std::from_chars(field + kField.size(), &status.back(), caught, 16);
+  if (field != nullptr) std::from_chars(field + std::strlen(kField), &status.back(), caught, 16);
   return (caught >> (signal - 1) & 1) != 0;
 }
 

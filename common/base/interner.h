@@ -17,6 +17,7 @@ class Interner {
     bool is_new;
   };
 
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): the key is moved into the map.
   Result Intern(Key key) {
     auto [it, is_new] = ids_.try_emplace(std::move(key), static_cast<uint32_t>(ids_.size()));
     return {it->second, is_new};

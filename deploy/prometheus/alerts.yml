@@ -17,14 +17,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Rank {{ $value }} is holding up {{ $labels.training_job }}"
-          runbook: docs/how-to/operations.md#a-rank-is-holding-up-a-save
+          runbook: docs/how-to/operations.md#a-rank-is-delaying-a-save
 
       - alert: ShardkeepAttemptStalled
         expr: shardkeep_attempt_stalled_seconds > 180 unless shardkeep_lagging_rank
         labels: {severity: warning}
         annotations:
           summary: "No rank of {{ $labels.training_job }} makes progress; check the file system"
-          runbook: docs/how-to/operations.md#a-rank-is-holding-up-a-save
+          runbook: docs/how-to/operations.md#a-rank-is-delaying-a-save
 
       - alert: ShardkeepSavesFailing
         expr: shardkeep_failed_saves >= 2

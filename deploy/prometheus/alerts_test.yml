@@ -33,7 +33,7 @@ tests:
           - exp_labels: {severity: warning, training_job: a}
             exp_annotations:
               summary: Rank 0 is holding up a
-              runbook: docs/how-to/operations.md#a-rank-is-holding-up-a-save
+              runbook: docs/how-to/operations.md#a-rank-is-delaying-a-save
 
   - name: a stall, unless one rank is to blame
     interval: 1m
@@ -50,7 +50,7 @@ tests:
           - exp_labels: {severity: warning, training_job: a}
             exp_annotations:
               summary: No rank of a makes progress; check the file system
-              runbook: docs/how-to/operations.md#a-rank-is-holding-up-a-save
+              runbook: docs/how-to/operations.md#a-rank-is-delaying-a-save
 
   - name: two failed saves, until one commits
     interval: 1m

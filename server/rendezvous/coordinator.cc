@@ -340,7 +340,7 @@ absl::StatusOr<Opened> Coordinator::Open(const TrackedAttempt& tracked,
     if (record->outcome().code() != 0) tracked.work->Discard(reported_plan_id);
     return Opened{record->outcome()};
   }
-  const absl::Status admitted = FromCatalog(services_.catalog.AdmitLaunch(tracked.id));
+  absl::Status admitted = FromCatalog(services_.catalog.AdmitLaunch(tracked.id));
   if (tracked.attempt.task().path().empty()) return Opened();
   // A commit stands even if its launch has since been superseded.
   SK_ASSIGN_OR_RETURN(Opened opened, tracked.work->Open(record, reported_plan_id));

@@ -37,7 +37,7 @@ class LoadWork : public Work {
   }
 
   absl::StatusOr<v1::Outcome> Finish(Reports /*reports*/) override {
-    const v1::Outcome success;
+    v1::Outcome success;
     if (absl::Status status = services_.catalog.RecordOutcome(id_, task_, success); !status.ok()) {
       LogWarning("catalog", status.message());
     }

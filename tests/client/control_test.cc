@@ -14,7 +14,10 @@ TEST(Control, ARankThatMakesFewerAttemptsInACallIsInStepAtTheNext) {
       if (r == 0) job.rank(r).collectives().Barrier().IgnoreError();
       return absl::InternalError("no value");
     };
-    return job.rank(r).collectives().AllReduce(compute, [](auto) { return State(); }).status();
+    return job.rank(r)
+        .collectives()
+        .AllReduce(compute, [](const auto&) { return State(); })
+        .status();
   });
   EXPECT_THAT(reduced, Each(testing::Not(Ok())));
   const auto numbers =

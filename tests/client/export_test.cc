@@ -17,6 +17,7 @@ class ExportTest : public testing::Test {
     report_ = Must(Export(path_, out, options));
     std::vector<std::string> names;
     const Metadata exported = Must(ReadMetadata(out));
+    names.reserve(exported.entries.size());
     for (const Entry& entry : exported.entries) names.push_back(entry.name);
     return names;
   }

@@ -140,8 +140,10 @@ TEST_F(PrivateCoordinatorTest, EveryRankLearnsWhyNoneStarted) {
   setenv("LOCAL_WORLD_SIZE", "2", 1);
   const auto save = [&] { return SaveOnTwoRanks({.launch = RandomId()}, folder_ / "a"); };
   search_.program_folders = {folder_.path()};
-  EXPECT_THAT(save(),
-              Each(Fails(Code::kUnavailable, "shardkeepd was not found in " + folder_.path())));
+  EXPECT_THAT(SaveOnTwoRanks({.launch = RandomId(), .connect_timeout = absl::Milliseconds(100)},
+                             folder_ / "a"),
+              Each(Fails(Code::kUnavailable, "none answered at " + search_.default_address,
+                         "shardkeepd was not found in " + folder_.path())));
   UseScript("#!/bin/sh\nexit 1\n");
   EXPECT_THAT(save(), Each(Fails(Code::kUnavailable, "could not start on 127.0.0.1")));
   UseScript("#!/no/such/shell\n");

@@ -95,6 +95,7 @@ TEST(Tiling, WorkIsLinearWhicheverDimensionsAreCut) {
   const Dims shape = {4096, 65536};
   const auto comparisons = [&](int64_t rows, int64_t columns) {
     std::vector<Box> boxes;
+    boxes.reserve(rows * columns);
     for (int64_t rank = 0; rank < rows * columns; ++rank) {
       boxes.push_back(
           Must(CutForMesh(shape, {rows, columns}, {Placement::Cut(0), Placement::Cut(1)}, rank)));

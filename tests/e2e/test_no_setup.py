@@ -33,15 +33,29 @@ def test_two_ranks_of_which_the_second_starts_first(tmp_path):
     ]
 
 
-def test_shardkeepd_is_found_beside_the_library_or_on_the_path(tmp_path):
-    program = shutil.copy(BIN / "quickstart", tmp_path)
+@pytest.fixture
+def lone_program(tmp_path):
+    """Returns a copy of quickstart. Neither it nor the copy of lib/ has a shardkeepd beside it."""
     shutil.copytree(BUILD / "lib", tmp_path / "lib", symlinks=True)
+    return shutil.copy(BIN / "quickstart", tmp_path)
 
-    def quickstart(libraries, path, status=0):
+
+def test_shardkeepd_is_found_beside_the_library_or_on_the_path(tmp_path, lone_program):
+    for libraries, path in [(tmp_path / "lib", BIN), (BUILD / "lib", tmp_path)]:
         variables = f"LD_LIBRARY_PATH={libraries}", f"PATH={path}"
-        command = in_own_network("env", *variables, program, tmp_path / "step-100")
-        return run(*command, status=status)
+        command = in_own_network("env", *variables, lone_program, tmp_path / "step-100")
+        assert run(*command).stdout.startswith("step 100")
 
-    assert "shardkeepd was not found" in quickstart(tmp_path / "lib", tmp_path, status=1).stderr
-    assert quickstart(tmp_path / "lib", BIN).stdout.startswith("step 100")
-    assert quickstart(BUILD / "lib", tmp_path).stdout.startswith("step 100")
+
+def test_without_shardkeepd_a_program_waits_for_a_late_sidecar(tmp_path, lone_program):
+    job = """
+        LD_LIBRARY_PATH=lib PATH=. "$0" step-100 2>errors &
+        rank=$!
+        until [ -s errors ]; do sleep 0.05; done
+        "$1" --catalog catalog --root . >/dev/null 2>&1 &
+        trap "kill $!" EXIT
+        wait $rank
+    """
+    command = in_own_network("sh", "-ec", job, lone_program, BIN / "shardkeepd")
+    assert run(*command, cwd=tmp_path).stdout.startswith("step 100")
+    assert "shardkeepd was not found" in (tmp_path / "errors").read_text()

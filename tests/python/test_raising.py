@@ -35,6 +35,9 @@ class Injector:
         self.point, self.error = point, error
         self.points = {}
         self.fired = False
+        # Python 3.11 frees a trace function that raises, even while an outer frame is about to call
+        # it, as happens when the garbage collector runs a finalizer. This reference prevents that.
+        self._trace = self._trace
 
     def __enter__(self):
         sys.settrace(self._trace)

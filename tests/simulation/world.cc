@@ -57,6 +57,7 @@ void World::Play(const SimulatedMaker& back_end, uint64_t seed,
 
 std::vector<Process*> World::Processes() {
   std::vector<Process*> all;
+  all.reserve(coordinators_.size() + ranks_.size());
   for (Process& process : coordinators_) all.push_back(&process);
   for (Process& process : ranks_) all.push_back(&process);
   return all;

@@ -153,9 +153,9 @@ class Client {
   // looks for the program in the bin/ that was installed with this library, beside the running
   // program, and on PATH. The other ranks wait in this call until rank 0 has made it.
   //
-  // In two cases nothing is started, and the ranks wait for a coordinator at kDefaultAddress: the
-  // options have a token or TLS files, or the job has several ranks and LOCAL_WORLD_SIZE does not
-  // say that all of them are on this host.
+  // In three cases nothing is started, and the ranks wait for a coordinator at kDefaultAddress:
+  // shardkeepd is not found, the options have a token or TLS files, or the job has several ranks
+  // and LOCAL_WORLD_SIZE does not say that all of them are on this host.
   //   Unavailable:      no coordinator answered within `connect_timeout`, or none could be started.
   //   DeadlineExceeded: rank 0 did not make this call within `timeout`.
   static absl::StatusOr<Client> Connect(const ClientOptions& options);
