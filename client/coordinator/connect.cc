@@ -91,33 +91,41 @@ std::optional<std::string> RendezvousKey(const ClientOptions& options) {
                       EnvironmentVariable("TORCHELASTIC_RESTART_COUNT"));
 }
 
-// Waits for a coordinator at `address`, since none can be started for the reason `not_found`. A
-// container that has no shardkeepd may well have a sidecar that is still starting.
-absl::Status AwaitSidecar(const Address& address, const absl::Status& not_found,
-                          absl::Duration timeout, Interruption& interruption) {
-  std::cerr << absl::StrCat("shardkeep: waiting up to ", absl::FormatDuration(timeout),
-                            " for a coordinator at ", address.ToString(), ", because ",
-                            not_found.message(), "\n");
-  for (const absl::Time deadline = absl::Now() + timeout; absl::Now() < deadline;) {
+// Returns whether something listens at `address` within `timeout`.
+absl::StatusOr<bool> AwaitListener(const Address& address, absl::Duration timeout,
+                                   Interruption& interruption) {
+  const absl::Time deadline = absl::Now() + timeout;
+  while (!ProbeAddress(address, kProbeTimeout, interruption).ok()) {
     if (interruption.Fired()) return Interruption::Error();
-    if (ProbeAddress(address, kProbeTimeout, interruption).ok()) return absl::OkStatus();
+    if (absl::Now() >= deadline) return false;
     absl::SleepFor(absl::FromChrono(Interruption::kInterval));
   }
-  return absl::UnavailableError(
-      absl::StrCat("none answered at ", address.ToString(), ", and ", not_found.message()));
+  return true;
 }
 
 // Returns null if the job is to use a coordinator that runs at the default address.
 absl::StatusOr<std::unique_ptr<PrivateCoordinator>> StartUnlessRunning(
     const ClientOptions& options, const CoordinatorSearch& search, Interruption& interruption) {
-  SK_ASSIGN_OR_RETURN(const Address address, ParseAddress(search.default_address));
-  if (ProbeAddress(address, kProbeTimeout, interruption).ok()) return nullptr;
+  const std::string& where = search.default_address;
+  SK_ASSIGN_OR_RETURN(const Address address, ParseAddress(where));
+  SK_ASSIGN_OR_RETURN(const bool is_running, AwaitListener(address, search.grace, interruption));
+  if (is_running) return nullptr;
+
   absl::StatusOr<std::string> program = FindCoordinatorProgram(search.program_folders);
   if (!program.ok()) {
-    SK_RETURN_IF_ERROR(
-        AwaitSidecar(address, program.status(), options.connect_timeout, interruption));
-    return nullptr;
+    // A container that has no shardkeepd may well have a sidecar that is still starting.
+    const absl::string_view reason = program.status().message();
+    std::cerr << absl::StrCat("shardkeep: waiting up to ",
+                              absl::FormatDuration(options.connect_timeout),
+                              " for a coordinator at ", where, ", because ", reason, "\n");
+    SK_ASSIGN_OR_RETURN(const bool came,
+                        AwaitListener(address, options.connect_timeout, interruption));
+    if (came) return nullptr;
+    return absl::UnavailableError(absl::StrCat("none answered at ", where, ", and ", reason));
   }
+  std::cerr << absl::StrCat("shardkeep: no coordinator runs at ", where,
+                            ", so this job starts its own. To wait for one instead, set "
+                            "SHARDKEEP_ADDRESS\n");
   const CoordinatorHosts hosts =
       options.world_size > 1 ? ChooseHosts("", options.world_size) : CoordinatorHosts();
   return PrivateCoordinator::Start({*std::move(program), hosts, options.connect_timeout},

@@ -20,6 +20,9 @@ absl::StatusOr<Client> ConnectToPrivate(ClientOptions options, const PrivateEndp
 struct CoordinatorSearch {
   std::string default_address = kDefaultAddress;
   std::vector<std::string> program_folders = CoordinatorProgramFolders();
+  // How long to wait for a coordinator that was started together with the job, as in
+  // `shardkeepd & ./train`.
+  absl::Duration grace = absl::Seconds(1);
 };
 
 // Does what Client::Connect promises for options that have no address.

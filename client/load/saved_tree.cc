@@ -220,6 +220,7 @@ absl::StatusOr<std::optional<SavedTree::Id>> SavedTree::MatchDotted(const std::s
     return nodes_[id].container_tag.starts_with(kSubclassTagPrefix);
   };
   SK_ASSIGN_OR_RETURN(const std::vector<Id> ends, Under(name));
+  // The tree does not know the target's other leaves, so no saved leaf counts as taken here.
   DottedMatches matches;
   for (const Id end : ends) {
     // The inner tensors of a subclass lie two levels below it.

@@ -35,6 +35,8 @@ struct Lease::Renewer {
     absl::Status status = create();
     // Another follower that is leaving may remove the folder again as soon as it has been made.
     for (int i = 0; i < 3 && owns_folder && absl::IsNotFound(status); ++i) {
+      // A run that has been moved or unmounted must not come back as an empty folder.
+      if (!store.blobs().KindOf(ParentPath(folder)).ok()) break;
       store.blobs().MakeFolders(folder).IgnoreError();
       status = create();
     }

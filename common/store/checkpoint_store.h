@@ -92,7 +92,9 @@ class CheckpointStore {
   virtual absl::StatusOr<std::vector<std::string>> Commit(const PendingCheckpoint& save,
                                                           const v1::Manifest& manifest) = 0;
   // Makes the checkpoint `id`, which the caller has found in place, durable. The process that
-  // committed it may have died before doing so. May return NotFound if the checkpoint is gone.
+  // committed it may have died before doing so. This may also remove the markers that the commit
+  // would have removed, and it takes any path that List has returned. May return NotFound if the
+  // checkpoint is gone.
   virtual absl::Status Confirm(const std::string& path, const std::string& id) = 0;
 
   // Fences the save `id`: ensures that it cannot commit after this call, if it has not committed

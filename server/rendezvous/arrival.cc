@@ -83,7 +83,8 @@ absl::Status ParseStep(Arrival& arrival, MemoryQuota& quota) {
   if (request.has_plan()) return ParsePlan(*request.mutable_plan(), arrival, quota);
   if (request.has_open() && request.task().has_load()) return absl::OkStatus();
   if (!request.has_report()) return Invalid("the request has no step that fits its task");
-  if (!IsId(request.report().ticket())) return Invalid("malformed report: it has no ticket");
+  if (!IsId(request.report().ticket()))
+    return Invalid("malformed report: its `ticket` is no plan id");
   SK_RETURN_IF_ERROR(CheckLimit(request.report().files_size(), kMaxBoxesPerRank, "files"));
   for (const v1::ShardFile& file : request.report().files()) {
     if (file.rank() != request.caller().rank() || !file.plain_name().empty()) {

@@ -205,6 +205,14 @@ TEST_F(LiveRunTest, FindingTheLatestReadsOnlyOneManifestWhole) {
   EXPECT_LT(reader_.bytes_read(), 2 * std::filesystem::file_size(At(10) + "/.metadata"));
 }
 
+TEST_F(LiveRunTest, AFollowersLeaseDoesNotRecreateARunThatHasMoved) {
+  const std::unique_ptr<Lease> lease = Lease::OnRun(StoreFor(run_), run_, {absl::Minutes(1)});
+  ASSERT_NE(lease, nullptr);
+  std::filesystem::rename(run_, run_ + ".old");
+  lease->SetAfter(absl::Now());
+  EXPECT_FALSE(std::filesystem::exists(run_));
+}
+
 TEST_F(LiveRunTest, AFollowerThatCannotWriteGoesOnUnprotected) {
   Save(1);
   reader_.SetHook([](Op op, const std::string& path) {

@@ -26,6 +26,7 @@ class PrivateCoordinatorTest : public testing::Test {
     ASSERT_EQ(getsockname(closed_socket_.fd(), reinterpret_cast<sockaddr*>(&address), &size), 0);
     closed_port_ = ntohs(address.sin_port);
     search_.default_address = Address{kLoopbackHost, closed_port_}.ToString();
+    search_.grace = absl::ZeroDuration();
     TearDown();
   }
 
@@ -125,6 +126,22 @@ TEST_F(PrivateCoordinatorTest, ACoordinatorAtTheDefaultAddressIsStillUsed) {
   EXPECT_THAT(SaveOnTwoRanks({.launch = RandomId()}, cluster.Path("anywhere")), Each(Ok()));
   setenv("LOCAL_WORLD_SIZE", "2", 1);
   EXPECT_THAT(SaveOnTwoRanks({.launch = RandomId()}, cluster.Path("local")), Each(Ok()));
+}
+
+TEST_F(PrivateCoordinatorTest, ACoordinatorThatIsStillStartingIsPreferred) {
+  Cluster cluster;
+  cluster.Stop();
+  search_.default_address = cluster.address();
+  search_.grace = absl::Minutes(1);
+  // The first poll of this function follows a probe that has failed, or is a part of it.
+  std::once_flag restarted;
+  ClientOptions options;
+  options.io.interrupted = [&] {
+    std::call_once(restarted, [&] { cluster.Restart(); });
+    return false;
+  };
+  Client client = Must(ConnectWithoutAddress(options, search_));
+  EXPECT_EQ(Rank::Of(client).options().address, cluster.address());
 }
 
 TEST_F(PrivateCoordinatorTest, NoneStartsForCredentialsOrForRanksThatMayBeElsewhere) {

@@ -13,8 +13,9 @@ def no_coordinator(monkeypatch):
 
 
 def test_one_process(tmp_path):
-    output = run(*in_own_network(BIN / "quickstart", tmp_path / "step-100")).stdout
-    assert output.startswith("step 100, [0:4, 0:6]")
+    done = run(*in_own_network(BIN / "quickstart", tmp_path / "step-100"))
+    assert done.stdout.startswith("step 100, [0:4, 0:6]")
+    assert "this job starts its own" in done.stderr
     assert os.listdir(tmp_path) == ["step-100"]
 
 

@@ -148,10 +148,10 @@ class Client {
  public:
   // Connects to the coordinator at the options' address.
   //
-  // With no address, the job uses the coordinator at kDefaultAddress if one is running. Otherwise
-  // rank 0 starts a private shardkeepd, which ends with rank 0's Client or with its process. It
-  // looks for the program in the bin/ that was installed with this library, beside the running
-  // program, and on PATH. The other ranks wait in this call until rank 0 has made it.
+  // With no address, the job uses the coordinator at kDefaultAddress if one answers within a
+  // second. Otherwise rank 0 starts a private shardkeepd, which ends with rank 0's Client or with
+  // its process. It looks for the program in the bin/ that was installed with this library, beside
+  // the running program, and on PATH. The other ranks wait in this call until rank 0 has made it.
   //
   // In three cases nothing is started, and the ranks wait for a coordinator at kDefaultAddress:
   // shardkeepd is not found, the options have a token or TLS files, or the job has several ranks

@@ -16,7 +16,7 @@ import torch.distributed as dist
 from shardkeep._errors import failure, log
 from shardkeep._torch_compat import connect_again
 
-# These keys of the store must not change, because the ranks of a job may run different releases.
+# The keys in the rendezvous store.
 _INFO = "answer"
 _PUBLISHERS = "leaders"
 _RECEIVED = "heard"
