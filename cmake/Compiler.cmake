@@ -20,6 +20,7 @@ if(SHARDKEEP_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
+                    $<$<COMPILE_LANGUAGE:CXX>:-fvisibility-inlines-hidden>
                     $<$<CXX_COMPILER_ID:Clang>:-Wthread-safety>)
 # GCC 12 reports overflows in std::string and InlinedVector that cannot happen.
 add_compile_options(
@@ -34,6 +35,8 @@ set(CMAKE_UNITY_BUILD ON CACHE BOOL "Compile sources in batches")
 option(SHARDKEEP_WHOLE_TARGETS "Compile each target as one batch" $ENV{SHARDKEEP_WHOLE_TARGETS})
 if(SHARDKEEP_WHOLE_TARGETS)
   set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+  # With 2 GiB of heap, GCC need not collect garbage, which takes a tenth of its time.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:--param=ggc-min-heapsize=2097152>)
 else()
   set(CMAKE_UNITY_BUILD_BATCH_SIZE 8)
 endif()

@@ -27,59 +27,70 @@ target_link_libraries(test_support PUBLIC shardkeep_client shardkeep_server GTes
 add_library(thread_sanitizer OBJECT EXCLUDE_FROM_ALL support/thread_sanitizer.cc)
 if(SHARDKEEP_SANITIZER STREQUAL thread)
   target_link_libraries(test_support INTERFACE $<TARGET_OBJECTS:thread_sanitizer> ${CMAKE_DL_LIBS})
+  target_link_libraries(shardkeepd PRIVATE thread_sanitizer ${CMAKE_DL_LIBS})
 elseif(SHARDKEEP_SANITIZER STREQUAL address)
   add_subdirectory(fuzz)
 endif()
 
-add_executable(shardkeep_test
+# CI runs these tests under the sanitizers too.
+set(concurrent_tests
   client/collectives_test.cc
-  client/compare_test.cc
   client/control_test.cc
-  client/divergence_test.cc
-  client/export_test.cc
-  client/large_test.cc
+  client/lifecycle_test.cc
   client/live_run_test.cc
   client/load_test.cc
-  client/optimizer_test.cc
   client/private_coordinator_test.cc
-  client/save_scheduler_test.cc
   client/replicas_test.cc
+  client/save_scheduler_test.cc
+  client/save_test.cc
+  faults/coordinator_faults_test.cc
+  faults/storage_faults_test.cc)
+
+add_executable(shardkeep_test
+  ${concurrent_tests}
+  client/compare_test.cc
+  client/divergence_test.cc
+  client/export_test.cc
+  client/host_copy_test.cc
+  client/large_test.cc
+  client/microbatch_test.cc
+  client/optimizer_test.cc
   client/reshard_test.cc
   client/resume_test.cc
-  client/save_test.cc
+  client/saved_tree_test.cc
   client/state_test.cc
-  client/lifecycle_test.cc
+  common/format_test.cc
+  common/geometry_test.cc
+  common/non_finite_test.cc
+  common/order_test.cc
+  common/path_test.cc
+  common/planner_test.cc
+  common/retention_test.cc
   common/sync_test.cc
-  faults/coordinator_faults_test.cc
+  common/units_test.cc
   faults/damage_test.cc
   faults/fixtures_test.cc
   faults/limits_test.cc
-  faults/storage_faults_test.cc
   server/catalog_test.cc
+  server/rendezvous_test.cc
   server/rig.cc
-  server/status_test.cc)
-# These test code that has no threads.
-if(NOT SHARDKEEP_SANITIZER STREQUAL thread)
-  target_sources(shardkeep_test PRIVATE
-    client/host_copy_test.cc
-    client/microbatch_test.cc
-    client/saved_tree_test.cc
-    common/format_test.cc
-    common/geometry_test.cc
-    common/non_finite_test.cc
-    common/order_test.cc
-    common/path_test.cc
-    common/retention_test.cc
-    common/planner_test.cc
-    common/units_test.cc
-    server/rendezvous_test.cc
-    server/schedule_test.cc
-    store/conformance_test.cc)
-endif()
+  server/schedule_test.cc
+  server/status_test.cc
+  store/conformance_test.cc)
 target_link_libraries(shardkeep_test PRIVATE test_support)
+# Optimising gtest's macros takes longer than running them.
+target_compile_options(shardkeep_test PRIVATE $<$<CONFIG:Release>:-O0>)
 # The tests of the private coordinator run this program.
 add_dependencies(shardkeep_test shardkeepd)
 gtest_discover_tests(shardkeep_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+
+if(SHARDKEEP_SANITIZER)
+  add_executable(concurrent_test ${concurrent_tests})
+  target_link_libraries(concurrent_test PRIVATE test_support)
+  add_dependencies(concurrent_test shardkeepd)
+  # clang-tidy sees these files as a part of shardkeep_test.
+  set_target_properties(concurrent_test PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+endif()
 
 add_executable(simulation_test
   simulation/every_step_test.cc

@@ -4,3 +4,5 @@ add_executable(shardkeep_cli
 set_target_properties(shardkeep_cli PROPERTIES OUTPUT_NAME shardkeep)
 target_link_libraries(shardkeep_cli
   PRIVATE shardkeep_client shardkeep_service CLI11::CLI11 nlohmann_json::nlohmann_json)
+# The commands only parse flags and print. Their work is done in the library.
+target_compile_options(shardkeep_cli PRIVATE $<$<CONFIG:Release>:-O1>)

@@ -34,14 +34,18 @@ class Injector:
     def __init__(self, point=None, error=None):
         self.point, self.error = point, error
         self.points = {}
+        # Tracing is slow, so an injector that has a point looks only at that point's file.
+        self.prefix = PACKAGE + (point[0] if point else "")
         self.fired = False
         # Python 3.11 frees a trace function that raises, even while an outer frame is about to call
         # it, as happens when the garbage collector runs a finalizer. This reference prevents that.
         self._trace = self._trace
 
     def __enter__(self):
-        sys.settrace(self._trace)
-        threading.settrace(self._trace)
+        # An injector with an error and no point belongs to a rank that is not the victim.
+        if self.point or not self.error:
+            sys.settrace(self._trace)
+            threading.settrace(self._trace)
         return self
 
     def __exit__(self, *_):
@@ -52,7 +56,7 @@ class Injector:
 
     def _trace(self, frame, event, _):
         code = frame.f_code
-        if not code.co_filename.startswith(PACKAGE):
+        if not code.co_filename.startswith(self.prefix):
             return None
         thread = threading.current_thread()
         in_main = thread is threading.main_thread()
