@@ -28,7 +28,7 @@ target_include_directories(shardkeep_proto SYSTEM PUBLIC ${generated})
 target_link_libraries(shardkeep_proto PUBLIC protobuf::libprotobuf)
 
 add_library(shardkeep_service STATIC ${service}.cc ${operator}.cc)
-target_link_libraries(shardkeep_service PUBLIC shardkeep_proto PkgConfig::grpc)
+target_link_libraries(shardkeep_service PUBLIC shardkeep_proto grpc_libraries)
 
 set(health ${generated}/grpc/health/v1/health)
 add_custom_command(
@@ -37,6 +37,6 @@ add_custom_command(
           --cpp_out=${generated} --grpc_out=${generated} grpc/health/v1/health.proto
   WORKING_DIRECTORY ${SHARDKEEP_GRPC_PROTOS})
 add_library(shardkeep_health STATIC ${health}.pb.cc ${health}.grpc.pb.cc)
-target_link_libraries(shardkeep_health PUBLIC shardkeep_proto PkgConfig::grpc)
+target_link_libraries(shardkeep_health PUBLIC shardkeep_proto grpc_libraries)
 
 set_target_properties(shardkeep_proto shardkeep_service shardkeep_health PROPERTIES GENERATED_CODE ON)

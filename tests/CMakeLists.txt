@@ -78,8 +78,6 @@ add_executable(shardkeep_test
   server/status_test.cc
   store/conformance_test.cc)
 target_link_libraries(shardkeep_test PRIVATE test_support)
-# Optimising gtest's macros takes longer than running them.
-target_compile_options(shardkeep_test PRIVATE $<$<CONFIG:Release>:-O0>)
 # The tests of the private coordinator run this program.
 add_dependencies(shardkeep_test shardkeepd)
 gtest_discover_tests(shardkeep_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
@@ -134,10 +132,11 @@ if(SHARDKEEP_CUDA_INCLUDE)
 endif()
 
 # Few processes, since each takes seconds to import PyTorch. The longest start first.
+# PyTorch gets one thread, as under torchrun, because its idle threads spin.
 foreach(group python/test_[a-m] python/test_[n-z] faults/test_ e2e/test_ deploy/test_)
   file(GLOB files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${group}*.py)
   add_test(NAME ${group}* COMMAND ${PROJECT_SOURCE_DIR}/.venv/bin/pytest -q ${files}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${group}* PROPERTIES
-    ENVIRONMENT SHARDKEEP_BUILD=${PROJECT_BINARY_DIR} COST 100 TIMEOUT 900)
+    ENVIRONMENT "SHARDKEEP_BUILD=${PROJECT_BINARY_DIR};OMP_NUM_THREADS=1" COST 100 TIMEOUT 900)
 endforeach()

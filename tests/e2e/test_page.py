@@ -36,6 +36,8 @@ def test_two_stragglers_stand_out_among_16384_ranks(service):
     with subprocess.Popen(command, env=variables, **PIPES) as crowd, browse(service.url) as page:
         try:
             page.wait_for_selector(".badge:text('rank 9876 is silent')")
+            # A rank counts as slow only once most of the others have reported their progress.
+            page.wait_for_selector(".laggards tr:has-text('2001')")
             rows = [row.split("\t")[:3] for row in page.locator(".laggards tr").all_inner_texts()]
             assert rows[1:] == [["9876", "silent", "node-1234"], ["2001", "slow", "node-0250"]]
             canvas = page.query_selector("canvas")

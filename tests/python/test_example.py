@@ -15,6 +15,9 @@ from torch.utils._pytree import tree_flatten
 
 import shardkeep as dcp
 
+# Each rank takes seconds to import transformers, so the short form of the test has fewer.
+RANKS = 4 if os.environ.get("SHARDKEEP_TEST_MODEL") else 2
+
 
 def model_folder(tmp_path):
     import transformers
@@ -66,7 +69,7 @@ def test_a_run_resumes_exactly_after_a_kill_and_after_a_preemption(tmp_path):
         return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
     before = {}
-    with started(4, 10**6) as job:
+    with started(RANKS, 10**6) as job:
         for line in job.stdout:
             before |= losses(line)
             if 11 in before and dcp.latest(folder):
@@ -79,7 +82,7 @@ def test_a_run_resumes_exactly_after_a_kill_and_after_a_preemption(tmp_path):
     resumed_at = int(dcp.latest(folder).rpartition("-")[2])
 
     after = {}
-    with started(4, 10**6) as job:
+    with started(RANKS, 10**6) as job:
         for line in job.stdout:
             if losses(line).keys() == {11}:
                 (launcher,) = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()
@@ -91,7 +94,7 @@ def test_a_run_resumes_exactly_after_a_kill_and_after_a_preemption(tmp_path):
     ]
     step = max(after)
     latest = folder / f"step-{step}"
-    assert dcp.latest(folder) == str(latest) and len(list(latest.glob("shards-*/*"))) == 4
+    assert dcp.latest(folder) == str(latest) and len(list(latest.glob("shards-*/*"))) == RANKS
 
     # With no step left to take, three ranks load the state and save it again.
     keys = ["model", "optimizer", "step"]
