@@ -32,6 +32,7 @@ add_library(shardkeep_client STATIC
   io/shard_writer.cc
   io/snapshot.cc
   load/allocate_target.cc
+  load/average.cc
   load/export.cc
   load/export_names.cc
   load/load_executor.cc
@@ -57,6 +58,7 @@ add_library(shardkeep_client STATIC
   save/save_executor.cc
   schedule/preemption.cc
   schedule/save_scheduler.cc
+  side_files.cc
   state/flat_state.cc
   state/mesh.cc
   state/shard_view.cc

@@ -16,6 +16,7 @@
 #include "common/plan/binding.h"
 #include "common/protocol/messages.h"
 #include "common/store/location.h"
+#include "common/store/side_files.h"
 #include "shardkeep/failure.h"
 
 namespace shardkeep {
@@ -24,6 +25,17 @@ namespace {
 using Next = Exchange::Next;
 
 constexpr absl::Duration kAbandonPause = absl::Milliseconds(200);
+
+// Writes the copies of the side files of a save that has been committed.
+absl::Status PublishSideFiles(BlobStore& blobs, const std::string& path, const v1::Outcome& outcome,
+                              const SideFileContents& contents) {
+  SK_RETURN_IF_ERROR(
+      Annotate(WriteSideFileCopies(blobs, path, contents, /*keep_changed=*/false).status(),
+               "the checkpoint is saved, but the copies of its side files are not"));
+  if (outcome.side_file_count() == contents.size()) return absl::OkStatus();
+  return absl::UnimplementedError(
+      "the side files are written, but are no part of the commit; upgrade the coordinator");
+}
 
 }  // namespace
 
@@ -102,6 +114,7 @@ Rank::Call Rank::BeginSave(absl::string_view path, const State& state, const Sav
   if (!call.status.ok()) return call;
   call.status = Guarded([&] {
     SK_ASSIGN_OR_RETURN(call.state, FlattenForSave(state));
+    if (options_.rank == 0) call.side_files = options.side_files;
     return absl::OkStatus();
   });
   return call;
@@ -125,6 +138,10 @@ absl::StatusOr<SaveResult> Rank::FinishSave(Call call) {
                                                        call.path, exchange.plan_id(), options_.rank,
                                                        call.state, exchange.finished_plan(),
                                                        call.strict_replicas, runner.progress()));
+      if (!call.side_files.empty()) {
+        SK_RETURN_IF_ERROR(WriteSideFilePack(stores_.For(call.path).blobs(), call.path,
+                                             exchange.plan_id(), call.side_files));
+      }
       result.bytes_written = 0;
       for (const v1::ShardFile& file : written.files) result.bytes_written += FileBytes(file);
       exchange.Report(written.files, std::move(written.replicas), result.bytes_written,
@@ -139,6 +156,14 @@ absl::StatusOr<SaveResult> Rank::FinishSave(Call call) {
   result.plan_cached = exchange.result()->plan_cached();
   result.warnings.assign(exchange.result()->warnings().begin(),
                          exchange.result()->warnings().end());
+  if (!call.side_files.empty()) {
+    // The checkpoint is committed, so a failure from here on is only a warning.
+    const absl::Status copied = Guarded([&] {
+      return PublishSideFiles(stores_.For(call.path).blobs(), call.path, *exchange.result(),
+                              call.side_files);
+    });
+    if (!copied.ok()) result.warnings.emplace_back(copied.message());
+  }
   absl::c_move(TakeDeviceWarnings(), std::back_inserter(result.warnings));
   return result;
 }

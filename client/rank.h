@@ -77,6 +77,8 @@ class Rank {
     std::string path;
     FlatState state;
     bool strict_replicas = false;
+    // Only rank 0 has side files.
+    std::map<std::string, std::string> side_files;
     // The first error on this rank.
     absl::Status status;
   };

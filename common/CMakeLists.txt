@@ -20,12 +20,14 @@ add_library(shardkeep_common STATIC
   format/rank_ranges.cc
   format/safetensors.cc
   format/shard_file.cc
+  format/side_file_list.cc
   format/step_in_name.cc
   format/weight_files.cc
   geometry/box.cc
   geometry/box_index.cc
   geometry/tiling.cc
   lifecycle/damage.cc
+  lifecycle/discard.cc
   lifecycle/divergence.cc
   lifecycle/follower.cc
   lifecycle/held_lease.cc
@@ -70,7 +72,8 @@ add_library(shardkeep_common STATIC
   store/posix/posix_store.cc
   store/posix/rooted_file_system.cc
   store/posix/system_call.cc
-  store/retry.cc)
+  store/retry.cc
+  store/side_files.cc)
 target_include_directories(shardkeep_common PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_compile_definitions(shardkeep_common INTERFACE SHARDKEEP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shardkeep_common

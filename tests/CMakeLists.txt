@@ -58,6 +58,7 @@ add_executable(shardkeep_test
   client/reshard_test.cc
   client/resume_test.cc
   client/saved_tree_test.cc
+  client/side_files_test.cc
   client/state_test.cc
   common/format_test.cc
   common/geometry_test.cc

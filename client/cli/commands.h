@@ -42,7 +42,7 @@ struct Arguments {
   std::vector<std::string> prefixes;
   // Used by `show`.
   bool boxes = false;
-  // Used by `export` and `diff`.
+  // Used by `export`, `average` and `diff`.
   std::string other_path;
   ExportOptions export_options;
   CompareOptions compare_options;
@@ -68,6 +68,7 @@ struct Arguments {
 };
 
 ExitCode RunDiff(const Arguments& arguments);
+// Runs `export` and `average`.
 ExitCode RunExport(const Arguments& arguments);
 ExitCode RunLs(const Arguments& arguments);
 ExitCode RunScore(const Arguments& arguments);

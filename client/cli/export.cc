@@ -11,7 +11,8 @@ namespace shardkeep::cli {
 
 ExitCode RunExport(const Arguments& arguments) {
   const absl::StatusOr<ExportReport> report =
-      Export(arguments.path, arguments.other_path, arguments.export_options);
+      Average(arguments.paths.empty() ? std::vector{arguments.path} : arguments.paths,
+              arguments.other_path, arguments.export_options);
   if (!report.ok()) return PrintError(report.status());
   for (const std::string& warning : report->warnings) std::cerr << "shardkeep: " << warning << "\n";
   if (arguments.json) {
@@ -21,12 +22,15 @@ ExitCode RunExport(const Arguments& arguments) {
                {"skipped", report->skipped},
                {"warnings", report->warnings},
                {"excluded", report->excluded},
-               {"stripped", report->stripped}});
+               {"stripped", report->stripped},
+               {"side_files", report->side_files}});
     return kSuccess;
   }
   std::cout << Printable(arguments.other_path) << ": " << Counted(report->tensor_count, "tensor")
             << ", " << FormatBytes(report->tensor_bytes) << " in "
-            << Counted(report->files.size() - 1, "file") << "\n";
+            << Counted(std::max<size_t>(report->files.size() - 1, 1), "file") << "\n";
+  if (!report->side_files.empty())
+    std::cout << "side files copied: " << ListNames(report->side_files) << "\n";
   if (!report->skipped.empty())
     std::cout << "left out, as values or per-rank parts: " << ListNames(report->skipped) << "\n";
   if (!report->excluded.empty()) {

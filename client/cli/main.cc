@@ -142,6 +142,13 @@ class CommandLine {
     out.add_option("OUT_DIR", arguments_.other_path, "Made if need be")->required();
     AddDiffOptions(diff);
     AddExportOptions(out);
+    CLI::App& average =
+        Add("average", RunExport, "Export the mean of the weights of several checkpoints");
+    average.add_option("CHECKPOINT", arguments_.paths, kCheckpointHelp)->required();
+    average.add_option("--out", arguments_.other_path, "The output folder, made if need be")
+        ->type_name("OUT_DIR")
+        ->required();
+    AddExportOptions(average);
     AddScore(Add("score", RunScore, "Attach numbers to a checkpoint, for --keep-best to rank by"));
   }
 
@@ -184,6 +191,10 @@ class CommandLine {
         ->type_name("PART");
     out.add_flag("--verbatim", exported.verbatim,
                  "Keep wrappers' name parts, such as _orig_mod, and torchtitan's optimizer");
+    out.add_option("--adapter", exported.adapter,
+                   "Only this PEFT adapter, such as default, in PEFT's own format")
+        ->type_name("NAME")
+        ->check(NotEmpty);
     const std::map<std::string, std::string> short_names = {
         {"fp64", "float64"}, {"fp32", "float32"}, {"fp16", "float16"}, {"bf16", "bfloat16"}};
     out.add_option_function<std::string>(

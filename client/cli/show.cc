@@ -53,6 +53,7 @@ void PrintShownJson(const Metadata& metadata, const Shown& shown) {
   json["file_count"] = metadata.file_count;
   json["total_bytes"] = metadata.total_bytes;
   json["scores"] = shown.scores;
+  json["side_files"] = metadata.side_files;
   json["non_finite"] = Json::array();
   for (const NonFiniteTensor* tensor : shown.non_finite) {
     json["non_finite"].push_back({{"name", metadata.entries[tensor->entry].name},
@@ -126,6 +127,8 @@ void PrintHead(const Metadata& metadata, const Shown& shown) {
     rows.push_back({"Metric:", absl::StrCat(name, " = ", value)});
   for (const auto& [name, value] : shown.scores)
     rows.push_back({"Score:", absl::StrCat(name, " = ", value)});
+  for (const auto& [name, size_bytes] : metadata.side_files)
+    rows.push_back({"Side file:", absl::StrCat(name, ", ", FormatBytes(size_bytes))});
   rows.push_back(
       {"Size:", FormatBytes(metadata.total_bytes) + " in " + Counted(metadata.file_count, "file")});
   PrintTable(rows);

@@ -98,6 +98,9 @@ Metadata Describe(const std::string& path, const v1::Manifest& manifest) {
                                    static_cast<int>(tensor.rank()),
                                    static_cast<int>(tensor.rank_count()), tensor.diverged()});
   }
+  for (const v1::SideFile& file : manifest.side_files()) {
+    metadata.side_files[file.name()] = file.size_bytes();
+  }
   metadata.file_count = manifest.files_size();
   metadata.total_bytes = TotalFileBytes(manifest);
   return metadata;

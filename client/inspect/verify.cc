@@ -12,9 +12,11 @@
 #include "common/format/leaf.h"
 #include "common/format/manifest_file.h"
 #include "common/format/shard_file.h"
+#include "common/lifecycle/damage.h"
 #include "common/lifecycle/held_lease.h"
 #include "common/store/location.h"
 #include "common/store/open_store.h"
+#include "common/store/side_files.h"
 
 namespace shardkeep {
 namespace {
@@ -154,6 +156,11 @@ absl::StatusOr<VerifyReport> Verify(absl::string_view path, const VerifyOptions&
   SK_RETURN_IF_ERROR(
       pipeline->Run(progress, [&] { return verifier.Next(pipeline->chunk_bytes()); }));
   report.problems = verifier.Problems();
+  report.file_count += manifest.side_files().empty() ? 0 : 1;
+  if (const auto side = ReadCheckedSideFiles(StoreFor(clean).blobs(), clean, manifest);
+      !side.ok()) {
+    report.problems.push_back({SideFilePackPath(clean, manifest.commit().id()), side.status()});
+  }
   if (report.problems.empty()) return report;
   // Missing files are damage only if the manifest that names them is still in place.
   const absl::StatusOr<v1::Manifest> now = ReadManifest(StoreFor(clean).blobs(), clean);

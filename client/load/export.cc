@@ -2,14 +2,13 @@
 
 #include <nlohmann/json.hpp>
 
-#include <map>
+#include <set>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "client/inspect/describe.h"
+#include "client/load/average.h"
 #include "client/load/export_names.h"
-#include "client/load/local_load.h"
-#include "client/load/window_target.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/dtype.h"
@@ -23,6 +22,8 @@ namespace shardkeep {
 namespace {
 
 constexpr int64_t kExportWindowBytes = 128 << 20;
+constexpr const char* kAdapterWeightsName = "adapter_model.safetensors";
+constexpr const char* kAdapterConfigName = "adapter_config.json";
 
 struct Weight {
   const Entry* source;
@@ -45,7 +46,10 @@ absl::StatusOr<std::vector<std::vector<Weight>>> ChooseWeights(const Metadata& m
     const DType dtype =
         IsCastable(entry->dtype) ? options.dtype.value_or(entry->dtype) : entry->dtype;
     const Weight weight{entry, {name, dtype, Box::Whole(entry->shape)}};
-    if (files.empty() || file_bytes + weight.bytes() > options.max_file_bytes) {
+    // PEFT loads an adapter from a single file.
+    const bool is_full =
+        options.adapter.empty() && file_bytes + weight.bytes() > options.max_file_bytes;
+    if (files.empty() || is_full) {
       files.emplace_back();
       file_bytes = 0;
     }
@@ -59,8 +63,9 @@ absl::StatusOr<std::vector<std::vector<Weight>>> ChooseWeights(const Metadata& m
 
 // Writes one file. It loads one window of the file at a time, directly into the buffer that is then
 // written.
-absl::Status WriteWeights(LocalLoader& loader, std::vector<Weight> weights, FileBatch& batch,
-                          const std::string& name, char* window, ExportReport& report) {
+absl::Status WriteWeights(std::vector<LocalLoader>& loaders, std::vector<Weight> weights,
+                          FileBatch& batch, const std::string& name, char* window,
+                          ExportReport& report) {
   // Put wider elements first, so that no element straddles two windows.
   std::stable_sort(weights.begin(), weights.end(), [](const Weight& a, const Weight& b) {
     return ElementBytes(a.stored.dtype) > ElementBytes(b.stored.dtype);
@@ -79,70 +84,126 @@ absl::Status WriteWeights(LocalLoader& loader, std::vector<Weight> weights, File
   int64_t start = 0;  // The offset of `weight` in the file's data.
   for (int64_t begin = 0; begin < total; begin += kExportWindowBytes) {
     const int64_t end = std::min(begin + kExportWindowBytes, total);
-    State target;
+    std::vector<WindowPiece> pieces;
     for (; weight != weights.end() && start < end; start += (weight++)->bytes()) {
       const int64_t width = ElementBytes(weight->stored.dtype);
-      AddElements(target, *weight->source, weight->stored.dtype,
-                  std::max<int64_t>(begin - start, 0) / width,
-                  std::min(end - start, weight->bytes()) / width,
-                  window + std::max<int64_t>(start - begin, 0));
+      pieces.push_back({weight->source, weight->stored.dtype,
+                        std::max<int64_t>(begin - start, 0) / width,
+                        std::min(end - start, weight->bytes()) / width,
+                        window + std::max<int64_t>(start - begin, 0)});
       if (start + weight->bytes() > end) break;
     }
-    SK_ASSIGN_OR_RETURN(const LoadReport loaded, loader.Load(target, {}, 0));
-    report.warnings.insert(report.warnings.end(), loaded.warnings.begin(), loaded.warnings.end());
+    SK_RETURN_IF_ERROR(LoadMean(loaders, pieces, report.warnings));
     SK_RETURN_IF_ERROR(
         file->WriteAt(header.size() + begin, {window, static_cast<size_t>(end - begin)}));
   }
   return file->Finish();
 }
 
-absl::Status WriteIndex(const nlohmann::json& index, FileBatch& batch, const std::string& name) {
-  const std::string text = index.dump(2) + "\n";
-  SK_ASSIGN_OR_RETURN(const auto file, batch.CreateFile(name, text.size()));
-  SK_RETURN_IF_ERROR(file->WriteAt(0, text));
+absl::Status WriteSmallFile(FileBatch& batch, const std::string& name, const std::string& bytes) {
+  SK_ASSIGN_OR_RETURN(const auto file, batch.CreateFile(name, bytes.size()));
+  SK_RETURN_IF_ERROR(file->WriteAt(0, bytes));
   return file->Finish();
 }
 
-absl::Status CheckNoWeights(BlobStore& blobs, const std::string& folder) {
-  SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, blobs.List(folder));
-  for (const FolderEntry& entry : listing) {
-    if (entry.name == kManifestName || entry.name == kWeightsIndexName ||
-        (absl::StartsWith(entry.name, "model") && absl::EndsWith(entry.name, ".safetensors"))) {
+bool IsWeightsName(absl::string_view name, const ExportOptions& options) {
+  if (name == kManifestName) return true;
+  if (!options.adapter.empty()) return name == kAdapterWeightsName;
+  return name == kWeightsIndexName ||
+         (absl::StartsWith(name, "model") && absl::EndsWith(name, ".safetensors"));
+}
+
+// Returns the names in `folder`, or AlreadyExists if one of them is that of weights.
+absl::StatusOr<std::set<std::string>> ListOutputFolder(BlobStore& blobs, const std::string& folder,
+                                                       const ExportOptions& options) {
+  std::set<std::string> names;
+  const absl::StatusOr<std::vector<FolderEntry>> listing = blobs.List(folder);
+  if (absl::IsNotFound(listing.status())) return names;
+  SK_RETURN_IF_ERROR(listing.status());
+  for (const FolderEntry& entry : *listing) {
+    if (IsWeightsName(entry.name, options)) {
       return absl::AlreadyExistsError(
           absl::StrCat(Printable(JoinPath(folder, entry.name)),
                        " exists; export to a folder with no weights in it"));
     }
+    names.insert(entry.name);
+  }
+  return names;
+}
+
+// Copies the side files that are not `present` yet. The configuration of the adapter "default" is
+// the side file "adapter_config.json", and that of another is "<adapter>.adapter_config.json".
+absl::Status CopySideFiles(const LocalLoader& loader, const ExportOptions& options,
+                           std::set<std::string> present, FileBatch& batch, ExportReport& report) {
+  SK_ASSIGN_OR_RETURN(const SideFileContents contents, loader.SideFiles());
+  const std::string wanted_config =
+      (options.adapter == "default" ? "" : options.adapter + ".") + kAdapterConfigName;
+  for (const auto& [saved_name, bytes] : contents) {
+    const bool is_config = absl::EndsWith(saved_name, kAdapterConfigName);
+    if (is_config && saved_name != wanted_config) continue;
+    const std::string name = is_config ? kAdapterConfigName : saved_name;
+    if (IsWeightsName(name, options) || !present.insert(name).second) continue;
+    SK_RETURN_IF_ERROR(WriteSmallFile(batch, report.side_files.emplace_back(name), bytes));
+  }
+  if (!options.adapter.empty() && !present.contains(kAdapterConfigName)) {
+    report.warnings.push_back(absl::StrCat(
+        "the checkpoint has no side file ", Quoted(wanted_config), "; PEFT needs that file in the ",
+        "output folder, and the adapter's config.save_pretrained() writes it"));
   }
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<LocalLoader>> OpenAll(const std::vector<std::string>& checkpoints,
+                                                 const IoOptions& io, ExportReport& report) {
+  if (checkpoints.empty()) return Invalid("no checkpoint is given");
+  std::vector<LocalLoader> loaders;
+  for (const std::string& path : checkpoints) {
+    SK_ASSIGN_OR_RETURN(LocalLoader loader, loaders.empty()
+                                                ? LocalLoader::Open(StoreFor(path), path, io)
+                                                : loaders.front().OpenAnother(path));
+    if (checkpoints.size() > 1 && loader.Tree().info.divergence) {
+      report.warnings.push_back(Printable(path) + " is not clean: it holds NaNs or infinities");
+    }
+    loaders.push_back(std::move(loader));
+  }
+  return loaders;
 }
 
 }  // namespace
 
 absl::StatusOr<ExportReport> Export(absl::string_view checkpoint, absl::string_view folder,
                                     const ExportOptions& options) {
+  return Average({std::string(checkpoint)}, folder, options);
+}
+
+absl::StatusOr<ExportReport> Average(const std::vector<std::string>& checkpoints,
+                                     absl::string_view folder, const ExportOptions& options) {
   SK_ASSIGN_OR_RETURN(const std::string out, CleanPath(folder));
-  SK_ASSIGN_OR_RETURN(LocalLoader loader,
-                      LocalLoader::Open(StoreFor(checkpoint), checkpoint, options.io));
-  const Metadata metadata = loader.Tree();
   ExportReport report;
+  SK_ASSIGN_OR_RETURN(std::vector<LocalLoader> loaders, OpenAll(checkpoints, options.io, report));
+  const Metadata metadata = loaders.back().Tree();
   SK_ASSIGN_OR_RETURN(const auto files, ChooseWeights(metadata, options, report));
   HostBuffer window;
   SK_RETURN_IF_ERROR(window.Reserve(kExportWindowBytes, nullptr));
 
   BlobStore& blobs = StoreFor(out).blobs();
-  if (const absl::Status empty = CheckNoWeights(blobs, out); !absl::IsNotFound(empty)) {
-    SK_RETURN_IF_ERROR(empty);
-  }
+  SK_ASSIGN_OR_RETURN(std::set<std::string> present, ListOutputFolder(blobs, out, options));
   SK_ASSIGN_OR_RETURN(const std::unique_ptr<FileBatch> batch, blobs.NewBatch(out));
+  SK_RETURN_IF_ERROR(CopySideFiles(loaders.back(), options, std::move(present), *batch, report));
   nlohmann::json index = {{"metadata", {{"total_size", report.tensor_bytes}}}};
   for (const std::vector<Weight>& weights : files) {
-    const std::string name =
-        absl::StrFormat("model-%05d-of-%05d.safetensors", report.files.size() + 1, files.size());
+    const std::string name = options.adapter.empty()
+                                 ? absl::StrFormat("model-%05d-of-%05d.safetensors",
+                                                   report.files.size() + 1, files.size())
+                                 : kAdapterWeightsName;
     report.files.push_back(name);
     for (const Weight& weight : weights) index["weight_map"][weight.stored.name] = name;
-    SK_RETURN_IF_ERROR(WriteWeights(loader, weights, *batch, name, window.data(), report));
+    SK_RETURN_IF_ERROR(WriteWeights(loaders, weights, *batch, name, window.data(), report));
   }
-  SK_RETURN_IF_ERROR(WriteIndex(index, *batch, report.files.emplace_back(kWeightsIndexName)));
+  if (options.adapter.empty()) {
+    SK_RETURN_IF_ERROR(
+        WriteSmallFile(*batch, report.files.emplace_back(kWeightsIndexName), index.dump(2) + "\n"));
+  }
   SK_RETURN_IF_ERROR(batch->Commit());
   return report;
 }

@@ -109,6 +109,7 @@ class ExportNamer {
       }
     }
     SK_RETURN_IF_ERROR(CheckStripOption());
+    if (!options_.adapter.empty()) SK_RETURN_IF_ERROR(KeepOnlyAdapter());
     Rename();
     if (!options_.exclude.empty()) {
       SK_RETURN_IF_ERROR(Exclude(metadata));
@@ -137,10 +138,20 @@ class ExportNamer {
     return absl::OkStatus();
   }
 
+  // PEFT puts an adapter's name into the name of each of its tensors.
+  absl::Status KeepOnlyAdapter() {
+    std::erase_if(tensors_, [&](const ExportedName& tensor) {
+      return !absl::StrContains("." + tensor.entry->name + ".", "." + options_.adapter + ".");
+    });
+    if (!tensors_.empty()) return absl::OkStatus();
+    return Invalid("no tensor belongs to an adapter called ", Quoted(options_.adapter));
+  }
+
   void Rename() {
     std::set<absl::string_view> unwanted;
     for (const std::string& part : options_.strip) unwanted.insert(absl::StripSuffix(part, "."));
     if (!options_.verbatim) unwanted.insert(kWrapperParts.begin(), kWrapperParts.end());
+    if (!options_.adapter.empty()) unwanted.insert({options_.adapter, "modules_to_save"});
     std::set<absl::string_view> stripped;
     std::vector<NameParts> names;
     for (const ExportedName& tensor : tensors_) {
@@ -148,7 +159,7 @@ class ExportNamer {
           absl::StrSplit(absl::StripPrefix(tensor.entry->name, prefix_ + "."), '.');
       NameParts& kept = names.emplace_back();
       for (const absl::string_view& part : all) {
-        if (&part != &all.back() && unwanted.contains(part)) {
+        if ((&part != &all.back() || part == options_.adapter) && unwanted.contains(part)) {
           stripped.insert(part);
         } else {
           kept.push_back(part);

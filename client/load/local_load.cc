@@ -6,6 +6,7 @@
 #include "common/base/limits.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/lifecycle/damage.h"
 #include "common/plan/load_planner.h"
 #include "common/store/location.h"
 #include "common/store/open_store.h"
@@ -26,13 +27,27 @@ absl::StatusOr<PlanInputs> AsInputs(const EncodedPlan& plan) {
 
 absl::StatusOr<LocalLoader> LocalLoader::Open(CheckpointStore& store, absl::string_view path,
                                               const IoOptions& io, bool protect) {
+  SK_ASSIGN_OR_RETURN(std::unique_ptr<Pipeline> pipeline, Pipeline::Create(io));
+  return OpenWith(store, path, std::move(pipeline), protect);
+}
+
+absl::StatusOr<LocalLoader> LocalLoader::OpenAnother(absl::string_view path) const {
+  return OpenWith(StoreFor(path), path, pipeline_, /*protect=*/true);
+}
+
+absl::StatusOr<LocalLoader> LocalLoader::OpenWith(CheckpointStore& store, absl::string_view path,
+                                                  std::shared_ptr<Pipeline> pipeline,
+                                                  bool protect) {
   SK_ASSIGN_OR_RETURN(std::string clean, CleanPath(path));
   std::unique_ptr<Lease> lease = protect ? Lease::ForLoad(store, clean) : nullptr;
   SK_ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(store, clean));
-  SK_ASSIGN_OR_RETURN(std::unique_ptr<Pipeline> pipeline, Pipeline::Create(io));
   LocalLoader loader(store, std::move(clean), std::move(checkpoint), std::move(pipeline));
   loader.lease_ = std::move(lease);
   return loader;
+}
+
+absl::StatusOr<SideFileContents> LocalLoader::SideFiles() const {
+  return ReadCheckedSideFiles(store_->blobs(), path_, checkpoint_.manifest());
 }
 
 Metadata LocalLoader::Tree() const { return Describe(path_, checkpoint_.Tree()); }

@@ -5,6 +5,7 @@
 #include "client/io/pipeline.h"
 #include "client/load/load_extras.h"
 #include "common/format/checkpoint.h"
+#include "common/format/side_file_list.h"
 #include "common/lifecycle/held_lease.h"
 #include "shardkeep/load.h"
 
@@ -19,6 +20,12 @@ class LocalLoader {
   static absl::StatusOr<LocalLoader> Open(CheckpointStore& store, absl::string_view path,
                                           const IoOptions& io, bool protect = true);
 
+  // Opens another checkpoint, with a loader that shares this loader's threads and buffers.
+  absl::StatusOr<LocalLoader> OpenAnother(absl::string_view path) const;
+
+  // Returns the side files of the version that was opened.
+  absl::StatusOr<SideFileContents> SideFiles() const;
+
   // Returns the metadata in the form that LoadOptions::build_target gets.
   Metadata Tree() const;
 
@@ -28,19 +35,21 @@ class LocalLoader {
 
  private:
   LocalLoader(CheckpointStore& store, std::string path, Checkpoint checkpoint,
-              std::unique_ptr<Pipeline> pipeline)
+              std::shared_ptr<Pipeline> pipeline)
       : store_(&store),
         path_(std::move(path)),
         checkpoint_(std::move(checkpoint)),
         pipeline_(std::move(pipeline)) {}
 
+  static absl::StatusOr<LocalLoader> OpenWith(CheckpointStore& store, absl::string_view path,
+                                              std::shared_ptr<Pipeline> pipeline, bool protect);
   absl::StatusOr<LoadReport> Fill(State& target, const LoadOptions& options, int rank,
                                   const LoadExtras& extras);
 
   CheckpointStore* store_;
   std::string path_;
   Checkpoint checkpoint_;
-  std::unique_ptr<Pipeline> pipeline_;
+  std::shared_ptr<Pipeline> pipeline_;
   std::unique_ptr<Lease> lease_;
 };
 

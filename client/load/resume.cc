@@ -6,8 +6,10 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/leaf.h"
+#include "common/lifecycle/damage.h"
 #include "common/lifecycle/latest.h"
 #include "common/store/location.h"
+#include "common/store/side_files.h"
 
 namespace shardkeep {
 namespace {
@@ -19,7 +21,26 @@ struct ResumeCandidate {
   std::string path, id;
   // The warning to give if the checkpoint is not clean, or empty.
   std::string divergence;
+  // What is wrong with the side files, which a load does not read, or empty.
+  std::string side_file_damage;
 };
+
+// Returns a description of the damage to the side files, or an empty string if none is proven.
+std::string FindSideFileDamage(CheckpointStore& store, const Listed& listed) {
+  const std::string& id = listed.summary.id();
+  // The listing has seen the pack of a committed checkpoint, if its manifest names one.
+  if (id.empty() ||
+      (listed.committed() && !store.blobs().KindOf(SideFilePackPath(listed.path, id)).ok())) {
+    return "";
+  }
+  const absl::StatusOr<v1::Manifest> manifest = store.Open(listed.path);
+  if (!manifest.ok()) return "";
+  const absl::Status status = ReadCheckedSideFiles(store.blobs(), listed.path, *manifest).status();
+  if (DeservesDamageMark(status)) {
+    MarkDamaged(store.blobs(), listed.path, manifest->commit().id(), /*damaged=*/true);
+  }
+  return absl::IsDataLoss(status) ? std::string(status.message()) : "";
+}
 
 // Runs on rank 0. Returns the fields of the next candidate as a list, or None if there is none.
 absl::StatusOr<State> ChooseCandidate(Stores& stores, const std::string& given_run, bool clean,
@@ -37,8 +58,9 @@ absl::StatusOr<State> ChooseCandidate(Stores& stores, const std::string& given_r
   SK_ASSIGN_OR_RETURN(const std::vector<const Listed*> order, ResumeOrder(*listing, choice));
   if (order.empty()) return State();
   const Listed& first = *order.front();
-  return List{
-      {Bytes{first.path}, Bytes{first.summary.id()}, Bytes{DivergenceNotice(*listing, first)}}};
+  return List{{Bytes{first.path}, Bytes{first.summary.id()},
+               Bytes{DivergenceNotice(*listing, first)},
+               Bytes{FindSideFileDamage(stores.For(run), first)}}};
 }
 
 // A failed load may have written to any key of its checkpoint. Returns DataLoss if one of the
@@ -82,7 +104,7 @@ absl::StatusOr<std::optional<Resumed>> ResumeRun(Collectives ranks, Stores& stor
     SK_ASSIGN_OR_RETURN(const State agreed, ranks.BroadcastFrom(choose));
     if (agreed.is<None>()) return std::nullopt;
     const auto field = [&](size_t i) { return agreed.as<List>().items.at(i).as<Bytes>().data; };
-    return ResumeCandidate{field(0), field(1), field(2)};
+    return ResumeCandidate{field(0), field(1), field(2), field(3)};
   };
 
   SK_ASSIGN_OR_RETURN(std::optional<ResumeCandidate> first, agree(/*is_first=*/true));
@@ -90,10 +112,11 @@ absl::StatusOr<std::optional<Resumed>> ResumeRun(Collectives ranks, Stores& stor
   ResumeCandidate current = *std::move(first);
   Resumed resumed;
   for (int lost = 0;;) {
-    absl::Status status = steps.load(current.path);
+    const bool is_tried = current.side_file_damage.empty();
+    absl::Status status = is_tried ? steps.load(current.path) : Damaged(current.side_file_damage);
     if (status.ok()) break;
     // A rank that went on alone would wait for ranks that have left the call.
-    if (!steps.failed_on_all_ranks()) return status;
+    if (is_tried && !steps.failed_on_all_ranks()) return status;
     if (absl::IsDataLoss(status)) {
       damaged.push_back(current);
       resumed.warnings.push_back(

@@ -7,6 +7,7 @@
 #include "common/base/random_id.h"
 #include "common/base/status.h"
 #include "common/base/token.h"
+#include "common/format/side_file_list.h"
 #include "common/protocol/messages.h"
 
 namespace shardkeep {
@@ -43,7 +44,9 @@ absl::Status CompleteOptions(ClientOptions& options) {
 }
 
 absl::Status CheckOptions(const SaveOptions& options) {
-  return CheckMetrics(MakeTask(ClientOptions(), options).save().metrics());
+  const v1::Task task = MakeTask(ClientOptions(), options);
+  SK_RETURN_IF_ERROR(CheckSideFileList(task.save().side_files()));
+  return CheckMetrics(task.save().metrics());
 }
 
 absl::Duration HeartbeatInterval(const ClientOptions& options) {
@@ -85,6 +88,7 @@ v1::Task MakeTask(const ClientOptions& client, const SaveOptions& options) {
   save.set_accept_non_finite(options.accept_non_finite);
   save.set_keep_existing(!options.overwrite);
   if (options.step) save.set_step(*options.step);
+  if (client.rank == 0) *save.mutable_side_files() = ListSideFiles(options.side_files);
   for (const auto& [name, value] : options.metrics) {
     v1::Metric& metric = *save.add_metrics();
     metric.set_name(name);

@@ -17,6 +17,11 @@ inline constexpr size_t kMaxKeyBytes = 4096;
 inline constexpr size_t kMaxNameBytes = 256;
 inline constexpr size_t kMaxPathBytes = 3900;
 inline constexpr size_t kMaxMetrics = 256;
+// The most side files of one checkpoint, the most bytes in all of them, and the longest name. The
+// name leaves room for the suffix of a draft.
+inline constexpr size_t kMaxSideFiles = 256;
+inline constexpr size_t kMaxSideFileBytes = size_t{256} << 20;
+inline constexpr size_t kMaxSideFileNameBytes = 200;
 // The most bytes in one tensor, and in one file. The sum of a few such sizes still fits in 64 bits.
 inline constexpr int64_t kMaxTensorBytes = int64_t{1} << 58;
 inline constexpr size_t kMaxValueBytes = size_t{1} << 30;

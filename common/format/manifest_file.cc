@@ -14,6 +14,7 @@
 #include "common/format/little_endian.h"
 #include "common/format/names.h"
 #include "common/format/parsed_size.h"
+#include "common/format/side_file_list.h"
 #include "common/store/location.h"
 #include "common/store/retry.h"
 
@@ -22,7 +23,8 @@ namespace {
 
 constexpr absl::string_view kMagic = "SHARDKEEP\r\n\x1a";
 constexpr absl::string_view kDcpWroteIt =
-    "written by torch.distributed.checkpoint, not by Shardkeep";
+    "written by torch.distributed.checkpoint, not by Shardkeep; "
+    "`python -m shardkeep convert SOURCE DESTINATION` converts it";
 constexpr size_t kHeadBytes = kMagic.size() + sizeof(uint32_t);
 constexpr size_t kTailBytes = sizeof(uint64_t);
 
@@ -88,6 +90,9 @@ absl::StatusOr<v1::Manifest> DecodeManifest(absl::string_view bytes) {
   }
   for (const v1::ShardFile& file : manifest.files()) {
     if (!file.plain_name().empty()) return Damaged("malformed: it names a file of its own choice");
+  }
+  if (const absl::Status status = CheckSideFileList(manifest.side_files()); !status.ok()) {
+    return Damaged("malformed: ", status.message());
   }
   return manifest;
 }

@@ -69,6 +69,10 @@ bool IsShardFileName(absl::string_view name) {
          absl::SimpleAtoi(words[2], &index) && name == ShardFileName(rank, index);
 }
 
+bool BelongsInShardsFolder(absl::string_view name) {
+  return IsShardFileName(name) || name == kDamagedName || name == kSideFilesName;
+}
+
 bool IsReservedKey(absl::string_view key) {
   return key == "__metadata__" || absl::StartsWith(key, "__shardkeep_");
 }

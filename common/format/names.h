@@ -19,6 +19,8 @@ inline constexpr absl::string_view kPendingName = "pending";
 inline constexpr absl::string_view kPinName = ".shardkeep-pin";
 // This file in a shards folder records that a reader has proven the shards damaged.
 inline constexpr absl::string_view kDamagedName = "damaged";
+// This file in a shards folder holds the contents of the checkpoint's side files.
+inline constexpr absl::string_view kSideFilesName = "side-files";
 // These three names are in a run's folder.
 inline constexpr absl::string_view kRetentionName = ".shardkeep-retention";
 inline constexpr absl::string_view kContactName = ".shardkeep-coordinator";
@@ -56,6 +58,8 @@ std::optional<std::string> ScoreFileId(absl::string_view name);
 // Returns a name such as "rank-00017-0.safetensors".
 std::string ShardFileName(uint32_t rank, uint32_t index);
 bool IsShardFileName(absl::string_view name);
+// Returns true for the name of any file that Shardkeep writes in a shards folder.
+bool BelongsInShardsFolder(absl::string_view name);
 
 // Returns true for the keys that safetensors or Shardkeep use themselves.
 bool IsReservedKey(absl::string_view key);

@@ -134,6 +134,35 @@ std::string NumbersBesideStep(absl::string_view path) {
   return text;
 }
 
+std::string WithoutVersion(absl::string_view path) {
+  absl::string_view stem = BaseName(path);
+  const std::vector<NumberInName> numbers = NumbersIn(stem);
+  if (numbers.empty() || numbers.back().after != ".ckpt" ||
+      !absl::EndsWith(numbers.back().before, "-v")) {
+    return std::string(stem);
+  }
+  return absl::StrCat(stem.substr(0, stem.rfind("-v")), ".ckpt");
+}
+
+std::optional<std::string> SeriesOf(absl::string_view path) {
+  const std::string name = WithoutVersion(path);
+  const std::vector<NumberInName> numbers = NumbersIn(name);
+  if (numbers.empty()) return std::nullopt;
+  const auto counter = numbers.back().after.empty()
+                           ? numbers.rbegin()
+                           : std::find_if(numbers.rbegin(), numbers.rend(), HasStepLabel);
+  if (counter == numbers.rend() || !counter->value()) return std::nullopt;
+  std::string series;
+  for (const NumberInName& number : numbers) {
+    // The shorter labels of an epoch also mean other things, as in "lr1e-4" and "tp2-ep8".
+    const bool varies =
+        &number == &*counter || (HasStepLabel(*counter) && LabelOf(number) == "epoch");
+    // No name contains a slash.
+    absl::StrAppend(&series, number.before, varies ? "/" : number.digits);
+  }
+  return absl::StrCat(series, numbers.back().after);
+}
+
 std::string NamePattern(absl::string_view path) {
   std::string pattern;
   for (const char c : BaseName(path)) {

@@ -31,6 +31,15 @@ std::optional<int64_t> TrailingNumber(absl::string_view path);
 // the last number itself if that may be a date or a Unix time.
 std::string NumbersBesideStep(absl::string_view path);
 
+// Returns the series to which the name belongs, or nothing if the name has no number that can count
+// the members of a series. Two names are in one series if they differ only in that number, in an
+// epoch beside a labelled step, and in the version that Lightning adds to a name that is taken. So
+// "epoch=1-step=100.ckpt" and "epoch=2-step=200-v1.ckpt" are in one series.
+std::optional<std::string> SeriesOf(absl::string_view path);
+
+// Returns the name without the "-v1" of "last-v1.ckpt".
+std::string WithoutVersion(absl::string_view path);
+
 // Replaces each number in the name by '#': "epoch2-step200" gives "epoch#-step#".
 std::string NamePattern(absl::string_view path);
 

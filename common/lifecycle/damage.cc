@@ -8,6 +8,7 @@
 #include "common/format/names.h"
 #include "common/format/shard_file.h"
 #include "common/store/location.h"
+#include "common/store/side_files.h"
 
 namespace shardkeep {
 namespace {
@@ -17,6 +18,10 @@ constexpr absl::string_view kNeedsNoMarkPayload = "shardkeep.needs_no_mark";
 absl::Status NeedingNoMark(absl::Status damage) {
   damage.SetPayload(kNeedsNoMarkPayload, absl::Cord());
   return damage;
+}
+
+absl::Status MissingAsDamage(const absl::Status& status) {
+  return absl::IsNotFound(status) ? FileMissing(status.message()) : status;
 }
 
 }  // namespace
@@ -47,6 +52,9 @@ absl::Status CheckShardFiles(BlobStore& blobs, const std::string& folder,
       return Damaged(Printable(path), " has the wrong size, ", Counted((*opened)->size(), "byte"));
     }
   }
+  if (!manifest.side_files().empty()) {
+    SK_RETURN_IF_ERROR(MissingAsDamage(OpenSideFilePack(blobs, folder, manifest).status()));
+  }
   const auto is_mark = [](const FolderEntry& entry) { return entry.name == kDamagedName; };
   if (std::none_of(listing->begin(), listing->end(), is_mark) ||
       absl::IsNotFound(blobs.OpenFile(JoinPath(shards, kDamagedName)).status())) {
@@ -55,6 +63,15 @@ absl::Status CheckShardFiles(BlobStore& blobs, const std::string& folder,
   return NeedingNoMark(
       Damaged(Printable(folder),
               " was found damaged when it was read; `shardkeep verify` checks it again"));
+}
+
+absl::StatusOr<SideFileContents> ReadCheckedSideFiles(BlobStore& blobs, const std::string& folder,
+                                                      const v1::Manifest& manifest) {
+  absl::StatusOr<SideFileContents> contents = ReadSideFilePack(blobs, folder, manifest);
+  if (!absl::IsNotFound(contents.status())) return contents;
+  const absl::StatusOr<v1::Commit> now = PeekCommit(blobs, folder);
+  if (now.ok() && now->id() == manifest.commit().id()) return MissingAsDamage(contents.status());
+  return absl::NotFoundError(Printable(folder) + " was removed or replaced while it was read");
 }
 
 absl::Status FileMissing(absl::string_view message) { return NeedingNoMark(Damaged(message)); }

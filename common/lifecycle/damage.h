@@ -5,6 +5,7 @@
 
 #include <string>
 
+#include "common/format/side_file_list.h"
 #include "common/store/blob_store.h"
 #include "shardkeep/v1/manifest.pb.h"
 
@@ -14,6 +15,11 @@ namespace shardkeep {
 // of the wrong size. It checks the sizes of at most `most_sizes` files, spread evenly.
 absl::Status CheckShardFiles(BlobStore& blobs, const std::string& folder,
                              const v1::Manifest& manifest, size_t most_sizes);
+
+// Returns the side files that `manifest` lists. Returns DataLoss if they are damaged or missing,
+// and NotFound if the checkpoint is no longer in `folder`.
+absl::StatusOr<SideFileContents> ReadCheckedSideFiles(BlobStore& blobs, const std::string& folder,
+                                                      const v1::Manifest& manifest);
 
 // Returns the DataLoss error for a file that this host cannot find.
 absl::Status FileMissing(absl::string_view message);

@@ -9,7 +9,7 @@
 #include "common/base/text.h"
 #include "common/format/leaf.h"
 #include "common/format/manifest_file.h"
-#include "common/lifecycle/retention.h"
+#include "common/format/step_in_name.h"
 #include "common/protocol/operator_text.h"
 #include "common/store/location.h"
 
@@ -41,7 +41,7 @@ UsualByName UsualIn(const v1::Manifest& baseline) {
 
 bool IsAhead(const Listed& listed, const std::string& path, const v1::Commit& commit) {
   return commit.has_step() && listed.summary.step() > commit.step() && listed.path != path &&
-         NamePrefix(listed.path) == NamePrefix(path);
+         SeriesOf(listed.path) == SeriesOf(path);
 }
 
 // Returns the checkpoints to compare `commit` with, the latest first. Checkpoints with higher steps
@@ -49,14 +49,14 @@ bool IsAhead(const Listed& listed, const std::string& path, const v1::Commit& co
 std::vector<const Listed*> Predecessors(const std::vector<Listed>& listing, const std::string& path,
                                         const v1::Commit& commit) {
   std::vector<const Listed*> named_alike, others, ahead;
-  const std::optional<std::string> prefix = NamePrefix(path);
+  const std::optional<std::string> series = SeriesOf(path);
   for (auto it = listing.rbegin(); it != listing.rend(); ++it) {
     // A checkpoint whose shards are damaged still tells what was finite.
     if (it->summary.id().empty() || it->summary.link()) continue;
     if (IsAhead(*it, path, commit)) {
       ahead.push_back(&*it);
     } else {
-      (NamePrefix(it->path) == prefix ? named_alike : others).push_back(&*it);
+      (SeriesOf(it->path) == series ? named_alike : others).push_back(&*it);
     }
   }
   if (!named_alike.empty()) return named_alike;

@@ -26,9 +26,13 @@ std::string Exemption(const Listed& listed, const Listed& anchor) {
   if (listed.summary.link()) return "a symbolic link";
   if (!listed.committed()) return EnumWord(listed.summary.state());
   const auto name = [&] { return Printable(BaseName(anchor.path)); };
-  if (NamePrefix(listed.path) != NamePrefix(anchor.path)) return "not named like " + name();
+  if (SeriesOf(listed.path) != SeriesOf(anchor.path)) return "not named like " + name();
   if (!listed.summary.has_step() || listed.summary.step() >= anchor.summary.step()) {
     return "its step is not below that of " + name();
+  }
+  // The steps in the names may start again in each epoch.
+  if (!listed.summary.step_given() && EpochInName(listed.path) > EpochInName(anchor.path)) {
+    return "its epoch is above that of " + name();
   }
   return "";
 }
@@ -113,34 +117,47 @@ absl::Status CheckNaming(const std::vector<Listed>& listing, const Listed& ancho
   const auto is_out_of_reach = [&](const Listed& listed) {
     return listed.committed() && !listed.summary.link() && NamePattern(listed.path) == pattern &&
            &listed != &anchor &&
-           (!NamePrefix(anchor.path) || !anchor.summary.has_step() ||
-            NamePrefix(listed.path) != NamePrefix(anchor.path) ||
+           (!SeriesOf(anchor.path) || !anchor.summary.has_step() ||
+            SeriesOf(listed.path) != SeriesOf(anchor.path) ||
             (!anchor.summary.step_given() && listed.summary.step() == anchor.summary.step()));
   };
   if (std::count_if(listing.begin(), listing.end(), is_out_of_reach) < 2) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat("names such as ", Quoted(BaseName(anchor.path)),
-                                                    " must differ only in a step at their end"));
+                                                    " must differ only in a step and an epoch"));
 }
 
 }  // namespace
 
-std::optional<std::string> NamePrefix(absl::string_view path) {
-  if (!TrailingNumber(path)) return std::nullopt;
-  const absl::string_view name = BaseName(path);
-  return std::string(name.substr(0, name.find_last_not_of("0123456789") + 1));
+void KeepProtected(const std::vector<Listed>& listing, const std::vector<LeaseTerms>& followers,
+                   const std::vector<RetentionDecision*>& counted) {
+  KeepFirst(counted, 1, "the newest commit");
+  KeepNewestClean(counted);
+  for (const LeaseTerms& follower : followers) KeepForFollower(follower, counted);
+  std::map<std::string, const Listed*> links;
+  for (const Listed& listed : listing) {
+    if (listed.summary.link()) links[listed.summary.id()] = &listed;
+  }
+  for (RetentionDecision* decision : counted) {
+    const v1::CheckpointSummary& summary = decision->checkpoint->summary;
+    if (summary.pinned()) Keep(*decision, "pinned");
+    if (summary.leased()) Keep(*decision, "a reader holds a lease on it");
+    if (const auto link = links.find(summary.id()); link != links.end()) {
+      Keep(*decision, "linked as " + Printable(BaseName(link->second->path)));
+    }
+  }
 }
 
 absl::StatusOr<std::vector<RetentionDecision>> ApplyRetention(
     const v1::Retention& retention, const std::vector<Listed>& listing, const Listed& anchor,
     const std::vector<LeaseTerms>& followers) {
-  const bool has_series = NamePrefix(anchor.path) && anchor.summary.has_step();
+  const bool has_series = SeriesOf(anchor.path) && anchor.summary.has_step();
   std::vector<RetentionDecision> decisions;
   decisions.reserve(listing.size());
   // The decisions that the rules apply to. After the reversal below, the latest is first.
   std::vector<RetentionDecision*> counted;
   for (const Listed& listed : listing) {
     std::string exemption = Exemption(listed, anchor);
-    if (!has_series) exemption = "the newest commit's name ends in no step";
+    if (!has_series) exemption = "the newest commit's name has no step";
     if (!HasRules(retention)) exemption = "the run has no retention rule";
     decisions.push_back({&listed, !exemption.empty(), exemption});
     if (exemption.empty()) counted.push_back(&decisions.back());
@@ -162,25 +179,14 @@ absl::StatusOr<std::vector<RetentionDecision>> ApplyRetention(
   std::erase_if(ranked, [](const RetentionDecision* one) {
     return one->checkpoint->summary.has_divergence();
   });
-  KeepFirst(counted, 1, "the newest commit");
+  KeepProtected(listing, followers, counted);
   KeepFirst(counted, retention.keep_last(), absl::StrCat("last ", retention.keep_last()));
   KeepFirst(ranked, retention.keep_best(),
             absl::StrCat("best ", retention.keep_best(), " by ", retention.metric()));
-  KeepNewestClean(counted);
-  for (const LeaseTerms& follower : followers) KeepForFollower(follower, counted);
-  std::map<std::string, const Listed*> links;
-  for (const Listed& listed : listing) {
-    if (listed.summary.link()) links[listed.summary.id()] = &listed;
-  }
   for (RetentionDecision* decision : counted) {
-    const v1::CheckpointSummary& summary = decision->checkpoint->summary;
-    if (retention.keep_every() > 0 && summary.step() % int64_t{retention.keep_every()} == 0) {
+    const int64_t step = decision->checkpoint->summary.step();
+    if (retention.keep_every() > 0 && step % int64_t{retention.keep_every()} == 0) {
       Keep(*decision, absl::StrCat("every ", retention.keep_every()));
-    }
-    if (summary.pinned()) Keep(*decision, "pinned");
-    if (summary.leased()) Keep(*decision, "a reader holds a lease on it");
-    if (const auto link = links.find(summary.id()); link != links.end()) {
-      Keep(*decision, "linked as " + Printable(BaseName(link->second->path)));
     }
     if (!decision->keep) decision->reason = "no rule keeps it";
   }
@@ -189,10 +195,10 @@ absl::StatusOr<std::vector<RetentionDecision>> ApplyRetention(
 
 const Listed* NewestCommit(const std::vector<Listed>& listing) {
   std::map<std::optional<std::string>, size_t> named_alike;
-  for (const Listed& listed : listing) ++named_alike[NamePrefix(listed.path)];
+  for (const Listed& listed : listing) ++named_alike[SeriesOf(listed.path)];
   const auto order = [&](const Listed& listed) {
     return std::pair(FromTimestamp(listed.summary.committed_at()),
-                     named_alike[NamePrefix(listed.path)]);
+                     named_alike[SeriesOf(listed.path)]);
   };
   const Listed* newest = nullptr;
   for (const Listed& listed : listing) {

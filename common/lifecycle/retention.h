@@ -20,13 +20,15 @@ struct RetentionDecision {
   bool relied_on = false;
 };
 
-// Returns the last name in `path` without the number that ends it, or nothing if it does not end in
-// a number.
-std::optional<std::string> NamePrefix(absl::string_view path);
+// Keeps those of `counted` that stay whatever any rule says: the latest, the newest clean one, and
+// those that are pinned, leased, linked to or waiting for a follower. `counted` has the committed
+// checkpoints of one series of `listing`, the latest first.
+void KeepProtected(const std::vector<Listed>& listing, const std::vector<LeaseTerms>& followers,
+                   const std::vector<RetentionDecision*>& counted);
 
 // Returns one decision for each element of `listing`, a result of ListRun, as of the commit of
 // `anchor`, which must be one of its elements. The rules count only the anchor and the checkpoints
-// that have its name prefix and a lower step, and only those earlier checkpoints can be removed.
+// of its series (see SeriesOf) that have a lower step, and only those can be removed.
 // Returns FailedPrecondition if the rules cannot be applied, in which case nothing may be removed.
 absl::StatusOr<std::vector<RetentionDecision>> ApplyRetention(
     const v1::Retention& retention, const std::vector<Listed>& listing, const Listed& anchor,

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "absl/algorithm/container.h"
 #include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/manifest_file.h"
 #include "common/format/names.h"
 #include "common/lifecycle/damage.h"
+#include "common/lifecycle/discard.h"
 #include "common/lifecycle/latest.h"
 #include "common/lifecycle/retention.h"
 #include "common/lifecycle/run_files.h"
@@ -62,20 +64,20 @@ absl::Status CheckReliedOn(CheckpointStore& store, const std::vector<RetentionDe
   return absl::OkStatus();
 }
 
-// Repeats ApplyRetention until every checkpoint that is to be removed, and every checkpoint that is
-// relied on in its place, has been examined. Returns Aborted if `listing` no longer has the commit
-// `anchor`.
+// Repeats `decide` until every checkpoint that is to be removed, and every checkpoint that is
+// relied on in its place, has been examined. `decide` gets the element of `listing` that is the
+// checkpoint `anchor`. Returns Aborted if `listing` no longer has that checkpoint in the same
+// state.
 absl::StatusOr<std::vector<RetentionDecision>> DecideOnExamined(
-    CheckpointStore& store, const v1::Retention& retention, const Listed& anchor,
-    const std::vector<LeaseTerms>& followers, std::vector<Listed>& listing) {
+    CheckpointStore& store, const Listed& anchor, std::vector<Listed>& listing,
+    absl::FunctionRef<absl::StatusOr<std::vector<RetentionDecision>>(const Listed&)> decide) {
   while (true) {
     const auto found = std::find_if(listing.begin(), listing.end(), [&](const Listed& listed) {
-      return listed.path == anchor.path && listed.committed() &&
+      return listed.path == anchor.path && listed.summary.state() == anchor.summary.state() &&
              listed.summary.id() == anchor.summary.id();
     });
     if (found == listing.end()) return absl::AbortedError("");
-    SK_ASSIGN_OR_RETURN(std::vector<RetentionDecision> decisions,
-                        ApplyRetention(retention, listing, *found, followers));
+    SK_ASSIGN_OR_RETURN(std::vector<RetentionDecision> decisions, decide(*found));
     if (std::all_of(decisions.begin(), decisions.end(), std::mem_fn(&RetentionDecision::keep)))
       return decisions;
     std::set<std::string> paths;
@@ -212,8 +214,9 @@ void RunManager::Retain(const v1::Retention& retention, const Listed& anchor,
       FollowersOf(store.blobs(), ParentPath(anchor.path),
                   reply.dry_run() ? ExpiredLeases::kLeave : ExpiredLeases::kRemove);
   if (!followers.ok()) return WarnUnapplied(followers.status(), reply);
-  const absl::StatusOr<std::vector<RetentionDecision>> decisions =
-      DecideOnExamined(store, retention, anchor, *followers, listing);
+  const absl::StatusOr<std::vector<RetentionDecision>> decisions = DecideOnExamined(
+      store, anchor, listing,
+      [&](const Listed& found) { return ApplyRetention(retention, listing, found, *followers); });
   for (Listed& listed : listing) {
     if (!std::exchange(listed.deserves_damage_mark, false) || reply.dry_run()) continue;
     MarkDamaged(store.blobs(), listed.path, listed.summary.id(), /*damaged=*/true);
@@ -272,7 +275,7 @@ absl::StatusOr<v1::CleanupReply> RunManager::CollectGarbage(
   }
   const Listed* anchor = NewestCommit(listing);
   const auto is_in_series = [&](const std::string& path) {
-    return anchor != nullptr && NamePrefix(path) && NamePrefix(path) == NamePrefix(anchor->path);
+    return anchor != nullptr && SeriesOf(path) && SeriesOf(path) == SeriesOf(anchor->path);
   };
   for (const Leftover& leftover : store.FindRunLeftovers(run, is_in_series)) {
     if (leftover.changed_at >= older_than) continue;
@@ -288,21 +291,68 @@ absl::StatusOr<v1::CleanupReply> RunManager::CollectGarbage(
   return reply;
 }
 
+absl::StatusOr<RunManager::Discarded> RunManager::Discard(const std::string& given) const {
+  using Summary = v1::CheckpointSummary;
+  SK_ASSIGN_OR_RETURN(const std::string run, stores_.Resolve(ParentPath(given)));
+  const std::string path = JoinPath(run, BaseName(given));
+  CheckpointStore& store = stores_.For(path);
+  if (absl::IsNotFound(store.blobs().KindOf(path).status())) return Discarded{Discarded::kRemoved};
+  if (store.IsPinned(path)) return Discarded{Discarded::kSpared, "it is pinned"};
+  SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, ListRunQuickly(store, run));
+  ExamineSome(store, {path}, listing);
+  const auto found = absl::c_find_if(listing, [&](const Listed& one) { return one.path == path; });
+  if (found == listing.end() || found->summary.link() || IsDcpManifest(found->status())) {
+    const auto is_clean = [](const Listed& one) { return one.committed() && one.summary.clean(); };
+    if (absl::c_any_of(listing, is_clean)) return Discarded{Discarded::kNotOurs};
+    return Discarded{Discarded::kSpared, "the run has no clean checkpoint to take its place"};
+  }
+  const Listed unwanted = *found;
+  if (unwanted.summary.state() == Summary::STATE_UNREADABLE) return unwanted.status();
+
+  v1::CleanupReply reply;
+  if (unwanted.summary.state() == Summary::STATE_INCOMPLETE) {
+    // A save counts as dead if its files have not changed since the run's most recent commit.
+    const Listed* newest = NewestCommit(listing);
+    Sweep(path, newest ? FromTimestamp(newest->summary.committed_at()) : absl::InfinitePast(),
+          reply);
+  } else {
+    SK_ASSIGN_OR_RETURN(const auto followers,
+                        FollowersOf(store.blobs(), run, ExpiredLeases::kRemove));
+    const auto decisions = DecideOnExamined(store, unwanted, listing, [&](const Listed& listed) {
+      return DecideDiscard(listing, listed, followers);
+    });
+    const absl::Status sound =
+        decisions.ok() ? CheckReliedOn(store, *decisions, false) : decisions.status();
+    if (absl::IsAborted(sound)) return Discarded{Discarded::kSpared, "the run is changing"};
+    SK_RETURN_IF_ERROR(sound);
+    SK_ASSIGN_OR_RETURN(const std::vector<std::string> ids, ShardIds(store.blobs(), path));
+    Item& item = AddItem(reply, path, 0, decisions->front().reason);
+    const auto remove = [&] { return store.Remove(path, unwanted.summary.id(), ids); };
+    if (!decisions->front().keep) TryRemoval(path, false, remove, item);
+  }
+  for (const Item& item : reply.items()) {
+    if (item.action() == Item::ACTION_FAIL) return absl::UnavailableError(item.reason());
+    if (item.action() == Item::ACTION_KEEP) return Discarded{Discarded::kSpared, item.reason()};
+  }
+  return Discarded{Discarded::kRemoved};
+}
+
 v1::CleanupReply RunManager::Prune(const NewCommit& commit, const v1::Retention& retention,
                                    std::vector<Listed>& listing) const {
   v1::CleanupReply reply;
   Listed anchor{commit.path};
   anchor.summary.set_id(commit.commit.id());
+  anchor.summary.set_state(v1::CheckpointSummary::STATE_COMMITTED);
   Retain(retention, anchor, listing, reply);
   for (const Listed& listed : listing) {
     if (listed.summary.state() != v1::CheckpointSummary::STATE_INCOMPLETE ||
-        listed.summary.link() || NamePrefix(listed.path) != NamePrefix(commit.path)) {
+        listed.summary.link() || SeriesOf(listed.path) != SeriesOf(commit.path)) {
       continue;
     }
     // A save is overtaken if the run has passed its step. Its files are removed if they have not
     // changed since the new commit's save began. If its ranks are alive after all, the sweep fences
     // the save, which then fails with Aborted.
-    const bool overtaken = NamePrefix(commit.path) && commit.commit.has_step() &&
+    const bool overtaken = SeriesOf(commit.path) && commit.commit.has_step() &&
                            listed.summary.has_step() &&
                            listed.summary.step() < commit.commit.step();
     if (!overtaken && !stores_.For(listed.path).IsPartlyRemoved(listed.path)) continue;

@@ -44,6 +44,15 @@ class RunManager {
   v1::CleanupReply Prune(const NewCommit& commit, const v1::Retention& retention,
                          std::vector<Listed>& listing) const;
 
+  // Removes the checkpoint or the unfinished save at `given` for a framework's own clean-up, unless
+  // it is protected (see KeepProtected). The result is kNotOurs for anything that Shardkeep did not
+  // write, once the run has a clean checkpoint in its place. The caller may then remove it.
+  struct Discarded {
+    enum { kRemoved, kSpared, kNotOurs } result;
+    std::string reason = {};
+  };
+  absl::StatusOr<Discarded> Discard(const std::string& given) const;
+
  private:
   using Item = v1::CleanupReply::Item;
 
@@ -52,8 +61,8 @@ class RunManager {
   // Calls `remove` if nothing in this process is using `path`, and records the result in `item`.
   void TryRemoval(const std::string& path, bool dry_run, absl::FunctionRef<absl::Status()> remove,
                   Item& item) const;
-  // Removes the checkpoints that `retention` does not keep. `anchor` needs only its path and its
-  // id, and must not refer to an element of `listing`.
+  // Removes the checkpoints that `retention` does not keep. `anchor` needs only its path, its
+  // state and its id, and must not refer to an element of `listing`.
   void Retain(const v1::Retention& retention, const Listed& anchor, std::vector<Listed>& listing,
               v1::CleanupReply& reply) const;
   void Sweep(const std::string& path, absl::Time older_than, v1::CleanupReply& reply) const;

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/format/step_in_name.h"
 #include "common/lifecycle/divergence.h"
 #include "common/lifecycle/retention.h"
 #include "common/lifecycle/run_files.h"
@@ -42,7 +43,7 @@ void WarnOfRivals(const NewCommit& commit, absl::Time since, const std::vector<L
     const v1::CheckpointSummary& other = listed.summary;
     if (!listed.committed() || other.link() || other.launch() == launch ||
         FromTimestamp(other.committed_at()) <= since ||
-        NamePrefix(listed.path) != NamePrefix(commit.path)) {
+        SeriesOf(listed.path) != SeriesOf(commit.path)) {
       continue;
     }
     cache.Warn(launch,

@@ -135,8 +135,8 @@ class CheckpointStore {
 
   // The methods that remove things. They never remove a file that Shardkeep did not write.
 
-  // Atomically removes the checkpoint `id`, and then the shard files `shard_ids`. `id` is empty if
-  // the manifest is damaged or absent.
+  // Atomically removes the checkpoint `id`, and then the shard files `shard_ids` and the copies of
+  // its side files (see side_files.h). `id` is empty if the manifest is damaged or absent.
   //   Aborted: the checkpoint is pinned, leased or replaced by now. Nothing is lost.
   virtual absl::Status Remove(const std::string& path, const std::string& id,
                               const std::vector<std::string>& shard_ids) = 0;

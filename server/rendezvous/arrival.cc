@@ -7,6 +7,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/checksum.h"
+#include "common/format/side_file_list.h"
 #include "common/protocol/messages.h"
 #include "common/store/location.h"
 
@@ -80,6 +81,7 @@ absl::Status ParseStep(Arrival& arrival, MemoryQuota& quota) {
   if (!request.task().has_collective() && !IsCleanPath(request.task().path()))
     return Invalid("the path is not absolute and clean");
   SK_RETURN_IF_ERROR(CheckMetrics(request.task().save().metrics()));
+  SK_RETURN_IF_ERROR(CheckSideFileList(request.task().save().side_files()));
   if (request.has_plan()) return ParsePlan(*request.mutable_plan(), arrival, quota);
   if (request.has_open() && request.task().has_load()) return absl::OkStatus();
   if (!request.has_report()) return Invalid("the request has no step that fits its task");
@@ -158,7 +160,10 @@ absl::StatusOr<Arrival> ParseArrival(v1::StepRequest request, MemoryQuota& quota
     if (task.path().empty() || !IsId(arrival.request.failed_ticket())) {
       arrival.request.clear_failed_ticket();
     }
-    if (task.has_save()) task.mutable_save()->clear_metrics();
+    if (task.has_save()) {
+      task.mutable_save()->clear_metrics();
+      task.mutable_save()->clear_side_files();
+    }
     // Copy the request, because a copy does not keep the memory of the cleared fields.
     arrival.request = v1::StepRequest(arrival.request);
   }

@@ -11,6 +11,7 @@
 #include "common/plan/save_planner.h"
 #include "common/protocol/non_finite_report.h"
 #include "common/protocol/replicas.h"
+#include "common/store/side_files.h"
 #include "server/base/log.h"
 
 namespace shardkeep {
@@ -131,11 +132,13 @@ class SaveWork : public Work {
     commit.set_step_given(task_.save().has_step());
     commit.set_time_us(absl::ToUnixMicros(services_.clock.WallTime()));
     *commit.mutable_metrics() = reports.task.save().metrics();
+    *manifest.mutable_side_files() = reports.task.save().side_files();
     SK_RETURN_IF_ERROR(RecordNonFinite(reports.non_finite, manifest));
     // An old manifest that cannot be read is replaced too, but its id is unknown, so its shards
     // stay.
     if (const auto old = CurrentManifest(store_.blobs(), path_); old.ok() && *old) {
       commit.set_replaced_id((*old)->commit().id());
+      replaced_side_files_ = (*old)->side_files();
     }
     SK_CHECK(pending_.has_value());
     SK_ASSIGN_OR_RETURN(superseded_, store_.Commit(*pending_, manifest));
@@ -197,6 +200,7 @@ class SaveWork : public Work {
     *outcome.mutable_commit() = manifest.commit();
     outcome.set_total_bytes(TotalFileBytes(manifest));
     outcome.set_plan_cached(cached_);
+    outcome.set_side_file_count(manifest.side_files_size());
     for (const std::string& warning : warnings_) outcome.add_warnings(warning);
     const absl::Status recorded =
         services_.catalog.RecordCommit(task_, outcome, path_, metadata, manifest.files());
@@ -207,6 +211,11 @@ class SaveWork : public Work {
     // race with the clean-up.
     Discard(manifest.commit().replaced_id());
     for (const std::string& id : superseded_) Discard(id);
+    if (const absl::Status status =
+            RemoveSideFileCopies(store_.blobs(), path_, replaced_side_files_);
+        !status.ok()) {
+      LogWarning("cleanup", absl::StrCat("left old side files: ", status.message()));
+    }
     const absl::Time begun_at = pending_ ? pending_->begun_at : absl::InfinitePast();
     for (std::string& warning : services_.runs.AfterCommit({path_, manifest.commit(), begun_at})) {
       outcome.add_warnings(std::move(warning));
@@ -225,6 +234,8 @@ class SaveWork : public Work {
   std::optional<PendingCheckpoint> pending_;
   // The ids of the saves that this attempt's commit has fenced.
   std::vector<std::string> superseded_;
+  // The side files of the checkpoint that this attempt's commit has replaced.
+  SideFileList replaced_side_files_;
   bool cached_ = false;
   std::vector<std::string> warnings_;
 };

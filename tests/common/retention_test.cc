@@ -123,7 +123,7 @@ TEST(RetentionRulesTest, ANameWithNoNumberStartsNoSeries) {
 }
 
 TEST(RetentionRulesTest, NamesThatOnlyLookLikeASeriesDrawAWarning) {
-  for (const std::string pattern : {"step-#.ckpt", "epoch#-step#0"}) {
+  for (const std::string pattern : {"step-#-loss=0.#.ckpt", "epoch#-batch#0"}) {
     std::vector<Listed> listing;
     for (const char digit : {'1', '2', '3'}) {
       std::string name = pattern;
@@ -131,7 +131,28 @@ TEST(RetentionRulesTest, NamesThatOnlyLookLikeASeriesDrawAWarning) {
       listing.push_back(Committed(name, digit));
     }
     EXPECT_THAT(ApplyRetention(Rules(1), listing, listing[2]),
-                Fails(Code::kFailedPrecondition, "at their end"));
+                Fails(Code::kFailedPrecondition, "must differ only in a step"));
+  }
+}
+
+TEST(RetentionRulesTest, AnEpochAndAVersionDoNotStartANewSeries) {
+  const std::vector<Listed> listing = {
+      Committed("epoch=0-step=1.ckpt", 1), Committed("epoch=1-step=2-v1.ckpt", 2),
+      Committed("ema-epoch=1-step=2.ckpt", 2), Committed("epoch=9-step=3.ckpt", 3),
+      Committed("epoch=2-step=4.ckpt", 4)};
+  EXPECT_THAT(Doomed(Rules(1), listing, 4),
+              ElementsAre("epoch=0-step=1.ckpt", "epoch=1-step=2-v1.ckpt"));
+}
+
+TEST(RetentionRulesTest, AnyOtherNumberStartsANewSeries) {
+  for (const std::string pattern : {"seed#-step#.ckpt", "lr1e-#-step#", "tp2-ep#-step-#"}) {
+    const auto name = [&](char digit) {
+      std::string filled = pattern;
+      std::replace(filled.begin(), filled.end(), '#', digit);
+      return filled;
+    };
+    const std::vector<Listed> listing = {Committed(name('1'), 1), Committed(name('2'), 2)};
+    EXPECT_THAT(Doomed(Rules(1), listing, 1), IsEmpty()) << pattern;
   }
 }
 

@@ -7,6 +7,7 @@
 #include "common/format/names.h"
 #include "common/store/leases.h"
 #include "common/store/location.h"
+#include "common/store/side_files.h"
 #include "tests/store/model_blobs.h"
 
 namespace shardkeep {
@@ -98,7 +99,7 @@ class ModelStore : public CheckpointStore {
     if (At(path).committed_id == id) return absl::OkStatus();
     for (const std::string& key : medium_.bucket.KeysUnder(Shards(path, id))) {
       const absl::string_view name = BaseName(key);
-      if (!IsShardFileName(name) && name != kPendingName && name != kDamagedName) continue;
+      if (!BelongsInShardsFolder(name) && name != kPendingName) continue;
       if (absl::Status removed = blobs_.RemoveFile(key); !absl::IsNotFound(removed)) {
         SK_RETURN_IF_ERROR(removed);
       }
@@ -150,14 +151,16 @@ class ModelStore : public CheckpointStore {
                       const std::vector<std::string>& shard_ids) override {
     SK_RETURN_IF_ERROR(blobs_.Before(Op::kRemove, path));
     const auto entries = direct_.List(path).value_or(std::vector<FolderEntry>());
+    const v1::Manifest manifest = ReadManifest(direct_, path).value_or(v1::Manifest());
     if (IsPinned(path) || !LiveLeases(direct_, path, entries, ExpiredLeases::kRemove).empty() ||
-        ReadManifest(direct_, path).value_or(v1::Manifest()).commit().id() != id) {
+        manifest.commit().id() != id) {
       return absl::AbortedError("it has been pinned, leased or replaced");
     }
     At(path).committed_id.clear();
     At(path).is_being_removed = true;
     direct_.RemoveFile(JoinPath(path, kManifestName)).IgnoreError();
     for (const std::string& one : shard_ids) SK_RETURN_IF_ERROR(Abort(path, one));
+    SK_RETURN_IF_ERROR(RemoveSideFileCopies(blobs_, path, manifest.side_files()));
     At(path).is_being_removed = false;
     return absl::OkStatus();
   }

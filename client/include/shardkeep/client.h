@@ -71,8 +71,8 @@ struct ClientOptions {
   static absl::StatusOr<ClientOptions> FromEnvironment();
 };
 
-// All ranks must give the same options, apart from `metrics`, `stage_in_background` and
-// `gpu_snapshot_bytes`.
+// All ranks must give the same options, apart from `metrics`, `side_files`, `stage_in_background`
+// and `gpu_snapshot_bytes`.
 struct SaveOptions {
   // The training step. The default is the step in the folder's name, if it has one.
   std::optional<int64_t> step = std::nullopt;
@@ -96,6 +96,8 @@ struct SaveOptions {
   // If true, the checkpoint counts as clean even if it holds new NaNs or infinities, and later
   // saves compare with it.
   bool accept_non_finite = false;
+  // Small files to commit with the checkpoint, by name. Rank 0's are stored. See side_files.h.
+  std::map<std::string, std::string> side_files = {};
 };
 
 struct ResumeOptions {

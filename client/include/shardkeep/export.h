@@ -30,10 +30,13 @@ struct ExportOptions {
   // "_orig_mod", and leaves out the training state that torchtitan saves beside the model's keys.
   // Set this to do neither.
   bool verbatim = false;
+  // If set, export only the PEFT adapter of this name, which is usually "default", as the files
+  // that PeftModel.from_pretrained loads.
+  std::string adapter = {};
 };
 
 struct ExportReport {
-  // The names of the files that were written to the output folder. The index file is last.
+  // The names of the files that were written to the output folder. The index, if any, is last.
   std::vector<std::string> files;
   uint64_t tensor_count = 0;
   uint64_t tensor_bytes = 0;
@@ -47,17 +50,27 @@ struct ExportReport {
   std::vector<std::string> excluded;
   // The components that were removed from names, sorted.
   std::vector<std::string> stripped;
+  // The checkpoint's side files that were copied to the output folder, under their new names.
+  std::vector<std::string> side_files;
 };
 
-// Writes the checkpoint's tensors, whole, into safetensors files with an index in `folder`. It uses
-// under 256 MiB of memory. The index appears last, once all the other files are synced. After an
-// error, `folder` holds none of the export's files. Besides the errors of Load:
+// Writes the checkpoint's tensors, whole, into safetensors files with an index in `folder`. It also
+// copies those side files, such as a config.json, that `folder` lacks. It uses under 256 MiB of
+// memory. The index appears last, once all the other files are synced. After an error, `folder`
+// holds none of the export's files. Besides the errors of Load:
 //   AlreadyExists:   `folder` already has weights or a checkpoint. Other files, such as a
 //                    config.json, may be there.
 //   InvalidArgument: no tensor is selected, a key to exclude matches nothing, two tensors would get
 //                    the same name, or safetensors does not support a dtype.
 absl::StatusOr<ExportReport> Export(absl::string_view checkpoint, absl::string_view folder,
                                     const ExportOptions& options = {});
+
+// Does what Export does for the last of `checkpoints`, but each float64, float32, float16 or
+// bfloat16 tensor is the mean of that tensor over all of them, computed in float64. The checkpoints
+// may have different layouts. The memory that it uses does not grow with their size. Returns
+// InvalidArgument if one of them lacks a tensor, or has it in another shape.
+absl::StatusOr<ExportReport> Average(const std::vector<std::string>& checkpoints,
+                                     absl::string_view folder, const ExportOptions& options = {});
 
 }  // namespace shardkeep
 

@@ -128,6 +128,8 @@ struct Metadata {
   // The tensors that hold NaNs or infinities. The list is complete if `info.clean` has a value. It
   // is empty in the Metadata that LoadOptions::build_target gets.
   std::vector<NonFiniteTensor> non_finite;
+  // The size in bytes of each side file, by name.
+  std::map<std::string, uint64_t> side_files;
 
   // Returns true if the state that `rank` saved had the entry.
   bool HeldBy(const Entry& entry, int rank) const;

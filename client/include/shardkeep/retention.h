@@ -12,8 +12,8 @@ namespace shardkeep {
 
 // The rules for keeping checkpoints. A checkpoint is kept if any rule keeps it. A value of 0 turns
 // a rule off, and if all rules are off, nothing is deleted. After each commit, the coordinator
-// deletes the checkpoints that no rule keeps, among those that have the same name prefix as the new
-// checkpoint and a lower step.
+// deletes the checkpoints that no rule keeps, among those that are named like the new checkpoint
+// and have a lower step.
 struct Retention {
   uint32_t keep_last = 0;
   // Keep the checkpoints whose step is a multiple of this number.

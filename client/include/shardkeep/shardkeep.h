@@ -16,6 +16,7 @@
 #include "shardkeep/microbatch.h"
 #include "shardkeep/optimizer.h"
 #include "shardkeep/retention.h"
+#include "shardkeep/side_files.h"
 #include "shardkeep/state.h"
 #include "shardkeep/tensor.h"
 #include "shardkeep/verify.h"

@@ -138,7 +138,7 @@ absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest,
   SK_RETURN_IF_ERROR(Confirm(id));
   // If this manifest were ever lost, the folders of past removals would make its shards look like
   // garbage.
-  for (const std::string& removal : past_removals) ClearManifestFolder(removal).IgnoreError();
+  for (const std::string& removal : past_removals) ClearRemoval(removal).IgnoreError();
   return absl::OkStatus();
 }
 
@@ -185,9 +185,7 @@ absl::Status CheckpointFolder::ClearManifestFolder(const std::string& folder) co
 }
 
 absl::Status CheckpointFolder::ClearShards(const std::string& id) const {
-  return Clear(ShardsPath(id), [](absl::string_view name) {
-    return IsShardFileName(name) || name == kDamagedName;
-  });
+  return Clear(ShardsPath(id), BelongsInShardsFolder);
 }
 
 absl::StatusOr<bool> CheckpointFolder::RemoveIfEmpty(const std::string& folder) const {

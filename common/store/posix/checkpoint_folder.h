@@ -28,8 +28,8 @@
 //   2. It fences pins. It stops if the checkpoint is pinned or leased, has been replaced, or is
 //      about to be replaced.
 //   3. The manifest is renamed into the removal folder. From here on there is no checkpoint.
-//   4. The shards are cleaned up. The removal folder proves that they are garbage, so it is removed
-//      last.
+//   4. The shards are cleaned up, and then the copies of the side files. The removal folder proves
+//      that they are garbage, so it is removed last.
 #ifndef SHARDKEEP_COMMON_STORE_POSIX_CHECKPOINT_FOLDER_H_
 #define SHARDKEEP_COMMON_STORE_POSIX_CHECKPOINT_FOLDER_H_
 
@@ -90,7 +90,8 @@ class CheckpointFolder {
   absl::Status Remove(const std::string& id, const std::vector<std::string>& shards) const;
   // Returns true if a removal has passed step 3 and has not finished.
   bool IsPartlyRemoved() const;
-  // Returns true if the folder is empty apart from the entries that Tidy removes.
+  // Returns true if all that Shardkeep has left in the folder are entries that Tidy removes, and
+  // either nothing else is there or a removal has yet to finish.
   bool IsSpent() const;
   // Tidies the folder, and removes it if nothing else is in it. This ends step 4 of a removal.
   absl::Status RemoveIfSpent() const;
@@ -109,6 +110,8 @@ class CheckpointFolder {
   absl::Status Clear(const std::string& folder, bool (*is_ours)(absl::string_view)) const;
   // Removes pending/ or a removal folder, with the manifest in it.
   absl::Status ClearManifestFolder(const std::string& folder) const;
+  // Removes a removal folder, after the copies of the side files that the manifest in it lists.
+  absl::Status ClearRemoval(const std::string& removal) const;
   absl::Status ClearShards(const std::string& id) const;
   // Returns true if the folder is gone, and false if it is not empty.
   absl::StatusOr<bool> RemoveIfEmpty(const std::string& folder) const;

@@ -1,6 +1,7 @@
 // The part of CheckpointFolder that removes a checkpoint, or keeps it from being removed.
 #include <algorithm>
 
+#include "absl/algorithm/container.h"
 #include "absl/time/clock.h"
 #include "common/base/random_id.h"
 #include "common/base/status.h"
@@ -10,6 +11,7 @@
 #include "common/store/leases.h"
 #include "common/store/location.h"
 #include "common/store/posix/checkpoint_folder.h"
+#include "common/store/side_files.h"
 
 namespace shardkeep {
 namespace {
@@ -208,10 +210,22 @@ bool CheckpointFolder::IsPartlyRemoved() const {
 
 bool CheckpointFolder::IsSpent() const {
   const absl::StatusOr<std::vector<FolderEntry>> listing = files_->List(path_);
+  // A removal that was interrupted after its shards may have left copies of side files.
+  if (listing.ok() && absl::c_any_of(*listing, IsRemoval) && IsPartlyRemoved()) {
+    return absl::c_none_of(
+        *listing, [](const FolderEntry& entry) { return ShardsFolderId(entry.name).has_value(); });
+  }
   const auto is_ours = [](const FolderEntry& entry) {
     return IsRemoval(entry) || IsMark(entry) || IsDraft(entry) || IsLeaseOrScore(entry);
   };
   return listing.ok() && std::all_of(listing->begin(), listing->end(), is_ours);
+}
+
+absl::Status CheckpointFolder::ClearRemoval(const std::string& removal) const {
+  const absl::StatusOr<v1::Manifest> removed = ReadManifest(*files_, removal);
+  if (absl::IsUnavailable(removed.status())) return removed.status();
+  if (removed.ok()) SK_RETURN_IF_ERROR(RemoveSideFileCopies(*files_, path_, removed->side_files()));
+  return ClearManifestFolder(removal);
 }
 
 absl::Status CheckpointFolder::Tidy() const {
@@ -249,7 +263,7 @@ absl::Status CheckpointFolder::Tidy() const {
   // power loss cannot bring those shards back without their explanation.
   if (!removals.empty() || !marks.empty()) SK_RETURN_IF_ERROR(Sync());
   for (const std::string& mark : marks) files_->RemoveFile(mark).IgnoreError();
-  for (const std::string& removal : removals) SK_RETURN_IF_ERROR(ClearManifestFolder(removal));
+  for (const std::string& removal : removals) SK_RETURN_IF_ERROR(ClearRemoval(removal));
   return absl::OkStatus();
 }
 

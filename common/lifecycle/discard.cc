@@ -1,0 +1,34 @@
+#include "common/lifecycle/discard.h"
+
+#include "absl/algorithm/container.h"
+#include "common/format/step_in_name.h"
+
+namespace shardkeep {
+
+std::vector<RetentionDecision> DecideDiscard(const std::vector<Listed>& listing,
+                                             const Listed& unwanted,
+                                             const std::vector<LeaseTerms>& followers) {
+  // The framework has chosen the checkpoint, so any number in the names may vary, such as a loss.
+  const std::string pattern = NamePattern(WithoutVersion(unwanted.path));
+  std::vector<RetentionDecision> decisions;
+  for (auto it = listing.rbegin(); it != listing.rend(); ++it) {
+    if (&*it == &unwanted || (it->committed() && !it->summary.link() &&
+                              NamePattern(WithoutVersion(it->path)) == pattern)) {
+      decisions.push_back({&*it, false, ""});
+    }
+  }
+  std::vector<RetentionDecision*> counted;
+  for (RetentionDecision& decision : decisions) {
+    if (decision.checkpoint->committed()) counted.push_back(&decision);
+  }
+  KeepProtected(listing, followers, counted);
+  RetentionDecision own = *absl::c_find_if(
+      decisions, [&](const RetentionDecision& one) { return one.checkpoint == &unwanted; });
+  if (own.keep) return {own};
+  if (counted.empty()) return {{&unwanted, true, "no other checkpoint can take its place"}};
+  std::erase_if(decisions, [](const RetentionDecision& one) { return !one.relied_on; });
+  decisions.insert(decisions.begin(), std::move(own));
+  return decisions;
+}
+
+}  // namespace shardkeep
