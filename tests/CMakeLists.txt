@@ -134,7 +134,7 @@ endif()
 
 # Few processes, since each takes seconds to import PyTorch. The longest start first.
 # PyTorch gets one thread, as under torchrun, because its idle threads spin.
-foreach(group python/test_[a-m] python/test_[n-z] faults/test_ e2e/test_ deploy/test_)
+foreach(group frameworks/test_ python/test_[a-m] python/test_[n-z] faults/test_ e2e/test_ deploy/test_)
   file(GLOB files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${group}*.py)
   add_test(NAME ${group}* COMMAND ${PROJECT_SOURCE_DIR}/.venv/bin/pytest -q ${files}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

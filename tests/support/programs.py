@@ -1,6 +1,7 @@
 """Runs the built programs."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -35,6 +36,12 @@ def run_ranks(world_size, *command, status=0):
     outputs = [rank.communicate(timeout=200)[0] for rank in ranks]
     assert [rank.returncode for rank in ranks] == [status] * world_size, outputs
     return outputs
+
+
+def example(page, number=0, language="python"):
+    """Returns a code block of a how-to guide."""
+    text = (REPO / "docs/how-to" / page).read_text()
+    return re.findall(f"```{language}\n(.*?)```", text, re.S)[number]
 
 
 def has_namespaces(*kinds):

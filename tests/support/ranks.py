@@ -18,7 +18,15 @@ import shardkeep
 
 # Importing PyTorch takes seconds, so the ranks are forked from a process that has done it.
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["shardkeep", "pytest", "torch.distributed.fsdp", "torch._dynamo"])
+_preloaded = []
+
+
+def preload(modules):
+    _preloaded.extend(modules)
+    _CONTEXT.set_forkserver_preload(_preloaded)
+
+
+preload(["shardkeep", "pytest", "torch.distributed.fsdp", "torch._dynamo"])
 
 
 def _main(module, name, rank, size, scratch, environment, arguments):

@@ -82,7 +82,10 @@ void BindOptions(nb::module_& module) {
       .def(nb::init<std::optional<int64_t>, bool, bool, bool, std::map<std::string, double>, bool,
                     uint64_t, bool>(),
            "step"_a.none(), "overwrite"_a, "dedup_to_lowest_rank"_a, "strict_replicas"_a,
-           "metrics"_a, "stage_in_background"_a, "gpu_snapshot_bytes"_a, "accept_non_finite"_a);
+           "metrics"_a, "stage_in_background"_a, "gpu_snapshot_bytes"_a, "accept_non_finite"_a)
+      .def("add_side_file", [](SaveOptions& self, const std::string& name, const nb::bytes& bytes) {
+        self.side_files[name] = ToString(bytes);
+      });
 }
 
 }  // namespace

@@ -36,6 +36,20 @@ bool CoversExactly(nb::handle shape, nb::handle pieces) {
   return CheckTiling(BoxIndex(std::move(boxes)), whole).exact();
 }
 
+// Returns the offsets and sizes of each box of SplitRange, with the index of its first element.
+nb::list BoxesOfRange(nb::handle shape, int64_t begin, int64_t end) {
+  const Dims whole = ToDims(shape);
+  Call().Run([&] { return CheckShape(whole, 1); });
+  if (begin < 0 || end < begin || end > Volume(whole)) {
+    throw nb::value_error("the range lies outside the tensor");
+  }
+  nb::list boxes;
+  SplitRange(whole, begin, end, [&](const Box& box, int64_t first) {
+    boxes.append(nb::make_tuple(FromDims(box.offsets), FromDims(box.sizes), first));
+  });
+  return boxes;
+}
+
 void BindKeySelector(nb::module_& module) {
   nb::class_<KeySelector>(module, "KeySelector")
       .def("__init__",
@@ -63,6 +77,7 @@ void BindRules(nb::module_& module) {
                return DescribeMisfit(name, shardkeep::ToString(ToDims(saved)),
                                      shardkeep::ToString(ToDims(wanted)), true);
              });
+  module.def("boxes_of_range", &BoxesOfRange);
   module.def("covers_exactly", &CoversExactly);
   module.def("is_castable", [](const std::string& dtype) {
     const std::optional<DType> known = DTypeFromName(dtype);

@@ -1,10 +1,12 @@
 // Binds the functions about runs: the latest checkpoint, retention, pins, scores and following.
+// It also binds side files.
 #include "client/inspect/describe.h"
 #include "client/python/native/call.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/lifecycle/follower.h"
 #include "common/lifecycle/latest.h"
+#include "common/lifecycle/local_run_manager.h"
 #include "common/protocol/operator_text.h"
 #include "common/store/location.h"
 #include "common/store/open_store.h"
@@ -71,11 +73,40 @@ absl::Status CheckNotPinned(const std::string& given) {
                   absl::StrCat("save of ", Printable(path), " failed"));
 }
 
+// Returns "removed", "spared" or "not ours", and the reason for sparing.
+nb::tuple Discard(const nb::bytes& path) {
+  using Discarded = RunManager::Discarded;
+  const std::string given = ToString(path);
+  const Discarded done = Call().Run([&]() -> absl::StatusOr<Discarded> {
+    SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(given));
+    return LocalRunManager().manager().Discard(clean);
+  });
+  if (done.result == Discarded::kSpared) return nb::make_tuple("spared", ToBytes(done.reason));
+  return nb::make_tuple(done.result == Discarded::kRemoved ? "removed" : "not ours", ToBytes(""));
+}
+
+void BindSideFiles(nb::module_& module) {
+  module.def("read_side_files", [](const nb::bytes& path) {
+    const std::string folder = ToString(path);
+    nb::dict files;
+    for (const auto& [name, bytes] : Call().Run([&] { return ReadSideFiles(folder); })) {
+      files[nb::cast(name)] = ToBytes(bytes);
+    }
+    return files;
+  });
+  module.def("restore_side_files", [](const nb::bytes& path) {
+    const std::string folder = ToString(path);
+    return Call().Run([&] { return RestoreSideFiles(folder); });
+  });
+}
+
 }  // namespace
 
 void BindRuns(nb::module_& module) {
   BindFollower(module);
+  BindSideFiles(module);
   module.def("latest", &Latest);
+  module.def("discard", &Discard);
   module.def("clean_path", [](const nb::bytes& path) {
     const std::string given = ToString(path);
     return ToBytes(Call().Run([&] { return CleanPath(given); }));

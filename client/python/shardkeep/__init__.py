@@ -14,6 +14,7 @@ from shardkeep import (
     _setup,  # noqa: F401
     collectives,
     format_utils,
+    surgery,
 )
 from shardkeep._dcp.metadata import SavedMetadata
 from shardkeep._dcp.reader import FileSystemReader, ShardkeepReader
@@ -21,10 +22,13 @@ from shardkeep._errors import CheckpointError, CheckpointWarning
 from shardkeep._native import VERSION as __version__
 from shardkeep._restore.report import LoadReport
 from shardkeep._state.containers import PerRank
+from shardkeep._state.shards import FlatShard, LocalShards, flat_shards
+from shardkeep.checkpointer import Checkpointer
 from shardkeep.evaluation import follow, set_scores
+from shardkeep.folders import checkpoint_format, read_side_files, restore_side_files
 from shardkeep.on_request import preempt, preempted, should_save
 from shardkeep.optimizer import load_sharded_optimizer_state_dict
-from shardkeep.runs import latest, load_latest, pin, set_retention, unpin
+from shardkeep.runs import discard, latest, load_latest, pin, set_retention, unpin
 from shardkeep.state_dict_loader import load, load_state_dict, read
 from shardkeep.state_dict_saver import (
     AsyncCheckpointerType,
@@ -33,20 +37,30 @@ from shardkeep.state_dict_saver import (
     save,
     save_state_dict,
 )
+from shardkeep.surgery import Surgery
+from shardkeep.writer import ShardkeepWriter
 
 __all__ = [
     "AsyncCheckpointerType",
     "AsyncSaveResponse",
     "CheckpointError",
     "CheckpointWarning",
+    "Checkpointer",
     "FileSystemReader",
+    "FlatShard",
     "LoadReport",
+    "LocalShards",
     "PerRank",
     "SavedMetadata",
     "ShardkeepReader",
+    "ShardkeepWriter",
+    "Surgery",
     "__version__",
     "async_save",
+    "checkpoint_format",
     "collectives",
+    "discard",
+    "flat_shards",
     "follow",
     "format_utils",
     "latest",
@@ -58,11 +72,14 @@ __all__ = [
     "preempt",
     "preempted",
     "read",
+    "read_side_files",
+    "restore_side_files",
     "save",
     "save_state_dict",
     "set_retention",
     "set_scores",
     "should_save",
+    "surgery",
     "unpin",
 ]
 __all__ += [name for name in vars(_torch_dcp) if name[0].isupper() and name not in __all__]

@@ -6,7 +6,7 @@ A *run* is the folder that holds a job's checkpoints, each in a folder of its ow
 import functools
 import operator
 import os
-from collections.abc import MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import torch.distributed as dist
@@ -18,8 +18,13 @@ from shardkeep._dcp.routing import PathLike
 from shardkeep._errors import failure, log, warn
 from shardkeep._restore.load import PreparedLoad
 from shardkeep._restore.report import LoadReport
+from shardkeep._restore.surgery_rules import Surgery
 from shardkeep._runtime import pending_saves
 from shardkeep._runtime.calls import Call, collective
+from shardkeep._state.containers import is_stateful
+
+State = MutableMapping[Any, Any]
+StateOrMaker = State | Callable[[str], State]
 
 
 def latest(run_dir: PathLike, *, clean: bool = False) -> str | None:
@@ -43,7 +48,7 @@ def latest(run_dir: PathLike, *, clean: bool = False) -> str | None:
 
 @collective("load_latest")
 def load_latest(
-    state_dict: MutableMapping[Any, Any],
+    state_dict: StateOrMaker,
     run_dir: PathLike,
     *,
     process_group: dist.ProcessGroup | None = None,
@@ -52,6 +57,7 @@ def load_latest(
     strict_dtypes: bool = False,
     weights_only: bool | None = None,
     clean: bool = False,
+    surgery: Surgery | None = None,
 ) -> LoadReport | None:
     """Loads the latest checkpoint of a run into `state_dict`. Every rank must call it.
 
@@ -59,6 +65,8 @@ def load_latest(
     No other error makes them do so. The arguments that `load` also has mean the same here.
 
     Args:
+        state_dict: The state to fill, or a function that takes the path of the checkpoint that is
+            about to be loaded and returns the state.
         run_dir: The folder that holds the job's checkpoints. It need not exist.
         clean: If true, checkpoints whose tensors have turned to NaN or infinity are skipped.
             Otherwise such a checkpoint is loaded with a warning.
@@ -77,14 +85,20 @@ def load_latest(
     client = call.connect_unless_alone()
 
     def prepare(path: bytes) -> PreparedLoad:
+        # A module is callable too, and must get the error for a state that is not a dict.
+        is_maker = callable(state_dict) and not (
+            isinstance(state_dict, Mapping) or is_stateful(state_dict)
+        )
+        state = state_dict(os.fsdecode(path)) if is_maker else state_dict  # type: ignore[operator]
         return AnyFormatLoad(
             path,
-            lambda target: target.fill(state_dict),
+            lambda target: target.fill(state),
             call,
             allow_partial=allow_partial,
             strict_dtypes=strict_dtypes,
             weights_only=weights_only,
             mark_damage=True,
+            surgery=surgery,
         ).prepare()
 
     resume = functools.partial(_native.resume, client, run, bool(clean), prepare, _log_damage)
@@ -146,3 +160,27 @@ def pin(checkpoint: PathLike) -> None:
 def unpin(checkpoint: PathLike) -> None:
     """Ends the protection that `pin` gave to a checkpoint."""
     _native.set_pin(routing.only_local(checkpoint), False)
+
+
+def discard(checkpoint: PathLike, *, remove_other: Callable[[str], object] | None = None) -> bool:
+    """Removes a checkpoint that a framework's clean-up no longer wants, unless it is protected.
+
+    Call it from one process. It spares what retention always spares, such as a pinned checkpoint
+    and the newest clean one. It also removes an unfinished save that the run has overtaken.
+
+    Args:
+        checkpoint: The checkpoint's folder.
+        remove_other: Is called with the path if Shardkeep did not write the checkpoint, once the
+            run has a clean checkpoint of Shardkeep's. Without it, such a checkpoint stays.
+
+    Returns:
+        False if the checkpoint has been spared.
+    """
+    path = routing.only_local(checkpoint)
+    result, reason = _native.discard(path)
+    if result == "spared":
+        log.info("%s stays: %s", os.fsdecode(path), os.fsdecode(reason))
+    elif result == "not ours" and remove_other is not None:
+        remove_other(os.fsdecode(path))
+        return True
+    return result == "removed"

@@ -18,6 +18,7 @@ from shardkeep._dcp.reader import ShardkeepReader, reader_for
 from shardkeep._dcp.routing import PathLike
 from shardkeep._restore import selection
 from shardkeep._restore.report import LoadReport
+from shardkeep._restore.surgery_rules import Surgery
 from shardkeep._runtime import pending_saves
 from shardkeep._runtime.calls import Call, collective
 from shardkeep._torch_compat import call_dcp
@@ -37,6 +38,7 @@ def load(
     allow_partial: bool = False,
     strict_dtypes: bool = False,
     weights_only: bool | None = None,
+    surgery: Surgery | None = None,
 ) -> LoadReport | None:
     """Fills `state_dict` in place from a checkpoint. Every rank of the group must call it.
 
@@ -57,6 +59,7 @@ def load(
         weights_only: True refuses pickled objects that could run code, and False allows them. The
             default refuses them in Shardkeep's checkpoints, and allows them with a warning in
             DCP's.
+        surgery: Rules for a target whose names or shapes differ from the saved ones.
 
     Returns:
         A `LoadReport`, or None if a custom planner or reader made DCP do the load.
@@ -72,6 +75,8 @@ def load(
         call.delegated_to_dcp = True
         if allow_partial:
             raise ValueError(f"with {route.needs_dcp}, only the planner can allow a partial load")
+        if surgery is not None:
+            raise ValueError(f"surgery cannot be used with {route.needs_dcp}")
         _load_with_dcp(
             _torch_dcp.load,
             state_dict,
@@ -93,6 +98,7 @@ def load(
         allow_partial=allow_partial or getattr(planner, "allow_partial_load", False),
         strict_dtypes=strict_dtypes,
         weights_only=weights_only,
+        surgery=surgery,
     ).conclude(lambda _, report: report)
 
 

@@ -8,19 +8,21 @@ import functools
 import inspect
 import numbers
 import operator
+import warnings
 from collections.abc import Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 import torch.distributed as dist
 from torch.distributed.checkpoint import state_dict_saver as _torch_dcp
+from torch.distributed.checkpoint.api import CheckpointException
 from torch.distributed.checkpoint.metadata import Metadata
 from torch.distributed.checkpoint.planner import SavePlanner
 from torch.distributed.checkpoint.staging import AsyncStager
 from torch.distributed.checkpoint.storage import StorageWriter
 
 from shardkeep import _native
-from shardkeep._dcp import fallback, routing
+from shardkeep._dcp import collector, fallback, routing
 from shardkeep._dcp.metadata import SavedMetadata
 from shardkeep._dcp.routing import PathLike
 from shardkeep._errors import CheckpointError, log, warn
@@ -36,6 +38,8 @@ if TYPE_CHECKING:
     from shardkeep._native import _SaveResult
 
 __all__ = ["AsyncCheckpointerType", "AsyncSaveResponse", "async_save", "save", "save_state_dict"]
+
+SideFiles = Mapping[str, bytes | str]
 
 _NO_LIMIT = 2**64 - 1
 
@@ -54,11 +58,12 @@ def save(
     metrics: Mapping[str, float] | None = None,
     strict_replicas: bool = False,
     accept_non_finite: bool = False,
+    side_files: SideFiles | None = None,
 ) -> Metadata:
     """Saves a checkpoint from all ranks of a process group. Every rank must call it.
 
     When the call returns, the checkpoint is complete and durable. The arguments up to
-    `use_collectives` are DCP's. If Shardkeep cannot serve one of them, such as a custom planner or
+    `use_collectives` are DCP's. If Shardkeep cannot serve one of them, such as a custom writer or
     an s3:// URL, DCP makes the save and a warning says so.
 
     Args:
@@ -66,7 +71,8 @@ def save(
             and `load_state_dict`, such as modules and optimizers.
         storage_writer: A `FileSystemWriter`, as another way to name the folder.
         checkpoint_id: The checkpoint's folder. A checkpoint that is already there is replaced.
-        planner: A `DefaultSavePlanner`, of which `dedup_save_to_lowest_rank` is used.
+        planner: A `DefaultSavePlanner`, of which `dedup_save_to_lowest_rank` is used. DCP runs a
+            planner of any other class, and Shardkeep saves the items that it gives.
         process_group: The ranks that save together. The default is all ranks.
         no_dist: If true, this process saves alone.
         use_collectives: If false in a job of several ranks, DCP makes the save.
@@ -76,6 +82,8 @@ def save(
             the save. Otherwise it draws a warning.
         accept_non_finite: A save warns if tensors that were finite now hold NaNs or infinities. If
             this is true, the checkpoint still counts as clean, and later saves compare with it.
+        side_files: Small files to commit with the checkpoint, by name. Rank 0's are stored. Text is
+            stored as UTF-8.
 
     Returns:
         A `SavedMetadata`, which is a subclass of DCP's `Metadata`.
@@ -85,13 +93,14 @@ def save(
             held before, unless the error's `code` is "UNKNOWN".
     """
     call = Call.current()
-    route = routing.for_save(checkpoint_id, storage_writer, planner, None)
+    route = routing.for_save(checkpoint_id, storage_writer, None)
     if not use_collectives:
         routing.without_collectives(route, group_of(process_group, no_dist).size)
+    state_dict = _as_planned(state_dict, planner, route)
     if route.needs_dcp:
         metadata: Metadata = call_dcp(
             _torch_dcp.save,
-            _for_dcp(state_dict, route),
+            _for_dcp(state_dict, route, side_files),
             checkpoint_id=checkpoint_id,
             storage_writer=storage_writer,
             planner=planner,
@@ -106,6 +115,7 @@ def save(
     encoder = Encoder()
     tree = _encode(encoder, state_dict)
     options = _options(storage_writer, planner, step, metrics, strict_replicas, accept_non_finite)
+    _add_side_files(options, side_files)
 
     def ending(result: "_SaveResult") -> Metadata:
         warn(result["warnings"])
@@ -132,6 +142,7 @@ def async_save(
     accept_non_finite: bool = False,
     overlap: Optimizers | None = None,
     gpu_snapshot: bool | int = False,
+    side_files: SideFiles | None = None,
 ) -> Future[Metadata] | AsyncSaveResponse:
     """Copies the state and saves the copy in the background. Every rank must call it.
 
@@ -153,13 +164,14 @@ def async_save(
             the result is an `AsyncSaveResponse` that holds two futures.
     """
     call = Call.current()
-    route = routing.for_save(checkpoint_id, storage_writer, planner, async_stager)
+    route = routing.for_save(checkpoint_id, storage_writer, async_stager)
     if not use_collectives:
         routing.without_collectives(route, group_of(process_group, no_dist).size)
+    state_dict = _as_planned(state_dict, planner, route)
     if route.needs_dcp:
         response: Any = call_dcp(
             _torch_dcp.async_save,
-            _for_dcp(state_dict, route),
+            _for_dcp(state_dict, route, side_files),
             checkpoint_id=checkpoint_id,
             storage_writer=storage_writer,
             planner=planner,
@@ -189,6 +201,7 @@ def async_save(
         background,
         gpu_snapshot,
     )
+    _add_side_files(options, side_files)
     # `Module.to` and the like can give a tensor new memory. These references keep the old memory
     # alive until it has been copied.
     memory = [local.untyped_storage() for one in encoder.tensors for _, local in one.shards]
@@ -241,7 +254,7 @@ def save_state_dict(
         "process_group": process_group,
         "no_dist": no_dist,
     }
-    route = routing.for_save(None, storage_writer, planner, None)
+    route = routing.for_save(None, storage_writer, None)
     metadata: Metadata
     if route.needs_dcp:
         arguments |= {"storage_writer": storage_writer, "coordinator_rank": coordinator_rank}
@@ -265,13 +278,24 @@ def _options(
     return _native.SaveOptions(
         None if step is None else operator.index(step),
         writer is None or bool(writer.overwrite),
-        planner is not None and bool(planner.dedup_save_to_lowest_rank),
+        bool(getattr(planner, "dedup_save_to_lowest_rank", False)),
         bool(strict_replicas),
         {name: float(value) for name, value in (metrics or {}).items()},
         bool(background),
         _snapshot_bytes(gpu_snapshot),
         bool(accept_non_finite),
     )
+
+
+def _add_side_files(options: _native.SaveOptions, side_files: SideFiles | None) -> None:
+    for name, contents in (side_files or {}).items():
+        if not isinstance(name, str) or not isinstance(contents, str | bytes | bytearray):
+            raise TypeError(
+                f"the side file {name!r} must have a str as its name, and bytes or a str as its "
+                f"contents, not a {type(contents).__name__}"
+            )
+        data = contents.encode() if isinstance(contents, str) else bytes(contents)
+        options.add_side_file(name, data)
 
 
 def _snapshot_bytes(gpu_snapshot: bool | int) -> int:
@@ -291,9 +315,37 @@ def _encode(encoder: Encoder, state_dict: Mapping[Any, Any]) -> object:
     return tree
 
 
-def _for_dcp(state_dict: Any, route: routing.Route) -> Any:
+def _as_planned(state_dict: Any, planner: Any, route: routing.Route) -> Any:
+    """Has DCP run a custom planner, and returns the planner's items as the state dict to save.
+
+    If Shardkeep's format cannot hold the items, it changes `route` so that DCP makes the save.
+    """
+    if route.needs_dcp or not routing.is_custom_planner(planner):
+        return state_dict
+    call, items = Call.current(), collector.Collector()
+    name = f"a {type(planner).__qualname__}"
+    # DCP gives its errors to all ranks itself.
+    call.delegated_to_dcp = True
+    expanded, _ = fallback.expand_stateful(state_dict, name)
+    group = {"process_group": call.group.process_group, "no_dist": not call.group.ranks}
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)")
+            call_dcp(_torch_dcp.save, expanded, storage_writer=items, planner=planner, **group)
+    except CheckpointException as error:
+        if (cause := collector.unstorable_cause(error)) is None:
+            raise
+        route.needs_dcp = f"{name} ({cause})"
+        return state_dict
+    call.delegated_to_dcp = False
+    return items.state
+
+
+def _for_dcp(state_dict: Any, route: routing.Route, side_files: SideFiles | None = None) -> Any:
     """Prepares for a save that DCP makes, and returns the state dict to give to DCP."""
     Call.current().delegated_to_dcp = True
+    if side_files:
+        raise ValueError(f"side files cannot be saved with {route.needs_dcp}, which needs DCP")
     if route.path:
         pending_saves.await_saves(route.path)
         _native.check_not_pinned(route.path)

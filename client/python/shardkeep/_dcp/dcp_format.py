@@ -56,6 +56,13 @@ def is_dcp_checkpoint(path: bytes) -> bool:
         return False
 
 
+def format_of(path: bytes) -> str | None:
+    """Returns "dcp" or "shardkeep", or None if `path` holds no committed checkpoint."""
+    if is_dcp_checkpoint(path):
+        return "dcp"
+    return "shardkeep" if os.path.exists(os.path.join(path, b".metadata")) else None
+
+
 def _read_metadata(
     folder: Path, rank: int, unpickler: Unpickler
 ) -> "tuple[Metadata, dict[str, _Ranks]]":

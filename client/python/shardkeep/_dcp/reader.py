@@ -30,7 +30,7 @@ from shardkeep._restore.saved_tree import Kind, Node
 from shardkeep._restore.target import Target
 from shardkeep._runtime import pending_saves
 from shardkeep._state.sharding import Sharded
-from shardkeep._state.value_codec import dtype_named
+from shardkeep._state.value_codec import PlannerBytes, dtype_named
 
 _BATCH_BYTES = 256 << 20
 
@@ -119,7 +119,10 @@ class ShardkeepReader(StorageReader):
             file, value = io.BytesIO(), self._leaves[item.storage_index.fqn]
             if isinstance(value, pickle.UnpicklingError):
                 raise value
-            torch.save(value, file)
+            if isinstance(value, PlannerBytes):
+                file.write(value.data)
+            else:
+                torch.save(value, file)
             file.seek(0)
             planner.load_bytes(item, file)
         for batch in self._batches(plan):
@@ -178,8 +181,7 @@ def _or_refusal(request: ReadRequest) -> object:
 
 def _is_shardkeep_checkpoint(path: PathLike) -> bool:
     folder = routing.local_path(path).path
-    has_manifest = folder and os.path.exists(os.path.join(folder, b".metadata"))
-    return bool(has_manifest) and not dcp_format.is_dcp_checkpoint(folder)
+    return bool(folder) and dcp_format.format_of(folder) == "shardkeep"
 
 
 class FileSystemReader(dcp.FileSystemReader):

@@ -12,7 +12,7 @@ from shardkeep._torch_compat import is_default_stager
 
 PathLike = str | os.PathLike[str]
 
-_WRITERS = ("FileSystemWriter", "FsspecWriter")
+_WRITERS = ("FileSystemWriter", "FsspecWriter", "ShardkeepWriter")
 _READERS = ("FileSystemReader", "FsspecReader", "HuggingFaceStorageReader", "ShardkeepReader")
 
 
@@ -79,17 +79,19 @@ def _route(checkpoint_id: PathLike | None, storage: Any, names: tuple[str, ...])
     return local_path(storage.path)
 
 
-def for_save(checkpoint_id: PathLike | None, writer: Any, planner: Any, stager: Any) -> Route:
+def for_save(checkpoint_id: PathLike | None, writer: Any, stager: Any) -> Route:
     route = _route(checkpoint_id, writer, _WRITERS)
     if route.needs_dcp:
         return route
     if getattr(getattr(writer, "transforms", None), "extensions", None):
         route.needs_dcp = "a writer with extensions"
-    elif planner is not None and type(planner) is not dcp.DefaultSavePlanner:
-        route.needs_dcp = _custom(planner)
     elif stager is not None and stager is not writer and not is_default_stager(stager):
         route.needs_dcp = _custom(stager)
     return route
+
+
+def is_custom_planner(planner: Any) -> bool:
+    return planner is not None and type(planner) is not dcp.DefaultSavePlanner
 
 
 def without_collectives(route: Route, world_size: int) -> None:

@@ -13,6 +13,7 @@ from shardkeep._restore.assembly import Deferred
 from shardkeep._restore.read_plan import ReadPlan
 from shardkeep._restore.report import Cast, LoadReport
 from shardkeep._restore.saved_tree import CheckpointTree
+from shardkeep._restore.surgery_rules import Surgery
 from shardkeep._restore.target import Target
 from shardkeep._runtime import pending_saves
 from shardkeep._runtime.calls import Call
@@ -43,6 +44,9 @@ class PreparedLoad(NamedTuple):
         casts = target.reads.casts
         converted = [f"converted {format_list(casts)}"] if casts else []
         report.cast += casts
+        if target.surgeon is not None:
+            report.surgery = list(target.surgeon.operations)
+            report.missing = report.missing + target.surgeon.missing
         report.warnings = [*first_warnings, *report.warnings, *converted, *target.warnings]
         warn(report.warnings)
         return self.job.state, report
@@ -70,6 +74,7 @@ class Load:
     mark_damage: bool = False
     # If this is true, a process that loads alone holds a lease on the checkpoint while it reads.
     protect: bool = True
+    surgery: Surgery | None = None
 
     def run(self) -> tuple[Any, LoadReport]:
         """Loads in this process alone. Returns the loaded state and the report."""
@@ -89,7 +94,7 @@ class Load:
 
     def begin(self, saved: CheckpointTree, reads: ReadPlan) -> None:
         """Plans the load from one version of the checkpoint. It changes nothing in the target."""
-        self.target = Target(saved, reads, self.allow_partial)
+        self.target = Target(saved, reads, self.allow_partial, self.surgery)
         self._finish = self.plan(self.target)
         if reads.casts and self.strict_dtypes:
             raise ValueError(f"strict_dtypes forbids converting {format_list(reads.casts)}")

@@ -15,6 +15,7 @@ from shardkeep._restore import allocation, modules, optimizer_groups
 from shardkeep._restore.assembly import Deferred, resolve_all
 from shardkeep._restore.planner import Planner
 from shardkeep._restore.saved_tree import Kind, Node
+from shardkeep._restore.surgeon import Surgeon
 from shardkeep._restore.tensor_planner import TensorPlanner
 from shardkeep._state.containers import new_mapping
 from shardkeep._state.keys import Key, Path, decode_key, dotted, encode_key
@@ -25,7 +26,8 @@ _Plans = dict[Any, Callable[[], Any]]
 
 
 class OptimizerPlanner:
-    def __init__(self, planner: Planner, tensors: TensorPlanner) -> None:
+    def __init__(self, planner: Planner, tensors: TensorPlanner, surgeon: Surgeon | None) -> None:
+        self._surgeon = surgeon
         self._planner = planner
         self._tensors = tensors
         self._by_shape: dict[tuple[int, ...], dict[object, DTensor]] = {}
@@ -175,7 +177,9 @@ class OptimizerPlanner:
     def _field(
         self, current: Any, node: Node, parameter: Any, fields: Mapping[Any, Any]
     ) -> Deferred:
-        if _is_filled_in_place(current):
+        # The state of a parameter that surgery may resize is made anew, in the new shape.
+        is_stale = self._surgeon and parameter is not None and _has_other_shape(current, node)
+        if _is_filled_in_place(current) and not is_stale:
             return self._planner.plan(current, node, node.path)
         if node.kind is Kind.TENSOR:
             return self._new_tensor(node, parameter, fields)
@@ -185,6 +189,15 @@ class OptimizerPlanner:
         finish: list[Deferred] = []
 
         def allocate() -> None:
+            if (
+                self._surgeon
+                and parameter is not None
+                and self._surgeon.was_resized(parameter, node)
+            ):
+                zeros = allocation.like(parameter, dtype_named(node.dtype)).zero_()
+                self._surgeon.resize(dotted(node.path), zeros, node)
+                finish.append(lambda: zeros)
+                return
             template = self._template(node, parameter, fields)
             if template is None:
                 tensor = allocation.whole(node)
@@ -243,6 +256,11 @@ def _is_group(group: object) -> bool:
     return isinstance(group, Mapping) and all(
         isinstance(one, int | str) for one in group.get("params", [None])
     )
+
+
+def _has_other_shape(value: Any, node: Node) -> bool:
+    is_pair = isinstance(value, torch.Tensor) and node.kind is Kind.TENSOR
+    return is_pair and tuple(value.shape) != node.shape
 
 
 def _is_filled_in_place(value: Any) -> bool:

@@ -69,6 +69,25 @@ class ReadPlan:
             for offsets, local in sharded.shards
         ]
 
+    def merge_requests(self) -> None:
+        """Joins the requests for one saved tensor, because a load can ask for each only once."""
+        first: dict[Node, ReadRequest] = {}
+        merged = []
+        for request in self.requests:
+            node, tensor = request.node, request.tensor
+            earlier = first.setdefault(node, request) if node and tensor else request
+            if earlier is request:
+                merged.append(request)
+                continue
+            assert tensor is not None and earlier.tensor is not None
+            if (tensor.dtype, *tensor.shape) != (earlier.tensor.dtype, *earlier.tensor.shape):
+                raise ValueError(
+                    f"'{dotted(request.path)}' is wanted in two dtypes or two shapes; give the "
+                    "tensors that it fills one dtype, or load them one after the other"
+                )
+            earlier.tensor.shards += tensor.shards
+        self.requests[:] = merged
+
     def _reader_converts(self, *dtypes: torch.dtype) -> bool:
         """Returns whether the reader casts among these dtypes. If it does not, PyTorch does."""
         return not self.uses_dcp_reader and all(map(_native.is_castable, map(dtype_name, dtypes)))

@@ -1,6 +1,6 @@
 """Defines the report that a load returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
@@ -16,6 +16,18 @@ class Cast(NamedTuple):
 
     def __str__(self) -> str:
         return f"'{self.name}' from {self.saved} to {self.loaded}"
+
+
+class Operation(NamedTuple):
+    """Records what a `Surgery` did to fill the target's `name` from the saved keys `sources`."""
+
+    name: str
+    # This is "renamed", "resized" or "composed".
+    kind: str
+    sources: list[str]
+    # Only the kind "resized" has these two shapes.
+    saved_shape: tuple[int, ...] | None = None
+    loaded_shape: tuple[int, ...] | None = None
 
 
 @dataclass
@@ -34,6 +46,7 @@ class LoadReport:
             checkpoint.
         clean: False if tensors that were finite hold NaNs or infinities, and None if that is
             unknown.
+        surgery: What the load's `surgery` did. `loaded` and `unused` have the saved names.
     """
 
     path: str
@@ -45,3 +58,4 @@ class LoadReport:
     warnings: list[str]
     id: str = ""
     clean: bool | None = None
+    surgery: list[Operation] = field(default_factory=list)

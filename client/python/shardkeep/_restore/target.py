@@ -22,11 +22,14 @@ from shardkeep._restore.optimizer_planner import OptimizerPlanner
 from shardkeep._restore.planner import Planner
 from shardkeep._restore.read_plan import ReadPlan
 from shardkeep._restore.saved_tree import CheckpointTree, Kind, Node
+from shardkeep._restore.surgeon import Surgeon
+from shardkeep._restore.surgery_rules import Surgery
 from shardkeep._restore.tensor_planner import TensorPlanner
 from shardkeep._state.containers import PerRank, is_stateful, sequence_tag
 from shardkeep._state.encoder import check_depth, check_root
 from shardkeep._state.keys import Key, Path, dotted
 from shardkeep._state.sharding import is_tensor
+from shardkeep._state.value_codec import PlannerBytes
 
 
 class Target(Planner):
@@ -35,10 +38,13 @@ class Target(Planner):
     Planning changes nothing in the state dict. Only the Deferred functions that it returns do.
     """
 
-    def __init__(self, saved: CheckpointTree, reads: ReadPlan, allow_partial: bool) -> None:
+    def __init__(
+        self, saved: CheckpointTree, reads: ReadPlan, allow_partial: bool, surgery: Surgery | None
+    ) -> None:
         super().__init__(saved, reads, allow_partial)
+        self.surgeon = None if surgery is None else Surgeon(self, surgery)
         self.tensors = TensorPlanner(self)
-        self.optimizers = OptimizerPlanner(self, self.tensors)
+        self.optimizers = OptimizerPlanner(self, self.tensors, self.surgeon)
         self._modules: list[tuple[torch.nn.Module, Path, Deferred]] = []
 
     def fill(self, state_dict: Any) -> Deferred:
@@ -52,6 +58,8 @@ class Target(Planner):
             plans = self.plan_children(state_dict, keys, root, ())
         self.optimizers.close()
         self.tensors.close(self.optimizers.parameters)
+        if self.surgeon is not None:
+            self.surgeon.close()
         self.reads.checks.insert(0, self._decode_values)
 
         def finish() -> object:
@@ -70,7 +78,11 @@ class Target(Planner):
     def _decode_values(self) -> None:
         for request in self.reads.requests:
             if request.decode is not None and not request.optional:
-                request.value()
+                if isinstance(request.value(), PlannerBytes):
+                    raise ValueError(
+                        f"'{dotted(request.path)}' was encoded by a custom save planner, so it must "
+                        "be loaded with the matching planner"
+                    )
 
     def plan(self, target: Any, node: Node | None, path: Path) -> Deferred:
         check_depth(path)
@@ -99,17 +111,13 @@ class Target(Planner):
             kind is Kind.VALUE or not holds_tensor(target) or modules.is_extra_state(path)
         ):
             return self.replace(target, node)
-        named = self._named(path)
+        named = self.saved.match_dotted(path)
+        if self.surgeon is not None and self.surgeon.changes_names:
+            named = self.surgeon.find(path) or named
         if named is not None:
             return self.replace(target, named)
         self.reads.add_value(path, None)
         return lambda: target
-
-    def _named(self, path: Path) -> Node | None:
-        """Claims and returns the leaf that has the same dotted name under other keys, if any."""
-        if (node := self.saved.match_dotted(path)) is not None:
-            node.claim()
-        return node
 
     def _per_rank(self, target: PerRank[Any], node: Node | None, path: Path) -> Deferred:
         if node is not None and self.saved.is_shared(node):
@@ -144,11 +152,18 @@ class Target(Planner):
         return self._modules[-1][2]
 
     def _tensor(self, target: Any, node: Node | None, path: Path) -> Deferred:
-        if node is not None and node.kind in (Kind.TENSOR, Kind.VALUE):
+        is_at_path = node is not None and node.kind in (Kind.TENSOR, Kind.VALUE)
+        if not is_at_path:
+            # The leaf may have the same dotted name under other keys.
+            node = self.saved.match_dotted(path)
+        if self.surgeon is not None:
+            is_planned, node = self.surgeon.plan(target, node, path)
+            if is_planned:
+                self.tensors.add_filled(target)
+                return lambda: target
+        if node is not None:
             node.claim()
-            path = node.path
-        else:
-            node = self._named(path)
+            path = node.path if is_at_path or self.surgeon is not None else path
         return self.tensors.plan(target, node, path)
 
     def _sequence(self, target: Any, node: Node | None, path: Path) -> Deferred:

@@ -78,6 +78,12 @@ class TensorPlanner:
         reads.add_tensor(path, node, tensor, fresh)
         return lambda: tensor
 
+    def add_filled(self, tensor: Any) -> None:
+        """Records a tensor that surgery fills, for the tensors that are tied to it or like it."""
+        self._found.append(tensor)
+        if isinstance(tensor, DTensor):
+            self.dtensors.append(tensor)
+
     def _takes_saved_shape(self, tensor: Any, node: Node, path: Path) -> bool:
         """Returns whether to read into a new tensor, because the module decides on the shape."""
         if is_lazy(tensor):

@@ -5,6 +5,7 @@ import io
 import os
 import pickle
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import PosixPath, PurePosixPath
 from typing import Any
 
@@ -18,6 +19,13 @@ from shardkeep._state.keys import PACKED, decode_key, is_utf8
 PAIRS = "pairs"
 COLUMNS = "columns"
 _PICKLED = "torch.save"
+
+
+@dataclass(frozen=True)
+class PlannerBytes:
+    """A value that a custom save planner has encoded, and that only its load planner can decode."""
+
+    data: bytes
 
 
 def _to_npy(array: Any) -> bytes:
@@ -71,6 +79,7 @@ _CODECS: dict[type, tuple[str, _Convert, _Convert]] = {
     ),
     PosixPath: ("Path", os.fsencode, lambda data: PosixPath(os.fsdecode(data))),
     PurePosixPath: ("PurePath", os.fsencode, lambda data: PurePosixPath(os.fsdecode(data))),
+    PlannerBytes: ("planner", lambda one: one.data, PlannerBytes),
     torch.Size: ("torch.Size", tuple, torch.Size),
     torch.dtype: ("torch.dtype", dtype_name, dtype_named),
     torch.device: ("torch.device", str, torch.device),

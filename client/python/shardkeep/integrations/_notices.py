@@ -1,0 +1,33 @@
+"""Gives the warnings that all adapters share."""
+
+import functools
+import importlib.metadata
+import warnings
+
+import shardkeep
+
+
+def check_version(package: str, tested: str) -> None:
+    """Warns unless the installed release of `package` is `tested` or one of its patch releases.
+
+    The adapters override methods that the frameworks change without notice.
+    """
+    installed = importlib.metadata.version(package)
+    if not f"{installed}.".startswith(f"{tested}."):
+        warnings.warn(
+            f"Shardkeep's adapter is tested with {package} {tested}, and this is {installed}; "
+            "check that a job resumes before you rely on it",
+            shardkeep.CheckpointWarning,
+            stacklevel=3,
+        )
+
+
+@functools.cache
+def warn_of_stock_path(reason: str) -> None:
+    """Says, once for each reason, that the framework's own code does the work."""
+    warnings.warn(
+        f"{reason} needs the framework's own checkpointing, which takes Shardkeep's place, at its "
+        "own speed and without Shardkeep's guarantees",
+        shardkeep.CheckpointWarning,
+        stacklevel=3,
+    )

@@ -1,0 +1,80 @@
+"""Decides what a checkpoint of the Hugging Face Trainer holds."""
+
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers.trainer import TRAINING_ARGS_NAME
+
+from shardkeep.integrations._state_dicts import ModelState, OptimizerState, uses_fsdp1
+
+
+def files_written_by(write: Callable[[str], object]) -> dict[str, bytes]:
+    """Calls `write` with an empty folder, and returns the files that it has put directly in it."""
+    with tempfile.TemporaryDirectory() as folder:
+        write(folder)
+        return {one.name: one.read_bytes() for one in Path(folder).iterdir() if one.is_file()}
+
+
+def _unwrapped(trainer: Any) -> Any:
+    return trainer.accelerator.unwrap_model(trainer.model, keep_torch_compile=False)
+
+
+def adapters_of(trainer: Any) -> dict[str, Any]:
+    """Returns the configuration of each PEFT adapter by its name."""
+    return getattr(_unwrapped(trainer), "peft_config", None) or {}
+
+
+@dataclass
+class _AdapterState:
+    """The adapters of a PEFT model without its frozen base, under the names of PEFT's own files."""
+
+    model: Any
+
+    def state_dict(self) -> dict[str, Any]:
+        from peft import get_peft_model_state_dict
+
+        names = self.model.peft_config
+        return {name: get_peft_model_state_dict(self.model, adapter_name=name) for name in names}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        from peft import set_peft_model_state_dict
+
+        for name, tensors in state.items():
+            set_peft_model_state_dict(self.model, tensors, adapter_name=name)
+
+
+def model_state(trainer: Any) -> object:
+    return _AdapterState(_unwrapped(trainer)) if adapters_of(trainer) else ModelState(trainer.model)
+
+
+def optimizer_state(trainer: Any) -> object:
+    optimizer = trainer.optimizer
+    # Accelerate wraps the optimizer, once for each call of `train`.
+    while type(optimizer).__name__ == "AcceleratedOptimizer":
+        optimizer = optimizer.optimizer
+    return OptimizerState(trainer.model, optimizer) if uses_fsdp1(trainer.model) else optimizer
+
+
+def constant_side_files(trainer: Any) -> dict[str, bytes]:
+    """Returns the files that describe the model, the tokenizer and the training arguments."""
+    model = _unwrapped(trainer)
+    tokenizer = trainer.processing_class or getattr(trainer.data_collator, "tokenizer", None)
+    described = [tokenizer]
+    if not adapters_of(trainer):
+        described += [getattr(model, "config", None), getattr(model, "generation_config", None)]
+    files = files_written_by(
+        lambda to: torch.save(trainer.args, os.path.join(to, TRAINING_ARGS_NAME))
+    )
+    for part in described:
+        if hasattr(part, "save_pretrained"):
+            files |= files_written_by(part.save_pretrained)
+    # `shardkeep export --adapter` looks for these names.
+    for adapter, config in adapters_of(trainer).items():
+        for name, contents in files_written_by(config.save_pretrained).items():
+            files[name if adapter == "default" else f"{adapter}.{name}"] = contents
+    return files
