@@ -1,12 +1,10 @@
 import os
-from pathlib import Path
+import sys
 
 import ranks
 
 # Before Python 3.13, the process that preloads does not get this process's sys.path.
-os.environ["PYTHONPATH"] = os.pathsep.join(
-    str(Path(one).parent) for one in (__file__, ranks.__file__)
-)
+os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
 
 # Each framework takes seconds to import, so the ranks are forked from a process that has done it.
 ranks.preload(

@@ -21,13 +21,19 @@ from transformers import LlamaConfig, LlamaForCausalLM
 import shardkeep
 
 BATCH = 6
+SIZES = {
+    "vocab_size": 50,
+    "hidden_size": 16,
+    "intermediate_size": 20,
+    "num_attention_heads": 2,
+    "num_hidden_layers": 2,
+}
 TOKENS = torch.randint(50, (20 * BATCH, 8), generator=torch.Generator().manual_seed(1))
 
 
 def llama():
     torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "intermediate_size": 20, "num_attention_heads": 2}
-    return LlamaForCausalLM(LlamaConfig(vocab_size=50, num_hidden_layers=2, **sizes))
+    return LlamaForCausalLM(LlamaConfig(**SIZES))
 
 
 def sharded(model, **options):

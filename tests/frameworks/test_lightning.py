@@ -82,7 +82,8 @@ def with_fabric(folder, steps, stock, before_step):
         return {"model": model, "optimizer": optimizer, "step": 0}
 
     def train(fabric, state):
-        for state["step"] in range(state["step"] + 1, steps + 1):
+        while state["step"] < steps:
+            state["step"] += 1
             before_step(state["step"], state["model"])
             state["optimizer"].zero_grad()
             fabric.backward(job.loss_at(state["step"], state["model"]))

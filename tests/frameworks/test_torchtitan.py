@@ -1,4 +1,4 @@
-"""torchtitan's own checkpoint manager, optimizers and schedulers, with the option from the guide."""
+"""torchtitan's own checkpoint manager, optimizers and schedulers, with the guide's option."""
 
 import dataclasses
 import shlex

@@ -9,7 +9,7 @@ import torch
 from programs import REPO
 
 import shardkeep
-from shardkeep import collectives, format_utils, microbatch
+from shardkeep import collectives, format_utils, microbatch, surgery
 
 PAGE = (REPO / "docs/reference/python-api.md").read_text()
 # The text under each heading, up to the next heading.
@@ -29,13 +29,18 @@ def public_objects():
         ]
         for name in getattr(module, "__all__", defined):
             found[f"{module.__name__.rpartition('.')[2]}.{name}"] = getattr(module, name)
-    return found
+    return found | {f"surgery.{name}": getattr(surgery, name) for name in ("cat", "saved", "stack")}
 
 
 PUBLIC = public_objects()
 # The classes that a program constructs. It only receives the others.
 CONSTRUCTED = [
+    "Checkpointer",
+    "FlatShard",
+    "LocalShards",
     "PerRank",
+    "ShardkeepWriter",
+    "Surgery",
     "ShardkeepReader",
     "microbatch.TensorChunkSpec",
     "microbatch.CustomReducer",
@@ -67,6 +72,10 @@ def documented_signature(heading):
     ]
 
 
+def spelled(default):
+    return repr(default) if isinstance(default, str) else f"{default}"
+
+
 def test_every_public_name_has_a_section():
     assert {"save", "collectives.barrier", "microbatch.sum_reducer"} <= PUBLIC.keys()
     assert PUBLIC.keys() - SECTIONS.keys() == set()
@@ -82,7 +91,7 @@ def test_a_signature_matches_the_code_and_its_parameters_are_described(name):
         (
             one.name,
             one.kind is one.KEYWORD_ONLY,
-            None if one.default is one.empty else f"{one.default}",
+            None if one.default is one.empty else spelled(one.default),
         )
         for one in parameters
     ]
@@ -104,8 +113,11 @@ def test_every_field_of_every_result_is_described(tmp_path):
     with shardkeep.follow(tmp_path, after=0, timeout_s=0) as follower:
         checkpoint = next(follower)
     response = shardkeep.AsyncSaveResponse(None, None)
+    renaming = shardkeep.Surgery(rename={"w": "v"})
+    renamed = shardkeep.load({"v": torch.ones(2)}, checkpoint_id=saved.path, surgery=renaming)
+    others = response, renamed.surgery[0], shardkeep.Checkpointer(tmp_path)
 
-    for result in (saved, report, report.cast[0], raised.value, follower, checkpoint, response):
+    for result in (saved, report, report.cast[0], raised.value, follower, checkpoint, *others):
         heading = type(result).__name__
         members = public_members(result)
         assert members, heading

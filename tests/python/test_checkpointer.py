@@ -36,7 +36,7 @@ def test_the_example_of_the_guide_resumes_exactly(tmp_path, monkeypatch):
 
         names = {"model": model, "optimizer": optimizer, "train_one_step": train_one_step}
         # The example must not take over the signals of the process that runs the tests.
-        code = example("runs.md").replace("every=100", "every=100, on_preemption=None")
+        code = example("checkpointer.md").replace("every=100", "every=100, on_preemption=None")
         try:
             exec(code, names)
         except KeyboardInterrupt:

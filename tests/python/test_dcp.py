@@ -107,17 +107,17 @@ def test_with_a_stager_it_gives_two(tmp_path):
     stager.close()
 
 
-def test_a_custom_save_planner_goes_to_dcp_with_one_warning(tmp_path):
-    class Custom(dcp.DefaultSavePlanner):
+def test_a_custom_writer_goes_to_dcp_with_one_warning(tmp_path):
+    class Custom(dcp.FileSystemWriter):
         pass
 
     with pytest.warns(dcp.CheckpointWarning, match="Custom"):
-        dcp.save({"a": 1}, checkpoint_id=tmp_path / "a", planner=Custom())
-    dcp.save({"a": 2}, checkpoint_id=tmp_path / "b", planner=Custom())
+        dcp.save({"a": 1}, storage_writer=Custom(tmp_path / "a"))
+    dcp.save({"a": 2}, storage_writer=Custom(tmp_path / "b"))
     assert not is_ours(tmp_path / "b") and dcp.read(tmp_path / "b") == {"a": 2}
     for part in (dcp.PerRank(1), Holder({"a": dcp.PerRank(1)}), [Holder(dcp.PerRank(1))]):
         with pytest.raises(ValueError, match="PerRank"):
-            dcp.save({"a": part}, checkpoint_id=tmp_path / "c", planner=Custom())
+            dcp.save({"a": part}, storage_writer=Custom(tmp_path / "c"))
 
 
 def test_a_url_goes_to_dcp(tmp_path):

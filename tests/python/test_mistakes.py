@@ -119,7 +119,8 @@ def test_no_save_that_goes_to_dcp_replaces_a_pinned_checkpoint(tmp_path):
             {"storage_writer": Writer(tmp_path)},
         ):
             with pytest.raises(dcp.CheckpointError, match="pinned"):
-                save({"w": torch.zeros(2)}, **way)
+                # Only a save that Shardkeep makes in the background returns here.
+                save({"w": torch.zeros(2)}, **way).result()
     assert dcp.read(tmp_path)["w"].all()
 
 

@@ -1,4 +1,4 @@
-"""Importing this module lets Megatron Core be imported, and its checkpoint code run, with no GPU."""
+"""Lets Megatron Core be imported, and its checkpoint code run, with no GPU."""
 
 import contextlib
 from unittest import mock

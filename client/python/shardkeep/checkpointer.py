@@ -29,9 +29,9 @@ class Checkpointer:
         keep_last: This and the next four arguments are those of `set_retention`. If none of them is
             given, the run keeps the rules that it has.
         asynchronous: If true, `save` returns once the state has been copied.
-        on_preemption: With "exit", SIGTERM or SIGUSR1 on any rank makes one of the next `save` calls
-            save, wait for the commit and exit with the code 143. With "continue", that call saves
-            and returns, and `preempted` becomes true. With None, signals are left alone, and
+        on_preemption: With "exit", SIGTERM or SIGUSR1 on any rank makes one of the next `save`
+            calls save, wait for the commit and exit with the code 143. With "continue", that call
+            saves and returns, and `preempted` becomes true. With None, signals are left alone, and
             `shardkeep request-save` has no effect.
         name: The name of a checkpoint's folder, in which `{step}` stands for the step.
         process_group: The ranks that save together. The default is all ranks.
@@ -90,7 +90,7 @@ class Checkpointer:
         return os.path.join(self.run, self._name.format(step=operator.index(step)))
 
     def should_save(self, step: int) -> bool:
-        """Returns whether `save` would save at this step, for a loop whose state is costly to build.
+        """Returns whether `save` would save at this step, for a state that is costly to build.
 
         Unless `on_preemption` is None, all ranks must call it or `save` with the same steps.
         """
@@ -132,8 +132,8 @@ class Checkpointer:
         folder = path or self.path(step or 0)
         options |= self._group | {"checkpoint_id": folder, "step": step}
         if self._asynchronous:
-            self.last_save = state_dict_saver.async_save(state, **options)
-            self._pending = getattr(self.last_save, "upload_completion", self.last_save)
+            started: Any = state_dict_saver.async_save(state, **options)
+            self.last_save, self._pending = started, getattr(started, "upload_completion", started)
         else:
             state_dict_saver.save(state, **options)
         if self._cleaning is not None:
@@ -177,7 +177,7 @@ class Checkpointer:
                 log.warning("%s could not be removed: %s", path, error)
 
     def wait(self) -> None:
-        """Returns once the last save is durable, or raises its error. Call it when training ends."""
+        """Returns once the last save is durable, or raises its error."""
         # The clean-up must end first, because the next save may go to a folder that it removes.
         if self._cleaning is not None:
             self._cleaning.result()

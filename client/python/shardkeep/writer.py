@@ -1,4 +1,4 @@
-"""Provides the storage writer through which DCP, with any save planner, writes Shardkeep's format."""
+"""Provides the storage writer through which DCP, with any planner, writes Shardkeep's format."""
 
 import inspect
 from typing import Any

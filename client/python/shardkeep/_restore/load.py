@@ -45,7 +45,7 @@ class PreparedLoad(NamedTuple):
         converted = [f"converted {format_list(casts)}"] if casts else []
         report.cast += casts
         if target.surgeon is not None:
-            report.surgery = list(target.surgeon.operations)
+            report.surgery = tuple(target.surgeon.operations)
             report.missing = report.missing + target.surgeon.missing
         report.warnings = [*first_warnings, *report.warnings, *converted, *target.warnings]
         warn(report.warnings)

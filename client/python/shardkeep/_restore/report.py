@@ -1,6 +1,6 @@
 """Defines the report that a load returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 
@@ -58,4 +58,4 @@ class LoadReport:
     warnings: list[str]
     id: str = ""
     clean: bool | None = None
-    surgery: list[Operation] = field(default_factory=list)
+    surgery: tuple[Operation, ...] = ()

@@ -20,7 +20,7 @@ Piece = tuple[str, Dims, torch.Tensor]
 
 
 class Source(abc.ABC):
-    """A tensor that is described in terms of saved tensors. Make one with `saved`, `cat` or `stack`.
+    """A tensor that is described in terms of saved tensors, by `saved`, `cat` and `stack`.
 
     A source can be indexed like a tensor, with integers and with slices that have no step.
     """
@@ -45,7 +45,7 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def _pieces(self, shape_of: ShapeOf, offsets: Dims, view: torch.Tensor) -> Iterator[Piece]:
-        """Yields the pieces that fill `view` with the box of this source that starts at `offsets`."""
+        """Yields the pieces that fill `view` with the box of this source at `offsets`."""
 
 
 def _dimension(dimension: int, count: int) -> int:

@@ -105,7 +105,7 @@ class Surgeon:
         return bool(self._surgery._resize.find(name)) or self.was_resized(tensor, node)
 
     def was_resized(self, tensor: Any, node: Node) -> bool:
-        """Returns whether `tensor` is loaded from a saved tensor of another shape, that of `node`."""
+        """Returns whether `tensor` is resized from a saved tensor with the shape of `node`."""
         return self._saved_shapes.get(identity(tensor)) == node.shape
 
     def resize(self, name: str, tensor: Any, node: Node) -> None:

@@ -74,7 +74,7 @@ class Surgery:
         return bool(self._rename or self._prefixes or self._ignore_wrappers)
 
     def _prefixes_of(self, name: str) -> list[str]:
-        """Returns the keys of the `rename` mapping that a saved name lies under, the longest last."""
+        """Returns the keys of `rename` that a saved name lies under, the longest last."""
         above = itertools.accumulate(name.split("."), "{}.{}".format)
         return [prefix for prefix in ("", *above) if prefix in self._prefixes]
 

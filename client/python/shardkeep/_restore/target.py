@@ -77,12 +77,12 @@ class Target(Planner):
 
     def _decode_values(self) -> None:
         for request in self.reads.requests:
-            if request.decode is not None and not request.optional:
-                if isinstance(request.value(), PlannerBytes):
-                    raise ValueError(
-                        f"'{dotted(request.path)}' was encoded by a custom save planner, so it must "
-                        "be loaded with the matching planner"
-                    )
+            is_needed = request.decode is not None and not request.optional
+            if is_needed and isinstance(request.value(), PlannerBytes):
+                raise ValueError(
+                    f"'{dotted(request.path)}' was encoded by a custom save planner, so it must be "
+                    "loaded with the matching planner"
+                )
 
     def plan(self, target: Any, node: Node | None, path: Path) -> Deferred:
         check_depth(path)

@@ -64,7 +64,7 @@ def constant_side_files(trainer: Any) -> dict[str, bytes]:
     """Returns the files that describe the model, the tokenizer and the training arguments."""
     model = _unwrapped(trainer)
     tokenizer = trainer.processing_class or getattr(trainer.data_collator, "tokenizer", None)
-    described = [tokenizer]
+    described: list[Any] = [tokenizer]
     if not adapters_of(trainer):
         described += [getattr(model, "config", None), getattr(model, "generation_config", None)]
     files = files_written_by(

@@ -22,7 +22,7 @@ def folders_in(run: str) -> list[tuple[int, str]]:
 
 
 def is_stock(folder: str) -> bool:
-    """Returns whether the stock Trainer has finished a checkpoint there. It writes its state last."""
+    """Returns whether the stock Trainer has written its state there, which it does last."""
     has_state = Path(folder, TRAINER_STATE_NAME).is_file()
     is_ours = shardkeep.checkpoint_format(folder) or any(Path(folder).glob("shards-*"))
     return has_state and not is_ours

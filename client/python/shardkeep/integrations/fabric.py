@@ -51,7 +51,7 @@ class _Sharded(strategies.ParallelStrategy):
             raise TypeError("Shardkeep's checkpoints take no storage_options")
         parts = _sharded_parts(state, strict=True)
         saved: dict[str, Any] = {}
-        rest = {}
+        rest: dict[str, Any] = {}
         for key, value in (state | parts).items():
             contents = value.state_dict() if hasattr(value, "state_dict") else value
             if filter and key in filter and isinstance(contents, dict):

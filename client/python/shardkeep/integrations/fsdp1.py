@@ -85,7 +85,7 @@ class FlatModel:
 class FlatOptimizer:
     """Put it in a state dict in place of the optimizer of a model that FSDP1 has wrapped.
 
-    The optimizer's state must consist of scalars and of one number for each element, as Adam's does.
+    The optimizer's state must be scalars and one number for each element, as Adam's is.
     """
 
     def __init__(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
