@@ -1,5 +1,7 @@
 // Binds loading a checkpoint and reading its metadata.
 #include <nanobind/stl/shared_ptr.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "client/environment.h"
 #include "client/load/local_load.h"
@@ -93,9 +95,17 @@ nb::dict LoadRequested(Connection* connection, const nb::bytes& path, const nb::
   }));
 }
 
+// The advice covers whole pages, so that the kernel can merge it with that of neighbouring tensors.
+void AdviseHugePages(uintptr_t address, size_t size_bytes) {
+  const uintptr_t start = address - address % getpagesize();
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): PyTorch gives addresses as integers.
+  madvise(reinterpret_cast<void*>(start), address + size_bytes - start, MADV_HUGEPAGE);
+}
+
 }  // namespace
 
 void BindLoad(nb::module_& module) {
+  module.def("advise_huge_pages", &AdviseHugePages);
   module.def("load", &LoadRequested, "client"_a.none(), "path"_a, "build"_a, "accept"_a, "rank"_a,
              "allow_partial"_a, "strict_dtypes"_a, "mark_damage"_a, "protect"_a);
   module.def("read_metadata", [](const nb::bytes& path, int rank) {

@@ -187,6 +187,7 @@ class Entry:
 uncounted: list[Entry]
 
 def current_entry() -> Entry: ...
+def advise_huge_pages(address: int, size_bytes: int, /) -> None: ...
 
 # `build` returns the paths to load, each with its tensor or with None for a value. `accept` gets
 # the values that were loaded, by their positions in that list.

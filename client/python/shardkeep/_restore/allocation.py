@@ -7,14 +7,24 @@ import torch
 import torch.distributed as dist
 from torch.distributed.tensor import DTensor, Replicate
 
+from shardkeep import _native
 from shardkeep._restore.saved_tree import Node
 from shardkeep._state import subclasses
 from shardkeep._state.sharding import unwrap
 from shardkeep._state.value_codec import dtype_named
 
+_HUGE_PAGES_FROM_BYTES = 1 << 20
+
+
+def _in_huge_pages(new: torch.Tensor) -> torch.Tensor:
+    """Asks for huge pages, because faulting in small ones takes longer than reading the bytes."""
+    if type(new) is torch.Tensor and new.is_cpu and new.nbytes >= _HUGE_PAGES_FROM_BYTES:
+        _native.advise_huge_pages(new.data_ptr(), new.nbytes)
+    return new
+
 
 def whole(node: Node, device: torch.device | str = "cpu") -> torch.Tensor:
-    return torch.empty(node.shape, dtype=dtype_named(node.dtype), device=device)
+    return _in_huge_pages(torch.empty(node.shape, dtype=dtype_named(node.dtype), device=device))
 
 
 def group_device() -> str:
@@ -38,7 +48,7 @@ def like(template: torch.Tensor, dtype: torch.dtype, plain: bool = True) -> torc
 def _empty(local: torch.Tensor, dtype: torch.dtype, for_meta: str, plain: bool) -> torch.Tensor:
     device = for_meta if local.is_meta else local.device
     if not subclasses.is_composite(unwrap(local)):
-        return torch.empty_like(local, dtype=dtype, device=device)
+        return _in_huge_pages(torch.empty_like(local, dtype=dtype, device=device))
     if plain:
         return torch.empty(local.shape, dtype=dtype, device=device)
     inner = {k: torch.empty_like(one, device=device) for k, one in subclasses.leaves(local).items()}

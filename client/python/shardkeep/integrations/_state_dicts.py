@@ -1,4 +1,4 @@
-"""Gives a model and its optimizer the same names under any wrapper, such as DDP or FSDP."""
+"""Makes the state of a model and of its optimizer independent of wrappers such as DDP or FSDP."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +22,7 @@ class ModelState:
 
 
 @dataclass
-class OptimizerState:
+class _Fsdp1OptimizerState:
     model: torch.nn.Module
     optimizer: torch.optim.Optimizer
 
@@ -33,5 +33,11 @@ class OptimizerState:
         canonical.set_optimizer_state_dict(self.model, self.optimizer, state)
 
 
-def uses_fsdp1(model: torch.nn.Module) -> bool:
-    return any(isinstance(module, FullyShardedDataParallel) for module in model.modules())
+def optimizer_state(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> Any:
+    """Returns the object that stands for `optimizer` in a state dict.
+
+    PyTorch's functions are used only where the optimizer's own state is flat, because they take a
+    whole optimizer step to make the state that a load will then overwrite.
+    """
+    is_flat = any(isinstance(module, FullyShardedDataParallel) for module in model.modules())
+    return _Fsdp1OptimizerState(model, optimizer) if is_flat else optimizer

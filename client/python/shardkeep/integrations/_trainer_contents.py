@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from transformers.trainer import TRAINING_ARGS_NAME
 
-from shardkeep.integrations._state_dicts import ModelState, OptimizerState, uses_fsdp1
+from shardkeep.integrations._state_dicts import ModelState, optimizer_state
 
 
 def files_written_by(write: Callable[[str], object]) -> dict[str, bytes]:
@@ -48,16 +48,16 @@ class _AdapterState:
             set_peft_model_state_dict(self.model, tensors, adapter_name=name)
 
 
-def model_state(trainer: Any) -> object:
+def model_of(trainer: Any) -> object:
     return _AdapterState(_unwrapped(trainer)) if adapters_of(trainer) else ModelState(trainer.model)
 
 
-def optimizer_state(trainer: Any) -> object:
+def optimizer_of(trainer: Any) -> object:
     optimizer = trainer.optimizer
     # Accelerate wraps the optimizer, once for each call of `train`.
     while type(optimizer).__name__ == "AcceleratedOptimizer":
         optimizer = optimizer.optimizer
-    return OptimizerState(trainer.model, optimizer) if uses_fsdp1(trainer.model) else optimizer
+    return optimizer_state(trainer.model, optimizer)
 
 
 def constant_side_files(trainer: Any) -> dict[str, bytes]:

@@ -10,17 +10,17 @@ from lightning.fabric import strategies
 from shardkeep.integrations import _lightning_folders as folders
 from shardkeep.integrations._lightning_folders import REST, resume_from
 from shardkeep.integrations._resume import Fill
-from shardkeep.integrations._state_dicts import ModelState, OptimizerState
+from shardkeep.integrations._state_dicts import ModelState, optimizer_state
 
 __all__ = ["FSDPStrategy", "ModelParallelStrategy", "resume_from"]
 
 
-def _sharded_parts(state: dict[str, Any], strict: bool) -> dict[str, ModelState | OptimizerState]:
+def _sharded_parts(state: dict[str, Any], strict: bool) -> dict[str, Any]:
     """Returns the models and the optimizers of `state`."""
     if REST in state:
         raise ValueError(f"the key '{REST}' is reserved; give that part of the state another name")
     models = {key: one for key, one in state.items() if isinstance(one, torch.nn.Module)}
-    parts: dict[str, ModelState | OptimizerState] = {}
+    parts: dict[str, Any] = {}
     for key, value in state.items():
         if key in models:
             parts[key] = ModelState(value, strict)
@@ -29,7 +29,7 @@ def _sharded_parts(state: dict[str, Any], strict: bool) -> dict[str, ModelState 
             owners = [one for one in models.values() if owned <= set(map(id, one.parameters()))]
             if not owners:
                 raise ValueError(f"the state must also hold the model that '{key}' optimizes")
-            parts[key] = OptimizerState(owners[0], value)
+            parts[key] = optimizer_state(owners[0], value)
     return parts
 
 

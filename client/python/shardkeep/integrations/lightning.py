@@ -15,7 +15,7 @@ from lightning.pytorch.trainer.states import TrainerFn, TrainerStatus
 from shardkeep.integrations import _lightning_folders as folders
 from shardkeep.integrations._lightning_folders import REST, resume_from
 from shardkeep.integrations._resume import Fill
-from shardkeep.integrations._state_dicts import ModelState, OptimizerState
+from shardkeep.integrations._state_dicts import ModelState, optimizer_state
 
 __all__ = ["CheckpointIO", "FSDPStrategy", "ModelParallelStrategy", "resume_from"]
 
@@ -79,7 +79,7 @@ class _Sharded(strategies.ParallelStrategy):
 
     def optimizer_state(self, optimizer: Any) -> dict[str, Any]:
         inner = optimizer._optimizer if isinstance(optimizer, LightningOptimizer) else optimizer
-        return OptimizerState(self.model, inner).state_dict()
+        return optimizer_state(self.model, inner).state_dict()
 
     def save_checkpoint(self, checkpoint: Any, filepath: Any, storage_options: Any = None) -> None:
         _refuse_storage_options(storage_options)
@@ -101,7 +101,7 @@ class _Sharded(strategies.ParallelStrategy):
         def load_ours(fill: Fill) -> Any:
             state: dict[str, Any] = {self._MODEL_KEY: ModelState(self.model, strict), REST: None}
             for index, optimizer in enumerate(self.optimizers if is_fitting else ()):
-                state[f"optimizer_{index}"] = OptimizerState(self.model, optimizer)
+                state[f"optimizer_{index}"] = optimizer_state(self.model, optimizer)
             fill(state)
             return folders.unpickled(state[REST], weights_only)
 

@@ -134,9 +134,9 @@ class Trainer(transformers.Trainer):
         return resume(run, attempt_the_newer) or attempt(stock)
 
     def _training_state(self, random_state: bytes | None, scaler: object) -> dict[str, Any]:
-        state = {"model": contents.model_state(self)}
+        state = {"model": contents.model_of(self)}
         if not self.args.save_only_model:
-            state["optimizer"] = contents.optimizer_state(self)
+            state["optimizer"] = contents.optimizer_of(self)
             state["lr_scheduler"] = self.lr_scheduler
             state["scaler"] = scaler
             state["random"] = shardkeep.PerRank(random_state)
@@ -193,7 +193,7 @@ class Trainer(transformers.Trainer):
         self._wait()
         is_ours = shardkeep.checkpoint_format(path) == "shardkeep"
         if is_ours:
-            shardkeep.load({"model": contents.model_state(self)}, checkpoint_id=path)
+            shardkeep.load({"model": contents.model_of(self)}, checkpoint_id=path)
         return is_ours
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
