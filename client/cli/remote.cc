@@ -87,8 +87,8 @@ absl::StatusOr<Remote> Remote::For(const Arguments& arguments) {
   if (!arguments.address.empty()) return remote;
   const absl::StatusOr<v1::Contacts> contacts = ReadContacts(StoreFor(run).blobs(), run);
   remote.advice_ =
-      "set SHARDKEEP_ADDRESS. The run names no private coordinator, as it would from its job's "
-      "first save or load until the job ends";
+      "the run's job has ended or has not saved yet. If the job uses a deployed coordinator, set "
+      "SHARDKEEP_ADDRESS";
   if (!contacts.ok()) {
     remote.advice_ =
         absl::StrCat("the run's private one cannot be found: ", contacts.status().message());
