@@ -183,6 +183,17 @@ absl::StatusOr<ExportReport> Average(const std::vector<std::string>& checkpoints
   SK_ASSIGN_OR_RETURN(std::vector<LocalLoader> loaders, OpenAll(checkpoints, options.io, report));
   const Metadata metadata = loaders.back().Tree();
   SK_ASSIGN_OR_RETURN(const auto files, ChooseWeights(metadata, options, report));
+  // A tensor that an earlier checkpoint lacks fails its load, but one that it has in addition would
+  // go unnoticed.
+  for (size_t i = 0; i + 1 < loaders.size(); ++i) {
+    ExportReport other;
+    SK_RETURN_IF_ERROR(Annotate(ChooseWeights(loaders[i].Tree(), options, other).status(),
+                                Printable(checkpoints[i])));
+    if (other.tensor_count <= report.tensor_count) continue;
+    return Invalid(Printable(checkpoints[i]), " has ", Counted(other.tensor_count, "tensor"),
+                   " to average, and ", Printable(checkpoints.back()), " only ",
+                   report.tensor_count, "; `shardkeep diff` names them");
+  }
   HostBuffer window;
   SK_RETURN_IF_ERROR(window.Reserve(kExportWindowBytes, nullptr));
 

@@ -1,19 +1,27 @@
 #include "common/lifecycle/discard.h"
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/str_replace.h"
 #include "common/format/step_in_name.h"
 
 namespace shardkeep {
+namespace {
+
+// The framework has chosen the checkpoint, so any number in the names may vary, such as a loss.
+std::string LoosePattern(absl::string_view path) {
+  return absl::StrReplaceAll(NamePattern(WithoutVersion(path)), {{"=-#", "=#"}});
+}
+
+}  // namespace
 
 std::vector<RetentionDecision> DecideDiscard(const std::vector<Listed>& listing,
                                              const Listed& unwanted,
                                              const std::vector<LeaseTerms>& followers) {
-  // The framework has chosen the checkpoint, so any number in the names may vary, such as a loss.
-  const std::string pattern = NamePattern(WithoutVersion(unwanted.path));
+  const std::string pattern = LoosePattern(unwanted.path);
   std::vector<RetentionDecision> decisions;
   for (auto it = listing.rbegin(); it != listing.rend(); ++it) {
-    if (&*it == &unwanted || (it->committed() && !it->summary.link() &&
-                              NamePattern(WithoutVersion(it->path)) == pattern)) {
+    if (&*it == &unwanted ||
+        (it->committed() && !it->summary.link() && LoosePattern(it->path) == pattern)) {
       decisions.push_back({&*it, false, ""});
     }
   }

@@ -130,7 +130,9 @@ absl::Status CheckNaming(const std::vector<Listed>& listing, const Listed& ancho
 
 void KeepProtected(const std::vector<Listed>& listing, const std::vector<LeaseTerms>& followers,
                    const std::vector<RetentionDecision*>& counted) {
-  KeepFirst(counted, 1, "the newest commit");
+  if (counted.empty()) return;
+  const bool has_steps = counted.front()->checkpoint->summary.has_step();
+  KeepFirst(has_steps ? counted : std::vector{counted.front()}, 1, "the newest commit");
   KeepNewestClean(counted);
   for (const LeaseTerms& follower : followers) KeepForFollower(follower, counted);
   std::map<std::string, const Listed*> links;

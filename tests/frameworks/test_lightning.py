@@ -1,5 +1,6 @@
 """Lightning's Trainer and Fabric."""
 
+import shutil
 import types
 
 import job
@@ -144,6 +145,34 @@ def test_a_stock_file_is_replaced_by_a_folder_of_the_same_name(tmp_path):
     plug_in.teardown()
     assert plug_in.load_checkpoint(for_trainer.resume_from(tmp_path)) == {"global_step": 2}
     assert [one.name for one in tmp_path.glob("*.ckpt")] == ["last.ckpt"]
+
+
+@on_ranks(1)
+def test_resume_from_goes_by_steps_and_a_stock_file_is_the_last_resort(tmp_path):
+    plug_in, full = for_trainer.CheckpointIO(), {"loops": {}, "optimizer_states": []}
+    plug_in.save_checkpoint({"global_step": 10, **full}, tmp_path / "step=10.ckpt")
+    plug_in.save_checkpoint({"global_step": 11, "loops": {}}, tmp_path / "weights.ckpt")
+    torch.save({"global_step": 2}, tmp_path / "step=2.ckpt")
+    path = for_trainer.resume_from(tmp_path)
+    assert path == str(tmp_path / "step=10.ckpt")
+
+    shutil.rmtree(tmp_path / "weights.ckpt")
+    next(tmp_path.glob("step=10.ckpt/shards-*/rank*")).write_bytes(b"")
+    (tmp_path / "step=3.ckpt").write_bytes(b"PK")
+    with pytest.warns(shardkeep.CheckpointWarning, match="truncated|resuming from .*step=2"):
+        assert plug_in.load_checkpoint(path) == {"global_step": 2}
+    with pytest.raises(ValueError, match="no checkpoint of its own"):
+        for_trainer.resume_from(tmp_path.parent)
+
+
+@on_ranks(1)
+def test_a_save_for_a_requeue_is_committed_on_return_and_the_tuners_is_removed(tmp_path):
+    plug_in = for_trainer.CheckpointIO(async_checkpoints=True)
+    for one in (".lr_find_7.ckpt", "hpc_ckpt_1.ckpt"):
+        plug_in.save_checkpoint({"w": torch.ones(1 << 22)}, tmp_path / one)
+    assert (tmp_path / "hpc_ckpt_1.ckpt/.metadata").exists()
+    plug_in.remove_checkpoint(tmp_path / ".lr_find_7.ckpt")
+    assert not (tmp_path / ".lr_find_7.ckpt").exists()
 
 
 def under_fsdp1(steps):

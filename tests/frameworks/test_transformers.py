@@ -148,6 +148,7 @@ def test_the_best_model_is_kept_loaded_at_the_end_and_exported(tmp_path):
     torch.testing.assert_close(
         job.weights_of(exported), job.weights_of(trainer.model), atol=0, rtol=0
     )
+    assert exported.config.architectures == ["LlamaForCausalLM"]
     last = shardkeep.read(tmp_path / "run" / name(8), "model")["model"]
     assert not torch.equal(last["lm_head.weight"], trainer.model.lm_head.weight)
 
@@ -167,6 +168,54 @@ def test_peft_loads_an_exported_adapter(tmp_path, by_hand):
     loaded, tokens = peft.PeftModel.from_pretrained(job.llama(), out), job.TOKENS[:2]
     assert torch.equal(loaded(tokens).logits, model(tokens).logits)
     assert not torch.equal(loaded(tokens).logits, job.llama()(tokens).logits)
+
+
+@pytest.mark.parametrize("first_is_model_only", [False, True])
+@on_ranks(1)
+def test_a_resume_takes_what_the_checkpoint_has_as_the_stock_trainer_does(
+    tmp_path, first_is_model_only
+):
+    weights = []
+    for kind in (Trainer, transformers.Trainer):
+        for steps, model_only in ((2, first_is_model_only), (4, not first_is_model_only)):
+            args = arguments(tmp_path / kind.__module__, steps, save_only_model=model_only)
+            trainer = kind(job.llama(), args, train_dataset=DATASET)
+            trainer.train(steps == 4)
+        weights.append(job.weights_of(trainer.model))
+    torch.testing.assert_close(*weights, atol=0, rtol=0)
+
+
+@on_ranks(1)
+def test_what_a_person_has_left_of_a_checkpoint_is_not_taken_for_a_stock_one(tmp_path):
+    train_alone(job.llama(), tmp_path, 4)
+    (tmp_path / name(2) / "trainer_state.json").write_text("edited")
+    train_alone(job.llama(), tmp_path, 10, resume=True, save_total_limit=1)
+    assert os.listdir(tmp_path / name(2)) == ["trainer_state.json"]
+
+
+@on_ranks(1)
+def test_a_stock_checkpoint_is_the_last_resort(tmp_path):
+    transformers.Trainer(job.llama(), arguments(tmp_path, 2), train_dataset=DATASET).train()
+    expected = job.weights_of(train_alone(job.llama(), tmp_path, 4, resume=True).model)
+    job.flip_a_bit(tmp_path / name(4))
+    with pytest.warns(shardkeep.CheckpointWarning, match="resuming from .*checkpoint-2"):
+        resumed = train_alone(job.llama(), tmp_path, 4, resume=True)
+    torch.testing.assert_close(job.weights_of(resumed.model), expected, atol=0, rtol=0)
+
+
+@on_ranks(1)
+def test_an_adapter_that_transformers_has_added_resumes_and_exports(tmp_path):
+    def model():
+        made = job.llama()
+        made.add_adapter(peft.LoraConfig(r=2, target_modules=["q_proj"]))
+        return made
+
+    expected = train_alone(model(), tmp_path, 4).model(job.TOKENS[:2]).logits
+    resumed = train_alone(model(), tmp_path, 4, resume=tmp_path / name(2))
+    options = "--prefix=model", "--adapter=default"
+    run(BIN / "shardkeep", "export", tmp_path / name(4), tmp_path / "out", *options)
+    for loaded in (resumed.model, peft.PeftModel.from_pretrained(job.llama(), tmp_path / "out")):
+        assert torch.equal(loaded(job.TOKENS[:2]).logits, expected)
 
 
 def preempted(folder):

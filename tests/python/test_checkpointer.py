@@ -105,6 +105,12 @@ def test_a_wrong_argument_is_named(tmp_path, wrong):
         Checkpointer(tmp_path, **wrong)
 
 
+def test_a_name_that_retention_cannot_count_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="retention needs the step at the end"):
+        Checkpointer(tmp_path, name="model_{step}.pt", keep_last=1)
+    Checkpointer(tmp_path, name="model_step_{step}.pt", keep_last=1)
+
+
 def test_it_leaves_an_operators_rules_alone(tmp_path):
     shardkeep.set_retention(tmp_path, keep_last=1)
     with Checkpointer(tmp_path, on_preemption=None) as checkpointer:
@@ -168,7 +174,7 @@ def test_wrong_side_files_are_refused_and_the_old_checkpoint_stays(tmp_path, fil
 
 def test_discard_spares_what_is_protected(tmp_path):
     def path(step):
-        return tmp_path / f"step={step}-loss={1 / step:.2f}.ckpt"
+        return tmp_path / f"step={step}-loss={4.5 - step:.2f}.ckpt"
 
     removed = []
     torch.distributed.checkpoint.save({"w": torch.ones(2)}, checkpoint_id=path(1))

@@ -90,6 +90,11 @@ def test_a_wrong_rule_is_refused_before_anything_changes(load, rules, message):
     assert not target["a"].any()
 
 
+def test_a_rule_that_matches_nothing_draws_a_warning(load):
+    with pytest.warns(shardkeep.CheckpointWarning, match="matches the rule for 'model.a'"):
+        load({"a": numbered(2, 2)}, {"a": torch.zeros(2, 2)}, compose={"model.a": saved("a")})
+
+
 def test_one_saved_tensor_fills_several_and_is_cast(load):
     target = {name: torch.zeros(2, 3, dtype=torch.float64) for name in "abc"}
     load({"a": numbered(2, 3)}, target, compose={"b": saved("a"), "c": saved("a")})
@@ -231,3 +236,8 @@ def test_checkpoints_are_averaged(tmp_path):
     )
     error = run(*command, "--out", tmp_path / "other", status=1).stderr
     assert "step-1" in error and "model.small" in error and not (tmp_path / "other").exists()
+
+    shardkeep.save(
+        {"model": states[0] | {"more": torch.ones(1)}}, checkpoint_id=tmp_path / "step-1"
+    )
+    assert "has 4 tensors" in run(*command, "--out", tmp_path / "other", status=1).stderr

@@ -68,7 +68,7 @@ absl::StatusOr<ExportReport> Export(absl::string_view checkpoint, absl::string_v
 // Does what Export does for the last of `checkpoints`, but each float64, float32, float16 or
 // bfloat16 tensor is the mean of that tensor over all of them, computed in float64. The checkpoints
 // may have different layouts. The memory that it uses does not grow with their size. Returns
-// InvalidArgument if one of them lacks a tensor, or has it in another shape.
+// InvalidArgument unless they all have the same tensors in the same shapes.
 absl::StatusOr<ExportReport> Average(const std::vector<std::string>& checkpoints,
                                      absl::string_view folder, const ExportOptions& options = {});
 

@@ -86,6 +86,10 @@ void BindRules(nb::module_& module) {
   module.def("is_dcp_metadata", [](const nb::bytes& start) {
     return IsDcpManifest(DecodeManifest(ToString(start)).status());
   });
+  module.def("are_one_series", [](const nb::bytes& first, const nb::bytes& second) {
+    const std::optional<std::string> series = SeriesOf(ToString(first));
+    return series && series == SeriesOf(ToString(second));
+  });
   module.def("step_in_name", [](const nb::bytes& path) { return StepInName(ToString(path)); });
 }
 

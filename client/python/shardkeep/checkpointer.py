@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import torch.distributed as dist
 
-from shardkeep import on_request, runs, state_dict_saver
+from shardkeep import _native, on_request, runs, state_dict_saver
 from shardkeep._dcp import routing
 from shardkeep._dcp.routing import PathLike
 from shardkeep._errors import log
@@ -78,7 +78,14 @@ class Checkpointer:
         self._unwanted: dict[str, _RemoveOther] = {}
         rules: dict[str, Any] = {"keep_last": keep_last, "keep_every": keep_every}
         rules |= {"keep_best": keep_best, "metric": metric}
-        if any(rule is not None for rule in rules.values()) and self._is_first_rank():
+        if all(rule is None for rule in rules.values()):
+            return
+        if not _native.are_one_series(*(os.fsencode(name.format(step=step)) for step in (1, 2))):
+            raise ValueError(
+                f"name is {name!r}, but retention needs the step at the end of the name, or after "
+                "the word 'step'"
+            )
+        if self._is_first_rank():
             runs.set_retention(self.run, maximize=maximize, **rules)
 
     def _is_first_rank(self) -> bool:

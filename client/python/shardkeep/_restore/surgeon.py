@@ -28,6 +28,7 @@ class Surgeon:
         self._reads: dict[Node, dict[torch.dtype, dict[object, Shard]]] = {}
         # This maps the identity of each tensor that was resized to its saved shape.
         self._saved_shapes: dict[object, Dims] = {}
+        self._unused_patterns = dict.fromkeys(surgery._compose.rules)
         if surgery._changes_names:
             self._by_new_name = self._rename_all()
 
@@ -74,7 +75,9 @@ class Surgeon:
         """
         name = dotted(path)
         if rule := self._surgery._compose.find(name):
-            recipe, texts = rule
+            pattern, texts = rule
+            recipe = self._surgery._compose.rules[pattern]
+            self._unused_patterns.pop(pattern, None)
             source = recipe if isinstance(recipe, Source) else recipe(*texts)
             used = self._fill(name, tensor, source, texts)
             self.operations.append(Operation(name, "composed", used))
@@ -165,6 +168,11 @@ class Surgeon:
 
     def close(self) -> None:
         """Adds the reads. Call it after planning the whole target."""
+        # This is no error, because another pipeline stage may have the tensors.
+        if unused := [f"'{pattern}'" for pattern in self._unused_patterns]:
+            self._planner.warnings.append(
+                f"no tensor of this rank's state matches the rule for {format_list(unused)}"
+            )
         reads = self._planner.reads
         for node, by_dtype in self._reads.items():
             for dtype, shards in by_dtype.items():

@@ -18,19 +18,19 @@ class _Patterns(Generic[T]):
     """Finds the rule for a dotted name. A `*` in a pattern matches any text."""
 
     def __init__(self, rules: Mapping[str, T]) -> None:
-        self._exact = {pattern: rule for pattern, rule in rules.items() if "*" not in pattern}
-        self._wild = [
-            (re.compile("(.*)".join(map(re.escape, pattern.split("*"))), re.DOTALL), rule)
-            for pattern, rule in rules.items()
+        self.rules = dict(rules)
+        self._wild = {
+            pattern: re.compile("(.*)".join(map(re.escape, pattern.split("*"))), re.DOTALL)
+            for pattern in rules
             if "*" in pattern
-        ]
+        }
 
-    def find(self, name: str) -> tuple[T, tuple[str, ...]] | None:
-        """Returns the first rule that matches, and the text that each of its `*` has matched."""
-        if name in self._exact:
-            return self._exact[name], ()
-        matches = ((rule, pattern.fullmatch(name)) for pattern, rule in self._wild)
-        return next(((rule, match.groups()) for rule, match in matches if match), None)
+    def find(self, name: str) -> tuple[str, tuple[str, ...]] | None:
+        """Returns the first pattern that matches, and the text that each of its `*` has matched."""
+        if name in self.rules and name not in self._wild:
+            return name, ()
+        matches = ((pattern, one.fullmatch(name)) for pattern, one in self._wild.items())
+        return next(((pattern, match.groups()) for pattern, match in matches if match), None)
 
 
 class Surgery:

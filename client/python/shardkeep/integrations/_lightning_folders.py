@@ -3,15 +3,18 @@
 import contextlib
 import io
 import os
+import pickle
 import shutil
+import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
+import torch.distributed as dist
 
 import shardkeep
-from shardkeep.integrations._notices import check_version
+from shardkeep.integrations._notices import check_version, warn
 from shardkeep.integrations._resume import Fill, resume
 
 check_version("lightning", "2.6")
@@ -31,17 +34,58 @@ def resume_from(run: str | os.PathLike[str]) -> str | None:
     Lightning's own checkpoints count too. If the checkpoint proves to be damaged when it is loaded,
     the one before it is loaded instead.
     """
-    folder = shardkeep.latest(run)
-    files = [one for one in Path(run).glob("*.ckpt") if one.is_file()]
-    file = max(files, key=os.path.getmtime, default=None)
-    if file and (not folder or file.stat().st_mtime > Path(folder, ".metadata").stat().st_mtime):
-        return str(file)
-    return folder and _Latest(folder)
+    stock_step, stock = _latest_stock_file(run)
+    try:
+        report = shardkeep.load_latest({}, run, no_dist=True)
+    except shardkeep.CheckpointError as error:
+        if stock is None or error.code != "DATA_LOSS":
+            raise
+        warn(f"resuming from {stock}, because Shardkeep's checkpoints are damaged: {error}")
+        return stock
+    if report is not None and (report.step or 0) >= stock_step:
+        return _Latest(report.path)
+    if stock is None and (nested := next(Path(run).glob("*/*.ckpt"), None)):
+        raise ValueError(
+            f"{run} has no checkpoint of its own, but has {nested}. Give the folder that holds the "
+            "checkpoints directly, and keep slashes out of their names"
+        )
+    return stock
 
 
-def may_fall_back(path: object) -> bool:
+def _latest_stock_file(run: str | os.PathLike[str]) -> tuple[int, str | None]:
+    """Returns the step and the path of the latest of Lightning's own files. -1 means no step."""
+    found = []
+    for file in (one for one in Path(run).glob("*.ckpt") if one.is_file()):
+        if not zipfile.is_zipfile(file):
+            warn(f"passed over a damaged checkpoint: {file} is truncated")
+            continue
+        try:
+            step = torch.load(file, "cpu", weights_only=True, mmap=True).get("global_step", -1)
+        except pickle.UnpicklingError:
+            step = -1
+        found.append((step, file.stat().st_mtime, str(file)))
+    step, _, path = max(found, default=(-1, 0, None))
+    return step, path
+
+
+def _is_for_a_requeue(path: str | os.PathLike[str]) -> bool:
+    """Under Slurm, Lightning saves to such a name and then has the job killed at once."""
+    return Path(path).match("hpc_ckpt_*.ckpt")
+
+
+def may_fall_back(path: str | os.PathLike[str]) -> bool:
     """Returns whether `path` asks for the latest state, and not for one particular checkpoint."""
-    return isinstance(path, _Latest) or Path(str(path)).match("last*.ckpt")
+    return isinstance(path, _Latest) or Path(path).match("last*.ckpt") or _is_for_a_requeue(path)
+
+
+def step_of(checkpoint: dict[str, Any], path: str | os.PathLike[str]) -> int | None:
+    """Returns the step under which to store a checkpoint that the Trainer, or Fabric, has made."""
+    step = checkpoint.get("global_step")
+    # With no step, weights under a name such as "final.ckpt" are not taken for a resume.
+    is_weights_only = "loops" in checkpoint and "optimizer_states" not in checkpoint
+    if is_weights_only and not any(map(str.isdigit, Path(path).name)):
+        return None
+    return step if type(step) is int else None
 
 
 def pickled(value: object) -> bytes:
@@ -112,6 +156,8 @@ class Folders:
         checkpointer.save(step, state, force=True, path=path)
         if aside.is_file():
             self.remove(aside)
+        if _is_for_a_requeue(path):
+            self.wait()
 
     def load(
         self,
@@ -133,13 +179,21 @@ class Folders:
         except shardkeep.CheckpointError as error:
             if not fall_back or error.code not in ("DATA_LOSS", "NOT_FOUND"):
                 raise
-            resumed = resume(self._of(path).run, attempt, **options)
-            if resumed is None:
-                raise
-            return resumed
+            failure, run = error, self._of(path).run
+
+            def give_up() -> T:
+                raise failure
+
+            return resume(run, attempt, give_up, _latest_stock_file(run)[1], **options)
 
     def remove(self, path: str | os.PathLike[str]) -> None:
-        self._of(path).discard(path, remove_other=_remove_stock)
+        if not Path(path).name.startswith((".lr_find_", ".scale_batch_size_")):
+            self._of(path).discard(path, remove_other=_remove_stock)
+            return
+        # The Tuner's own temporary checkpoint has no successor, so `discard` would spare it.
+        self.wait()
+        if self._no_dist or not dist.is_initialized() or dist.get_rank() == 0:
+            shutil.rmtree(path, ignore_errors=True)
 
     def wait(self) -> None:
         with contextlib.ExitStack() as waits:

@@ -7,6 +7,10 @@ import warnings
 import shardkeep
 
 
+def warn(message: str) -> None:
+    warnings.warn(message, shardkeep.CheckpointWarning, stacklevel=3)
+
+
 def check_version(package: str, tested: str) -> None:
     """Warns unless the installed release of `package` is `tested` or one of its patch releases.
 
@@ -14,20 +18,16 @@ def check_version(package: str, tested: str) -> None:
     """
     installed = importlib.metadata.version(package)
     if not f"{installed}.".startswith(f"{tested}."):
-        warnings.warn(
+        warn(
             f"Shardkeep's adapter is tested with {package} {tested}, and this is {installed}; "
-            "check that a job resumes before you rely on it",
-            shardkeep.CheckpointWarning,
-            stacklevel=3,
+            "check that a job resumes before you rely on it"
         )
 
 
 @functools.cache
 def warn_of_stock_path(reason: str) -> None:
     """Says, once for each reason, that the framework's own code does the work."""
-    warnings.warn(
+    warn(
         f"{reason} needs the framework's own checkpointing, which takes Shardkeep's place, at its "
-        "own speed and without Shardkeep's guarantees",
-        shardkeep.CheckpointWarning,
-        stacklevel=3,
+        "own speed and without Shardkeep's guarantees"
     )

@@ -1,5 +1,6 @@
 """Decides what a checkpoint of the Hugging Face Trainer holds."""
 
+import copy
 import os
 import tempfile
 from collections.abc import Callable
@@ -8,8 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from transformers import PreTrainedModel
 from transformers.trainer import TRAINING_ARGS_NAME
 
+from shardkeep.integrations._notices import warn
 from shardkeep.integrations._state_dicts import ModelState, optimizer_state
 
 
@@ -17,6 +20,8 @@ def files_written_by(write: Callable[[str], object]) -> dict[str, bytes]:
     """Calls `write` with an empty folder, and returns the files that it has put directly in it."""
     with tempfile.TemporaryDirectory() as folder:
         write(folder)
+        for nested in (one.name for one in Path(folder).iterdir() if one.is_dir()):
+            warn(f"checkpoints leave out the folder '{nested}'; trainer.save_model() writes it")
         return {one.name: one.read_bytes() for one in Path(folder).iterdir() if one.is_file()}
 
 
@@ -35,17 +40,28 @@ class _AdapterState:
 
     model: Any
 
+    @property
+    def _prefix(self) -> str:
+        """Returns what the files have before the names of a model that is not a PeftModel."""
+        from peft import PeftModel
+
+        return "" if isinstance(self.model, PeftModel) else "base_model.model."
+
     def state_dict(self) -> dict[str, Any]:
         from peft import get_peft_model_state_dict
 
-        names = self.model.peft_config
-        return {name: get_peft_model_state_dict(self.model, adapter_name=name) for name in names}
+        state = {}
+        for name in self.model.peft_config:
+            tensors = get_peft_model_state_dict(self.model, adapter_name=name)
+            state[name] = {self._prefix + key: one for key, one in tensors.items()}
+        return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         from peft import set_peft_model_state_dict
 
         for name, tensors in state.items():
-            set_peft_model_state_dict(self.model, tensors, adapter_name=name)
+            named = {key.removeprefix(self._prefix): one for key, one in tensors.items()}
+            set_peft_model_state_dict(self.model, named, adapter_name=name)
 
 
 def model_of(trainer: Any) -> object:
@@ -65,8 +81,12 @@ def constant_side_files(trainer: Any) -> dict[str, bytes]:
     model = _unwrapped(trainer)
     tokenizer = trainer.processing_class or getattr(trainer.data_collator, "tokenizer", None)
     described: list[Any] = [tokenizer]
-    if not adapters_of(trainer):
-        described += [getattr(model, "config", None), getattr(model, "generation_config", None)]
+    if isinstance(model, PreTrainedModel) and not adapters_of(trainer):
+        config = copy.deepcopy(model.config)
+        # Serving tools need these two fields, which only the model's own save_pretrained sets.
+        config.architectures = [type(model).__name__.removeprefix("FSDP")]
+        config.dtype = model.dtype
+        described += [config, getattr(model, "generation_config", None)]
     files = files_written_by(
         lambda to: torch.save(trainer.args, os.path.join(to, TRAINING_ARGS_NAME))
     )

@@ -9,6 +9,9 @@ from transformers.trainer import TRAINER_STATE_NAME
 
 import shardkeep
 
+# The last pattern is DeepSpeed's.
+_STOCK_WEIGHTS = ("model*.safetensors", "pytorch_model*", "**/adapter_model.*", "global_step*")
+
 
 def step_of(folder: str) -> int | None:
     match = re.fullmatch(r"checkpoint-([0-9]+)", os.path.basename(folder))
@@ -22,10 +25,11 @@ def folders_in(run: str) -> list[tuple[int, str]]:
 
 
 def is_stock(folder: str) -> bool:
-    """Returns whether the stock Trainer has written its state there, which it does last."""
-    has_state = Path(folder, TRAINER_STATE_NAME).is_file()
-    is_ours = shardkeep.checkpoint_format(folder) or any(Path(folder).glob("shards-*"))
-    return has_state and not is_ours
+    """Returns whether the stock Trainer has written weights there, and its state, which is last."""
+    if shardkeep.checkpoint_format(folder) or any(Path(folder).glob("shards-*")):
+        return False
+    has_weights = any(any(Path(folder).glob(pattern)) for pattern in _STOCK_WEIGHTS)
+    return has_weights and Path(folder, TRAINER_STATE_NAME).is_file()
 
 
 def latest_stock(run: str) -> str | None:

@@ -38,9 +38,7 @@ class CheckpointIO(plugins.CheckpointIO):
 
     def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
         _refuse_storage_options(storage_options)
-        # Fabric saves the user's own dict, in which this key may be missing or mean anything.
-        step = checkpoint.get("global_step")
-        self._folders.save(path, {"checkpoint": checkpoint}, step if type(step) is int else None)
+        self._folders.save(path, {"checkpoint": checkpoint}, folders.step_of(checkpoint, path))
 
     def load_checkpoint(
         self, path: Any, map_location: Any = None, weights_only: bool | None = None
@@ -89,7 +87,8 @@ class _Sharded(strategies.ParallelStrategy):
             state[f"optimizer_{index}"] = optimizer
         if self.is_global_zero:
             state[REST] = folders.pickled(rest)
-        self._folders.save(self.broadcast(filepath), state, rest.get("global_step"))
+        path = self.broadcast(filepath)
+        self._folders.save(path, state, folders.step_of(checkpoint, path))
         # Outside `fit`, no teardown follows that would wait for the save.
         if self.lightning_module.trainer.state.status != TrainerStatus.RUNNING:
             self._folders.wait()

@@ -202,7 +202,7 @@ def load_latest(sharded_state_dict: Any, run: str | os.PathLike[str], **options:
         return dist_checkpointing.load(sharded_state_dict, path, strategy, **options)
 
     # Megatron's own `.metadata` is a pickle of its classes, which its loader also trusts.
-    return resume(os.fspath(run), attempt, weights_only=False)
+    return resume(os.fspath(run), attempt, lambda: None, weights_only=False)
 
 
 base.register_default_strategy(base.StrategyAction.SAVE_SHARDED, _BACKEND, _VERSION, SaveStrategy())

@@ -4,6 +4,7 @@
 """
 
 import os
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +17,8 @@ from shardkeep.integrations._notices import check_version, warn_of_stock_path
 
 check_version("torchtitan", "0.4")
 
-# torchtitan's own manager leaves these in a step's folder, even if its save did not finish.
-_STOCK_SUFFIXES = (".distcp", ".metadata", ".safetensors", "sharded")
+# torchtitan's own manager leaves one of these names in a step's folder.
+_STOCK_NAMES = re.compile(r"__\d+_\d+\.distcp|\.metadata|model\.safetensors\.index\.json")
 
 
 class CheckpointManager(stock.CheckpointManager):
@@ -71,7 +72,7 @@ class CheckpointManager(stock.CheckpointManager):
 
     def _remove_stock(self, folder: str) -> None:
         # Any other folder holds only what people have put beside a checkpoint of Shardkeep's.
-        if any(name.endswith(_STOCK_SUFFIXES) for name in self._storage.listdir(folder)):
+        if any(map(_STOCK_NAMES.fullmatch, self._storage.listdir(folder))):
             self._storage.remove(folder)
 
     def load(self, step: int = -1) -> bool:

@@ -25,6 +25,15 @@ from shardkeep.integrations._resume import Fill, resume
 
 check_version("transformers", "5.27")
 
+# This empty side file marks a checkpoint that has no optimizer.
+_MODEL_ONLY = "save_only_model"
+
+
+def _restore_side_files(path: str) -> bool:
+    """Returns whether the checkpoint has only the model."""
+    shardkeep.restore_side_files(path)
+    return _MODEL_ONLY in shardkeep.read_side_files(path)
+
 
 class _SaveOnRequest(transformers.TrainerCallback):
     def __init__(self, checkpointer: shardkeep.Checkpointer) -> None:
@@ -64,8 +73,9 @@ class Trainer(transformers.Trainer):
         )
         self._checkpointer: shardkeep.Checkpointer | None = None
         self._side_files: dict[str, bytes] | None = None
-        # These two are set while the trainer resumes from a checkpoint of Shardkeep's.
+        # These three are set while the trainer resumes from a checkpoint of Shardkeep's.
         self._fill: Fill | None = None
+        self._resumes_model_only = False
         self._random_state: bytes | None = None
         parameters = model.parameters() if hasattr(model, "parameters") else ()
         if args is None or not any(isinstance(one, DTensor) for one in parameters):
@@ -112,7 +122,9 @@ class Trainer(transformers.Trainer):
         def attempt(path: str | None, fill: Fill | None = None) -> Any:
             self._fill, self._random_state, self._side_files = None, None, None
             if path is not None and shardkeep.checkpoint_format(path) == "shardkeep":
-                shardkeep.collectives.broadcast_from(lambda: shardkeep.restore_side_files(path))
+                self._resumes_model_only = shardkeep.collectives.broadcast_from(
+                    functools.partial(_restore_side_files, path)
+                )
                 self._fill = fill or functools.partial(shardkeep.load, checkpoint_id=path)
             try:
                 return stock_train(path, *others, **named)
@@ -131,11 +143,13 @@ class Trainer(transformers.Trainer):
             is_older = stock and (folders.step_of(path) or 0) < (folders.step_of(stock) or 0)
             return attempt(stock) if is_older else attempt(path, fill)
 
-        return resume(run, attempt_the_newer) or attempt(stock)
+        return resume(run, attempt_the_newer, lambda: attempt(None), stock)
 
-    def _training_state(self, random_state: bytes | None, scaler: object) -> dict[str, Any]:
+    def _training_state(
+        self, model_only: bool, random_state: bytes | None, scaler: object
+    ) -> dict[str, Any]:
         state = {"model": contents.model_of(self)}
-        if not self.args.save_only_model:
+        if not model_only:
             state["optimizer"] = contents.optimizer_of(self)
             state["lr_scheduler"] = self.lr_scheduler
             state["scaler"] = scaler
@@ -163,7 +177,7 @@ class Trainer(transformers.Trainer):
         (random_state,) = contents.files_written_by(self._save_rng_state).values()
         scaler = self.accelerator.scaler and self.accelerator.scaler.state_dict()
         side_files = self._current_side_files() if is_first_rank else None
-        state = self._training_state(random_state, scaler)
+        state = self._training_state(self.args.save_only_model, random_state, scaler)
         checkpointer.save(step, state, force=True, side_files=side_files)
         if is_first_rank and (limit := self.args.save_total_limit or 0) > 0:
             folders.discard_older(checkpointer, step, limit - 1, self.state.best_model_checkpoint)
@@ -171,6 +185,7 @@ class Trainer(transformers.Trainer):
     def _current_side_files(self) -> dict[str, bytes]:
         if self._side_files is None:
             self._side_files = contents.constant_side_files(self)
+            self._side_files |= {_MODEL_ONLY: b""} if self.args.save_only_model else {}
         exported: dict[str, list[Any]] = {}
         for callback in (*self.callback_handler.callbacks, self.control):
             if isinstance(callback, ExportableState):
@@ -200,7 +215,7 @@ class Trainer(transformers.Trainer):
         if self._fill is None:
             super()._load_optimizer_and_scheduler(checkpoint)
             return
-        state = self._training_state(None, None)
+        state = self._training_state(self._resumes_model_only, None, None)
         self._fill(state)
         if state.get("scaler") and self.accelerator.scaler is not None:
             self.accelerator.scaler.load_state_dict(state["scaler"])
