@@ -306,6 +306,7 @@ absl::StatusOr<RunManager::Discarded> RunManager::Discard(const std::string& giv
     if (absl::c_any_of(listing, is_clean)) return Discarded{Discarded::kNotOurs};
     return Discarded{Discarded::kSpared, "the run has no clean checkpoint to take its place"};
   }
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): examining changes the listing.
   const Listed unwanted = *found;
   if (unwanted.summary.state() == Summary::STATE_UNREADABLE) return unwanted.status();
 
