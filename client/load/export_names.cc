@@ -20,11 +20,6 @@
 namespace shardkeep {
 namespace {
 
-// The attributes in which torch.compile, activation checkpointing and FSDP1 keep a wrapped module.
-constexpr std::array kWrapperParts = {"_orig_mod", "_checkpoint_wrapped_module",
-                                      "_fsdp_wrapped_module"};
-// The attribute that DistributedDataParallel uses. Some models also have a submodule of this name.
-constexpr absl::string_view kModulePart = "module";
 // The keys that torchtitan saves beside those of the model.
 constexpr std::array kTrainingKeys = {"optimizer", "lr_scheduler", "dataloader", "train_state"};
 

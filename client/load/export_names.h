@@ -2,6 +2,7 @@
 #ifndef SHARDKEEP_CLIENT_LOAD_EXPORT_NAMES_H_
 #define SHARDKEEP_CLIENT_LOAD_EXPORT_NAMES_H_
 
+#include <array>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,12 @@
 #include "shardkeep/metadata.h"
 
 namespace shardkeep {
+
+// The attributes in which torch.compile, activation checkpointing and FSDP1 keep a wrapped module.
+inline constexpr std::array kWrapperParts = {"_orig_mod", "_checkpoint_wrapped_module",
+                                             "_fsdp_wrapped_module"};
+// The attribute that DistributedDataParallel uses. Some models also have a submodule of this name.
+inline constexpr absl::string_view kModulePart = "module";
 
 struct ExportedName {
   const Entry* entry;

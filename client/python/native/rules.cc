@@ -1,6 +1,7 @@
 // Binds the rules of a load that the package must apply itself: to DCP's checkpoints, which the
 // library cannot read, and to values that only Python can decode.
 #include "client/inspect/selection.h"
+#include "client/load/export_names.h"
 #include "client/load/saved_tree.h"
 #include "client/python/native/call.h"
 #include "common/base/limits.h"
@@ -71,6 +72,9 @@ void BindRules(nb::module_& module) {
   BindKeySelector(module);
   module.attr("MAX_NESTING") = kMaxNesting;
   module.attr("SUBCLASS_TAG_PREFIX") = kSubclassTagPrefix;
+  std::vector<std::string> wrapper_parts(kWrapperParts.begin(), kWrapperParts.end());
+  wrapper_parts.emplace_back(kModulePart);
+  module.attr("WRAPPER_PARTS") = wrapper_parts;
   module.def("judge_keys", &CheckLoadedKeys);
   module.def("describe_other_shape",
              [](const std::string& name, nb::handle saved, nb::handle wanted) {

@@ -7,6 +7,8 @@ VERSION: str
 BLOCK_MASK_TAG: str
 SUBCLASS_TAG_PREFIX: str
 MAX_NESTING: int
+# PyTorch's wrappers add these parts to the names of a model's tensors.
+WRAPPER_PARTS: list[str]
 
 _T = TypeVar("_T")
 _Key: TypeAlias = str | int

@@ -12,7 +12,7 @@ from shardkeep._runtime.calls import Call, collective
 from shardkeep.state_dict_saver import save
 
 
-class ShardkeepWriter(collector.Collector):
+class ShardkeepWriter(routing.LocalFolder, collector.Collector):
     """A `StorageWriter` with which DCP's own `save` and `async_save` write Shardkeep's format.
 
     The checkpoint is atomic and has checksums. DCP still plans the save, at its own speed.
@@ -33,13 +33,6 @@ class ShardkeepWriter(collector.Collector):
         self.path = path
         self.overwrite = overwrite
         self._process_group = process_group
-
-    def reset(self, checkpoint_id: PathLike | None = None) -> None:
-        self.path = checkpoint_id or self.path
-
-    @classmethod
-    def validate_checkpoint_id(cls, checkpoint_id: PathLike) -> bool:
-        return not routing.local_path(checkpoint_id).needs_dcp
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         routing.only_local(self.path)

@@ -222,6 +222,12 @@ bool CheckpointFolder::IsSpent() const {
 }
 
 absl::Status CheckpointFolder::ClearRemoval(const std::string& removal) const {
+  // Most checkpoints have no side files, and their manifests need not be parsed again.
+  const auto may_be_a_copy = [](const FolderEntry& entry) {
+    return entry.kind == FileKind::kFile && !entry.name.starts_with('.');
+  };
+  const absl::StatusOr<std::vector<FolderEntry>> listing = files_->List(path_);
+  if (listing.ok() && absl::c_none_of(*listing, may_be_a_copy)) return ClearManifestFolder(removal);
   const absl::StatusOr<v1::Manifest> removed = ReadManifest(*files_, removal);
   if (absl::IsUnavailable(removed.status())) return removed.status();
   if (removed.ok()) SK_RETURN_IF_ERROR(RemoveSideFileCopies(*files_, path_, removed->side_files()));

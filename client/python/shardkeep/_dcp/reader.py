@@ -35,7 +35,7 @@ from shardkeep._state.value_codec import PlannerBytes, dtype_named
 _BATCH_BYTES = 256 << 20
 
 
-class ShardkeepReader(StorageReader):
+class ShardkeepReader(routing.LocalFolder, StorageReader):
     """A `StorageReader` with which DCP's own `load` can read a checkpoint of Shardkeep's.
 
     Each rank reads by itself, with no coordinator, and verifies the checksums. `weights_only` means
@@ -45,13 +45,6 @@ class ShardkeepReader(StorageReader):
     def __init__(self, path: PathLike, *, weights_only: bool | None = None) -> None:
         self.path = path
         self.weights_only = weights_only
-
-    def reset(self, checkpoint_id: PathLike | None = None) -> None:
-        self.path = checkpoint_id or self.path
-
-    @classmethod
-    def validate_checkpoint_id(cls, checkpoint_id: PathLike) -> bool:
-        return not routing.local_path(checkpoint_id).needs_dcp
 
     def _load(self, plan: Any) -> Any:
         def checked(target: Target) -> Deferred:

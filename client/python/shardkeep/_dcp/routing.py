@@ -57,6 +57,19 @@ def only_local(path: PathLike) -> bytes:
     return route.path
 
 
+class LocalFolder:
+    """Gives a storage reader or writer the two methods through which DCP names its folder."""
+
+    path: PathLike
+
+    def reset(self, checkpoint_id: PathLike | None = None) -> None:
+        self.path = checkpoint_id or self.path
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: PathLike) -> bool:
+        return not local_path(checkpoint_id).needs_dcp
+
+
 def _is_on_local_disk(storage: Any) -> bool:
     """Asks the storage object for its protocol, because fsspec removes the scheme from its path."""
     protocol = getattr(getattr(getattr(storage, "fs", None), "fs", None), "protocol", "file")

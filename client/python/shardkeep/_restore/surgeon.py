@@ -1,6 +1,8 @@
 """Plans the parts of a load that a `Surgery` changes."""
 
+import functools
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -79,7 +81,8 @@ class Surgeon:
             recipe = self._surgery._compose.rules[pattern]
             self._unused_patterns.pop(pattern, None)
             source = recipe if isinstance(recipe, Source) else recipe(*texts)
-            used = self._fill(name, tensor, source, texts)
+            lookup = functools.partial(self._saved_tensor, texts=texts)
+            used = self._fill(name, tensor, source, lookup, bool(self._surgery._resize.find(name)))
             self.operations.append(Operation(name, "composed", used))
             return True, None
         if self.changes_names:
@@ -113,31 +116,30 @@ class Surgeon:
 
     def resize(self, name: str, tensor: Any, node: Node) -> None:
         """Plans to load the elements that `tensor` and `node` both have."""
-        self._fill(name, tensor, saved(""), (), node)
+        self._fill(name, tensor, saved(name), lambda _: node, may_resize=True)
 
     def _fill(
         self,
         name: str,
         tensor: Any,
         source: Source,
-        texts: tuple[str, ...],
-        only: Node | None = None,
+        lookup: Callable[[str], Node],
+        may_resize: bool,
     ) -> list[str]:
         """Plans to fill `tensor` from `source`, and returns the names of the tensors that it uses.
 
-        If `only` is given, it is the one saved tensor of `source`, and may have another shape.
+        `lookup` returns the saved tensor for a name in `source`.
         """
         nodes: dict[str, Node] = {}
 
         def shape_of(pattern: str) -> Dims:
             if pattern not in nodes:
-                nodes[pattern] = _checked(only or self._saved_tensor(pattern, texts))
+                nodes[pattern] = _checked(lookup(pattern))
             return nodes[pattern].shape
 
         try:
             sharded = sharded_of(name, tensor, loading=True)
             shape, wanted = source._shape(shape_of), tuple(sharded.shape)
-            may_resize = only or self._surgery._resize.find(name)
             if shape != wanted and not (may_resize and len(shape) == len(wanted)):
                 raise ValueError(f"its shape is {list(wanted)}, and its source's is {list(shape)}")
             for node in nodes.values():

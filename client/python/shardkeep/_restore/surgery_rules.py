@@ -5,13 +5,11 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Generic, TypeVar
 
+from shardkeep._native import WRAPPER_PARTS
 from shardkeep._restore.sources import Source
 
 T = TypeVar("T")
 Recipe = Source | Callable[..., Source]
-
-# torch.compile, DistributedDataParallel, activation checkpointing and FSDP1 add these parts.
-_WRAPPER_PARTS = {"_orig_mod", "module", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
 
 
 class _Patterns(Generic[T]):
@@ -91,4 +89,4 @@ class Surgery:
         if not self._ignore_wrappers:
             return name
         *above, last = name.split(".")
-        return ".".join([*(part for part in above if part not in _WRAPPER_PARTS), last])
+        return ".".join([*(part for part in above if part not in WRAPPER_PARTS), last])

@@ -15,7 +15,7 @@ import torch.distributed as dist
 
 import shardkeep
 from shardkeep.integrations._notices import check_version, warn
-from shardkeep.integrations._resume import Fill, resume
+from shardkeep.integrations._resume import Fill, load_unless_damaged, resume
 
 check_version("lightning", "2.6")
 
@@ -35,13 +35,7 @@ def resume_from(run: str | os.PathLike[str]) -> str | None:
     the one before it is loaded instead.
     """
     stock_step, stock = _latest_stock_file(run)
-    try:
-        report = shardkeep.load_latest({}, run, no_dist=True)
-    except shardkeep.CheckpointError as error:
-        if stock is None or error.code != "DATA_LOSS":
-            raise
-        warn(f"resuming from {stock}, because Shardkeep's checkpoints are damaged: {error}")
-        return stock
+    report = load_unless_damaged({}, run, stock, no_dist=True)
     if report is not None and (report.step or 0) >= stock_step:
         return _Latest(report.path)
     if stock is None and (nested := next(Path(run).glob("*/*.ckpt"), None)):
@@ -86,6 +80,11 @@ def step_of(checkpoint: dict[str, Any], path: str | os.PathLike[str]) -> int | N
     if is_weights_only and not any(map(str.isdigit, Path(path).name)):
         return None
     return step if type(step) is int else None
+
+
+def refuse_storage_options(storage_options: object) -> None:
+    if storage_options is not None:
+        raise TypeError("Shardkeep's checkpoints take no storage_options")
 
 
 def pickled(value: object) -> bytes:

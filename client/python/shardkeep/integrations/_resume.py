@@ -19,6 +19,19 @@ class _PassedOver(Exception):
         self.path = path
 
 
+def load_unless_damaged(
+    state: Any, run: Any, stock: str | None, **options: Any
+) -> shardkeep.LoadReport | None:
+    """Calls `load_latest`, but returns None for a damaged run that has a `stock` checkpoint."""
+    try:
+        return shardkeep.load_latest(state, run, **options)
+    except shardkeep.CheckpointError as error:
+        if stock is None or error.code != "DATA_LOSS":
+            raise
+        warn(f"resuming from {stock}, because Shardkeep's checkpoints are damaged: {error}")
+        return None
+
+
 def resume(
     run: str,
     attempt: Callable[[str, Fill], T],
@@ -37,16 +50,10 @@ def resume(
 
     def load(state: dict[Any, Any], **more: Any) -> str | None:
         """Returns the path of the checkpoint to go on with."""
-        try:
-            # An untried checkpoint gets an empty state, because the framework must start again.
-            report = shardkeep.load_latest(
-                lambda path: state if path in tried else {}, run, **options, **more
-            )
-        except shardkeep.CheckpointError as error:
-            if stock is None or error.code != "DATA_LOSS":
-                raise
-            warn(f"resuming from {stock}, because Shardkeep's checkpoints are damaged: {error}")
-            return stock
+        # An untried checkpoint gets an empty state, because the framework must start again.
+        report = load_unless_damaged(
+            lambda path: state if path in tried else {}, run, stock, **options, **more
+        )
         return stock if report is None else report.path
 
     def fill(state: dict[Any, Any], **more: Any) -> None:

@@ -47,8 +47,7 @@ class _Sharded(strategies.ParallelStrategy):
         storage_options: Any = None,
         filter: dict[str, Callable[[str, Any], bool]] | None = None,
     ) -> None:
-        if storage_options is not None:
-            raise TypeError("Shardkeep's checkpoints take no storage_options")
+        folders.refuse_storage_options(storage_options)
         parts = _sharded_parts(state, strict=True)
         saved: dict[str, Any] = {}
         rest: dict[str, Any] = {}

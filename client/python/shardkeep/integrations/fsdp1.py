@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.distributed.fsdp import FullyShardedDataParallel
+from torch.distributed.fsdp._common_utils import clean_tensor_name
 
 import shardkeep
 
-_WRAPPER_PARTS = ("_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_orig_mod")
 _PROBE_ELEMENTS = 2
 
 
@@ -31,8 +31,7 @@ class _Piece(NamedTuple):
 
 
 def _name(*parts: str) -> str:
-    words = ".".join(parts).split(".")
-    return ".".join(word for word in words if word and word not in _WRAPPER_PARTS)
+    return clean_tensor_name(".".join(filter(None, parts))).replace("_orig_mod.", "")
 
 
 def _pieces(model: torch.nn.Module) -> Iterator[_Piece]:

@@ -20,11 +20,6 @@ from shardkeep.integrations._state_dicts import ModelState, optimizer_state
 __all__ = ["CheckpointIO", "FSDPStrategy", "ModelParallelStrategy", "resume_from"]
 
 
-def _refuse_storage_options(storage_options: object) -> None:
-    if storage_options is not None:
-        raise TypeError("Shardkeep's checkpoints take no storage_options")
-
-
 class CheckpointIO(plugins.CheckpointIO):
     """Saves from rank 0 the whole checkpoint that DDP or a single device gives it.
 
@@ -37,7 +32,7 @@ class CheckpointIO(plugins.CheckpointIO):
         self._folders = folders.Folders(async_checkpoints, no_dist=True)
 
     def save_checkpoint(self, checkpoint: Any, path: Any, storage_options: Any = None) -> None:
-        _refuse_storage_options(storage_options)
+        folders.refuse_storage_options(storage_options)
         self._folders.save(path, {"checkpoint": checkpoint}, folders.step_of(checkpoint, path))
 
     def load_checkpoint(
@@ -80,7 +75,7 @@ class _Sharded(strategies.ParallelStrategy):
         return optimizer_state(self.model, inner).state_dict()
 
     def save_checkpoint(self, checkpoint: Any, filepath: Any, storage_options: Any = None) -> None:
-        _refuse_storage_options(storage_options)
+        folders.refuse_storage_options(storage_options)
         rest = dict(checkpoint)
         state = {self._MODEL_KEY: rest.pop("state_dict")}
         for index, optimizer in enumerate(rest.pop("optimizer_states", [])):
