@@ -136,6 +136,27 @@ def test_only_the_last_checkpoint_falls_back_when_it_is_damaged(tmp_path, save_l
     assert taken == [1, 2, 3, 4, 3, 4, 5, 6]
 
 
+@on_ranks(2)
+def test_the_plug_in_serves_fabric_with_ddp(tmp_path):
+    job.as_under_torchrun()
+    fabric = L.Fabric(strategy="ddp", plugins=[for_trainer.CheckpointIO()], **on_cpus())
+    fabric.launch()
+
+    def new_state():
+        model = job.llama()
+        model, optimizer = fabric.setup(model, torch.optim.AdamW(model.parameters()))
+        return {"model": model, "optimizer": optimizer, "step": 0}
+
+    state, fresh = new_state(), new_state()
+    take_steps(state["model"], state["optimizer"], [1, 2])
+    fabric.save(tmp_path / "step-2.ckpt", state | {"step": 2})
+    assert shardkeep.checkpoint_format(tmp_path / "step-2.ckpt") == "shardkeep"
+    fabric.load(for_trainer.resume_from(tmp_path), fresh)
+    assert fresh["step"] == 2
+    resumed, expected = (take_steps(one["model"], one["optimizer"], [3]) for one in (fresh, state))
+    torch.testing.assert_close(resumed, expected, atol=0, rtol=0)
+
+
 @on_ranks(1)
 def test_a_stock_file_is_replaced_by_a_folder_of_the_same_name(tmp_path):
     plug_in, path = for_trainer.CheckpointIO(), tmp_path / "last.ckpt"

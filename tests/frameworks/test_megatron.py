@@ -53,7 +53,7 @@ def train(folder, steps, stock, before_step):
         code = code.replace(", SaveStrategy())", ")")
     else:
         shardkeep.set_retention(folder, keep_last=2)
-    exec(code, names := {"os": os, "run": folder, "sharded_state_dict": sharded_state_dict})
+    exec(code, names := {"run": folder, "sharded_state_dict": sharded_state_dict})
     done = names["loaded"]["iteration"] if names["loaded"] else 0
     for state in optimizer.state.values():
         state["step"].fill_(done)

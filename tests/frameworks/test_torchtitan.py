@@ -1,11 +1,15 @@
 """torchtitan's own checkpoint manager, optimizers and schedulers, with the guide's option."""
 
 import dataclasses
+import os
 import shlex
+import signal
+import sys
 
 import job
 import pytest
 import torch
+import torch.distributed as dist
 from programs import example
 from ranks import on_ranks
 from releases import asynchronous_stager
@@ -29,8 +33,9 @@ def recipe():
     return Recipe()
 
 
-def build(folder, stock=False, **settings):
+def build(folder, stock=False, suffix="", **settings):
     words = shlex.split(example("torchtitan.md", language="sh").replace("\\\n", ""))
+    words[-1] += suffix
     option = [] if stock else words[words.index("--override") :]
     config = ConfigLoader().load(["--module", __name__, "--config", "recipe", *option])
     settings = {"interval": 2, "keep_latest_k": 0 if stock else 2} | settings
@@ -100,6 +105,30 @@ def test_it_resumes(tmp_path, train):
 @pytest.mark.parametrize("train", [synchronous, asynchronous])
 def test_keep_latest_k_spares_what_is_protected(tmp_path, train):
     job.check_clean_up(train, name, tmp_path)
+
+
+@on_ranks(2)
+def test_the_first_releases_recipe_of_replacing_the_module_still_works(tmp_path):
+    sys.modules[CheckpointManager.__module__].dcp = shardkeep
+    manager, train = build(tmp_path / "run", stock=True)
+    expected = job.weights_of(train(3))
+    assert shardkeep.checkpoint_format(tmp_path / "run" / name(2)) == "shardkeep"
+    manager, train = build(tmp_path / "run", stock=True)
+    assert manager.load()
+    torch.testing.assert_close(job.weights_of(train(3)), expected, atol=0, rtol=0)
+
+
+@on_ranks(2)
+def test_a_preempted_job_saves_and_exits(tmp_path):
+    suffix = '={"save_on_preemption": true}'
+    manager, _ = build(tmp_path / "run", suffix=suffix, interval=10**9, async_mode="async")
+    with pytest.raises(SystemExit, match="143"):
+        for step in range(1, 10**9):
+            manager.save(step)
+            if (step, dist.get_rank()) == (2, 1):
+                os.kill(os.getpid(), signal.SIGTERM)
+            dist.barrier()
+    assert shardkeep.latest(tmp_path / "run") == str(tmp_path / "run" / name(step))
 
 
 @on_ranks(2)

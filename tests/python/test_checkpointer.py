@@ -1,5 +1,6 @@
 """Checkpointer, side files and discard."""
 
+import json
 import os
 import signal
 import subprocess
@@ -133,6 +134,11 @@ def test_retention_knows_the_frameworks_names_and_removes_only_listed_files(tmp_
     assert names_in(tmp_path) == sorted(one.name for one in (folders[1], *folders[3:]))
     assert sorted(os.listdir(folders[1])) == ["config.json", "notes.txt"]
     assert run(BIN / "shardkeep", "latest", tmp_path).stdout.strip() == str(folders[-1])
+    listed = json.loads(run(BIN / "shardkeep", "ls", tmp_path, "--json").stdout)["checkpoints"]
+    assert [one["step"] for one in listed] == [200, 1000]
+    shardkeep.set_retention(tmp_path, keep_last=1)
+    run(BIN / "shardkeep", "gc", tmp_path)
+    assert names_in(tmp_path) == sorted(one.name for one in (folders[1], folders[-1]))
 
 
 @on_ranks(2)
