@@ -7,6 +7,7 @@ option(SHARDKEEP_BUILD_TESTS "Build the tests, examples and benchmarks" ${PROJEC
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/AwsRuntime.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(common)

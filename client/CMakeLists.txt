@@ -6,6 +6,7 @@ add_library(shardkeep_client STATIC
   coordinator/local_rendezvous.cc
   coordinator/private_coordinator.cc
   coordinator/program.cc
+  copy.cc
   device/copy_rates.cc
   device/cuda_device.cc
   device/cuda_driver.cc
@@ -25,8 +26,10 @@ add_library(shardkeep_client STATIC
   inspect/metadata.cc
   inspect/selection.cc
   inspect/verify.cc
+  inspect/verify_files.cc
   io/box_reader.cc
   io/checked_file.cc
+  io/file_copier.cc
   io/lane.cc
   io/pipeline.cc
   io/shard_writer.cc

@@ -287,6 +287,22 @@ absl::StatusOr<bool> Rank::ShouldSave(int64_t step) {
   return save_scheduler_->ShouldSave(step, pipeline_->NewInterruption());
 }
 
+absl::StatusOr<std::string> Rank::RefusalOf(absl::string_view url) {
+  SK_RETURN_IF_ERROR(CheckProcess());
+  v1::LocateRequest request;
+  SK_ASSIGN_OR_RETURN(*request.mutable_url(), CleanPath(url));
+  Interruption interruption = pipeline_->NewInterruption();
+  const absl::Time deadline = absl::Now() + options_.coordinator_timeout;
+  const auto is_late = [&] { return interruption.Fired() || absl::Now() > deadline; };
+  while (true) {
+    const absl::StatusOr<v1::LocateReply> reply = link_->Locate(request, is_late);
+    if (reply.ok()) return reply->refusal();
+    if (absl::IsUnimplemented(reply.status())) return "the coordinator is too old for buckets";
+    if (!absl::IsUnavailable(reply.status()) || is_late()) return reply.status();
+    absl::SleepFor(Jittered(kAbandonPause));
+  }
+}
+
 bool Rank::preempted() {
   if (!CheckProcess().ok()) return false;
   const std::lock_guard lock(scheduler_mu_);

@@ -43,6 +43,8 @@ class Rank {
 
   absl::StatusOr<bool> ShouldSave(int64_t step);
   bool preempted();
+  // Returns why the coordinator would refuse to work on a bucket's URL, or an empty string.
+  absl::StatusOr<std::string> RefusalOf(absl::string_view url);
 
   absl::Status FailSave(absl::string_view path, const absl::Status& cause);
 

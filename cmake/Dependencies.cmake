@@ -10,6 +10,7 @@ pkg_check_modules(codecs REQUIRED IMPORTED_TARGET libisal libxxhash libzstd)
 pkg_check_modules(tcmalloc REQUIRED IMPORTED_TARGET libtcmalloc_minimal)
 pkg_check_modules(openssl REQUIRED IMPORTED_TARGET openssl)
 pkg_check_modules(serving REQUIRED IMPORTED_TARGET cpp-httplib prometheus-cpp-core)
+pkg_check_modules(xml REQUIRED IMPORTED_TARGET pugixml)
 
 # pkg-config takes 17 seconds to walk gRPC's dependencies on Abseil, so these are found directly.
 find_path(SHARDKEEP_GRPC_INCLUDE grpcpp/grpcpp.h REQUIRED)

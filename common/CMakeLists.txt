@@ -1,5 +1,6 @@
 add_library(shardkeep_common STATIC
   base/address.cc
+  base/parallel.cc
   base/pem.cc
   base/random_id.cc
   base/text.cc
@@ -61,6 +62,15 @@ add_library(shardkeep_common STATIC
   store/file_url.cc
   store/leases.cc
   store/location.cc
+  store/lost_manifest.cc
+  store/object/condition_checks.cc
+  store/object/manifest_slot.cc
+  store/object/object_blobs.cc
+  store/object/object_folder.cc
+  store/object/object_store.cc
+  store/object/object_writer.cc
+  store/object/rooted_objects.cc
+  store/object_url.cc
   store/open_store.cc
   store/posix/checkpoint_folder.cc
   store/posix/checkpoint_removal.cc
@@ -73,10 +83,19 @@ add_library(shardkeep_common STATIC
   store/posix/rooted_file_system.cc
   store/posix/system_call.cc
   store/retry.cc
-  store/side_files.cc)
+  store/s3/aws_runtime.cc
+  store/s3/aws_service.cc
+  store/s3/aws_settings.cc
+  store/s3/google_service.cc
+  store/s3/http_client.cc
+  store/s3/requester.cc
+  store/s3/s3_objects.cc
+  store/side_files.cc
+  store/unused_shards.cc)
 target_include_directories(shardkeep_common PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_compile_definitions(shardkeep_common INTERFACE SHARDKEEP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shardkeep_common
   PUBLIC shardkeep_proto ${SHARDKEEP_PUBLIC_ABSL} absl::cleanup absl::flat_hash_map
          absl::flat_hash_set absl::str_format absl::synchronization Threads::Threads
-  PRIVATE PkgConfig::codecs PkgConfig::openssl nlohmann_json::nlohmann_json)
+  PRIVATE aws_runtime PkgConfig::codecs PkgConfig::openssl PkgConfig::xml
+          nlohmann_json::nlohmann_json)

@@ -18,6 +18,7 @@ dependencies:
   - nlohmann_json=3
   - openssl=3
   - prometheus-cpp=1
+  - pugixml=1
   - spdlog=1
   - xxhash
   - zlib

@@ -7,6 +7,7 @@
 #include "common/base/limits.h"
 #include "common/base/status.h"
 #include "common/store/location.h"
+#include "common/store/object_url.h"
 #include "server/http/http_server.h"
 #include "server/rpc/rpc_server.h"
 #include "server/status/metrics.h"
@@ -20,6 +21,7 @@ constexpr absl::Duration kTick = absl::Milliseconds(100);
 absl::StatusOr<std::unique_ptr<Catalog>> OpenCatalog(const std::optional<std::string>& folder) {
   if (!folder) return Catalog::OpenInMemory();
   SK_ASSIGN_OR_RETURN(const std::string clean, CleanPath(*folder));
+  if (IsObjectUrl(clean)) return Invalid("the catalog needs a folder on a local disk, not a URL");
   return Catalog::Open(clean);
 }
 

@@ -110,7 +110,7 @@ void DefineFlags(CLI::App& app, Flags& flags) {
   add("--catalog", options.catalog, "DIR", "SHARDKEEP_CATALOG",
       "The folder for its RocksDB, on a local disk");
   add("--root", options.roots, "DIR", "SHARDKEEP_ROOT",
-      "The folders under which checkpoints may lie")
+      "The folders, s3:// URLs or gs:// URLs under which checkpoints may lie")
       ->required();
   add("--token-file", flags.token_file, "FILE", "SHARDKEEP_TOKEN_FILE",
       "Serve only clients that have the token in this file");
@@ -195,7 +195,10 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   }
   if (flags.quiet) shardkeep::QuietLog();
   if (flags.log_format == "text") shardkeep::PlainLog();
-  if (flags.parent != 0) flags.options.catalog.reset();
+  if (flags.parent != 0) {
+    flags.options.catalog.reset();
+    flags.options.open_stores = shardkeep::OpenStoresOfAJob;
+  }
   if (const absl::Status status = ReadTokens(flags); !status.ok()) return Complain(status);
   return Serve(flags);
 }

@@ -8,8 +8,8 @@ add_compile_options($<$<CONFIG:Release>:-O1>)
 
 add_library(test_support STATIC
   store/back_end.cc
-  store/model_blobs.cc
-  store/model_store.cc
+  store/memory_bucket.cc
+  store/object_back_ends.cc
   support/arrays.cc
   support/cluster.cc
   support/faulty_file_system.cc
@@ -134,7 +134,8 @@ endif()
 
 # Few processes, since each takes seconds to import PyTorch. The longest start first.
 # PyTorch gets one thread, as under torchrun, because its idle threads spin.
-foreach(group frameworks/test_ python/test_[a-m] python/test_[n-z] faults/test_ e2e/test_ deploy/test_)
+foreach(group frameworks/test_ python/test_[a-m] python/test_[n-z] objects/test_
+              faults/test_ e2e/test_ deploy/test_)
   file(GLOB files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${group}*.py)
   add_test(NAME ${group}* COMMAND ${PROJECT_SOURCE_DIR}/.venv/bin/pytest -q ${files}
            WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -42,7 +42,9 @@ struct Arguments {
   std::vector<std::string> prefixes;
   // Used by `show`.
   bool boxes = false;
-  // Used by `export`, `average` and `diff`.
+  // Used by `cp`.
+  bool overwrite = false;
+  // Used by `cp`, `export`, `average` and `diff`.
   std::string other_path;
   ExportOptions export_options;
   CompareOptions compare_options;
@@ -67,6 +69,7 @@ struct Arguments {
   std::optional<double> min_age_seconds;
 };
 
+ExitCode RunCp(const Arguments& arguments);
 ExitCode RunDiff(const Arguments& arguments);
 // Runs `export` and `average`.
 ExitCode RunExport(const Arguments& arguments);

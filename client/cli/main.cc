@@ -119,7 +119,7 @@ class CommandLine {
   }
 
   void AddCheckpointCommands() {
-    group_ = "On folders, with no coordinator";
+    group_ = "On folders and buckets, with no coordinator";
     Add("ls", RunLs, "List a run's checkpoints, the latest last")
         .add_option("RUN", arguments_.path, kRunHelp)
         ->required();
@@ -149,6 +149,10 @@ class CommandLine {
         ->type_name("OUT_DIR")
         ->required();
     AddExportOptions(average);
+    CLI::App& cp = Add("cp", RunCp, "Copy a checkpoint, verified, to a folder or a bucket");
+    cp.add_option("SOURCE", arguments_.path, "The checkpoint's folder or URL")->required();
+    cp.add_option("DESTINATION", arguments_.other_path, "The copy's folder or URL")->required();
+    cp.add_flag("--overwrite", arguments_.overwrite, "Replace another checkpoint that is there");
     AddScore(Add("score", RunScore, "Attach numbers to a checkpoint, for --keep-best to rank by"));
   }
 
@@ -209,7 +213,7 @@ class CommandLine {
   }
 
   void AddRunCommands() {
-    group_ = "On folders, or through the coordinator if its address is set";
+    group_ = "On folders and buckets, or through the coordinator if its address is set";
     CLI::App& latest =
         Add("latest", RunLatest, "Print the checkpoint that a job would resume from");
     latest.add_flag("--clean", arguments_.clean,

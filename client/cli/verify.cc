@@ -1,13 +1,10 @@
 #include "shardkeep/verify.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <iostream>
 
-#include "absl/strings/str_format.h"
-#include "absl/time/clock.h"
 #include "client/cli/output.h"
+#include "client/cli/progress_bar.h"
 #include "common/base/text.h"
 #include "common/lifecycle/damage.h"
 #include "common/store/open_store.h"
@@ -15,37 +12,9 @@
 namespace shardkeep::cli {
 namespace {
 
-// A progress bar on standard error, which erases itself when it is destroyed.
-class ProgressBar {
- public:
-  ~ProgressBar() {
-    if (drawn_at_ != absl::InfinitePast()) std::cerr << "\r\033[K";
-  }
-
-  void Draw(uint64_t done, uint64_t total) {
-    const absl::Time now = absl::Now();
-    if (now - drawn_at_ < absl::Milliseconds(100) && done < total) return;
-    drawn_at_ = now;
-    const double part = static_cast<double>(done) / static_cast<double>(total);
-    const double seconds = std::max(absl::ToDoubleSeconds(now - started_at_), 1e-3);
-    std::cerr << absl::StrFormat(
-        "\r[%-30s] %3.0f%%  %s of %s  %s/s\033[K", std::string(static_cast<size_t>(30 * part), '#'),
-        100 * part, FormatBytes(done), FormatBytes(total),
-        FormatBytes(static_cast<uint64_t>(static_cast<double>(done) / seconds)));
-  }
-
- private:
-  absl::Time started_at_ = absl::Now();
-  absl::Time drawn_at_ = absl::InfinitePast();
-};
-
 absl::StatusOr<VerifyReport> VerifyWithBar(const std::string& path) {
   ProgressBar bar;
-  VerifyOptions options;
-  if (isatty(STDERR_FILENO) != 0) {
-    options.on_progress = [&](uint64_t done, uint64_t total) { bar.Draw(done, total); };
-  }
-  return Verify(path, options);
+  return Verify(path, bar.Options());
 }
 
 void PrintReportJson(const VerifyReport& report) {

@@ -48,6 +48,17 @@ class BlockSet {
     }
   }
 
+  // Also needs the blocks of each gap that has at most `gap_bytes`.
+  void CloseGaps(uint64_t gap_bytes) {
+    auto end = needed_.begin();
+    for (auto next = end; (next = std::find(next, needed_.end(), true)) != needed_.end();) {
+      if (end != needed_.begin() && (next - end) * kBlockBytes <= gap_bytes) {
+        std::fill(end, next, true);
+      }
+      end = ++next;
+    }
+  }
+
   // Calls `visit(first, count)` for each run of needed blocks, and stops at the first error.
   absl::Status ForEachRun(absl::FunctionRef<absl::Status(uint64_t, uint64_t)> visit) const {
     for (auto first = needed_.begin();
@@ -121,6 +132,7 @@ class FileReader {
       if (read.shared || sparse) caching = Caching::kKeep;
     }
     for (const Move& move : moves) blocks.Add(move.from.data - lane.buffer(), move.from);
+    blocks.CloseGaps(blobs_.traits().bytes_worth_a_request);
 
     std::call_once(open_once_, [&] {
       file_ = CheckedFile::Open(blobs_, stored_.path, id_, *stored_.record, stored_.patience);

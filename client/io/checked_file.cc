@@ -9,6 +9,16 @@
 #include "common/lifecycle/damage.h"
 
 namespace shardkeep {
+namespace {
+
+// An object, unlike an open file, can disappear while it is read.
+absl::Status ReadStored(ReadableFile& file, const std::string& path, uint64_t offset,
+                        absl::Span<char> out, Caching caching) {
+  absl::Status status = file.ReadAt(offset, out, caching);
+  return absl::IsNotFound(status) ? FileMissing(Printable(path) + " is missing") : status;
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<CheckedFile>> CheckedFile::Open(BlobStore& blobs,
                                                                const std::string& path,
@@ -25,8 +35,9 @@ absl::StatusOr<std::unique_ptr<CheckedFile>> CheckedFile::Open(BlobStore& blobs,
   std::unique_ptr<CheckedFile> checked(new CheckedFile(path, record, *std::move(file)));
   if (!record.plain_name().empty()) return checked;
   const uint64_t table_offset = record.header_bytes() + DataBytes(record);
-  SK_ASSIGN_OR_RETURN(checked->table_,
-                      ReadBytes(*checked->file_, table_offset, BlockTableBytes(DataBytes(record))));
+  checked->table_.resize(BlockTableBytes(DataBytes(record)));
+  SK_RETURN_IF_ERROR(ReadStored(*checked->file_, path, table_offset,
+                                absl::MakeSpan(checked->table_), Caching::kKeep));
   if (FileChecksum(id, record, checked->table_) != record.checksum()) {
     return Damaged(Printable(path), " does not match the manifest: it was swapped for another ",
                    "file, or its checksums (from byte ", table_offset, ") are damaged");
@@ -36,6 +47,10 @@ absl::StatusOr<std::unique_ptr<CheckedFile>> CheckedFile::Open(BlobStore& blobs,
 
 uint64_t CheckedFile::DataPosition(const v1::ShardFile& record) {
   return record.plain_name().empty() ? 0 : record.header_bytes();
+}
+
+uint64_t CheckedFile::ChecksumIn(const std::string& id) const {
+  return FileChecksum(id, record_, table_);
 }
 
 uint32_t CheckedFile::TableEntry(uint64_t index) const {
@@ -49,7 +64,7 @@ absl::StatusOr<uint64_t> CheckedFile::ReadBlocks(uint64_t first, uint64_t count,
   const uint64_t end = DataPosition(record_) + DataBytes(record_);
   SK_CHECK(begin < end);
   const uint64_t size = std::min(count * kBlockBytes, end - begin);
-  SK_RETURN_IF_ERROR(file_->ReadAt(origin + begin, {out, size}, caching));
+  SK_RETURN_IF_ERROR(ReadStored(*file_, path_, origin + begin, {out, size}, caching));
   for (uint64_t done = 0; done < size && !table_.empty(); done += kBlockBytes) {
     const uint64_t length = std::min(kBlockBytes, size - done);
     if (const uint64_t at = begin + done;
@@ -63,7 +78,8 @@ absl::StatusOr<uint64_t> CheckedFile::ReadBlocks(uint64_t first, uint64_t count,
 
 absl::Status CheckedFile::CheckHeader() const {
   if (table_.empty()) return absl::OkStatus();
-  SK_ASSIGN_OR_RETURN(const std::string header, ReadBytes(*file_, 0, record_.header_bytes()));
+  std::string header(record_.header_bytes(), '\0');
+  SK_RETURN_IF_ERROR(ReadStored(*file_, path_, 0, absl::MakeSpan(header), Caching::kKeep));
   if (Crc32c(header) == TableEntry(0)) return absl::OkStatus();
   return Damaged(Printable(path_), " is damaged: the checksum fails for its header");
 }

@@ -40,6 +40,9 @@ class CheckedFile {
   // Verifies the header's checksum. Loads never read the header, so only a verification needs this.
   absl::Status CheckHeader() const;
 
+  // Returns the checksum that a manifest must have for this file, if the file is part of `id`.
+  uint64_t ChecksumIn(const std::string& id) const;
+
  private:
   CheckedFile(std::string path, v1::ShardFile record, std::unique_ptr<ReadableFile> file)
       : path_(std::move(path)), record_(std::move(record)), file_(std::move(file)) {}

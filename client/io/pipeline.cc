@@ -4,6 +4,7 @@
 
 #include "absl/synchronization/mutex.h"
 #include "common/base/status.h"
+#include "common/base/stop_scope.h"
 #include "common/format/shard_file.h"
 
 namespace shardkeep {
@@ -75,8 +76,14 @@ absl::Status Pipeline::Run(Progress& progress, absl::FunctionRef<Task()> next) {
       helpers.emplace_back(work, std::ref(lanes_[lanes_used++]));
     return task;
   };
+  const auto check_not_stopped = [&] {
+    if (progress.interruption.Fired()) return Interruption::Error();
+    const absl::MutexLock lock(&mu);
+    return progress.cancelled ? absl::CancelledError("the attempt has failed") : first_error;
+  };
   work = [&](Lane& lane) {
     absl::Status status = Guarded([&] {
+      const StopScope scope(check_not_stopped);
       while (const Task task = take()) {
         if (progress.interruption.Fired()) return Interruption::Error();
         SK_RETURN_IF_ERROR(task(lane));

@@ -61,8 +61,7 @@ class FileWriter {
       SK_RETURN_IF_ERROR(
           Fill(lane, lane.buffer() + done, begin + done, std::min(step, size - done)));
     }
-    std::call_once(create_once_,
-                   [&] { file_ = blobs_.CreateFile(path_, FileBytes(record_), Readers::kAll); });
+    std::call_once(create_once_, [&] { file_ = Create(); });
     SK_RETURN_IF_ERROR(file_.status());
     // A tail that does not fill a sector is written later, together with the block table.
     const uint64_t aligned = size / kMaxIoAlignment * kMaxIoAlignment;
@@ -138,13 +137,18 @@ class FileWriter {
     }
   }
 
+  absl::StatusOr<std::unique_ptr<WritableFile>> Create() {
+    SK_ASSIGN_OR_RETURN(auto file, blobs_.CreateFile(path_, FileBytes(record_), Readers::kAll));
+    SK_RETURN_IF_ERROR(file->WriteAt(0, header_));
+    return file;
+  }
+
   absl::Status Finish() {
     const absl::string_view table(reinterpret_cast<const char*>(table_.data()),
                                   table_.size() * sizeof(uint32_t));
     record_.set_checksum(FileChecksum(id_, record_, table));
     const std::unique_ptr<WritableFile> file = std::move(*file_);
     const uint64_t tail_offset = header_.size() + DataBytes(record_) - tail_.size();
-    SK_RETURN_IF_ERROR(file->WriteAt(0, header_));
     SK_RETURN_IF_ERROR(file->WriteAt(tail_offset, absl::StrCat(tail_, table)));
     return file->Finish();
   }

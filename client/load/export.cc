@@ -61,6 +61,19 @@ absl::StatusOr<std::vector<std::vector<Weight>>> ChooseWeights(const Metadata& m
   return files;
 }
 
+absl::Status WriteInParallel(Pipeline& pipeline, WritableFile& file, uint64_t offset,
+                             absl::string_view bytes) {
+  Progress progress{pipeline.NewInterruption()};
+  return pipeline.Run(progress, [&]() -> Pipeline::Task {
+    if (bytes.empty()) return nullptr;
+    const absl::string_view chunk = bytes.substr(0, pipeline.chunk_bytes());
+    bytes.remove_prefix(chunk.size());
+    return [&file, chunk, at = std::exchange(offset, offset + chunk.size())](Lane&) {
+      return file.WriteAt(at, chunk);
+    };
+  });
+}
+
 // Writes one file. It loads one window of the file at a time, directly into the buffer that is then
 // written.
 absl::Status WriteWeights(std::vector<LocalLoader>& loaders, std::vector<Weight> weights,
@@ -94,8 +107,8 @@ absl::Status WriteWeights(std::vector<LocalLoader>& loaders, std::vector<Weight>
       if (start + weight->bytes() > end) break;
     }
     SK_RETURN_IF_ERROR(LoadMean(loaders, pieces, report.warnings));
-    SK_RETURN_IF_ERROR(
-        file->WriteAt(header.size() + begin, {window, static_cast<size_t>(end - begin)}));
+    const absl::string_view bytes(window, end - begin);
+    SK_RETURN_IF_ERROR(WriteInParallel(loaders[0].pipeline(), *file, header.size() + begin, bytes));
   }
   return file->Finish();
 }

@@ -23,6 +23,8 @@ class LocalLoader {
   // Opens another checkpoint, with a loader that shares this loader's threads and buffers.
   absl::StatusOr<LocalLoader> OpenAnother(absl::string_view path) const;
 
+  Pipeline& pipeline() const { return *pipeline_; }
+
   // Returns the side files of the version that was opened.
   absl::StatusOr<SideFileContents> SideFiles() const;
 

@@ -71,6 +71,11 @@ class GrpcLink : public Link {
     return Call<v1::PaceReply>(&v1::Coordinator::Stub::AsyncPace, request, give_up);
   }
 
+  absl::StatusOr<v1::LocateReply> Locate(const v1::LocateRequest& request,
+                                         absl::FunctionRef<bool()> give_up) override {
+    return Call<v1::LocateReply>(&v1::Coordinator::Stub::AsyncLocate, request, give_up);
+  }
+
  private:
   template <typename Reply, typename Method, typename Request>
   absl::StatusOr<Reply> Call(Method method, const Request& request,

@@ -29,6 +29,8 @@ class Link {
                                                        absl::FunctionRef<bool()> give_up) = 0;
   virtual absl::StatusOr<v1::PaceReply> Pace(const v1::PaceRequest& request,
                                              absl::FunctionRef<bool()> give_up) = 0;
+  virtual absl::StatusOr<v1::LocateReply> Locate(const v1::LocateRequest& request,
+                                                 absl::FunctionRef<bool()> give_up) = 0;
 };
 
 // Returns a gRPC channel with a connection of its own and the settings that a rank needs. `address`

@@ -25,6 +25,9 @@ constexpr absl::string_view kMagic = "SHARDKEEP\r\n\x1a";
 constexpr absl::string_view kDcpWroteIt =
     "written by torch.distributed.checkpoint, not by Shardkeep; "
     "`python -m shardkeep convert SOURCE DESTINATION` converts it";
+constexpr absl::string_view kTombstoneStart = "SHARDKEEP NO CHECKPOINT ";
+// A manifest is read again if it is replaced while it is read.
+constexpr int kManifestReads = 4;
 constexpr size_t kHeadBytes = kMagic.size() + sizeof(uint32_t);
 constexpr size_t kTailBytes = sizeof(uint64_t);
 
@@ -38,7 +41,23 @@ absl::Status CheckNotPickle(absl::string_view first_bytes) {
   return absl::FailedPreconditionError(kDcpWroteIt);
 }
 
+absl::StatusOr<std::string> ReadManifestBytes(BlobStore& blobs, const std::string& path) {
+  SK_ASSIGN_OR_RETURN(std::unique_ptr<ReadableFile> file, blobs.OpenFile(path));
+  // DCP's metadata can be gigabytes long, so look at its start first.
+  SK_ASSIGN_OR_RETURN(std::string start, ReadBytes(*file, 0, std::min<uint64_t>(file->size(), 2)));
+  SK_RETURN_IF_ERROR(Annotate(CheckNotPickle(start), Printable(path)));
+  SK_RETURN_IF_ERROR(
+      Annotate(CheckLimit(file->size(), kMaxManifestBytes, "bytes"), Printable(path)));
+  return ReadBytes(*file, 0, file->size());
+}
+
 }  // namespace
+
+std::string NewTombstone() { return absl::StrCat(kTombstoneStart, RandomId(), "\n"); }
+
+bool IsTombstone(absl::string_view bytes) {
+  return bytes.size() == kTombstoneBytes && absl::StartsWith(bytes, kTombstoneStart);
+}
 
 std::string EncodeManifest(const v1::Manifest& manifest) {
   std::string bytes(kMagic);
@@ -57,6 +76,7 @@ absl::Status CheckManifestSize(absl::string_view bytes) {
 
 absl::StatusOr<v1::Manifest> DecodeManifest(absl::string_view bytes) {
   SK_RETURN_IF_ERROR(CheckNotPickle(bytes));
+  if (IsTombstone(bytes)) return absl::NotFoundError("there is no checkpoint, or it was removed");
   if (bytes.size() < kHeadBytes + kTailBytes) {
     return Damaged("truncated: only ", Counted(bytes.size(), "byte"));
   }
@@ -102,14 +122,12 @@ absl::StatusOr<v1::Manifest> ReadManifest(BlobStore& blobs, const std::string& f
 }
 
 absl::StatusOr<v1::Manifest> ReadManifestFile(BlobStore& blobs, const std::string& path) {
-  SK_ASSIGN_OR_RETURN(std::unique_ptr<ReadableFile> file, blobs.OpenFile(path));
-  // DCP's metadata can be gigabytes long, so look at its start first.
-  SK_ASSIGN_OR_RETURN(std::string start, ReadBytes(*file, 0, std::min<uint64_t>(file->size(), 2)));
-  SK_RETURN_IF_ERROR(Annotate(CheckNotPickle(start), Printable(path)));
-  SK_RETURN_IF_ERROR(
-      Annotate(CheckLimit(file->size(), kMaxManifestBytes, "bytes"), Printable(path)));
-  SK_ASSIGN_OR_RETURN(std::string bytes, ReadBytes(*file, 0, file->size()));
-  absl::StatusOr<v1::Manifest> manifest = DecodeManifest(bytes);
+  absl::StatusOr<std::string> bytes = ReadManifestBytes(blobs, path);
+  for (int i = 1; i < kManifestReads && absl::IsAborted(bytes.status()); ++i) {
+    bytes = ReadManifestBytes(blobs, path);
+  }
+  SK_RETURN_IF_ERROR(bytes.status());
+  absl::StatusOr<v1::Manifest> manifest = DecodeManifest(*bytes);
   if (!manifest.ok()) return Annotate(manifest.status(), Printable(path));
   return manifest;
 }
@@ -121,6 +139,7 @@ absl::StatusOr<v1::Commit> PeekCommit(BlobStore& blobs, const std::string& folde
   constexpr uint32_t kMaxCommitBytes = 1 << 20;
   SK_ASSIGN_OR_RETURN(const auto file, blobs.OpenFile(JoinPath(folder, kManifestName)));
   SK_ASSIGN_OR_RETURN(std::string start, ReadBytes(*file, 0, std::min(file->size(), kFirstRead)));
+  if (IsTombstone(start)) return DecodeManifest(start).status();
   google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(start.data()),
                                                static_cast<int>(start.size()));
   uint32_t version = 0;
@@ -153,6 +172,12 @@ std::vector<const v1::ShardFile*> UnlistedFiles(const v1::Manifest& manifest,
     if (!present.contains(ShardFileName(file.rank(), file.index()))) absent.push_back(&file);
   }
   return absent;
+}
+
+absl::Status ShardFileNotThere(const std::string& shards, const v1::ShardFile& file) {
+  return absl::FailedPreconditionError(absl::StrCat(
+      "rank ", file.rank(), " wrote ", ShardFileName(file.rank(), file.index()),
+      ", but it is not in ", Printable(shards), ": it was removed, or the folder is not shared"));
 }
 
 absl::StatusOr<std::unique_ptr<ReadableFile>> OpenShardFile(BlobStore& blobs,

@@ -18,7 +18,14 @@ std::string EncodeManifest(const v1::Manifest& manifest);
 // accept.
 absl::Status CheckManifestSize(absl::string_view bytes);
 
+// A *tombstone* stands in the place of a manifest in an object store, and means that there is no
+// checkpoint. It is a line of text with a random id, so that no two are equal.
+inline constexpr size_t kTombstoneBytes = 57;
+std::string NewTombstone();
+bool IsTombstone(absl::string_view bytes);
+
 // Decodes a manifest, and checks its envelope and its ids. Checkpoint::Create checks the rest.
+//   NotFound:           the bytes are a tombstone.
 //   FailedPrecondition: torch.distributed.checkpoint (DCP) wrote these bytes.
 //   Unimplemented:      the format version is newer than this release.
 //   DataLoss:           the bytes are damaged or truncated.
@@ -42,6 +49,9 @@ bool IsDcpManifest(const absl::Status& error);
 // The listing may be out of date, so only OpenShardFile can tell that a file is gone.
 std::vector<const v1::ShardFile*> UnlistedFiles(const v1::Manifest& manifest,
                                                 const std::vector<FolderEntry>& listing);
+
+// Returns the error of a commit that does not find one of its files in the folder `shards`.
+absl::Status ShardFileNotThere(const std::string& shards, const v1::ShardFile& file);
 
 // Opens a file that a rank has written. Returns NotFound only after the file has stayed absent for
 // `patience`.

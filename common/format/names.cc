@@ -40,6 +40,10 @@ bool IsRemovalFolderName(absl::string_view name) {
   return IdAfter(RemovalFolderName(""), name).has_value();
 }
 
+std::string ClaimName(absl::string_view id) { return absl::StrFormat(".shardkeep-claim-%s", id); }
+
+bool IsClaimName(absl::string_view name) { return IdAfter(ClaimName(""), name).has_value(); }
+
 std::string DraftName(absl::string_view file_name, absl::string_view id) {
   return absl::StrFormat("%s.%s", file_name, id);
 }

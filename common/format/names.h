@@ -43,6 +43,11 @@ std::optional<std::string> AbandonedMarkId(absl::string_view name);
 std::string RemovalFolderName(absl::string_view id);
 bool IsRemovalFolderName(absl::string_view name);
 
+// Returns ".shardkeep-claim-<id>", the name of the object by which a process announces that it is
+// about to replace or remove the manifest in an object store.
+std::string ClaimName(absl::string_view id);
+bool IsClaimName(absl::string_view name);
+
 // Returns the given file name followed by ".<id>". A store may write a small file, such as a pin or
 // a run's retention rules, under this temporary name before it publishes the file.
 std::string DraftName(absl::string_view file_name, absl::string_view id);

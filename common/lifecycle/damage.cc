@@ -29,8 +29,7 @@ absl::Status MissingAsDamage(const absl::Status& status) {
 absl::Status CheckShardFiles(BlobStore& blobs, const std::string& folder,
                              const v1::Manifest& manifest, size_t most_sizes) {
   const std::string shards = JoinPath(folder, ShardsFolderName(manifest.commit().id()));
-  absl::StatusOr<std::vector<FolderEntry>> listing = blobs.List(shards);
-  if (absl::IsNotFound(listing.status())) listing = std::vector<FolderEntry>();
+  const absl::StatusOr<std::vector<FolderEntry>> listing = ListOrNothing(blobs, shards);
   SK_RETURN_IF_ERROR(listing.status());
   std::vector<const v1::ShardFile*> files = UnlistedFiles(manifest, *listing);
   const size_t lacking = std::max<size_t>(files.size(), 1);
@@ -42,14 +41,19 @@ absl::Status CheckShardFiles(BlobStore& blobs, const std::string& folder,
   for (const v1::ShardFile* file : files) {
     const std::string name = ShardFileName(file->rank(), file->index());
     const std::string path = JoinPath(shards, name);
-    const auto opened = OpenShardFile(blobs, path, ReadPatience(manifest.commit()));
-    if (absl::IsNotFound(opened.status())) {
+    const absl::StatusOr<uint64_t> size = [&]() -> absl::StatusOr<uint64_t> {
+      const FolderEntry* entry = FindEntry(*listing, name);
+      if (entry != nullptr && entry->info) return entry->info->size;
+      SK_ASSIGN_OR_RETURN(auto opened, OpenShardFile(blobs, path, ReadPatience(manifest.commit())));
+      return opened->size();
+    }();
+    if (absl::IsNotFound(size.status())) {
       return FileMissing(absl::StrCat(Printable(shards), " lacks ", lacking, " of its ",
                                       Counted(count, "file"), ", such as ", name));
     }
-    SK_RETURN_IF_ERROR(opened.status());
-    if (!HasValidSizes(*file) || (*opened)->size() != FileBytes(*file)) {
-      return Damaged(Printable(path), " has the wrong size, ", Counted((*opened)->size(), "byte"));
+    SK_RETURN_IF_ERROR(size.status());
+    if (!HasValidSizes(*file) || *size != FileBytes(*file)) {
+      return Damaged(Printable(path), " has the wrong size, ", Counted(*size, "byte"));
     }
   }
   if (!manifest.side_files().empty()) {

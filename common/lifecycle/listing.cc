@@ -1,9 +1,11 @@
 #include "common/lifecycle/listing.h"
 
 #include <algorithm>
+#include <mutex>
 
 #include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_map.h"
+#include "common/base/parallel.h"
 #include "common/base/random_id.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -136,16 +138,23 @@ std::optional<Listed> Peek(CheckpointStore& store, const std::string& folder) {
 
 using Look = absl::FunctionRef<std::optional<Listed>(const std::string& folder)>;
 
-std::vector<Listed> LookAtEach(const std::vector<RunEntry>& entries, Look look) {
-  std::vector<Listed> listing;
-  for (const RunEntry& entry : entries) {
-    if (!entry.link_error.ok()) {
-      if (const std::optional<int64_t> step = StepInName(entry.path)) {
-        listing.push_back(BrokenLink(entry.path, *step, entry.link_error));
-      }
-    } else if (std::optional<Listed> listed = look(entry.path)) {
-      listing.emplace_back(*std::move(listed)).summary.set_link(entry.is_link);
+// `look` may be called from several threads at once.
+std::vector<Listed> LookAtEach(CheckpointStore& store, const std::vector<RunEntry>& entries,
+                               Look look) {
+  std::vector<std::optional<Listed>> found(entries.size());
+  ParallelFor(store.blobs().traits().parallel_requests, entries.size(), [&](size_t i) {
+    const RunEntry& entry = entries[i];
+    if (entry.link_error.ok()) {
+      found[i] = look(entry.path);
+      if (found[i]) found[i]->summary.set_link(entry.is_link);
+    } else if (const std::optional<int64_t> step = StepInName(entry.path)) {
+      found[i] = BrokenLink(entry.path, *step, entry.link_error);
     }
+    return absl::OkStatus();
+  }).IgnoreError();
+  std::vector<Listed> listing;
+  for (std::optional<Listed>& listed : found) {
+    if (listed) listing.push_back(*std::move(listed));
   }
   return listing;
 }
@@ -156,7 +165,7 @@ absl::StatusOr<std::vector<Listed>> ListBy(CheckpointStore& store, const std::st
   std::vector<RunEntry> before;
   for (int tries = 0, stable = 0; tries < kMaxListings && stable < kStableListings; ++tries) {
     SK_ASSIGN_OR_RETURN(std::vector<RunEntry> entries, store.List(run));
-    listing = LookAtEach(entries, look);
+    listing = LookAtEach(store, entries, look);
     const auto is_checkpoint = [](const Listed& listed) {
       return listed.committed() || IsDcpManifest(listed.status());
     };
@@ -211,8 +220,19 @@ std::optional<Listed> Examine(CheckpointStore& store, const std::string& folder,
 
 absl::StatusOr<std::vector<Listed>> ListRun(CheckpointStore& store, const std::string& run,
                                             const ListingCache& cache) {
-  return ListBy(store, run,
-                [&](const std::string& folder) { return Examine(store, folder, cache); });
+  // `on_read` need not be thread-safe, and may change the cache that the other threads read.
+  std::mutex mu;
+  return ListBy(store, run, [&](const std::string& folder) {
+    ListingCache own;
+    if (const std::lock_guard lock(mu); cache.known.contains(folder)) {
+      own.known[folder] = cache.known.at(folder);
+    }
+    own.on_read = [&](const Listed& listed, const v1::Manifest& manifest) {
+      const std::lock_guard lock(mu);
+      if (cache.on_read) cache.on_read(listed, manifest);
+    };
+    return Examine(store, folder, own);
+  });
 }
 
 absl::StatusOr<std::vector<Listed>> ListRunQuickly(CheckpointStore& store, const std::string& run,
@@ -228,8 +248,11 @@ absl::StatusOr<std::vector<Listed>> ListRunQuickly(CheckpointStore& store, const
       known[listed.path] = &listed;
     }
   }
+  std::mutex mu;
   return ListBy(store, run, [&](const std::string& folder) -> std::optional<Listed> {
+    std::unique_lock lock(mu);
     const auto found = known.extract(folder);
+    lock.unlock();
     if (found.empty()) return Peek(store, folder);
     found.mapped()->examined = false;
     return std::move(*found.mapped());
@@ -239,13 +262,18 @@ absl::StatusOr<std::vector<Listed>> ListRunQuickly(CheckpointStore& store, const
 void ExamineSome(CheckpointStore& store, const std::set<std::string>& paths,
                  std::vector<Listed>& listing) {
   std::vector<Listed> examined;
+  std::vector<RunEntry> entries;
   for (Listed& listed : listing) {
-    if (!paths.contains(listed.path)) {
+    if (paths.contains(listed.path)) {
+      entries.push_back({listed.path, listed.summary.link()});
+    } else {
       examined.push_back(std::move(listed));
-    } else if (std::optional<Listed> now = Examine(store, listed.path)) {
-      examined.emplace_back(*std::move(now)).summary.set_link(listed.summary.link());
     }
   }
+  const auto look = [&](const std::string& folder) { return Examine(store, folder); };
+  absl::c_move(LookAtEach(store, entries, look), std::back_inserter(examined));
+  // SortRun breaks ties by the order that it is given.
+  absl::c_sort(examined, [](const Listed& a, const Listed& b) { return a.path < b.path; });
   listing = std::move(examined);
   SortRun(listing);
 }

@@ -7,6 +7,7 @@
 #include "common/format/manifest_file.h"
 #include "common/format/names.h"
 #include "common/protocol/messages.h"
+#include "common/store/checkpoint_store.h"
 #include "common/store/location.h"
 
 namespace shardkeep {
@@ -68,7 +69,7 @@ absl::StatusOr<v1::Retention> ReadRetention(BlobStore& blobs, const std::string&
 absl::Status WriteRetention(BlobStore& blobs, const std::string& run,
                             const v1::Retention& retention) {
   SK_RETURN_IF_ERROR(CheckRetention(retention));
-  if (blobs.KindOf(JoinPath(run, kManifestName)).ok()) {
+  if (HasMetadata(blobs, run)) {
     return Invalid(Printable(run), " is a checkpoint; retention is set on the folder above it");
   }
   const std::string path = JoinPath(run, kRetentionName);

@@ -277,8 +277,10 @@ absl::StatusOr<v1::CleanupReply> RunManager::CollectGarbage(
   const auto is_in_series = [&](const std::string& path) {
     return anchor != nullptr && SeriesOf(path) && SeriesOf(path) == SeriesOf(anchor->path);
   };
-  for (const Leftover& leftover : store.FindRunLeftovers(run, is_in_series)) {
-    if (leftover.changed_at >= older_than) continue;
+  const auto leftovers = store.FindRunLeftovers(run, is_in_series);
+  if (!leftovers.ok()) reply.add_warnings(MessageText(leftovers.status().message()));
+  for (const Leftover& leftover : leftovers.value_or(std::vector<Leftover>())) {
+    if (leftover.changed_at >= older_than && leftover.may_be_in_use) continue;
     TryRemoval(
         leftover.owner, reply.dry_run(), [&] { return store.RemoveLeftover(leftover); },
         AddItem(reply, leftover.path, leftover.bytes, leftover.reason));

@@ -11,6 +11,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/store/location.h"
+#include "common/store/object_url.h"
 
 namespace shardkeep {
 namespace {
@@ -29,7 +30,7 @@ absl::StatusOr<std::string> PathFromText(absl::string_view text) {
   std::string path(text);
   const bool quoted = text.size() > 1 && text.front() == '"' && text.back() == '"';
   if ((quoted && !absl::CUnescape(text.substr(1, text.size() - 2), &path)) ||
-      !absl::StartsWith(path, "/")) {
+      !(absl::StartsWith(path, "/") || IsObjectUrl(path))) {
     return Invalid("the path ", Quoted(text.substr(0, 256)), " is not absolute");
   }
   return CleanPath(path);

@@ -3,14 +3,17 @@
 #ifndef SHARDKEEP_COMMON_STORE_BLOB_STORE_H_
 #define SHARDKEEP_COMMON_STORE_BLOB_STORE_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "common/store/location.h"
 
 namespace shardkeep {
 
@@ -25,7 +28,8 @@ class WritableFile {
   virtual ~WritableFile() = default;
 
   // Writes `bytes` at `offset`, which must be a multiple of kIoAlignment. So must the size, unless
-  // the write ends the file. Thread-safe for ranges that do not overlap.
+  // the write ends the file. Thread-safe for ranges that do not overlap. Each byte is written once,
+  // and roughly in order: a write may wait for the writes at lower offsets.
   virtual absl::Status WriteAt(uint64_t offset, absl::string_view bytes) = 0;
 
   // Returns the alignment of the writes so far if they all bypassed the page cache, and otherwise
@@ -50,7 +54,8 @@ class ReadableFile {
   // Returns the size that the file had when it was opened.
   virtual uint64_t size() const = 0;
 
-  // Fills all of `out`. Returns DataLoss if the file ends first. Thread-safe.
+  // Fills all of `out`. Returns DataLoss if the file ends first. An object store returns NotFound
+  // or Aborted if the file has been removed or replaced since it was opened. Thread-safe.
   virtual absl::Status ReadAt(uint64_t offset, absl::Span<char> out, Caching caching) = 0;
 };
 
@@ -73,6 +78,8 @@ struct FolderEntry {
   std::string name;
   // A symbolic link has the kind kOther.
   FileKind kind;
+  // Set for a file if the listing gives it at no cost.
+  std::optional<FileInfo> info = std::nullopt;
 };
 
 // New files in one folder, of which none appears under its name before all are complete.
@@ -94,13 +101,28 @@ class FileBatch {
 // remove folders do nothing.
 class BlobStore {
  public:
+  struct Traits {
+    // True if this host may for a while not see a file that another host has made.
+    bool may_be_stale = true;
+    // How many independent calls a caller should have in flight, if it has many to make.
+    int parallel_requests = 1;
+    // Reading this many unwanted bytes costs less than making one more read.
+    uint64_t bytes_worth_a_request = 0;
+  };
+
   virtual ~BlobStore() = default;
+
+  virtual Traits traits() const { return {}; }
 
   // Creates a file that will have `size_bytes`. Returns AlreadyExists if the name is taken.
   virtual absl::StatusOr<std::unique_ptr<WritableFile>> CreateFile(const std::string& path,
                                                                    uint64_t size_bytes,
                                                                    Readers readers) = 0;
   virtual absl::StatusOr<std::unique_ptr<ReadableFile>> OpenFile(const std::string& path) = 0;
+  // Gives the new file `to` the contents of `from` without moving them through this process, as if
+  // it had been written and finished. Neither file may be written to afterwards, and removing one
+  // leaves the other whole. Returns Unimplemented if the store cannot do that.
+  virtual absl::Status Share(const std::string& from, const std::string& to) = 0;
 
   // Writes a small file, or replaces it. Readers see the old bytes or the new ones and never a
   // mixture, and the new bytes are durable once the call succeeds.
@@ -127,6 +149,29 @@ class BlobStore {
   // Returns FailedPrecondition if the folder is not empty.
   virtual absl::Status RemoveFolder(const std::string& path) = 0;
 };
+
+// Returns no entries for a folder that does not exist.
+inline absl::StatusOr<std::vector<FolderEntry>> ListOrNothing(BlobStore& blobs,
+                                                              const std::string& folder) {
+  absl::StatusOr<std::vector<FolderEntry>> listing = blobs.List(folder);
+  if (absl::IsNotFound(listing.status())) listing.emplace();
+  return listing;
+}
+
+// Returns the entry of a listing that has this name, or null.
+inline const FolderEntry* FindEntry(const std::vector<FolderEntry>& listing,
+                                    absl::string_view name) {
+  const auto found = std::partition_point(listing.begin(), listing.end(),
+                                          [&](const FolderEntry& one) { return one.name < name; });
+  return found != listing.end() && found->name == name ? &*found : nullptr;
+}
+
+// Returns what Stat would, without a request if the listing of `folder` has the answer.
+inline absl::StatusOr<FileInfo> StatEntry(BlobStore& blobs, const std::string& folder,
+                                          const FolderEntry& entry) {
+  if (entry.info) return *entry.info;
+  return blobs.Stat(JoinPath(folder, entry.name));
+}
 
 inline absl::StatusOr<std::string> ReadBytes(ReadableFile& file, uint64_t offset, uint64_t size) {
   std::string bytes(size, '\0');

@@ -1,6 +1,7 @@
 #include "common/store/checkpoint_store.h"
 
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/format/manifest_file.h"
 #include "common/format/names.h"
 #include "common/store/location.h"
@@ -18,7 +19,24 @@ absl::StatusOr<std::optional<v1::Manifest>> CurrentManifest(BlobStore& blobs,
 }
 
 bool HasMetadata(BlobStore& blobs, const std::string& path) {
-  return blobs.KindOf(JoinPath(path, kManifestName)).ok();
+  const absl::StatusOr<FileInfo> info = blobs.Stat(JoinPath(path, kManifestName));
+  if (!info.ok()) return false;
+  return info->size != kTombstoneBytes || !absl::IsNotFound(ReadManifest(blobs, path).status());
+}
+
+absl::Status SaveWasFenced(const std::string& shards) {
+  return absl::AbortedError(
+      absl::StrCat(Printable(JoinPath(shards, kPendingName)), " has been removed: by an abort, by ",
+                   "a later save to the same path, by `shardkeep gc` or by hand"));
+}
+
+absl::Status HoldsPinnedCheckpoint() {
+  return absl::AlreadyExistsError(
+      "the folder holds a pinned checkpoint; save elsewhere, or `shardkeep unpin` it");
+}
+
+absl::Status RemovalWasOvertaken() {
+  return absl::AbortedError("it has been pinned, leased, replaced or removed meanwhile");
 }
 
 absl::StatusOr<std::vector<std::string>> ShardIds(BlobStore& blobs, const std::string& path) {
@@ -38,7 +56,7 @@ bool IsOutermostRoot(const CheckpointStore& store, const std::string& path) {
   for (const std::string& root : store.roots()) {
     if (IsWithin(path, root)) return path == root;
   }
-  return false;
+  return ParentPath(path) == path;
 }
 
 }  // namespace shardkeep

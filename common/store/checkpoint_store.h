@@ -146,8 +146,9 @@ class CheckpointStore {
   // Returns the shard files at `path` that its manifest does not name. Fails if a manifest is there
   // and cannot be read, since it may name any of them.
   virtual absl::StatusOr<std::vector<Leftover>> FindLeftovers(const std::string& path) = 0;
-  // Returns the temporary files of `run`, and the empty folders in it that `is_ours` accepts.
-  virtual std::vector<Leftover> FindRunLeftovers(
+  // Returns the temporary files and unfinished uploads of `run`, and the empty folders in it that
+  // `is_ours` accepts.
+  virtual absl::StatusOr<std::vector<Leftover>> FindRunLeftovers(
       const std::string& run, absl::FunctionRef<bool(const std::string& path)> is_ours) = 0;
   // Fences the save that the leftover belongs to, if any, and removes the leftover.
   virtual absl::Status RemoveLeftover(const Leftover& leftover) = 0;
@@ -166,7 +167,13 @@ absl::StatusOr<std::optional<v1::Manifest>> CurrentManifest(BlobStore& blobs,
 // Returns true if `path` holds a checkpoint of any format, readable or not.
 bool HasMetadata(BlobStore& blobs, const std::string& path);
 
-// Returns true if the resolved `path` is a root whose parent the store may not touch.
+// The errors that every back end gives for these cases. `shards` is the save's shards folder.
+absl::Status SaveWasFenced(const std::string& shards);
+absl::Status HoldsPinnedCheckpoint();
+absl::Status RemovalWasOvertaken();
+
+// Returns true if the resolved `path` has no parent, or is a root whose parent the store may not
+// touch.
 bool IsOutermostRoot(const CheckpointStore& store, const std::string& path);
 
 }  // namespace shardkeep

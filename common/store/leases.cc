@@ -44,7 +44,7 @@ std::vector<LeaseTerms> LiveLeases(BlobStore& blobs, const std::string& folder,
     const std::string path = JoinPath(folder, entry.name);
     // A lease that has disappeared since the listing counts as live, because its holder may have
     // renewed it under another name.
-    const absl::StatusOr<FileInfo> info = blobs.Stat(path);
+    const absl::StatusOr<FileInfo> info = StatEntry(blobs, folder, entry);
     if (!info.ok() || absl::Now() - info->modified_at <= terms->duration) {
       live.push_back(*terms);
     } else if (expired == ExpiredLeases::kRemove) {

@@ -8,6 +8,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/store/file_url.h"
+#include "common/store/object_url.h"
 
 namespace shardkeep {
 
@@ -15,17 +16,20 @@ absl::StatusOr<std::string> CleanPath(absl::string_view path) {
   namespace fs = std::filesystem;
   if (path.empty()) return Invalid("the path is empty");
   SK_RETURN_IF_ERROR(CheckLimit(path.size(), kMaxPathBytes, "bytes of path"));
+  if (IsObjectUrl(path)) return CleanObjectUrl(path);
   std::string in_url;
   if (IsFileUrl(path)) {
     SK_ASSIGN_OR_RETURN(in_url, PathInFileUrl(path));
     path = in_url;
   }
   if (absl::StrContains(path, '\0')) return Invalid("the path ", Quoted(path), " has a NUL byte");
-  // One slash after the colon is enough, because path libraries turn "s3://bucket" into
-  // "s3:/bucket".
+  // One slash after the colon is enough, because path libraries turn "az://bucket" into
+  // "az:/bucket".
   if (const size_t slash = path.find('/');
       slash != absl::string_view::npos && slash > 0 && path[slash - 1] == ':') {
-    return Invalid(Quoted(path), " is a URL; Shardkeep needs a path on a mounted file system");
+    return Invalid(Quoted(path),
+                   " is a URL of a kind that Shardkeep does not have; it takes a path, an s3:// "
+                   "URL or a gs:// URL");
   }
   if (path == "~" || absl::StartsWith(path, "~/")) {
     return Invalid("the path ", Quoted(path),
@@ -49,11 +53,16 @@ absl::StatusOr<std::string> CleanPath(absl::string_view path) {
 
 bool IsCleanPath(absl::string_view path) {
   if (path == "/") return true;
+  if (IsObjectUrl(path)) return CleanPath(path).value_or("") == path;
   if (!absl::StartsWith(path, "/") || path.size() > kMaxPathBytes) return false;
   for (absl::string_view name : absl::StrSplit(path.substr(1), '/')) {
-    if (name.empty() || name == "." || name == ".." || absl::StrContains(name, '\0')) return false;
+    if (!IsFileName(name)) return false;
   }
   return true;
+}
+
+bool IsFileName(absl::string_view name) {
+  return !name.empty() && name != "." && name != ".." && !absl::StrContains(name, '\0');
 }
 
 std::string JoinPath(absl::string_view folder, absl::string_view name) {
@@ -61,6 +70,7 @@ std::string JoinPath(absl::string_view folder, absl::string_view name) {
 }
 
 std::string ParentPath(absl::string_view path) {
+  if (IsObjectUrl(path) && SplitObjectUrl(path).key.empty()) return std::string(path);
   return std::string(path.substr(0, std::max<size_t>(path.rfind('/'), 1)));
 }
 

@@ -13,23 +13,30 @@ namespace shardkeep {
 // The stores that one process works with. Thread-safe.
 class Stores {
  public:
-  // Uses `store` for every location.
-  explicit Stores(std::unique_ptr<CheckpointStore> store) : store_(std::move(store)) {}
+  // Uses `objects`, if it is given, for the URLs of object stores, and `files` for the rest.
+  explicit Stores(std::unique_ptr<CheckpointStore> files,
+                  std::unique_ptr<CheckpointStore> objects = nullptr);
 
   // Returns the store for a checkpoint or a run. A run and its checkpoints share a store.
-  CheckpointStore& For(absl::string_view /*location*/) { return *store_; }
+  CheckpointStore& For(absl::string_view location);
 
   absl::StatusOr<std::string> Resolve(const std::string& location) {
     return For(location).Resolve(location);
   }
-  const std::vector<std::string>& roots() const { return store_->roots(); }
+  const std::vector<std::string>& roots() const { return roots_; }
 
  private:
-  const std::unique_ptr<CheckpointStore> store_;
+  const std::unique_ptr<CheckpointStore> files_;
+  const std::unique_ptr<CheckpointStore> objects_;
+  std::vector<std::string> roots_;
 };
 
 // Returns stores that refuse every location outside `roots`. A coordinator uses such stores.
 absl::StatusOr<std::unique_ptr<Stores>> OpenConfinedStores(const std::vector<std::string>& roots);
+
+// Does the same, except that it allows every bucket if a root is "/". A job's private coordinator
+// uses such stores, because it acts for the job's own user.
+absl::StatusOr<std::unique_ptr<Stores>> OpenStoresOfAJob(const std::vector<std::string>& roots);
 
 // Returns the stores of a client, which may touch whatever its user may.
 Stores& DefaultStores();

@@ -14,6 +14,7 @@ constexpr absl::Duration kReadPatience = absl::Milliseconds(250);
 // Each later pause is twice as long as the one before.
 constexpr absl::Duration kFirstLookPause = absl::Milliseconds(15);
 constexpr absl::Duration kLastWritePause = absl::Milliseconds(500);
+constexpr absl::string_view kRetriedPayload = "shardkeep.retried";
 
 }  // namespace
 
@@ -25,7 +26,8 @@ absl::Status LookPastCaches(BlobStore& blobs, const std::string& path, absl::Dur
                             absl::FunctionRef<absl::Status()> look) {
   for (absl::Duration pause = kFirstLookPause;; patience -= std::exchange(pause, 2 * pause)) {
     absl::Status status = look();
-    if (!absl::IsNotFound(status) || pause > patience) return status;
+    if (!absl::IsNotFound(status) || pause > patience || !blobs.traits().may_be_stale)
+      return status;
     absl::SleepFor(pause);
     // Listing a folder makes an NFS client forget which names it found missing there.
     for (std::string above = path; above != "/";) {
@@ -35,10 +37,18 @@ absl::Status LookPastCaches(BlobStore& blobs, const std::string& path, absl::Dur
   }
 }
 
+absl::Status AlreadyRetried(absl::Status error) {
+  error.SetPayload(kRetriedPayload, absl::Cord());
+  return error;
+}
+
 absl::Status RepeatWrite(absl::FunctionRef<absl::Status()> write) {
+  const auto may_pass = [](const absl::Status& status) {
+    return absl::IsUnavailable(status) && !status.GetPayload(kRetriedPayload);
+  };
   absl::Status status = write();
-  if (absl::IsUnavailable(status) || absl::IsNotFound(status)) status = write();
-  if (!absl::IsUnavailable(status)) return status;
+  if (may_pass(status) || absl::IsNotFound(status)) status = write();
+  if (!may_pass(status)) return status;
   absl::SleepFor(kLastWritePause);
   return write();
 }

@@ -24,6 +24,9 @@ absl::Duration ReadPatience(absl::Time made_at);
 absl::Status LookPastCaches(BlobStore& blobs, const std::string& path, absl::Duration patience,
                             absl::FunctionRef<absl::Status()> look);
 
+// Marks an error that a back end has retried itself, so that RepeatWrite does not.
+absl::Status AlreadyRetried(absl::Status error);
+
 // Calls `write`, and calls it again, at most twice, if it fails with an error that may be
 // transient. A failed write or sync may have lost any byte of its file, so `write` must start its
 // files afresh each time.

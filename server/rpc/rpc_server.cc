@@ -36,8 +36,9 @@ constexpr absl::Duration kFlushPatience = absl::Seconds(3);
 
 // The methods take raw bytes, so that a request is not parsed before its caller is authenticated. A
 // parsed message can be many times the size of its encoding.
-using RankService = v1::Coordinator::WithRawMethod_Step<v1::Coordinator::WithRawMethod_Heartbeat<
-    v1::Coordinator::WithRawMethod_Pace<v1::Coordinator::Service>>>;
+using RankService = v1::Coordinator::WithRawMethod_Step<
+    v1::Coordinator::WithRawMethod_Heartbeat<v1::Coordinator::WithRawMethod_Pace<
+        v1::Coordinator::WithRawMethod_Locate<v1::Coordinator::Service>>>>;
 
 class Tag {
  public:
@@ -143,6 +144,15 @@ struct PaceMethod {
   }
 };
 
+struct LocateMethod {
+  using Request = v1::LocateRequest;
+  static constexpr auto kAwait = &RankService::RequestLocate;
+  static void Handle(const RpcServer::Backends& backends, const Request& request, auto& call) {
+    const absl::StatusOr<v1::LocateReply> reply = backends.operations.Locate(request);
+    reply.ok() ? call.Answer(*reply) : call.Refuse(reply.status());
+  }
+};
+
 template <typename Method>
 class UnaryCall : public Tag {
  public:
@@ -242,6 +252,7 @@ class GrpcServer : public RpcServer {
         UnaryCall<StepMethod>::Await(*endpoint);
         UnaryCall<HeartbeatMethod>::Await(*endpoint);
         UnaryCall<PaceMethod>::Await(*endpoint);
+        UnaryCall<LocateMethod>::Await(*endpoint);
       }
       threads_.emplace_back(&Endpoint::Serve, endpoint.get());
     }

@@ -5,6 +5,7 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/protocol/operator_text.h"
+#include "common/store/object_url.h"
 #include "server/base/log.h"
 #include "server/status/overview.h"
 
@@ -115,6 +116,15 @@ absl::StatusOr<v1::RunsReply> Operations::ListRuns(const v1::RunsRequest& reques
 absl::StatusOr<v1::CheckpointsReply> Operations::ListCheckpoints(
     const v1::CheckpointsRequest& request) {
   return OnStorage([&] { return services_.runs.manager().ListCheckpoints(request); });
+}
+
+absl::StatusOr<v1::LocateReply> Operations::Locate(const v1::LocateRequest& request) {
+  // Resolving any other path could block on a file system.
+  if (!IsObjectUrl(request.url())) return Invalid("only the URL of an object store can be located");
+  SK_ASSIGN_OR_RETURN(const std::string url, CleanPath(request.url()));
+  v1::LocateReply reply;
+  reply.set_refusal(std::string(services_.stores.Resolve(url).status().message()));
+  return reply;
 }
 
 absl::StatusOr<v1::AbortReply> Operations::Abort(const v1::AbortRequest& request) {

@@ -26,6 +26,7 @@ class Operations {
   absl::StatusOr<v1::HistoryReply> ListHistory(const v1::HistoryRequest& request);
   absl::StatusOr<v1::RunsReply> ListRuns(const v1::RunsRequest& request);
   absl::StatusOr<v1::CheckpointsReply> ListCheckpoints(const v1::CheckpointsRequest& request);
+  absl::StatusOr<v1::LocateReply> Locate(const v1::LocateRequest& request);
 
   absl::StatusOr<v1::AbortReply> Abort(const v1::AbortRequest& request);
   absl::StatusOr<v1::SaveReply> RequestSave(const v1::SaveRequest& request);

@@ -178,8 +178,8 @@ TEST_F(SaveTest, APathThatCannotBeUsedIsNamedOnAllRanks) {
                 Each(Fails(Code::kPermissionDenied, "outside", cluster_.root())));
     EXPECT_THAT(job.Load(path, states), Each(Fails(Code::kPermissionDenied, "outside")));
   }
-  EXPECT_THAT(job.Save("s3://bucket/a", states), Each(Fails(Code::kInvalidArgument, "URL")));
-  EXPECT_THAT(job.Load("s3://bucket/a", states), Each(Fails(Code::kInvalidArgument, "URL")));
+  EXPECT_THAT(job.Save("hdfs://host/a", states), Each(Fails(Code::kInvalidArgument, "URL")));
+  EXPECT_THAT(job.Load("hdfs://host/a", states), Each(Fails(Code::kInvalidArgument, "URL")));
   EXPECT_THAT(job.Save(cluster_.Path("file"), states),
               Each(Fails(Code::kFailedPrecondition, "not a folder")));
   EXPECT_THAT(NamesIn(outside.path()), IsEmpty());

@@ -48,9 +48,31 @@ TEST(Paths, AUrlsEscapesAreDecodedWhereOnlyTheDecodedNameExists) {
   EXPECT_EQ(Must(CleanPath("file://" + written)), written);
 }
 
+TEST(Paths, EverySpellingOfABucketsUrlGivesOnePath) {
+  for (const char* url :
+       {"s3://b/my run/%20", "S3://b/my run/%20/", "s3a://b//my run/./%20", "s3:/b/my run/%20"}) {
+    EXPECT_EQ(Must(CleanPath(url)), "s3://b/my run/%20");
+    EXPECT_EQ(IsCleanPath(url), Must(CleanPath(url)) == url);
+  }
+  EXPECT_EQ(Must(CleanPath("gcs://b/")), "gs://b");
+  EXPECT_EQ(ParentPath("s3://b/run"), "s3://b");
+  EXPECT_EQ(ParentPath("s3://b"), "s3://b");
+  EXPECT_FALSE(IsWithin("s3://bucket/run", "s3://b"));
+  EXPECT_THAT(CleanPath("s3://"), Fails(Code::kInvalidArgument, "no bucket"));
+  EXPECT_THAT(CleanPath("s3:///run"), Fails(Code::kInvalidArgument, "no bucket"));
+  EXPECT_THAT(CleanPath("s3://b/run/../x"), Fails(Code::kInvalidArgument, "'..'"));
+  EXPECT_THAT(CleanPath("s3://host:9000/b"), Fails(Code::kInvalidArgument, "AWS_ENDPOINT_URL"));
+  EXPECT_THAT(CleanPath("s3://b/run\r"), Fails(Code::kInvalidArgument, "control character"));
+  EXPECT_THAT(CleanPath("s3://b/" + std::string(1025, 'x')), Fails(Code::kResourceExhausted));
+  for (const char* url : {"s3://key:hunter2@b/run", "s3://key:hun/ter2@b/run"}) {
+    EXPECT_THAT(CleanPath(url), Fails(Code::kInvalidArgument, "credentials"));
+    EXPECT_FALSE(absl::StrContains(CleanPath(url).status().message(), "ter2"));
+  }
+}
+
 TEST(Paths, WhatIsNoPathGetsAMessage) {
   for (const char* url :
-       {"s3://bucket/step-1", "s3:/bucket/step-1", "file://node-1/step-1", "file://"}) {
+       {"hdfs://host/step-1", "hdfs:/host/step-1", "file://node-1/step-1", "file://"}) {
     EXPECT_THAT(CleanPath(url), Fails(Code::kInvalidArgument, url, "URL"));
   }
   EXPECT_THAT(CleanPath(""), Fails(Code::kInvalidArgument, "empty"));

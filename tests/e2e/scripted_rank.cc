@@ -13,6 +13,8 @@
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/names.h"
+#include "common/store/object/object_store.h"
+#include "common/store/s3/s3_objects.h"
 #include "tests/support/arrays.h"
 #include "tests/support/faulty_file_system.h"
 #include "tests/support/matchers.h"
@@ -63,7 +65,9 @@ int main() {  // NOLINT(bugprone-exception-escape)
   shardkeep::ClientOptions options = shardkeep::Must(shardkeep::ClientOptions::FromEnvironment());
   options.io = {.threads = 1, .buffer_bytes = 1 << 20};
   shardkeep::FaultyFileSystem storage;
-  const auto rank = shardkeep::Must(shardkeep::Rank::Create(options, storage.stores()));
+  shardkeep::Stores stores(shardkeep::OpenPosixStore(storage),
+                           shardkeep::OpenObjectStore(shardkeep::NewS3Objects(), std::nullopt));
+  const auto rank = shardkeep::Must(shardkeep::Rank::Create(options, stores));
   std::optional<int64_t> number;
   for (std::string verb, path; std::cin >> verb >> std::ws && std::getline(std::cin, path);) {
     if (verb == "number") {

@@ -77,7 +77,7 @@ def test_names_cannot_drive_the_terminal(root):
 
 @pytest.mark.parametrize("command", ["ls", "show", "verify"])
 def test_bad_arguments_get_a_message(command, tmp_path):
-    assert "URL" in cli(command, "s3://bucket/run", status=1).stderr
+    assert "URL" in cli(command, "hdfs://host/run", status=1).stderr
     assert "No such file" in cli(command, tmp_path / "absent", status=1).stderr
     assert "required" in cli(command, status=2).stderr
 

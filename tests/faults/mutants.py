@@ -16,11 +16,43 @@ THAW = "simulation_test", "*AThawedCoordinator*"
 CLEANER = "simulation_test", "*ACleanerRelies*"
 RIVALS = "shardkeep_test", "LifecycleTest.APin*"
 DAMAGE = "shardkeep_test", "RandomDamage.*"
+SLOT = "common/store/object/manifest_slot.cc"
+BUCKET = "simulation_test", "*KeepEveryPromise/Objects"
 SCHEDULE_COUNT = 10_000
 OK = "absl::OkStatus()"
 
 # Each mutant has a file, a text in that file, the replacement for the text, and the test to run.
 MUTANTS = {
+    "rewrite of a bucket's manifest": (
+        SLOT,
+        "state.has_manifest() ? !claims.empty() :",
+        "state.has_manifest() ? false :",
+        BUCKET,
+    ),
+    "rewrite of a bucket's tombstone": (
+        SLOT,
+        "!claims.empty() : state.is_tombstone()",
+        "!claims.empty() : false",
+        BUCKET,
+    ),
+    "condition of a bucket's commit": (
+        SLOT,
+        "Put(path_, bytes, state->version)",
+        "Put(path_, bytes, {})",
+        BUCKET,
+    ),
+    "check of a bucket's mark": (
+        "common/store/object/object_folder.cc",
+        "FindEntry(listing, AbandonedMarkName(id)) ||",
+        "",
+        BUCKET,
+    ),
+    "guard of a bucket's uploads": (
+        "common/store/object/object_blobs.cc",
+        "if (is_pending) return writer",
+        "return writer",
+        BUCKET,
+    ),
     "sync of a shard file": ("client/io/shard_writer.cc", "file->Finish()", OK, POWER),
     "sync of the manifest": ("common/store/posix/file_system.cc", "file->Finish()", OK, POWER),
     "sync of the folders above": (FOLDER, "files_->SyncFolder(folder)", OK, POWER),
@@ -97,7 +129,7 @@ def passes(copy, test):
     assert built.returncode == 0, built.stderr[-4000:]
     # The tests stop at their first failure.
     variables = os.environ | (
-        {"SHARDKEEP_ROUNDS": str(SCHEDULE_COUNT)} if test == SCHEDULES else {}
+        {"SHARDKEEP_ROUNDS": str(SCHEDULE_COUNT)} if test in (SCHEDULES, BUCKET) else {}
     )
     command = [copy / "build/bin" / program, f"--gtest_filter={name}"]
     done = subprocess.run(command, env=variables, capture_output=True)

@@ -183,6 +183,7 @@ void World::Recover() {
       Settle();
     }
   }
+  medium_->DeliverDelayedRequests();
   ledger_.CheckSurvivors(store());
   // A save into a folder also cleans that folder up. So half of the time those saves are skipped,
   // and the clean-up is left to gc.
@@ -258,7 +259,7 @@ void World::Soon(std::function<void()> fault) {
 }
 
 void World::OnChange(const SimulatedBackEnd::Change& change) {
-  Log(running_->name(), " ", change.text);
+  Log(running_ != nullptr ? running_->name() : "a delayed request", " ", change.text);
   const auto* coordinator = dynamic_cast<SimulatedCoordinator*>(running_);
   ledger_.Changed(change, coordinator != nullptr ? coordinator->records()->number : -1);
   if (checks_power_) CheckPowerLosses();

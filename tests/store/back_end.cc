@@ -7,7 +7,7 @@
 #include "common/format/names.h"
 #include "common/store/location.h"
 #include "common/store/posix/posix_store.h"
-#include "tests/store/model_store.h"
+#include "tests/store/object_back_ends.h"
 #include "tests/support/files.h"
 #include "tests/support/matchers.h"
 #include "tests/support/memory_file_system.h"
@@ -99,13 +99,18 @@ class PosixInMemory : public SimulatedBackEnd {
 
 std::vector<SimulatedMaker> SimulatedBackEnds() {
   return {{"PosixInMemory", [] { return std::make_unique<PosixInMemory>(); }},
-          {"Model", NewModelBackEnd}};
+          {"Objects", [] { return NewMemoryObjectBackEnd(/*is_lax=*/false); }},
+          {"LaxObjects", [] { return NewMemoryObjectBackEnd(/*is_lax=*/true); }}};
 }
 
 std::vector<BackEndMaker<BackEnd>> AllBackEnds() {
   std::vector<BackEndMaker<BackEnd>> all = {
       {"PosixOnDisk", [] { return std::make_unique<PosixOnDisk>(); }}};
   for (const SimulatedMaker& maker : SimulatedBackEnds()) all.push_back({maker.name, maker.make});
+  // tests/objects starts the servers, and runs the suite on each.
+  if (const char* url = std::getenv("SHARDKEEP_TEST_BUCKET")) {
+    all.push_back({"Server", [url] { return NewServerBackEnd(url); }});
+  }
   return all;
 }
 

@@ -49,6 +49,8 @@ class SimulatedBackEnd : public BackEnd {
   using Luck = std::function<bool(size_t)>;
 
   virtual void SetObserver(Observer observer) = 0;
+  // Lets the requests arrive that were reported as failed and are still on their way.
+  virtual void DeliverDelayedRequests() {}
   virtual size_t unsynced_changes() const = 0;
   // Returns a copy of the medium as a power loss would leave it.
   virtual std::unique_ptr<BackEnd> AfterPowerLoss(const Luck& luck) const = 0;

@@ -1,4 +1,5 @@
 // The promises of blob_store.h and checkpoint_store.h, which every back end must keep.
+#include "absl/algorithm/container.h"
 #include "common/base/random_id.h"
 #include "common/format/names.h"
 #include "common/store/leases.h"
@@ -33,6 +34,20 @@ class StoreConformance : public testing::TestWithParam<BackEndMaker<BackEnd>> {
   std::string Contents(const std::string& path) {
     const std::unique_ptr<ReadableFile> file = Must(blobs_.OpenFile(path));
     return Must(ReadBytes(*file, 0, file->size()));
+  }
+
+  // Returns what is stored in the shards folders of a checkpoint. A server may go on listing such a
+  // folder for a while after it has become empty.
+  std::vector<std::string> ShardFilesIn(const std::string& path) {
+    std::vector<std::string> found;
+    for (const std::string& id : Must(ShardIds(blobs_, path))) {
+      const std::string shards = JoinPath(path, ShardsFolderName(id));
+      const std::vector<std::string> files = back_end_->Walk(shards);
+      found.insert(found.end(), files.begin(), files.end());
+      if (files.empty() && absl::c_linear_search(back_end_->Walk(path), shards))
+        found.push_back(shards);
+    }
+    return found;
   }
 
   // Begins a save, and writes its one shard file.
@@ -96,6 +111,29 @@ TEST_P(StoreConformance, AFileIsCreatedOnceAndReadInRanges) {
   EXPECT_THAT(blobs_.RemoveFile(At("a")), Fails(Code::kNotFound));
 }
 
+TEST_P(StoreConformance, ASharedFileOutlivesItsSource) {
+  Must(blobs_.MakeFolders(run_));
+  Fill(blobs_.CreateFile(At("a"), 6, Readers::kAll), "abcdef");
+  const absl::Status shared = blobs_.Share(At("a"), At("b"));
+  if (absl::IsUnimplemented(shared) && absl::StartsWith(run_, "gs:")) GTEST_SKIP() << shared;
+  Must(shared);
+  EXPECT_THAT(blobs_.Share(At("a"), At("b")), Fails(Code::kAlreadyExists));
+  Must(blobs_.RemoveFile(At("a")));
+  EXPECT_EQ(Contents(At("b")), "abcdef");
+  EXPECT_THAT(blobs_.Share(At("a"), At("c")), Fails(Code::kNotFound));
+}
+
+TEST_P(StoreConformance, AFileThatIsFinishedAfterItsSaveHasEndedIsNoDamage) {
+  const PendingCheckpoint save = Must(store_.Begin(path_, RandomId()));
+  const auto early = Must(blobs_.CreateFile(ShardOf(save), 5, Readers::kAll));
+  Must(early->WriteAt(0, "bytes"));
+  Must(store_.Abort(path_, save.id));
+  early->Finish().IgnoreError();
+  EXPECT_FALSE(blobs_.CreateFile(ShardOf(save), 5, Readers::kAll).ok());
+  EXPECT_THAT(store_.Open(path_), Fails(Code::kNotFound));
+  EXPECT_THAT(back_end_->Walk(path_), IsEmpty());
+}
+
 TEST_P(StoreConformance, PutReplacesAFileWholeOrNotAtAll) {
   Must(blobs_.MakeFolders(run_));
   std::string watched;
@@ -150,7 +188,7 @@ TEST_P(StoreConformance, ASaveLeavesTheCheckpointInPlaceUntilItCommits) {
   Must(store_.Abort(path_, old.id));
   Must(store_.Abort(path_, save.id));
   EXPECT_TRUE(IsWhole(save));
-  EXPECT_THAT(Must(ShardIds(blobs_, path_)), ElementsAre(save.id));
+  EXPECT_THAT(ShardFilesIn(path_), ElementsAre(ShardOf(save)));
 }
 
 TEST_P(StoreConformance, AnotherProcessCanResumeASaveUntilItIsFenced) {
@@ -271,7 +309,7 @@ TEST_P(StoreConformance, AnInterruptedRemovalLeavesTheCheckpointOrGarbage) {
       EXPECT_TRUE(leftover.is_garbage && !leftover.may_be_in_use && store_.IsPartlyRemoved(path));
       Must(store_.RemoveLeftover(leftover));
     }
-    EXPECT_THAT(Must(ShardIds(blobs_, path)), IsEmpty());
+    EXPECT_THAT(ShardFilesIn(path), IsEmpty());
   });
 }
 

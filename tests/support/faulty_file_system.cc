@@ -117,6 +117,11 @@ absl::Status FaultyFileSystem::SyncFolder(const std::string& path) {
   return base_.SyncFolder(real);
 }
 
+absl::Status FaultyFileSystem::Share(const std::string& from, const std::string& to) {
+  SK_ASSIGN_OR_RETURN(const std::string real, Before(Op::kCreate, to));
+  return base_.Share(from, real);
+}
+
 absl::Status FaultyFileSystem::Rename(const std::string& from, const std::string& to) {
   SK_RETURN_IF_ERROR(Before(Op::kPublish, to).status());
   SK_RETURN_IF_ERROR(base_.Rename(from, to));

@@ -202,6 +202,14 @@ absl::Status MemoryFileSystem::SyncFolder(const std::string& path) {
   return Tell(Change::kSynced, path);
 }
 
+absl::Status MemoryFileSystem::Share(const std::string& from, const std::string& to) {
+  SK_ASSIGN_OR_RETURN(const NodePtr node, Find(from, FileKind::kFile));
+  SK_ASSIGN_OR_RETURN(const NodePtr folder, Find(ParentPath(to), FileKind::kFolder));
+  if (Find(to).ok()) return absl::AlreadyExistsError(to + " exists");
+  Apply({{folder, std::string(BaseName(to)), node}});
+  return Tell(Change::kMade, to);
+}
+
 absl::Status MemoryFileSystem::Rename(const std::string& from, const std::string& to) {
   SK_ASSIGN_OR_RETURN(const NodePtr node, Find(from, FileKind::kFile));
   SK_ASSIGN_OR_RETURN(const NodePtr folder, Find(ParentPath(to), FileKind::kFolder));

@@ -39,6 +39,7 @@ class MemoryFileSystem : public FileSystem {
                                                            uint64_t size_bytes,
                                                            Readers readers) override;
   absl::StatusOr<std::unique_ptr<ReadableFile>> OpenFile(const std::string& path) override;
+  absl::Status Share(const std::string& from, const std::string& to) override;
   absl::StatusOr<FileInfo> Stat(const std::string& path) override;
   absl::StatusOr<std::vector<FolderEntry>> List(const std::string& folder) override;
   absl::StatusOr<std::string> Resolve(const std::string& path) override { return path; }

@@ -33,6 +33,7 @@ void BindSavedTree(nb::module_& module);
 void BindRules(nb::module_& module);
 void BindResume(nb::module_& module);
 void BindRuns(nb::module_& module);
+void BindStorage(nb::module_& module);
 void BindParts(nb::module_& module);
 void BindDoctor(nb::module_& module);
 

@@ -3,7 +3,9 @@
 #define SHARDKEEP_CLIENT_PYTHON_NATIVE_CALL_H_
 
 #include "absl/functional/function_ref.h"
+#include "client/io/interruption.h"
 #include "client/python/native/bindings.h"
+#include "common/base/stop_scope.h"
 
 namespace shardkeep::python {
 
@@ -20,6 +22,10 @@ class Call {
   auto Run(const Work& work) {
     auto result = [&] {
       const nb::gil_scoped_release released;
+      // Ctrl-C ends the wait for an object store that is away.
+      Interruption interruption(Interrupted);
+      const StopScope scope(
+          [&] { return interruption.Fired() ? Interruption::Error() : absl::OkStatus(); });
       return work();
     }();
     if constexpr (std::is_same_v<decltype(result), absl::Status>) {

@@ -153,6 +153,11 @@ void BindClient(nb::module_& module) {
            [](Connection& self, int64_t step) {
              return Call(&self).Run([&] { return self.client.ShouldSave(step); });
            })
+      .def("refusal_of",
+           [](Connection& self, const nb::bytes& url) {
+             const std::string given = ToString(url);
+             return Call(&self).Run([&] { return Rank::Of(self.client).RefusalOf(given); });
+           })
       .def("preempted", [](const Connection& self) { return self.client.preempted(); })
       .def("abandon", &Abandon);
 }

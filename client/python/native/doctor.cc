@@ -3,6 +3,7 @@
 #include "client/device/cuda_driver.h"
 #include "client/python/native/call.h"
 #include "common/base/status.h"
+#include "common/format/names.h"
 #include "common/format/rank_ranges.h"
 #include "common/store/open_store.h"
 #include "common/store/retry.h"
@@ -48,9 +49,25 @@ bool Appears(const nb::bytes& file_path) {
       .ok();
 }
 
+// Removes the doctor's checkpoint from a bucket, and makes the requests that `gc` would make.
+absl::Status RemoveTrial(const std::string& url) {
+  SK_ASSIGN_OR_RETURN(const std::string path, CleanPath(url));
+  CheckpointStore& store = StoreFor(path);
+  SK_ASSIGN_OR_RETURN(const v1::Manifest manifest, store.Open(path));
+  SK_RETURN_IF_ERROR(store.Remove(path, manifest.commit().id(), {manifest.commit().id()}));
+  // No other process knows this path, so its tombstone can go on any server.
+  store.blobs().RemoveFile(JoinPath(path, kManifestName)).IgnoreError();
+  return store.FindRunLeftovers(ParentPath(path), [](const std::string&) { return false; })
+      .status();
+}
+
 }  // namespace
 
 void BindDoctor(nb::module_& module) {
+  module.def("remove_trial", [](const nb::bytes& checkpoint) {
+    const std::string url = ToString(checkpoint);
+    Call().Run([&] { return RemoveTrial(url); });
+  });
   module.def("examine_gpu", &ExamineGpu);
   module.def("name_ranks", &NameRanks);
   module.def("appears", &Appears);

@@ -15,6 +15,7 @@ NB_MODULE(_native, module) {  // NOLINT
   shardkeep::python::BindRules(module);
   shardkeep::python::BindResume(module);
   shardkeep::python::BindRuns(module);
+  shardkeep::python::BindStorage(module);
   shardkeep::python::BindParts(module);
   shardkeep::python::BindDoctor(module);
 }

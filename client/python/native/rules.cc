@@ -6,7 +6,6 @@
 #include "client/python/native/call.h"
 #include "common/base/limits.h"
 #include "common/format/dtype.h"
-#include "common/format/manifest_file.h"
 #include "common/format/step_in_name.h"
 #include "common/geometry/box.h"
 #include "common/geometry/tiling.h"
@@ -86,9 +85,6 @@ void BindRules(nb::module_& module) {
   module.def("is_castable", [](const std::string& dtype) {
     const std::optional<DType> known = DTypeFromName(dtype);
     return known && IsCastable(*known);
-  });
-  module.def("is_dcp_metadata", [](const nb::bytes& start) {
-    return IsDcpManifest(DecodeManifest(ToString(start)).status());
   });
   module.def("are_one_series", [](const nb::bytes& first, const nb::bytes& second) {
     const std::optional<std::string> series = SeriesOf(ToString(first));

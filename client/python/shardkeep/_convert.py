@@ -41,18 +41,19 @@ def convert(
 
     The destination appears complete or not at all.
     """
-    if os.path.lexists(destination) and not _is_empty_folder(destination):
+    to_bucket = _native.is_object_url(bytes(destination))
+    if _native.list_folder(bytes(destination)) if to_bucket else _is_taken(destination):
         raise FileExistsError(f"{destination} exists")
     is_torch = source.is_file() and source.suffix != ".safetensors"
     if to is None and destination.suffix in _TORCH_SUFFIXES:
         to = "torch"
     elif to is None:
-        is_ours = (source / ".metadata").exists() and not dcp_format.is_dcp_checkpoint(
-            bytes(source)
-        )
-        to = "dcp" if is_ours else "shardkeep"
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".convert-", dir=destination.parent) as scratch:
+        to = "dcp" if dcp_format.format_of(bytes(source)) == "shardkeep" else "shardkeep"
+    if to_bucket and to != "shardkeep":
+        raise ValueError(f"the {to} format can only be written to a folder on a disk")
+    beside = Path.cwd() if to_bucket else destination.parent
+    beside.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".convert-", dir=beside) as scratch:
 
         def read() -> tuple[Any, int | None]:
             if is_torch:
@@ -93,8 +94,8 @@ def _with_torchao(read: Callable[[], T]) -> T:
     return read()
 
 
-def _is_empty_folder(path: Path) -> bool:
-    return path.is_dir() and not any(path.iterdir())
+def _is_taken(path: Path) -> bool:
+    return os.path.lexists(path) and not (path.is_dir() and not any(path.iterdir()))
 
 
 def _sync(path: Path) -> None:

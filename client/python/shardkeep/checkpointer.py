@@ -13,6 +13,7 @@ from shardkeep._dcp import routing
 from shardkeep._dcp.routing import PathLike
 from shardkeep._errors import log
 from shardkeep._restore.report import LoadReport
+from shardkeep._runtime import locations
 
 # A shell reports this code for a process that SIGTERM has ended, and schedulers know it.
 _PREEMPTED_EXIT_CODE = 143
@@ -24,7 +25,7 @@ class Checkpointer:
     """Saves and restores the checkpoints of one run. Every rank makes one, and the same calls.
 
     Args:
-        run: The folder that holds the checkpoints. It need not exist.
+        run: The folder or the bucket's URL that holds the checkpoints. It need not exist.
         every: `save` saves at the steps that are multiples of this number.
         keep_last: This and the next four arguments are those of `set_retention`. If none of them is
             given, the run keeps the rules that it has.
@@ -63,7 +64,7 @@ class Checkpointer:
                 f"name is {name!r}, and must be a folder's name that has {{step}} in it"
             )
         # The program may change its working directory later.
-        self.run = os.path.join(os.getcwd(), os.fsdecode(routing.only_local(run)))
+        self.run = os.fsdecode(locations.absolute(routing.native_path(run)))
         self._every = operator.index(every)
         self._asynchronous = asynchronous
         self._on_preemption = on_preemption
@@ -166,7 +167,8 @@ class Checkpointer:
         A checkpoint that is spared is tried again after each later save. Only the first rank acts.
         """
         if self._is_first_rank():
-            self._clean_later({os.path.abspath(checkpoint): remove_other})
+            path = _native.clean_path(routing.native_path(checkpoint))
+            self._clean_later({os.fsdecode(path): remove_other})
 
     def _clean_later(self, unwanted: dict[str, _RemoveOther]) -> None:
         self._cleaning = self._cleaner.submit(self._clean, unwanted, self._pending)

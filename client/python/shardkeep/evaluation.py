@@ -51,7 +51,7 @@ def set_scores(checkpoint: PathLike, scores: Mapping[str, float], *, id: str) ->
     no longer holds that checkpoint, the function raises `CheckpointError` with the code
     "NOT_FOUND".
     """
-    path = routing.only_local(checkpoint)
+    path = routing.native_path(checkpoint)
     for name, value in {name: float(value) for name, value in scores.items()}.items():
         _native.set_score(path, id, name, value)
 
@@ -125,7 +125,7 @@ def follow(
     if timeout_s is not None and not timeout_s >= 0:
         raise ValueError(f"timeout_s is {timeout_s}; give seconds, or None to wait for ever")
     step = None if after is None else operator.index(after)
-    run = routing.only_local(run_dir)
+    run = routing.native_path(run_dir)
     native = _native.Follower(run, step, operator.index(max_waiting), float(lease_s))
     if not native.protects_waiting:
         warn(

@@ -14,7 +14,7 @@ from shardkeep._runtime import pending_saves
 
 
 def _settled(checkpoint: PathLike) -> bytes:
-    path = routing.only_local(checkpoint)
+    path = routing.native_path(checkpoint)
     pending_saves.await_saves(path)
     return path
 

@@ -37,7 +37,7 @@ def latest(run_dir: PathLike, *, clean: bool = False) -> str | None:
     have turned to NaN or infinity draws a warning, or is skipped if `clean` is true. If the run has
     checkpoints and all of them are skipped, the function raises `CheckpointError`.
     """
-    run = routing.only_local(run_dir)
+    run = routing.native_path(run_dir)
     pending_saves.await_saves(run)
     path, warnings, code, error = _native.latest(run, bool(clean))
     warn(map(os.fsdecode, warnings))
@@ -80,7 +80,7 @@ def load_latest(
     """
     call = Call.current()
     call.may_try_again = True
-    run = routing.only_local(run_dir)
+    run = routing.native_path(run_dir)
     pending_saves.await_saves(run)
     client = call.connect_unless_alone()
 
@@ -143,7 +143,7 @@ def set_retention(
         if count is not None and not 0 < operator.index(count) < 2**32:
             raise ValueError(f"{name} is {count}; give a positive number, or None for no such rule")
     last, every, best = (operator.index(count or 0) for count in counts.values())
-    run = routing.only_local(run_dir)
+    run = routing.native_path(run_dir)
     _native.set_retention(run, last, every, best, metric or "", bool(maximize))
 
 
@@ -152,14 +152,14 @@ def pin(checkpoint: PathLike) -> None:
 
     One rank may call this function, or all ranks.
     """
-    path = routing.only_local(checkpoint)
+    path = routing.native_path(checkpoint)
     pending_saves.await_saves(path)
     _native.set_pin(path, True)
 
 
 def unpin(checkpoint: PathLike) -> None:
     """Ends the protection that `pin` gave to a checkpoint."""
-    _native.set_pin(routing.only_local(checkpoint), False)
+    _native.set_pin(routing.native_path(checkpoint), False)
 
 
 def discard(checkpoint: PathLike, *, remove_other: Callable[[str], object] | None = None) -> bool:
@@ -176,7 +176,7 @@ def discard(checkpoint: PathLike, *, remove_other: Callable[[str], object] | Non
     Returns:
         False if the checkpoint has been spared.
     """
-    path = routing.only_local(checkpoint)
+    path = routing.native_path(checkpoint)
     result, reason = _native.discard(path)
     if result == "spared":
         log.info("%s stays: %s", os.fsdecode(path), os.fsdecode(reason))

@@ -48,7 +48,7 @@ def load(
     Args:
         state_dict: The state to fill. Its top-level keys say which parts of the checkpoint to load.
         storage_reader: A `FileSystemReader`, as another way to name the folder.
-        checkpoint_id: The checkpoint's folder.
+        checkpoint_id: The checkpoint's folder, or an s3:// or gs:// URL.
         planner: A `DefaultLoadPlanner`, of which `allow_partial_load` is used. With a planner of
             any other class, DCP makes the load.
         process_group: The ranks that load together. The default is all ranks.
@@ -165,7 +165,7 @@ def read(
         CheckpointError: If the checkpoint cannot be read, or a key selects nothing.
     """
     plan = selection.plan(keys, must_match=True)
-    job = AnyFormatLoad(routing.only_local(path), plan, as_rank=rank, weights_only=weights_only)
+    job = AnyFormatLoad(routing.native_path(path), plan, as_rank=rank, weights_only=weights_only)
     state: dict[Any, Any] = job.run()[0]
     return state
 

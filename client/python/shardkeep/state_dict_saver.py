@@ -64,13 +64,14 @@ def save(
 
     When the call returns, the checkpoint is complete and durable. The arguments up to
     `use_collectives` are DCP's. If Shardkeep cannot serve one of them, such as a custom writer or
-    an s3:// URL, DCP makes the save and a warning says so.
+    an hdfs:// URL, DCP makes the save and a warning says so.
 
     Args:
         state_dict: A dict of tensors, DTensors, plain values, and objects that have `state_dict`
             and `load_state_dict`, such as modules and optimizers.
         storage_writer: A `FileSystemWriter`, as another way to name the folder.
-        checkpoint_id: The checkpoint's folder. A checkpoint that is already there is replaced.
+        checkpoint_id: The checkpoint's folder, or an s3:// or gs:// URL. A checkpoint that is
+            already there is replaced.
         planner: A `DefaultSavePlanner`, of which `dedup_save_to_lowest_rank` is used. DCP runs a
             planner of any other class, and Shardkeep saves the items that it gives.
         process_group: The ranks that save together. The default is all ranks.

@@ -35,7 +35,7 @@ class ShardkeepWriter(routing.LocalFolder, collector.Collector):
         self._process_group = process_group
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
-        routing.only_local(self.path)
+        routing.native_path(self.path)
         has_others = dist.is_initialized() and dist.get_world_size(self._process_group) > 1
         if has_others and not kwargs.get("use_collectives", True):
             raise ValueError("a ShardkeepWriter commits for all ranks, so it needs use_collectives")
@@ -51,7 +51,7 @@ class ShardkeepWriter(routing.LocalFolder, collector.Collector):
 def _save_plan(writer: ShardkeepWriter, plan: SavePlan, planner: SavePlanner, **group: Any) -> None:
     """Runs the planner within the call, so that all ranks are told if it fails on one."""
     call = Call.current()
-    call.path = routing.only_local(writer.path)
+    call.path = routing.native_path(writer.path)
     call.connect()
     # The unwrapped function runs as a part of this call, and is not counted as a second.
     inspect.unwrap(save)(collector.state_of(plan, planner), writer, **group)

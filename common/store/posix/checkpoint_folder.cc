@@ -73,9 +73,7 @@ absl::Status CheckpointFolder::CheckFilesArrived(const v1::Manifest& manifest) c
       SK_RETURN_IF_ERROR(found);
       continue;
     }
-    return absl::FailedPreconditionError(
-        absl::StrCat("rank ", file->rank(), " wrote ", name, ", but it is not in ",
-                     Printable(ShardsPath(id)), ": it was removed, or the folder is not shared"));
+    return ShardFileNotThere(ShardsPath(id), *file);
   }
   return absl::OkStatus();
 }
@@ -105,9 +103,7 @@ absl::Status CheckpointFolder::Commit(const v1::Manifest& manifest,
   const std::string& id = manifest.commit().id();
   const auto explained = [&](const absl::Status& cause) {
     if (!absl::IsNotFound(files_->KindOf(PendingPath(id)).status())) return cause;
-    return absl::AbortedError(absl::StrCat(
-        Printable(PendingPath(id)), " has been removed: by an abort, by a later save to the same ",
-        "path, by `shardkeep gc` or by hand"));
+    return SaveWasFenced(ShardsPath(id));
   };
   absl::Status status = RepeatWrite([&] { return Prepare(manifest); });
   if (!status.ok()) return explained(status);

@@ -19,10 +19,6 @@ namespace {
 // A commit renames its draft manifest moments after writing it, so a draft of this age is dead.
 constexpr absl::Duration kDraftLifetime = absl::Hours(1);
 
-absl::Status Overtaken() {
-  return absl::AbortedError("it has been pinned, leased, replaced or removed meanwhile");
-}
-
 bool IsRemoval(const FolderEntry& entry) {
   return entry.kind == FileKind::kFolder && IsRemovalFolderName(entry.name);
 }
@@ -137,8 +133,7 @@ absl::Status CheckpointFolder::CheckReplaceable() const {
     if (absl::IsNotFound(found) || absl::IsFailedPrecondition(found)) return absl::OkStatus();
     SK_RETURN_IF_ERROR(found);
   }
-  return absl::AlreadyExistsError(
-      "the folder holds a pinned checkpoint; save elsewhere, or `shardkeep unpin` it");
+  return HoldsPinnedCheckpoint();
 }
 
 absl::StatusOr<bool> CheckpointFolder::CheckRemovable(const std::string& id) const {
@@ -157,7 +152,7 @@ absl::StatusOr<bool> CheckpointFolder::CheckRemovable(const std::string& id) con
   const absl::StatusOr<v1::Manifest> manifest = ReadManifest(*files_, path_);
   const bool absent = absl::IsNotFound(manifest.status());
   if (!absent && !absl::IsDataLoss(manifest.status())) SK_RETURN_IF_ERROR(manifest.status());
-  if ((manifest.ok() ? manifest->commit().id() : "") != id) return Overtaken();
+  if ((manifest.ok() ? manifest->commit().id() : "") != id) return RemovalWasOvertaken();
   if (!absent) SK_RETURN_IF_ERROR(no_commit);
   return !absent;
 }
@@ -191,7 +186,7 @@ absl::Status CheckpointFolder::Remove(const std::string& id,
   if (status.ok()) status = MoveManifest(id, removal);
   if (!status.ok()) {
     files_->RemoveFolder(removal).IgnoreError();
-    return absl::IsNotFound(status) ? Overtaken() : status;
+    return absl::IsNotFound(status) ? RemovalWasOvertaken() : status;
   }
   for (const std::string& one : shards) SK_RETURN_IF_ERROR(Abort(one));
   return RemoveIfSpent();

@@ -1,4 +1,4 @@
-// Finds what failed saves, interrupted removals and interrupted writes have left in folders.
+// Finds what interrupted writes have left in folders.
 #ifndef SHARDKEEP_COMMON_STORE_POSIX_LEFTOVERS_H_
 #define SHARDKEEP_COMMON_STORE_POSIX_LEFTOVERS_H_
 
@@ -8,10 +8,6 @@
 #include "common/store/posix/checkpoint_folder.h"
 
 namespace shardkeep::posix {
-
-// Implements CheckpointStore::FindLeftovers.
-absl::StatusOr<std::vector<Leftover>> FindUnusedShards(FileSystem& files,
-                                                       const CheckpointFolder& folder);
 
 // Returns the temporary files that interrupted calls of Put have left among the `entries` of `run`.
 std::vector<Leftover> FindDrafts(FileSystem& files, const std::string& run,

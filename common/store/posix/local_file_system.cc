@@ -51,6 +51,19 @@ class SystemCalls : public FileSystem {
     return posix::OpenFile(path);
   }
 
+  absl::Status Share(const std::string& from, const std::string& to) override {
+    if (link(from.c_str(), to.c_str()) != 0) {
+      const bool cannot_link = errno == EXDEV || errno == EPERM || errno == EMLINK ||
+                               errno == EOPNOTSUPP || errno == ENOSYS;
+      absl::Status error = Error(errno, "link to", from);
+      return cannot_link ? absl::UnimplementedError(error.message()) : error;
+    }
+    // The file's writer may have died before it synced the file.
+    const Descriptor file(to, O_RDONLY);
+    SK_RETURN_IF_ERROR(Check(file.fd(), "open", to));
+    return Check(fsync(file.fd()), "sync", to);
+  }
+
   absl::StatusOr<FileInfo> Stat(const std::string& path) override {
     struct stat info {};
     SK_RETURN_IF_ERROR(Check(Retry([&] { return stat(path.c_str(), &info); }), "find", path));

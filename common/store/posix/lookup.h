@@ -1,4 +1,4 @@
-// Finds checkpoints in folders, and distinguishes a lost checkpoint from one that never existed.
+// Finds the entries of a run in a folder.
 #ifndef SHARDKEEP_COMMON_STORE_POSIX_LOOKUP_H_
 #define SHARDKEEP_COMMON_STORE_POSIX_LOOKUP_H_
 
@@ -9,10 +9,6 @@
 #include "common/store/posix/file_system.h"
 
 namespace shardkeep::posix {
-
-// Implements CheckpointStore::Open. A manifest counts as lost if the folder has shard files and no
-// sign of an unfinished save or removal, which is what a copy that skips hidden files leaves.
-absl::StatusOr<v1::Manifest> FindManifest(FileSystem& files, const std::string& folder);
 
 // Implements CheckpointStore::List. Returns FailedPrecondition, and not NotFound, if `run` is
 // missing because a symbolic link on the way to it leads nowhere.

@@ -4,10 +4,12 @@
 #include "common/base/status.h"
 #include "common/format/names.h"
 #include "common/store/location.h"
+#include "common/store/lost_manifest.h"
 #include "common/store/posix/checkpoint_folder.h"
 #include "common/store/posix/leftovers.h"
 #include "common/store/posix/lookup.h"
 #include "common/store/posix/rooted_file_system.h"
+#include "common/store/unused_shards.h"
 
 namespace shardkeep {
 namespace {
@@ -66,7 +68,7 @@ class PosixStore : public CheckpointStore {
   }
 
   absl::StatusOr<v1::Manifest> Open(const std::string& path) override {
-    return posix::FindManifest(files_, path);
+    return FindManifest(files_, path);
   }
   absl::StatusOr<std::vector<RunEntry>> List(const std::string& run) override {
     return posix::ListRunFolder(files_, run);
@@ -95,10 +97,10 @@ class PosixStore : public CheckpointStore {
   bool IsPartlyRemoved(const std::string& path) override { return At(path).IsPartlyRemoved(); }
 
   absl::StatusOr<std::vector<Leftover>> FindLeftovers(const std::string& path) override {
-    return posix::FindUnusedShards(files_, At(path));
+    return FindUnusedShards(*this, path);
   }
 
-  std::vector<Leftover> FindRunLeftovers(
+  absl::StatusOr<std::vector<Leftover>> FindRunLeftovers(
       const std::string& run, absl::FunctionRef<bool(const std::string&)> is_ours) override {
     const auto entries = files_.List(run).value_or(std::vector<FolderEntry>());
     std::vector<Leftover> leftovers = posix::FindDrafts(files_, run, entries);

@@ -34,7 +34,9 @@ absl::StatusOr<std::string> RootedFileSystem::Resolve(const std::string& path) {
   if (FindRoot(resolved) != nullptr) return resolved;
   return absl::PermissionDeniedError(absl::StrCat(
       Printable(path), resolved == path ? " is" : " leads by a symbolic link",
-      " outside the coordinator's roots (--root ", Printable(absl::StrJoin(roots_, " ")), ")"));
+      " outside the coordinator's roots (",
+      roots_.empty() ? "every --root is a URL" : "--root " + Printable(absl::StrJoin(roots_, " ")),
+      ")"));
 }
 
 absl::Status RootedFileSystem::CheckParent(const std::string& path) {
@@ -51,6 +53,12 @@ absl::StatusOr<std::unique_ptr<WritableFile>> RootedFileSystem::CreateFile(const
 absl::StatusOr<std::unique_ptr<ReadableFile>> RootedFileSystem::OpenFile(const std::string& path) {
   SK_RETURN_IF_ERROR(Check(path));
   return files_.OpenFile(path);
+}
+
+absl::Status RootedFileSystem::Share(const std::string& from, const std::string& to) {
+  SK_RETURN_IF_ERROR(Check(from));
+  SK_RETURN_IF_ERROR(CheckParent(to));
+  return files_.Share(from, to);
 }
 
 absl::StatusOr<FileInfo> RootedFileSystem::Stat(const std::string& path) {

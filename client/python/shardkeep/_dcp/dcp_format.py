@@ -5,13 +5,13 @@ import functools
 import io
 import math
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.distributed.checkpoint import DefaultLoadPlanner, FileSystemReader
+from torch.distributed.checkpoint import DefaultLoadPlanner
 from torch.distributed.checkpoint.metadata import (
     ChunkStorageMetadata,
     Metadata,
@@ -22,8 +22,9 @@ from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, ReadIte
 from torch.distributed.checkpoint.planner_helpers import create_read_items_for_chunk_list
 
 from shardkeep import _native
+from shardkeep._dcp import stored_files
 from shardkeep._dcp.unpickler import Unpickler
-from shardkeep._errors import format_list
+from shardkeep._errors import CheckpointError, format_list
 from shardkeep._restore.key_check import check_keys
 from shardkeep._restore.load import Load, PreparedLoad
 from shardkeep._restore.read_plan import ReadPlan
@@ -37,46 +38,56 @@ if TYPE_CHECKING:
     from shardkeep._native import _Box, _DcpEntry, _Ranks
 
 _EVERYONE = [(0, 2**31 - 1)]
-# The first bytes of `.metadata` tell DCP's format from Shardkeep's.
-_SIGNATURE_BYTES = 2
+# A save with use_collectives=False writes one metadata file for each rank.
+_METADATA_NAME = re.compile(rb"(?:__(\d+))?\.metadata")
 
 
-def _metadata_files(folder: Path) -> list[Path]:
-    common = folder / ".metadata"
-    # A save with use_collectives=False writes one metadata file for each rank.
-    return [common] if common.exists() else sorted(folder.glob("__*.metadata"))
-
-
-def is_dcp_checkpoint(path: bytes) -> bool:
-    """Returns whether DCP, and not Shardkeep, wrote the checkpoint at `path`."""
-    try:
-        with _metadata_files(Path(os.fsdecode(path)))[0].open("rb") as file:
-            return _native.is_dcp_metadata(file.read(_SIGNATURE_BYTES))
-    except (IndexError, OSError):
-        return False
+def _metadata_files(folder: bytes) -> dict[bytes, int | None]:
+    """Returns the paths of DCP's metadata files, each with the rank that it belongs to, if any."""
+    found = [
+        match for name in _native.list_folder(folder) if (match := _METADATA_NAME.fullmatch(name))
+    ]
+    common = [match for match in found if match[1] is None]
+    return {
+        os.path.join(folder, one[0]): int(one[1]) if one[1] else None for one in common or found
+    }
 
 
 def format_of(path: bytes) -> str | None:
     """Returns "dcp" or "shardkeep", or None if `path` holds no committed checkpoint."""
-    if is_dcp_checkpoint(path):
-        return "dcp"
-    return "shardkeep" if os.path.exists(os.path.join(path, b".metadata")) else None
+    try:
+        if manifest := _native.look_at_manifest(path):
+            return "dcp" if manifest[1] else "shardkeep"
+        return "dcp" if set(_metadata_files(path).values()) - {None} else None
+    except CheckpointError as error:
+        # A bucket that cannot be reached must not pass for an empty one.
+        if _native.is_object_url(path) or error.code == "CANCELLED":
+            raise
+        return None
+
+
+def is_dcp_checkpoint(path: bytes) -> bool:
+    """Returns whether DCP wrote the checkpoint. After an error, the load itself reports it."""
+    try:
+        return format_of(path) == "dcp"
+    except CheckpointError:
+        return False
 
 
 def _read_metadata(
-    folder: Path, rank: int, unpickler: Unpickler
+    folder: bytes, rank: int, unpickler: Unpickler
 ) -> "tuple[Metadata, dict[str, _Ranks]]":
     """Returns the merged metadata and, if each rank wrote its own, the ranks that saved each name.
 
     Where several ranks saved a name, the copy of `rank` is preferred.
     """
-    files = sorted(_metadata_files(folder), key=lambda file: file.name != f"__{rank}.metadata")
-    tables: list[Any] = [unpickler.metadata(file.read_bytes()) for file in files]
+    files = sorted(_metadata_files(folder).items(), key=lambda file: file[1] != rank)
+    tables: list[Any] = [unpickler.metadata(stored_files.read_file(path)) for path, _ in files]
     savers: dict[str, _Ranks] = defaultdict(list)
-    for file, table in zip(files, tables, strict=True):
-        if (number := file.stem.removeprefix("__")).isdecimal():
+    for (_, saver), table in zip(files, tables, strict=True):
+        if saver is not None:
             for name in table.state_dict_metadata:
-                savers[name].append((int(number), int(number)))
+                savers[name].append((saver, saver))
     merged, *others = tables
     for other in others:
         for name, stored in other.state_dict_metadata.items():
@@ -173,9 +184,9 @@ class AnyFormatLoad(Load):
 
 def _read(client: _native.Client | None, job: Load) -> PreparedLoad:
     """Reads the tensors and values of DCP's checkpoint, and returns the load's last step."""
-    folder = Path(os.fsdecode(job.path)).absolute()
-    reader = FileSystemReader(folder)
-    report = LoadReport(str(folder), _native.step_in_name(bytes(folder)), [], [], [], [], [])
+    folder = _native.clean_path(job.path)
+    reader = stored_files.dcp_reader(folder)
+    report = LoadReport(os.fsdecode(folder), _native.step_in_name(folder), [], [], [], [], [])
     unpickler = Unpickler(job.weights_only)
     planners: list[_Planner] = []
 
@@ -208,9 +219,9 @@ def _read(client: _native.Client | None, job: Load) -> PreparedLoad:
         new = copy.deepcopy(report)
         if unpickler.unsafe:
             new.warnings.append(
-                f"{folder} is DCP's, and unpickling {format_list(list(unpickler.unsafe))} could "
-                "have run any code. Load with weights_only=True to refuse that, or False to allow "
-                "it"
+                f"{report.path} is DCP's, and unpickling {format_list(list(unpickler.unsafe))} "
+                "could have run any code. Load with weights_only=True to refuse that, or False to "
+                "allow it"
             )
         return new
 

@@ -53,7 +53,7 @@ class ShardkeepReader(routing.LocalFolder, StorageReader):
             finish: Deferred = plan(target)
             return finish
 
-        path = routing.only_local(self.path)
+        path = routing.native_path(self.path)
         # A lease from each of thousands of ranks would swamp the folder.
         protect = self._rank == 0
         return AnyFormatLoad(
@@ -62,7 +62,7 @@ class ShardkeepReader(routing.LocalFolder, StorageReader):
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
         self._rank = dist.get_rank() if dist.is_initialized() else 0
-        path = routing.only_local(self.path)
+        path = routing.native_path(self.path)
         pending_saves.await_saves(path)
         tree, layouts = _native.read_metadata(path, self._rank)
         self._id = tree.id
@@ -173,7 +173,7 @@ def _or_refusal(request: ReadRequest) -> object:
 
 
 def _is_shardkeep_checkpoint(path: PathLike) -> bool:
-    folder = routing.local_path(path).path
+    folder = routing.route_of(path).path
     return bool(folder) and dcp_format.format_of(folder) == "shardkeep"
 
 

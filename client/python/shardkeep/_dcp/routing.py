@@ -7,7 +7,9 @@ from typing import Any, cast
 import torch.distributed.checkpoint as dcp
 
 from shardkeep import _native
+from shardkeep._dcp import buckets
 from shardkeep._errors import warn
+from shardkeep._runtime import locations, pending_saves
 from shardkeep._torch_compat import is_default_stager
 
 PathLike = str | os.PathLike[str]
@@ -37,23 +39,28 @@ def _custom(value: object) -> str:
     return f"a {type(value).__qualname__}"
 
 
-def local_path(path: PathLike) -> Route:
+def route_of(path: PathLike) -> Route:
+    """Returns the route that the text of `path` alone decides."""
     text = os.fsdecode(path)
     if not text:
         raise ValueError("the checkpoint's path is empty")
-    scheme, separator, _ = text.partition("://")
+    given = os.fsencode(text)
+    if _native.is_object_url(given):
+        locations.refresh_settings()
+        return Route(_native.clean_path(given))
     if text.lower().startswith("file:/"):
-        return Route(_native.clean_path(os.fsencode(text)))
+        return Route(_native.clean_path(given))
+    scheme, separator, _ = text.partition("://")
     if separator and "/" not in scheme:
         return Route(needs_dcp=f"a {scheme}:// URL")
-    return Route(os.fsencode(text))
+    return Route(given)
 
 
-def only_local(path: PathLike) -> bytes:
-    """Returns `path` as bytes, or raises ValueError if it is not on a mounted file system."""
-    route = local_path(path)
+def native_path(path: PathLike) -> bytes:
+    """Returns `path` as bytes, or raises ValueError if Shardkeep has no back end for it."""
+    route = route_of(path)
     if route.needs_dcp:
-        raise ValueError(f"this call needs a path on a mounted file system, not {route.needs_dcp}")
+        raise ValueError(f"this call needs a path, or an s3:// or gs:// URL, not {route.needs_dcp}")
     return route.path
 
 
@@ -67,29 +74,62 @@ class LocalFolder:
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: PathLike) -> bool:
-        return not local_path(checkpoint_id).needs_dcp
+        return not route_of(checkpoint_id).needs_dcp
 
 
-def _is_on_local_disk(storage: Any) -> bool:
-    """Asks the storage object for its protocol, because fsspec removes the scheme from its path."""
+def _location_of(storage: Any) -> PathLike | None:
+    """Returns where a reader or writer points, or None if Shardkeep has no back end for that.
+
+    fsspec removes the scheme from its path, so this asks for its protocol.
+    """
     protocol = getattr(getattr(getattr(storage, "fs", None), "fs", None), "protocol", "file")
-    return "file" in ((protocol,) if isinstance(protocol, str) else protocol)
+    protocols = (protocol,) if isinstance(protocol, str) else protocol
+    path = getattr(storage, "path", None)
+    if not isinstance(path, str | os.PathLike):
+        return None
+    if "file" in protocols:
+        return path
+    url = f"{protocols[0]}://{os.fspath(path).rpartition('://')[2]}"
+    return url if _is_url(url) else None
+
+
+def _is_url(path: PathLike) -> bool:
+    return _native.is_object_url(os.fsencode(path))
+
+
+def _route_of_bucket(url: str, storage: Any, is_load: bool) -> Route:
+    if refusal := buckets.refusal_of_text(url):
+        return Route(needs_dcp=refusal)
+    route = route_of(url)
+    if refusal := buckets.refusal_of_access(route.path, storage):
+        return Route(needs_dcp=refusal)
+    # fsspec keeps a doubled slash in the keys that it writes.
+    if is_load and "//" in url.partition("://")[2] and buckets.dcp_can_reach(route.path):
+        pending_saves.await_saves(route.path)
+        if not _native.list_folder(route.path):
+            return Route(needs_dcp="a URL with a doubled slash")
+    route.needs_dcp = buckets.refusal_of_coordinator(route.path, is_load)
+    return route
 
 
 def _route(checkpoint_id: PathLike | None, storage: Any, names: tuple[str, ...]) -> Route:
+    stored_at = _location_of(storage)
     if storage is not None and not _is_stock(storage, names):
-        path = checkpoint_id or getattr(storage, "path", None)
-        is_local = path and isinstance(path, str | os.PathLike) and _is_on_local_disk(storage)
+        path = checkpoint_id or stored_at
+        is_remote = stored_at is None and hasattr(getattr(storage, "fs", None), "fs")
+        is_local = isinstance(path, str | os.PathLike) and path and not (is_remote or _is_url(path))
         return Route(
-            local_path(cast(PathLike, path)).path if is_local else b"", _custom(storage), True
+            route_of(cast(PathLike, path)).path if is_local else b"", _custom(storage), True
         )
     if checkpoint_id is not None and (checkpoint_id != "" or storage is None):
-        return local_path(checkpoint_id)
-    if storage is None:
+        stored_at = checkpoint_id
+    elif storage is None:
         raise RuntimeError("give a checkpoint_id, or a storage writer or reader")
-    if not _is_on_local_disk(storage):
+    if stored_at is None:
         return Route(needs_dcp=f"{_custom(storage)} that is not on a local path")
-    return local_path(storage.path)
+    if _is_url(stored_at):
+        return _route_of_bucket(os.fsdecode(stored_at), storage, names is _READERS)
+    return route_of(stored_at)
 
 
 def for_save(checkpoint_id: PathLike | None, writer: Any, stager: Any) -> Route:
@@ -116,7 +156,7 @@ def without_collectives(route: Route, world_size: int) -> None:
     if world_size > 1:
         route.needs_dcp = route.needs_dcp or "use_collectives=False"
     is_stock = route.path and not route.custom_storage
-    if route.needs_dcp and is_stock and os.path.exists(os.path.join(route.path, b".metadata")):
+    if route.needs_dcp and is_stock and _native.look_at_manifest(route.path):
         raise FileExistsError(
             f"{os.fsdecode(route.path)} has a checkpoint that would hide one saved with "
             "use_collectives=False"

@@ -3,7 +3,8 @@
 import argparse
 import os
 
-from shardkeep._doctor import file_system, gpu, network, software
+from shardkeep import _native
+from shardkeep._doctor import bucket, file_system, gpu, network, software
 from shardkeep._doctor.finding import Finding, have_failure, render
 from shardkeep._doctor.job import Job
 
@@ -11,7 +12,9 @@ HELP = "check PyTorch, the GPUs, host names and a file system, alone or under to
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("location", nargs="?", help="the folder that is to hold the checkpoints")
+    parser.add_argument(
+        "location", nargs="?", help="the folder or URL that is to hold the checkpoints"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON instead of text")
 
 
@@ -39,4 +42,6 @@ def _examine(job: Job, location: str | None) -> list[Finding]:
     if location is None:
         advice = "Run `shardkeep doctor FOLDER` with the folder that is to hold the checkpoints."
         return [*findings, Finding("file system", "warning", "It was not checked.", advice)]
-    return findings + file_system.check(job, location, has_coordinator)
+    storage = bucket if _native.is_object_url(os.fsencode(location)) else file_system
+    found: list[Finding] = storage.check(job, location, has_coordinator)
+    return findings + found

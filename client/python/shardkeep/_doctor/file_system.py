@@ -5,27 +5,19 @@ import errno
 import os
 import secrets
 import shutil
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import torch
-
 from shardkeep import _native
 from shardkeep._dcp import routing
-from shardkeep._doctor import mount
-from shardkeep._doctor.finding import Finding, attempt, have_failure, rate_text
+from shardkeep._doctor import mount, round_trip
+from shardkeep._doctor.finding import Finding, attempt, have_failure
 from shardkeep._doctor.job import Job
 from shardkeep._runtime import connection
-from shardkeep.state_dict_loader import load
-from shardkeep.state_dict_saver import save
 
 _CHECK = "file system"
-_RANK_BYTES = 256 << 20
-_JOB_BYTES = 64 << 30
 _RENAMES = 200
-_SLOW_BYTES_PER_S = 200e6
 _WRITE_ADVICE = "Give a folder on a mounted file system that this user can write on every host."
 _SHARE_ADVICE = "Give a folder that every host mounts at the same path."
 _RENAME_ADVICE = "A crash could leave a broken checkpoint here. Save to a POSIX file system."
@@ -56,7 +48,11 @@ def check(job: Job, location: str, has_coordinator: bool) -> list[Finding]:
             and step(_RENAME_ADVICE, lambda: _try_renames(scratch), on_all=False)
         )
         if is_sound and has_coordinator:
-            step("Correct that, and run the doctor again.", lambda: _save_and_load(scratch, job))
+            checkpoint = str(scratch / "checkpoint")
+            step(
+                round_trip.ADVICE,
+                lambda: round_trip.save_and_load(_CHECK, checkpoint, job, _SLOW_ADVICE),
+            )
     finally:
         if job.rank == 0:
             # A private coordinator writes into the folder as it ends.
@@ -66,7 +62,7 @@ def check(job: Job, location: str, has_coordinator: bool) -> list[Finding]:
 
 
 def _locate(location: str, places: list[Path]) -> Iterator[Finding]:
-    wanted = Path(os.fsdecode(routing.only_local(location))).resolve()
+    wanted = Path(os.fsdecode(routing.native_path(location))).resolve()
     places.append(next(one for one in (wanted, *wanted.parents) if one.exists()))
     if places[0] != wanted:
         text = f"{wanted} does not exist, so {places[0]} is checked in its place."
@@ -141,26 +137,3 @@ def _read_or_stale(path: Path) -> bytes | None:
         if error.errno != errno.ESTALE:
             raise
         return None
-
-
-def _save_and_load(scratch: Path, job: Job) -> Iterator[Finding]:
-    count = min(_RANK_BYTES, _JOB_BYTES // job.size) // 4
-    key = f"rank_{job.rank}"
-    saved = torch.empty(count, dtype=torch.int32).random_()
-    loaded = torch.ones_like(saved)
-    rates = []
-    for call, tensor in ((save, saved), (load, loaded)):
-        start = time.monotonic()
-        call({key: tensor}, checkpoint_id=scratch / "checkpoint")
-        rates.append(saved.nbytes * job.size / (time.monotonic() - start))
-    if not torch.equal(saved, loaded):
-        raise RuntimeError("A checkpoint loaded with other values than it was saved with.")
-    if job.rank == 0:
-        text = "A checkpoint of {:.3g} GB was saved at {}, and loaded exactly at {}."
-        text = text.format(saved.nbytes * job.size / 1e9, *map(rate_text, rates))
-        is_slow = min(rates) < _SLOW_BYTES_PER_S
-        yield (
-            Finding(_CHECK, "warning", text, _SLOW_ADVICE)
-            if is_slow
-            else Finding(_CHECK, "ok", text)
-        )

@@ -1,7 +1,6 @@
 """Reads what a load's checks need before the load writes to any tensor."""
 
 import functools
-import os
 from typing import Any
 
 from shardkeep import _native
@@ -16,9 +15,11 @@ _MOST_MANIFEST_BYTES = 1 << 30
 
 def is_affordable(path: bytes, world_size: int) -> bool:
     """Returns whether the manifest is small enough. If not, the checks run after the reads."""
+    if world_size == 1:
+        return True
     try:
-        size = os.path.getsize(os.path.join(path, b".metadata"))
-    except OSError:
+        size, _ = _native.look_at_manifest(path) or (0, False)
+    except CheckpointError:
         return True
     return world_size * size <= _MOST_MANIFEST_BYTES
 

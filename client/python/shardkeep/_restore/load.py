@@ -121,7 +121,7 @@ class Load:
         def build(tree: _native.SavedTree) -> list[Any]:
             self.begin(CheckpointTree(tree, self.rank), ReadPlan())
             size = self.call.group.size if self.call is not None else 1
-            if early_checks.is_affordable(self.path, size):
+            if self.target.reads.checks and early_checks.is_affordable(self.path, size):
                 early_checks.check_first(
                     self.path, self.target.saved, self.target.reads, self.rank, weights_only
                 )

@@ -18,7 +18,7 @@ import torch.distributed as dist
 import _shardkeep_programs
 from shardkeep import _native
 from shardkeep._errors import CheckpointError, describe, failure
-from shardkeep._runtime import groups, handshake, pending_saves
+from shardkeep._runtime import groups, handshake, locations, pending_saves
 from shardkeep._runtime.groups import Group
 from shardkeep._torch_compat import root_of, store_of
 
@@ -48,6 +48,8 @@ class Connection:
         self.world = dist.group.WORLD
         self.client: _native.Client | None = None
         self.is_named = False
+        # A private coordinator keeps the settings for buckets that it was started with.
+        self.storage_settings = locations.refresh_settings()
         self._coordinator: _native.PrivateCoordinator | None = None
         self._info: handshake.CoordinatorInfo | None = None
         self._publisher: handshake.Publisher | None = None
@@ -199,7 +201,14 @@ _connections: dict[tuple[int, ...], Connection] = {}
 
 
 def _is_stale(connection: Connection) -> bool:
-    """Returns whether the default process group has been replaced, which starts a new launch."""
+    """Returns whether the connection must be replaced, which starts a new launch.
+
+    That is so once the default process group has been replaced. A process that works alone also
+    replaces its coordinator when its settings for buckets change. Several ranks cannot, because
+    they may not all see the change at the same call.
+    """
+    if not connection.group.ranks and not locations.are_current(connection.storage_settings):
+        return True
     return connection.world is not dist.group.WORLD and bool(
         connection.group.ranks or connection.is_named
     )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from shardkeep import _native
 from shardkeep._errors import log
+from shardkeep._runtime import locations
 
 T = TypeVar("T")
 
@@ -72,7 +73,7 @@ def in_background(
     # is still here.
     for key in [key for key, one in _running.copy().items() if one.connection is connection]:
         _running.pop(key, None)
-    _running[future] = _Running(os.path.realpath(path), connection, save.wait)
+    _running[future] = _Running(locations.resolved(path), connection, save.wait)
     # The thread is no daemon, so that the interpreter waits for the save before it exits.
     threading.Thread(target=run, name="shardkeep-save", daemon=False).start()
     return future
@@ -80,13 +81,13 @@ def in_background(
 
 def watch(path: bytes, future: concurrent.futures.Future[Any]) -> None:
     """Tracks a save that DCP makes, so that `await_saves` waits for it too."""
-    _running[future] = _Running(os.path.realpath(path), future, future.exception)
+    _running[future] = _Running(locations.resolved(path), future, future.exception)
     future.add_done_callback(lambda _: _running.pop(future, None))
 
 
 def await_saves(path: bytes | None = None, connection: object = None) -> None:
     """Waits for this process's saves to `path`, to a folder in it, or through `connection`."""
-    real = None if path is None else os.path.realpath(path)
+    real = None if path is None else locations.resolved(path)
     for key, save in _running.copy().items():
         if save.connection is connection or real in (save.path, os.path.dirname(save.path)):
             with contextlib.suppress(concurrent.futures.CancelledError):

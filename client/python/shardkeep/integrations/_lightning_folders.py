@@ -148,6 +148,10 @@ class Folders:
             # Lightning looks for the folder, and links to it, as soon as the call has returned.
             target.mkdir(parents=True, exist_ok=True)
 
+        if "://" in checkpointer.run:
+            # A bucket has no folders to make, so Lightning sees the name only after the commit.
+            checkpointer.save(step, state, force=True, path=path)
+            return self.wait() if _is_for_a_requeue(path) else None
         if self._no_dist:
             make_folder()
         else:

@@ -70,6 +70,11 @@ class CheckpointManager(stock.CheckpointManager):
             self._checkpointer.wait()
         return None
 
+    def _is_resumable_checkpoint(self, checkpoint_dir: str) -> bool:
+        # In a bucket, a removed checkpoint can leave a tombstone under the name of its metadata.
+        is_there = super()._is_resumable_checkpoint(checkpoint_dir)
+        return is_there and shardkeep.checkpoint_format(checkpoint_dir) is not None
+
     def _remove_stock(self, folder: str) -> None:
         # Any other folder holds only what people have put beside a checkpoint of Shardkeep's.
         if any(map(_STOCK_NAMES.fullmatch, self._storage.listdir(folder))):
