@@ -55,7 +55,7 @@ def remove(folder: Path) -> None:
 
 
 @contextmanager
-def ranks_with(state: str, path: Path) -> Iterator[Ask]:
+def ranks_with(state: str, path: Path | str) -> Iterator[Ask]:
     """They find no coordinator, and so start their own, as a user's do."""
     with ExitStack() as stack:
         store = Path(stack.enter_context(tempfile.TemporaryDirectory()), "store")

@@ -5,6 +5,7 @@ Each line of standard input, "WHO;ACTION;PATH", is carried out and answered with
 
 import ctypes
 import functools
+import importlib
 import os
 import sys
 import threading
@@ -15,6 +16,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint._fsspec_filesystem import FsspecReader, FsspecWriter
 from torch.distributed.checkpoint.staging import DefaultStager, StagingOptions
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Shard, empty
@@ -77,6 +79,8 @@ class Rank:
         options: dict[str, Any] = {"checkpoint_id": path}
         if "4 threads" in who:
             options["storage_writer"] = dcp.FileSystemWriter(path, thread_count=4)
+        if "s3" in who:
+            options = {"storage_writer": bucket_writer(who, path)}
         if "cached plan" in who:
             options["planner"] = dcp.DefaultSavePlanner(enable_plan_caching=True)
         return seconds(lambda: library(who).save(self.rows, **options))
@@ -90,7 +94,10 @@ class Rank:
     def _load(self, who: str, path: str, target: State) -> float:
         for tensor in target.values():
             local(tensor).fill_(-1)
-        taken = seconds(lambda: library(who).load(target, checkpoint_id=path))
+        options = (
+            {"storage_reader": bucket_reader(who, path)} if "s3" in who else {"checkpoint_id": path}
+        )
+        taken = seconds(lambda: library(who).load(target, **options))
         if any(local(tensor).min() < 0 for tensor in target.values()):
             sys.exit(f"{who} did not fill its target")
         return taken
@@ -141,6 +148,29 @@ class Rank:
         after = idle_speed()
         os.sched_setaffinity(0, cores)
         return during and 2 * during / (before + after)
+
+
+def connector_settings() -> dict[str, Any]:
+    config = importlib.import_module("s3torchconnector").S3ClientConfig(force_path_style=True)
+    return {"region": "us-east-1", "s3client_config": config}
+
+
+def bucket_writer(who: str, path: str) -> Any:
+    threads = 8 if "8 threads" in who else 1
+    if "s3fs" in who:
+        return FsspecWriter(path, thread_count=threads, skip_instance_cache=True)
+    connector = importlib.import_module("s3torchconnector.dcp")
+    return connector.S3StorageWriter(path=path, thread_count=threads, **connector_settings())
+
+
+def bucket_reader(who: str, path: str) -> Any:
+    if "s3fs" in who:
+        # By default, s3fs fetches 50 MB for each tensor that it skips to.
+        tuned = {"default_block_size": 8 << 20} if "8 threads" in who else {}
+        return FsspecReader(path, skip_instance_cache=True, **tuned)
+    return importlib.import_module("s3torchconnector.dcp").S3StorageReader(
+        path=path, **connector_settings()
+    )
 
 
 def library(who: str) -> Any:

@@ -8,6 +8,7 @@ Workload = dict[str, tuple[int, ...]]
 
 # Layers, width, width of the keys and values, width of the feed-forward block, vocabulary.
 MODELS = {
+    "shallow": (4, 1024, 256, 3584, 32000),
     "small": (16, 1024, 256, 3584, 32000),
     "8b": (32, 4096, 1024, 14336, 128256),
     "405b": (126, 16384, 1024, 53248, 128256),

@@ -1,5 +1,6 @@
 """The frameworks that take a URL for their checkpoints, on a bucket."""
 
+import job
 import lightning as L
 import torch
 from ranks import launch
@@ -37,6 +38,7 @@ def with_lightning(url, steps):
 
 
 def resume_and_compare(fit, url):
+    job.as_under_torchrun()
     fit(f"{url}/resumed", 4)
     resumed, straight = fit(f"{url}/resumed", 8), fit(f"{url}/straight", 8)
     assert all(map(torch.equal, weights(resumed), weights(straight)))

@@ -31,9 +31,9 @@ constexpr absl::Duration kRenewalMargin = absl::Minutes(5);
 constexpr absl::Duration kLongestUse = absl::Minutes(15);
 constexpr absl::Duration kShortestUse = absl::Seconds(10);
 
-// Over TLS, the connection protects the body. Otherwise the server checks the body against this.
+// Unless TLS or a checksum protects the body, the server checks it against this hash.
 std::string BodySignature(const HttpRequest& request) {
-  if (request.to.uses_tls) return "UNSIGNED-PAYLOAD";
+  if (request.to.uses_tls || request.headers.contains(kCrcHeader)) return "UNSIGNED-PAYLOAD";
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   SHA256(reinterpret_cast<const unsigned char*>(request.body.data()), request.body.size(),
          digest.data());

@@ -1,14 +1,17 @@
 #include "common/store/s3/requester.h"
 
+#include <arpa/inet.h>
 #include <pugixml.hpp>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
 #include "common/base/random_id.h"
 #include "common/base/status.h"
 #include "common/base/stop_scope.h"
 #include "common/base/text.h"
+#include "common/format/checksum.h"
 #include "common/store/object_url.h"
 #include "common/store/retry.h"
 #include "common/store/s3/aws_runtime.h"
@@ -52,7 +55,8 @@ Code CodeOf(int status, absl::string_view name, bool is_conditional) {
     return Code::kResourceExhausted;
   }
   if (status / 100 == 2 || status >= 500 || status == 408 || status == 409 || status == 429 ||
-      is({"RequestTimeout", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch"})) {
+      is({"RequestTimeout", "IncompleteBody", "BadDigest", "XAmzContentSHA256Mismatch",
+          "XAmzContentChecksumMismatch"})) {
     return Code::kUnavailable;
   }
   if (status == 401 || status == 403 ||
@@ -148,6 +152,24 @@ Requester::Health Requester::Record(const HttpRequest& sent, const absl::StatusO
     usual = usual > 0 ? 0.9 * usual + 0.1 * own : own;
   }
   return health;
+}
+
+absl::StatusOr<HttpReply> Requester::SendPart(const S3Request& request) {
+  const ObjectUrl url = SplitObjectUrl(request.path);
+  if (!checks_crcs_ || url.scheme != "s3" ||
+      service_->AddressOf(std::string(url.bucket)).uses_tls) {
+    return Send(request);
+  }
+  const uint32_t crc = htonl(Crc32c(request.body));
+  S3Request checked = request;
+  checked.headers[kCrcHeader] =
+      absl::Base64Escape({reinterpret_cast<const char*>(&crc), sizeof crc});
+  absl::StatusOr<HttpReply> reply = Send(checked);
+  const bool is_refused =
+      absl::IsInvalidArgument(reply.status()) || absl::IsUnimplemented(reply.status());
+  if (reply.ok() ? reply->headers.contains(kCrcHeader) : !is_refused) return reply;
+  checks_crcs_ = false;
+  return Send(request);
 }
 
 absl::StatusOr<HttpReply> Requester::Send(const S3Request& request) {

@@ -3,6 +3,7 @@
 #define SHARDKEEP_COMMON_STORE_S3_REQUESTER_H_
 
 #include <array>
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -44,6 +45,11 @@ class Requester {
   //   Aborted:            there is no such upload.
   absl::StatusOr<HttpReply> Send(const S3Request& request);
 
+  // Does the same for a part of an upload. Without TLS, a CRC protects the part if the server
+  // checks CRCs, because the signature's hash would cost both sides as much time as all their other
+  // work.
+  absl::StatusOr<HttpReply> SendPart(const S3Request& request);
+
  private:
   struct Health {
     bool has_answered = false;
@@ -62,6 +68,7 @@ class Requester {
 
   const std::unique_ptr<Service> service_;
   const absl::Duration patience_;
+  std::atomic<bool> checks_crcs_ = true;
   std::mutex mu_;
   std::map<std::string, Health> health_;
 };

@@ -209,7 +209,8 @@ class S3Objects : public Objects {
                                       absl::string_view bytes) override {
     S3Request request = PartRequest(upload, index);
     request.body = bytes;
-    SK_ASSIGN_OR_RETURN(const HttpReply reply, Send(request));
+    SK_ASSIGN_OR_RETURN(const std::shared_ptr<Requester> requester, RequesterOf(upload.path));
+    SK_ASSIGN_OR_RETURN(const HttpReply reply, requester->SendPart(request));
     if (reply.Header("etag").empty()) return Lacks(upload.path, "the part's ETag");
     return reply.Header("etag");
   }

@@ -9,6 +9,9 @@
 
 namespace shardkeep {
 
+// A server that checks a body against this header repeats the header in its reply.
+inline constexpr const char* kCrcHeader = "x-amz-checksum-crc32c";
+
 // Thread-safe.
 class Service {
  public:

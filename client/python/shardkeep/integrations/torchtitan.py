@@ -11,6 +11,7 @@ from typing import Any
 from torchtitan.components.checkpointer import dcp as stock
 from torchtitan.components.checkpointer.base import MODEL
 from torchtitan.config.override import derive, override
+from torchtitan.tools import filesystem
 
 import shardkeep
 from shardkeep.integrations._notices import check_version, warn_of_stock_path
@@ -19,6 +20,16 @@ check_version("torchtitan", "0.4")
 
 # torchtitan's own manager leaves one of these names in a step's folder.
 _STOCK_NAMES = re.compile(r"__\d+_\d+\.distcp|\.metadata|model\.safetensors\.index\.json")
+
+
+class _UncachedStorage(stock._FilesystemCheckpointStorage):
+    """fsspec keeps a bucket's listings, and so would never see what Shardkeep has written."""
+
+    def isdir(self, path: str) -> bool:
+        # torchtitan asks this of the run before each time that it lists the run.
+        if filesystem.is_remote(path):
+            filesystem._resolve(path)[0].invalidate_cache()
+        return super().isdir(path)
 
 
 class CheckpointManager(stock.CheckpointManager):
@@ -33,6 +44,7 @@ class CheckpointManager(stock.CheckpointManager):
         super().__init__(config, **parts)
         # This ends the thread that deletes folders. `dcp_save` takes over its queue.
         self._close()
+        self._storage = _UncachedStorage()
         self._checkpointer = shardkeep.Checkpointer(
             self.folder,
             every=self.interval,
