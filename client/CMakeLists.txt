@@ -28,8 +28,8 @@ add_library(shardkeep_client STATIC
   inspect/verify.cc
   inspect/verify_files.cc
   io/box_reader.cc
-  io/checked_file.cc
   io/file_copier.cc
+  io/file_image.cc
   io/lane.cc
   io/pipeline.cc
   io/shard_writer.cc
@@ -57,6 +57,7 @@ add_library(shardkeep_client STATIC
   protocol/task.cc
   rank.cc
   retention.cc
+  save/file_reuse.cc
   save/replica_hasher.cc
   save/save_executor.cc
   schedule/preemption.cc

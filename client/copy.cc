@@ -5,7 +5,6 @@
 #include "absl/algorithm/container.h"
 #include "client/inspect/describe.h"
 #include "client/inspect/verify_files.h"
-#include "client/io/checked_file.h"
 #include "client/io/file_copier.h"
 #include "common/base/parallel.h"
 #include "common/base/random_id.h"
@@ -14,6 +13,7 @@
 #include "common/format/manifest_file.h"
 #include "common/format/names.h"
 #include "common/format/shard_file.h"
+#include "common/lifecycle/checked_file.h"
 #include "common/lifecycle/damage.h"
 #include "common/lifecycle/held_lease.h"
 #include "common/lifecycle/run_files.h"
@@ -145,9 +145,13 @@ class Copier {
       SK_ASSIGN_OR_RETURN(const auto opened,
                           CheckedFile::Open(blobs_, PathIn(save.id, file), source_id, file, {}));
       file.set_checksum(opened->ChecksumIn(save.id));
+      file.clear_origin();
+      file.clear_unchecked_reuses();
+      file.clear_checked_at_s();
       return absl::OkStatus();
     }));
     manifest_.mutable_commit()->set_id(save.id);
+    manifest_.mutable_commit()->clear_reused_bytes();
     manifest_.mutable_commit()->set_replaced_id(replaced_.commit().id());
     SK_ASSIGN_OR_RETURN(std::vector<std::string> unused, store_.Commit(save, manifest_));
     if (replaced_.has_commit()) unused.push_back(replaced_.commit().id());

@@ -5,8 +5,10 @@
 #include <array>
 #include <cstdlib>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "client/schedule/preemption.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -35,6 +37,15 @@ absl::Status ReadSeconds(const char* name, absl::Duration& duration) {
   }
   duration = given;
   return absl::OkStatus();
+}
+
+// Returns one of `choices`, and the first if the variable is not set.
+absl::StatusOr<std::string> ReadChoice(const char* name, const std::vector<std::string>& choices) {
+  const std::string text = absl::AsciiStrToLower(EnvironmentVariable(name));
+  if (text.empty()) return choices[0];
+  if (absl::c_linear_search(choices, text)) return text;
+  return Invalid(name, " is ", Quoted(text),
+                 ", and must be one of: ", absl::StrJoin(choices, ", "));
 }
 
 absl::Status ReadFileName(const char* name, std::string& file) {
@@ -88,6 +99,9 @@ absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
   }
   SK_RETURN_IF_ERROR(ReadSeconds("SHARDKEEP_TIMEOUT_S", options.timeout));
   SK_RETURN_IF_ERROR(ReadSeconds("SHARDKEEP_LEASE_S", options.lease));
+  SK_ASSIGN_OR_RETURN(const std::string incremental,
+                      ReadChoice("SHARDKEEP_INCREMENTAL", {"auto", "never"}));
+  if (incremental == "never") options.min_reused_bytes = 0;
   SK_ASSIGN_OR_RETURN(options.io, IoOptionsFromEnvironment());
   SK_RETURN_IF_ERROR(ReadNumber("RANK", options.rank));
   SK_RETURN_IF_ERROR(ReadNumber("WORLD_SIZE", options.world_size));

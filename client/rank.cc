@@ -134,18 +134,26 @@ absl::StatusOr<SaveResult> Rank::FinishSave(Call call) {
   while (runner.Talk() == Next::kCarryOut) {
     runner.SetPhase(v1::PHASE_WRITING);
     const absl::Status status = Guarded([&] {
+      const SaveJob job{call.path,
+                        exchange.plan_id(),
+                        static_cast<uint32_t>(options_.rank),
+                        exchange.finished_plan(),
+                        call.strict_replicas,
+                        exchange.reuse_offer(),
+                        options_.min_reused_bytes > 0 ? &save_memory_ : nullptr};
       SK_ASSIGN_OR_RETURN(Written written, ExecuteSave(*pipeline_, stores_.For(call.path).blobs(),
-                                                       call.path, exchange.plan_id(), options_.rank,
-                                                       call.state, exchange.finished_plan(),
-                                                       call.strict_replicas, runner.progress()));
+                                                       call.state, job, runner.progress()));
       if (!call.side_files.empty()) {
         SK_RETURN_IF_ERROR(WriteSideFilePack(stores_.For(call.path).blobs(), call.path,
                                              exchange.plan_id(), call.side_files));
       }
       result.bytes_written = 0;
-      for (const v1::ShardFile& file : written.files) result.bytes_written += FileBytes(file);
+      for (const v1::ShardFile& file : written.files) {
+        if (file.origin().empty()) result.bytes_written += FileBytes(file);
+      }
       exchange.Report(written.files, std::move(written.replicas), result.bytes_written,
-                      ReportNonFinite(written.non_finite, options_.world_size));
+                      ReportNonFinite(written.non_finite, options_.world_size),
+                      std::move(written.changes));
       return absl::OkStatus();
     });
     if (!status.ok()) runner.Fail(status);

@@ -12,6 +12,7 @@
 #include "client/load/load_extras.h"
 #include "client/protocol/call_scope.h"
 #include "client/protocol/exchange_runner.h"
+#include "client/save/save_executor.h"
 #include "client/schedule/save_scheduler.h"
 #include "common/store/open_store.h"
 #include "shardkeep/client.h"
@@ -126,6 +127,7 @@ class Rank {
   // some calls run the program's own functions, which may make further calls.
   std::recursive_mutex mu_;
   PlanCache plan_cache_;
+  SaveMemory save_memory_;
   std::unique_ptr<Pipeline> pipeline_;
   Snapshot snapshot_;
   std::thread background_;

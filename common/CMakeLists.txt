@@ -27,6 +27,7 @@ add_library(shardkeep_common STATIC
   geometry/box.cc
   geometry/box_index.cc
   geometry/tiling.cc
+  lifecycle/checked_file.cc
   lifecycle/damage.cc
   lifecycle/discard.cc
   lifecycle/divergence.cc
@@ -38,10 +39,12 @@ add_library(shardkeep_common STATIC
   lifecycle/order.cc
   lifecycle/path_locks.cc
   lifecycle/retention.cc
+  lifecycle/reuse_base.cc
   lifecycle/run_cache.cc
   lifecycle/run_files.cc
   lifecycle/run_manager.cc
   lifecycle/run_supervisor.cc
+  lifecycle/shared_files.cc
   plan/binding.cc
   plan/dedup.cc
   plan/inputs.cc
@@ -52,6 +55,8 @@ add_library(shardkeep_common STATIC
   plan/merged_tree.cc
   plan/ownership.cc
   plan/save_planner.cc
+  plan/steadiness.cc
+  plan/ties.cc
   plan/tree_parts.cc
   protocol/json.cc
   protocol/messages.cc

@@ -40,6 +40,7 @@ void PrintListJson(const std::vector<ListedCheckpoint>& checkpoints,
     if (listed.status.ok()) {
       json["tensor_count"] = listed.tensor_count;
       json["total_bytes"] = listed.total_bytes;
+      json["written_bytes"] = listed.total_bytes - listed.info.reused_bytes;
       json["leased"] = listed.leased;
       json["scores"] = listed.scores;
     } else {
@@ -54,7 +55,7 @@ void PrintListJson(const std::vector<ListedCheckpoint>& checkpoints,
 void PrintListText(const std::vector<ListedCheckpoint>& checkpoints,
                    const ListedCheckpoint* latest) {
   std::vector<std::vector<std::string>> rows = {
-      {"NAME", "STEP", "COMMITTED", "RANKS", "TENSORS", "SIZE", ""}};
+      {"NAME", "STEP", "COMMITTED", "RANKS", "TENSORS", "SIZE", "WRITTEN", "REUSED", ""}};
   for (const ListedCheckpoint& listed : checkpoints) {
     const CheckpointInfo& info = listed.info;
     const std::string name(BaseName(info.path));
@@ -64,7 +65,9 @@ void PrintListText(const std::vector<ListedCheckpoint>& checkpoints,
     }
     rows.push_back({name, info.step ? absl::StrCat(*info.step) : "-", FormatUtc(info.committed_at),
                     absl::StrCat(info.world_size), absl::StrCat(listed.tensor_count),
-                    FormatBytes(listed.total_bytes), Marks(listed, &listed == latest)});
+                    FormatBytes(listed.total_bytes),
+                    FormatBytes(listed.total_bytes - info.reused_bytes),
+                    FormatBytes(info.reused_bytes), Marks(listed, &listed == latest)});
   }
   PrintTable(rows);
   std::set<std::string> told;

@@ -97,6 +97,7 @@ Json ToJson(const CheckpointInfo& info) {
   json["job"] = info.job;
   json["launch"] = info.launch;
   json["attempt"] = info.attempt;
+  json["reused_bytes"] = info.reused_bytes;
   json["metrics"] = info.metrics;
   json["clean"] = info.clean ? Json(*info.clean) : Json();
   json["divergence"] = info.divergence ? ToJson(ToMessage(*info.divergence)) : Json();

@@ -52,6 +52,7 @@ void PrintShownJson(const Metadata& metadata, const Shown& shown) {
   Json json = ToJson(metadata.info);
   json["file_count"] = metadata.file_count;
   json["total_bytes"] = metadata.total_bytes;
+  json["written_bytes"] = metadata.total_bytes - metadata.info.reused_bytes;
   json["scores"] = shown.scores;
   json["side_files"] = metadata.side_files;
   json["non_finite"] = Json::array();
@@ -131,6 +132,10 @@ void PrintHead(const Metadata& metadata, const Shown& shown) {
     rows.push_back({"Side file:", absl::StrCat(name, ", ", FormatBytes(size_bytes))});
   rows.push_back(
       {"Size:", FormatBytes(metadata.total_bytes) + " in " + Counted(metadata.file_count, "file")});
+  if (const uint64_t reused = metadata.info.reused_bytes; !metadata.info.plain) {
+    rows.push_back({"Written:", absl::StrCat(FormatBytes(metadata.total_bytes - reused), ", and ",
+                                             FormatBytes(reused), " reused from earlier saves")});
+  }
   PrintTable(rows);
 }
 

@@ -24,17 +24,24 @@ void PrintReportJson(const VerifyReport& report) {
   json["file_count"] = report.file_count;
   json["total_bytes"] = report.total_bytes;
   Json& problems = json["problems"] = Json::array();
-  for (const auto& [file, status] : report.problems) {
+  for (const auto& [file, status, also_in] : report.problems) {
+    Json others = Json::array();
+    for (const CheckpointInfo& other : also_in) others.push_back(other.path);
     problems.push_back({{"file", file},
                         {"damaged", absl::IsDataLoss(status)},
-                        {"error", std::string(status.message())}});
+                        {"error", std::string(status.message())},
+                        {"also_in", others}});
   }
   PrintJson(json);
 }
 
 void PrintReportText(const VerifyReport& report) {
-  for (const VerifyReport::Problem& problem : report.problems)
+  for (const VerifyReport::Problem& problem : report.problems) {
     std::cout << problem.status.message() << "\n";
+    for (const CheckpointInfo& other : problem.also_in) {
+      std::cout << "  " << Printable(other.path) << " shares that file, and is damaged too\n";
+    }
+  }
   const std::string files = Counted(report.file_count, "file");
   std::cout << Printable(report.checkpoint.path) << ": ";
   if (!report.problems.empty()) {
@@ -67,6 +74,11 @@ ExitCode RunVerify(const Arguments& arguments) {
   if (const CheckpointInfo& info = report->checkpoint; !info.plain && (needs_mark || !damaged)) {
     MarkDamaged(StoreFor(info.path).blobs(), info.path, info.id, damaged);
   }
+  std::map<std::string, std::string> others;
+  for (const VerifyReport::Problem& problem : report->problems) {
+    for (const CheckpointInfo& other : problem.also_in) others[other.path] = other.id;
+  }
+  for (const auto& [path, id] : others) MarkDamaged(StoreFor(path).blobs(), path, id, true);
   return damaged ? kDamaged : kSuccess;
 }
 

@@ -47,6 +47,7 @@ CheckpointInfo DescribeCommit(const std::string& path, const v1::Commit& commit,
   info.step = StepOf(commit, path);
   info.committed_at = absl::FromUnixMicros(commit.time_us());
   info.world_size = static_cast<int>(world_size);
+  info.reused_bytes = commit.reused_bytes();
   info.job = commit.attempt().job();
   info.launch = commit.attempt().launch();
   info.attempt = commit.attempt().number();

@@ -4,12 +4,12 @@
 
 #include "absl/synchronization/mutex.h"
 #include "client/io/box_reader.h"
-#include "client/io/checked_file.h"
 #include "common/base/status.h"
 #include "common/format/leaf.h"
 #include "common/format/manifest_file.h"
 #include "common/format/shard_file.h"
 #include "common/geometry/box.h"
+#include "common/lifecycle/checked_file.h"
 #include "common/store/open_store.h"
 
 namespace shardkeep {

@@ -4,11 +4,11 @@
 #include <mutex>
 
 #include "absl/strings/str_join.h"
-#include "client/io/checked_file.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/shard_file.h"
 #include "common/geometry/box.h"
+#include "common/lifecycle/checked_file.h"
 
 namespace shardkeep {
 namespace {

@@ -3,39 +3,48 @@
 #ifndef SHARDKEEP_CLIENT_IO_SHARD_WRITER_H_
 #define SHARDKEEP_CLIENT_IO_SHARD_WRITER_H_
 
+#include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
+#include "client/io/file_image.h"
 #include "client/io/pipeline.h"
-#include "common/format/non_finite.h"
-#include "common/format/safetensors.h"
 #include "common/store/blob_store.h"
-#include "shardkeep/v1/manifest.pb.h"
 
 namespace shardkeep {
 
-struct FileContents {
-  // The tensors in file order, those with wider elements first.
-  std::vector<SafetensorsEntry> entries;
-  // The data of each entry.
-  std::vector<View> views;
-  // The encoded values, in file order.
-  std::vector<absl::string_view> values;
-};
+// One file of a save, and what is learned of it on the way.
+struct SavedFile {
+  explicit SavedFile(std::unique_ptr<FileImage> given)
+      : image(std::move(given)), record(image->record()), non_finite(image->tensor_count()) {}
 
-struct WrittenFile {
+  // Adds the NaNs and infinities in a part of a tensor. Thread-safe.
+  void CountNonFiniteIn(size_t tensor, absl::string_view bytes);
+
+  const std::unique_ptr<FileImage> image;
   v1::ShardFile record;
-  // The counts for each entry.
+  // If this is true, writing the file also computes its content hash.
+  bool wants_hash = false;
+  // The counts for each tensor.
   std::vector<NonFinite> non_finite;
+  // After a write, a sum of the checksums of each tensor's parts. It tells whether a tensor has
+  // changed since a file with the same header was written, but is too weak to justify reuse.
+  std::vector<uint64_t> signatures;
+
+ private:
+  std::mutex mu_;
 };
 
-// Writes the n-th of `files` as the rank's n-th file in `folder`, the shards folder of the
-// checkpoint `id`. On success, all files have been synced.
-absl::StatusOr<std::vector<WrittenFile>> WriteShardFiles(Pipeline& pipeline, BlobStore& blobs,
-                                                         const std::string& folder,
-                                                         const std::string& id, uint32_t rank,
-                                                         std::vector<FileContents> files,
-                                                         Progress& progress);
+// Writes and syncs `files` in `folder`, the shards folder of the checkpoint `id`.
+absl::Status WriteShardFiles(Pipeline& pipeline, BlobStore& blobs, const std::string& folder,
+                             const std::string& id, const std::vector<SavedFile*>& files,
+                             Progress& progress);
+
+// Runs `work(file, begin, size, lane)` for each chunk of the data of each of `files`, in order.
+absl::Status ForEachChunk(Pipeline& pipeline, const std::vector<SavedFile*>& files,
+                          Progress& progress,
+                          absl::FunctionRef<absl::Status(size_t, uint64_t, uint64_t, Lane&)> work);
 
 }  // namespace shardkeep
 

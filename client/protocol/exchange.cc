@@ -60,13 +60,15 @@ void Exchange::RequestPlan(bool with_plan, const v1::StepReply::Need& need) {
 }
 
 void Exchange::Report(const std::vector<v1::ShardFile>& files, ReplicaHashes replicas,
-                      uint64_t moved_bytes, std::optional<v1::NonFiniteReport> non_finite) {
+                      uint64_t moved_bytes, std::optional<v1::NonFiniteReport> non_finite,
+                      v1::ChangeReport changes) {
   replicas_ = std::move(replicas);
   reported_plan_id_ = plan_id_;
   v1::StepRequest::Report& report = *request_.mutable_report();
   report.set_ticket(plan_id_);
   report.set_moved_bytes(moved_bytes);
   if (non_finite) *report.mutable_non_finite() = *std::move(non_finite);
+  if (changes.ByteSizeLong() > 0) *report.mutable_changes() = std::move(changes);
   report.mutable_files()->Assign(files.begin(), files.end());
   *report.mutable_replicas() = replicas_.Summarize(0, request_.task().world_size());
 }
@@ -111,6 +113,7 @@ Exchange::Next Exchange::OnPlanned(v1::StepReply::Planned& planned) {
   if (!finished_plan_ || !IsId(planned.ticket())) return Unexpected();
   if (cache_ != nullptr) cache_->sent_fingerprint = plan_->fingerprint;
   plan_id_ = planned.ticket();
+  reuse_offer_ = std::move(*planned.mutable_reuse_offer());
   // All ranks have asked for this plan, so no rank has had a success under an earlier plan.
   reported_plan_id_.clear();
   return Next::kCarryOut;

@@ -47,7 +47,8 @@ class Exchange {
   void Offer(std::shared_ptr<const EncodedPlan> plan, std::string opened_id = "");
   void Report(const std::vector<v1::ShardFile>& files, ReplicaHashes replicas = {},
               uint64_t moved_bytes = 0,
-              std::optional<v1::NonFiniteReport> non_finite = std::nullopt);
+              std::optional<v1::NonFiniteReport> non_finite = std::nullopt,
+              v1::ChangeReport changes = {});
   void Fail(const absl::Status& cause, v1::Phase phase);
 
   const v1::StepRequest& request() const { return request_; }
@@ -59,6 +60,7 @@ class Exchange {
   const v1::StepReply::Opened& opened() const { return opened_; }
   const std::string& plan_id() const { return plan_id_; }
   const std::string& finished_plan() const { return *finished_plan_; }
+  const std::string& reuse_offer() const { return reuse_offer_; }
   bool ended() const { return result_.has_value(); }
   // Returns the outcome, and requires ended(). An error is already worded for the program's user.
   const absl::StatusOr<v1::Outcome>& result() const { return *result_; }
@@ -81,6 +83,7 @@ class Exchange {
   // that the rank has not heard of. Empty otherwise.
   std::string reported_plan_id_;
   std::shared_ptr<const std::string> finished_plan_;
+  std::string reuse_offer_;
   ReplicaHashes replicas_;
   absl::Status own_failure_;
   std::optional<absl::StatusOr<v1::Outcome>> result_;

@@ -86,6 +86,7 @@ v1::Task MakeTask(const ClientOptions& client, const SaveOptions& options) {
   save.set_dedup_to_lowest_rank(options.dedup_to_lowest_rank);
   save.set_strict_replicas(options.strict_replicas);
   save.set_accept_non_finite(options.accept_non_finite);
+  save.set_min_reused_bytes(client.min_reused_bytes);
   save.set_keep_existing(!options.overwrite);
   if (options.step) save.set_step(*options.step);
   if (client.rank == 0) *save.mutable_side_files() = ListSideFiles(options.side_files);

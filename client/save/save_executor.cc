@@ -1,14 +1,17 @@
 #include "client/save/save_executor.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "absl/container/flat_hash_map.h"
 #include "client/io/shard_writer.h"
+#include "client/save/file_reuse.h"
 #include "client/save/replica_hasher.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/boxes.h"
 #include "common/format/checksum.h"
+#include "common/format/file_map.h"
 #include "common/format/leaf.h"
 #include "common/format/names.h"
 #include "common/geometry/box.h"
@@ -63,22 +66,24 @@ struct Arrangement {
   std::vector<std::vector<NonFiniteEntry>> entries;
 };
 
-absl::Status AddMember(const Member& member, const v1::Boxes& written, uint32_t rank,
-                       Arrangement& arrangement) {
+absl::Status AddMember(const Member& member, const v1::SavePlan::Write& write, uint32_t file_sets,
+                       uint32_t rank, Arrangement& arrangement) {
   auto& [files, entries] = arrangement;
   const v1::Table::Row& row = member.part->table.rows(member.row);
   const v1::Table::Slot& slot = member.part->table.slots(static_cast<int>(row.slot()));
   const FlatState::Row& data = member.part->rows[member.row];
   const std::vector<Box>& held = member.part->boxes[row.slot()];
-  SK_ASSIGN_OR_RETURN(const std::vector<Box> boxes, DecodeBoxes(written, ToDims(slot.shape())));
+  SK_ASSIGN_OR_RETURN(const std::vector<Box> boxes,
+                      DecodeBoxes(write.boxes(), ToDims(slot.shape())));
   std::string name =
       member.bound.escaped_name.empty() ? FlatKey(row.leaf()) : member.bound.escaped_name;
   if (IsPerRank(row.leaf())) name = PerRankEntryName(name, rank);
-  files.resize(std::max(files.size(), boxes.size()));
-  entries.resize(files.size());
   std::optional<BoxIndex> index_of_held;
-  for (size_t index = 0; index < boxes.size(); ++index) {
-    const Box& box = boxes[index];
+  for (uint32_t n = 0; n < boxes.size(); ++n) {
+    const Box& box = boxes[n];
+    const size_t index = FileIndex(n, file_sets, write.file_set());
+    files.resize(std::max(files.size(), index + 1));
+    entries.resize(files.size());
     size_t whole = std::lower_bound(held.begin(), held.end(), box) - held.begin();
     if (whole == held.size() || held[whole] != box) {  // It is part of a held box.
       if (!index_of_held) index_of_held.emplace(held);
@@ -101,59 +106,137 @@ absl::StatusOr<Arrangement> ArrangeFiles(const FlatState& state, const v1::SaveP
   auto groups = GroupRows(state, bound);
   Arrangement arrangement;
   for (const v1::SavePlan::Write& write : plan.writes()) {
+    if (std::max(plan.file_sets(), write.file_set() + 1) > kSteadyFileSet + 1) return PlanMisfit();
     uint32_t position = 0;
     for (const Member& member : groups[write.group()]) {
       if (member.bound.position != position++) return PlanMisfit();
-      SK_RETURN_IF_ERROR(AddMember(member, write.boxes(), rank, arrangement));
+      SK_RETURN_IF_ERROR(AddMember(member, write, plan.file_sets(), rank, arrangement));
     }
   }
   return arrangement;
 }
 
+// Adds one file's tensors to the report. `is_unchanged` takes a tensor's index in the file.
+void ReportChanges(const std::vector<NonFiniteEntry>& tensors,
+                   absl::FunctionRef<bool(size_t)> is_unchanged, v1::ChangeReport& report) {
+  v1::ChangeReport::Group* group = nullptr;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].position == 0) {
+      group = report.add_groups();
+      group->set_group(tensors[i].group);
+      group->add_runs(0);
+    }
+    if (is_unchanged(i) != (group->runs_size() % 2 == 1)) group->add_runs(0);
+    ++*group->mutable_runs()->rbegin();
+  }
+}
+
+// Compares a file with the rank's last that had the same header, and remembers it in `next`.
+void Compare(SavedFile& file, const std::vector<NonFiniteEntry>& tensors, SaveMemory& memory,
+             absl::flat_hash_map<uint64_t, std::vector<uint64_t>>& next, v1::ChangeReport& report) {
+  const uint64_t key = Hash64(file.image->header()) + file.record.index();
+  // A job may save two states in turn.
+  auto known = memory.last.extract(key);
+  if (known.empty()) known = memory.before_last.extract(key);
+  if (!file.record.origin().empty()) {
+    ReportChanges(
+        tensors, [](size_t) { return true; }, report);
+    if (!known.empty()) next.insert(std::move(known));
+    return;
+  }
+  if (!known.empty() && known.mapped().size() == tensors.size()) {
+    ReportChanges(
+        tensors, [&](size_t i) { return known.mapped()[i] == file.signatures[i]; }, report);
+  }
+  next[key] = std::move(file.signatures);
+}
+
+absl::Status SampleFiles(Pipeline& pipeline, const std::vector<SavedFile*>& files,
+                         Progress& progress) {
+  auto next = files.begin();
+  return pipeline.Run(progress, [&]() -> Pipeline::Task {
+    if (next == files.end()) return nullptr;
+    return [file = *next++](Lane& lane) {
+      SK_ASSIGN_OR_RETURN(const uint64_t sample, file->image->Sample(lane));
+      file->record.set_sample(sample);
+      return absl::OkStatus();
+    };
+  });
+}
+
+absl::Status WriteUnlessReused(Pipeline& pipeline, BlobStore& blobs, const std::string& folder,
+                               const std::string& id, std::vector<SavedFile*> files,
+                               Progress& progress) {
+  std::erase_if(files, [](const SavedFile* file) { return !file->record.origin().empty(); });
+  bool is_retry = false;
+  return RepeatWrite([&] {
+    for (size_t i = 0; is_retry && i < files.size(); ++i) {
+      const v1::ShardFile& record = files[i]->record;
+      const absl::Status removed =
+          blobs.RemoveFile(JoinPath(folder, ShardFileName(record.rank(), record.index())));
+      if (!absl::IsNotFound(removed)) SK_RETURN_IF_ERROR(removed);
+    }
+    is_retry = true;
+    return WriteShardFiles(pipeline, blobs, folder, id, files, progress);
+  });
+}
+
 }  // namespace
 
-absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, BlobStore& blobs, const std::string& path,
-                                    const std::string& id, uint32_t rank, const FlatState& state,
-                                    const std::string& finished_plan, bool strict_replicas,
-                                    Progress& progress) {
+absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, BlobStore& blobs, const FlatState& state,
+                                    const SaveJob& job, Progress& progress) {
   v1::SavePlan plan;
-  if (!plan.ParseFromString(finished_plan) || plan.bindings_size() != std::ssize(state.parts))
+  v1::ReuseOffer offer;
+  if (!plan.ParseFromString(job.finished_plan) || plan.bindings_size() != std::ssize(state.parts) ||
+      !offer.ParseFromString(job.reuse_offer)) {
     return PlanMisfit();
+  }
   BoundParts bound;
   for (int p = 0; p < plan.bindings_size(); ++p) {
     SK_ASSIGN_OR_RETURN(bound.emplace_back(),
                         UnpackBinding(plan.bindings(p), state.parts[p].rows.size()));
   }
-  const std::string folder = JoinPath(path, ShardsFolderName(id));
+  const std::string folder = JoinPath(job.path, ShardsFolderName(job.id));
   // Even a rank that has nothing to write checks the folder, because it could not later load what
   // it cannot see.
   SK_RETURN_IF_ERROR(AwaitFolder(blobs, folder, progress));
   Written written;
   // Seeding with the id makes each save sample different blocks, and all ranks of one save the same
   // blocks.
-  const std::optional<uint64_t> seed = strict_replicas ? std::nullopt : std::optional(Hash64(id));
+  const std::optional<uint64_t> seed =
+      job.strict_replicas ? std::nullopt : std::optional(Hash64(job.id));
   SK_ASSIGN_OR_RETURN(written.replicas, HashReplicas(pipeline, state, plan, bound, seed, progress));
-  // The number of files that an earlier try may have created.
-  uint32_t begun_files = 0;
-  SK_RETURN_IF_ERROR(RepeatWrite([&] {
-    for (uint32_t index = 0; index < begun_files; ++index) {
-      const absl::Status removed = blobs.RemoveFile(JoinPath(folder, ShardFileName(rank, index)));
-      if (!absl::IsNotFound(removed)) SK_RETURN_IF_ERROR(removed);
+
+  SK_ASSIGN_OR_RETURN(Arrangement arranged, ArrangeFiles(state, plan, bound, job.rank));
+  std::deque<SavedFile> storage;
+  std::vector<SavedFile*> files;
+  for (uint32_t index = 0; index < arranged.files.size(); ++index) {
+    FileContents& contents = arranged.files[index];
+    if (contents.views.empty() && contents.values.empty()) continue;
+    SK_ASSIGN_OR_RETURN(auto image, FileImage::Create(job.rank, index, std::move(contents)));
+    files.push_back(&storage.emplace_back(std::move(image)));
+    files.back()->wants_hash = plan.file_sets() > 1 && index % plan.file_sets() == kSteadyFileSet;
+  }
+  if (job.memory != nullptr) {
+    SK_RETURN_IF_ERROR(SampleFiles(pipeline, files, progress));
+    SK_ASSIGN_OR_RETURN(const bool found_damage,
+                        ReuseFiles(pipeline, blobs, offer, folder, files, progress));
+    written.changes.set_found_damage(found_damage);
+  }
+  SK_RETURN_IF_ERROR(WriteUnlessReused(pipeline, blobs, folder, job.id, files, progress));
+
+  absl::flat_hash_map<uint64_t, std::vector<uint64_t>> signatures;
+  for (SavedFile* file : files) {
+    const std::vector<NonFiniteEntry>& tensors = arranged.entries[file->record.index()];
+    for (size_t e = 0; e < tensors.size(); ++e) {
+      if (file->non_finite[e].any())
+        written.non_finite.emplace_back(tensors[e]).counts = file->non_finite[e];
     }
-    SK_ASSIGN_OR_RETURN(Arrangement arranged, ArrangeFiles(state, plan, bound, rank));
-    begun_files = arranged.files.size();
-    SK_ASSIGN_OR_RETURN(
-        std::vector<WrittenFile> files,
-        WriteShardFiles(pipeline, blobs, folder, id, rank, std::move(arranged.files), progress));
-    for (size_t f = 0; f < files.size(); ++f) {
-      written.files.push_back(std::move(files[f].record));
-      for (size_t e = 0; e < files[f].non_finite.size(); ++e) {
-        if (!files[f].non_finite[e].any()) continue;
-        written.non_finite.emplace_back(arranged.entries[f][e]).counts = files[f].non_finite[e];
-      }
-    }
-    return absl::OkStatus();
-  }));
+    if (job.memory != nullptr) Compare(*file, tensors, *job.memory, signatures, written.changes);
+    written.files.push_back(std::move(file->record));
+  }
+  if (job.memory != nullptr)
+    job.memory->before_last = std::exchange(job.memory->last, std::move(signatures));
   return written;
 }
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
 #include "client/io/pipeline.h"
 #include "client/state/flat_state.h"
 #include "common/protocol/non_finite_report.h"
@@ -17,15 +18,33 @@ struct Written {
   std::vector<v1::ShardFile> files;
   ReplicaHashes replicas;
   std::vector<NonFiniteEntry> non_finite;
+  v1::ChangeReport changes;
 };
 
-// Writes and syncs the parts of `state` that `finished_plan` assigns to `rank`, for the checkpoint
-// `id` in the folder `path`. Returns FailedPrecondition if this host cannot see the shards folder
-// that the coordinator has made.
-absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, BlobStore& blobs, const std::string& path,
-                                    const std::string& id, uint32_t rank, const FlatState& state,
-                                    const std::string& finished_plan, bool strict_replicas,
-                                    Progress& progress);
+// What a rank keeps of its last saves, to tell which tensors change.
+struct SaveMemory {
+  // SavedFile::signatures, by a hash of the file's index and header.
+  absl::flat_hash_map<uint64_t, std::vector<uint64_t>> last, before_last;
+};
+
+struct SaveJob {
+  std::string path;
+  // The id of the new checkpoint.
+  std::string id;
+  uint32_t rank = 0;
+  const std::string& finished_plan;
+  bool strict_replicas = false;
+  // An encoded ReuseOffer, or an empty string.
+  std::string reuse_offer = {};
+  // Null unless the save is incremental.
+  SaveMemory* memory = nullptr;
+};
+
+// Writes and syncs the parts of `state` that the finished plan assigns to the rank, or reuses them.
+// Returns FailedPrecondition if this host cannot see the shards folder that the coordinator has
+// made.
+absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, BlobStore& blobs, const FlatState& state,
+                                    const SaveJob& job, Progress& progress);
 
 }  // namespace shardkeep
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/algorithm/container.h"
+#include "absl/container/flat_hash_map.h"
 #include "client/device/device.h"
 #include "client/state/shard_view.h"
 #include "client/state/value_codec.h"
@@ -164,8 +166,29 @@ class Flattener {
     }
     v1::Table::Row& added = *part.table.add_rows();
     *added.mutable_leaf() = leaf_;
+    if (!for_load_ && !per_rank && !row.views.empty())
+      NoteTie(part.table.slots(static_cast<int>(slot)), part.boxes[slot], row, added);
     added.set_slot(slot);
     part.rows.push_back(std::move(row));
+  }
+
+  // Tells the planner if an earlier tensor has the very same type, boxes and memory.
+  void NoteTie(const v1::Table::Slot& type, const std::vector<Box>& boxes,
+               const FlatState::Row& row, v1::Table::Row& added) {
+    const auto [first, is_new] = first_at_.try_emplace(row.views[0].data, flat_.parts.size() - 1,
+                                                       flat_.parts.back().rows.size());
+    if (is_new) return;
+    const FlatState::Part& part = flat_.parts[first->second.first];
+    const v1::Table::Row& other = part.table.rows(static_cast<int>(first->second.second));
+    const auto is_same_memory = [](const View& a, const View& b) {
+      return a.data == b.data && a.strides == b.strides && a.device == b.device;
+    };
+    if (part.boxes[other.slot()] == boxes &&
+        part.table.slots(static_cast<int>(other.slot())).SerializeAsString() ==
+            type.SerializeAsString() &&
+        absl::c_equal(part.rows[first->second.second].views, row.views, is_same_memory)) {
+      *added.mutable_same_as() = other.leaf();
+    }
   }
 
   // Names the current path in an error.
@@ -181,6 +204,8 @@ class Flattener {
   bool cut_ = true;
   bool in_per_rank_ = false;
   Interner<std::pair<std::string, Dims>> slots_;
+  // The part and the row of the first tensor that starts at each address.
+  absl::flat_hash_map<const char*, std::pair<size_t, size_t>> first_at_;
 };
 
 }  // namespace

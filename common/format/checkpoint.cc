@@ -4,9 +4,11 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "common/base/limits.h"
+#include "common/base/random_id.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/boxes.h"
+#include "common/format/checksum.h"
 #include "common/format/leaf.h"
 #include "common/format/manifest_file.h"
 #include "common/format/names.h"
@@ -40,6 +42,26 @@ absl::Status CheckEntry(const v1::Structure& structure, const v1::Entry& entry) 
   return absl::OkStatus();
 }
 
+absl::Status CheckSharing(const v1::Structure& structure) {
+  const auto has_no_set = [&](const v1::Group& group) {
+    return group.file_set() >= std::max(structure.file_sets(), 1U);
+  };
+  if (structure.file_sets() > kSteadyFileSet + 1 ||
+      std::any_of(structure.groups().begin(), structure.groups().end(), has_no_set)) {
+    return Invalid("a group has no set of files");
+  }
+  for (const v1::Entry& entry : structure.entries()) {
+    if (entry.same_as() == 0) continue;
+    const v1::Entry* stored = entry.same_as() <= static_cast<uint32_t>(structure.entries_size())
+                                  ? &structure.entries(static_cast<int>(entry.same_as()) - 1)
+                                  : nullptr;
+    if (stored == nullptr || stored->same_as() != 0 || stored->group() != entry.group()) {
+      return Invalid(Quoted(EntryName(entry)), " is tied to no stored entry");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<BoxIndex> IndexLayout(const v1::Layout& layout, uint32_t world_size) {
   const Dims shape = ToDims(layout.shape());
   const auto& ranks = layout.ranks();
@@ -62,8 +84,10 @@ bool Matches(const v1::ShardFile& file, const FileMap::File& planned) {
   const bool room_for_values = planned.value_count == 0
                                    ? file.value_bytes() == 0
                                    : file.value_bytes() / sizeof(uint64_t) > planned.value_count;
-  return HasValidSizes(file) && file.rank() == planned.rank && file.index() == planned.index &&
-         file.tensor_bytes() == planned.tensor_bytes && room_for_values;
+  return HasValidSizes(file) && (file.origin().empty() || IsId(file.origin())) &&
+         file.content_hash().size() <= kFingerprintBytes && file.rank() == planned.rank &&
+         file.index() == planned.index && file.tensor_bytes() == planned.tensor_bytes &&
+         room_for_values;
 }
 
 absl::Status AsMalformed(const absl::Status& status) {
@@ -81,10 +105,10 @@ absl::Status CheckTree(const v1::Structure& structure) {
   }
   // Each group costs time and memory for every box of its layout. Repeated groups are refused, so
   // that a few bytes of manifest cannot multiply that cost.
-  absl::flat_hash_set<std::tuple<uint32_t, int, absl::string_view>> groups;
+  absl::flat_hash_set<std::tuple<uint32_t, int, absl::string_view, uint32_t>> groups;
   for (const v1::Group& group : structure.groups()) {
     SK_RETURN_IF_ERROR(CheckGroup(structure, group));
-    if (!groups.emplace(group.layout(), group.kind(), group.dtype()).second) {
+    if (!groups.emplace(group.layout(), group.kind(), group.dtype(), group.file_set()).second) {
       return Invalid("two groups are the same");
     }
   }
@@ -110,6 +134,7 @@ absl::Status CheckFiles(const google::protobuf::RepeatedPtrField<v1::ShardFile>&
 
 absl::Status Checkpoint::Index() {
   SK_RETURN_IF_ERROR(CheckTree(structure()));
+  SK_RETURN_IF_ERROR(CheckSharing(structure()));
   for (const v1::Layout& layout : structure().layouts()) {
     SK_ASSIGN_OR_RETURN(BoxIndex boxes, IndexLayout(layout, structure().world_size()));
     boxes_.push_back(std::move(boxes));
@@ -164,6 +189,8 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(CheckpointStore& store, const std::s
 v1::Manifest Checkpoint::Tree() const {
   v1::Manifest tree = manifest_;
   tree.clear_files();
+  tree.clear_steadiness();
+  for (v1::Entry& entry : *tree.mutable_structure()->mutable_entries()) entry.clear_same_as();
   for (v1::Layout& layout : *tree.mutable_structure()->mutable_layouts()) {
     layout.clear_boxes();
     layout.clear_ranks();

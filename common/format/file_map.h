@@ -10,7 +10,14 @@
 
 namespace shardkeep {
 
-// A rank's n-th box of a layout goes into that rank's n-th file. A file holds the groups in order,
+inline constexpr uint32_t kSteadyFileSet = 1;
+
+// Returns the index of the file that has a rank's n-th box of a group.
+constexpr uint32_t FileIndex(uint32_t n, uint32_t file_sets, uint32_t file_set) {
+  return n * (file_sets == 0 ? 1 : file_sets) + file_set;
+}
+
+// FileIndex gives the file of each box. A file holds the groups in order,
 // and within a group the entries in order, with no gaps. The position of a value (a leaf that is
 // not a tensor) is a count of values and not of bytes.
 struct FileMap {
@@ -31,7 +38,8 @@ struct FileMap {
   std::vector<File> files;
   // The place of each box, indexed by group and then by the box's index in the group's layout.
   std::vector<std::vector<Place>> places;
-  // For each entry, the number of entries of its group that precede it.
+  // For each entry, the number of entries of its group that precede it. A tied entry has the
+  // position of the entry whose bytes it has, and is not counted.
   std::vector<uint32_t> positions;
   // For each group, the number of entries that it has.
   std::vector<uint32_t> entry_counts;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "absl/algorithm/container.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/match.h"
 #include "common/base/limits.h"
@@ -41,6 +42,14 @@ absl::Status CheckNotPickle(absl::string_view first_bytes) {
   return absl::FailedPreconditionError(kDcpWroteIt);
 }
 
+uint32_t VersionFor(const v1::Manifest& manifest) {
+  const bool is_plain_layout =
+      manifest.structure().file_sets() <= 1 &&
+      absl::c_none_of(manifest.structure().entries(), std::mem_fn(&v1::Entry::same_as)) &&
+      absl::c_all_of(manifest.files(), [](const auto& file) { return file.origin().empty(); });
+  return is_plain_layout ? 1 : 2;
+}
+
 absl::StatusOr<std::string> ReadManifestBytes(BlobStore& blobs, const std::string& path) {
   SK_ASSIGN_OR_RETURN(std::unique_ptr<ReadableFile> file, blobs.OpenFile(path));
   // DCP's metadata can be gigabytes long, so look at its start first.
@@ -61,7 +70,7 @@ bool IsTombstone(absl::string_view bytes) {
 
 std::string EncodeManifest(const v1::Manifest& manifest) {
   std::string bytes(kMagic);
-  AppendLittle(bytes, kFormatVersion);
+  AppendLittle(bytes, VersionFor(manifest));
   manifest.AppendToString(&bytes);
   AppendLittle(bytes, Hash64(bytes));
   return bytes;
@@ -110,6 +119,8 @@ absl::StatusOr<v1::Manifest> DecodeManifest(absl::string_view bytes) {
   }
   for (const v1::ShardFile& file : manifest.files()) {
     if (!file.plain_name().empty()) return Damaged("malformed: it names a file of its own choice");
+    if (!file.origin().empty() && !IsId(file.origin()))
+      return Damaged("malformed: a file's origin");
   }
   if (const absl::Status status = CheckSideFileList(manifest.side_files()); !status.ok()) {
     return Damaged("malformed: ", status.message());

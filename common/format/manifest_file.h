@@ -11,8 +11,9 @@
 
 namespace shardkeep {
 
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2;
 
+// Writes the oldest version that can hold `manifest`, so that earlier releases read what they can.
 std::string EncodeManifest(const v1::Manifest& manifest);
 // Returns ResourceExhausted if `bytes`, a result of EncodeManifest, are too large for a reader to
 // accept.

@@ -44,6 +44,10 @@ std::string ClaimName(absl::string_view id) { return absl::StrFormat(".shardkeep
 
 bool IsClaimName(absl::string_view name) { return IdAfter(ClaimName(""), name).has_value(); }
 
+std::string DamagedOriginName(absl::string_view id) {
+  return absl::StrFormat(".shardkeep-damaged-%s", id);
+}
+
 std::string DraftName(absl::string_view file_name, absl::string_view id) {
   return absl::StrFormat("%s.%s", file_name, id);
 }

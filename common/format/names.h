@@ -48,6 +48,10 @@ bool IsRemovalFolderName(absl::string_view name);
 std::string ClaimName(absl::string_view id);
 bool IsClaimName(absl::string_view name);
 
+// Returns ".shardkeep-damaged-<id>". This file in a run records that a checkpoint with files of the
+// save `id` has been found damaged, so that those files are not reused unchecked.
+std::string DamagedOriginName(absl::string_view id);
+
 // Returns the given file name followed by ".<id>". A store may write a small file, such as a pin or
 // a run's retention rules, under this temporary name before it publishes the file.
 std::string DraftName(absl::string_view file_name, absl::string_view id);

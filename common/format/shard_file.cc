@@ -33,8 +33,16 @@ uint64_t TotalFileBytes(const v1::Manifest& manifest) {
   return total;
 }
 
+absl::string_view OriginOf(absl::string_view id, const v1::ShardFile& file) {
+  return file.origin().empty() ? id : file.origin();
+}
+
+std::string ContentHash(absl::string_view header, absl::string_view block_hashes) {
+  return Fingerprint(Fingerprint(header) + Fingerprint(block_hashes));
+}
+
 uint64_t FileChecksum(absl::string_view id, const v1::ShardFile& file, absl::string_view table) {
-  std::string identity(id);
+  std::string identity(OriginOf(id, file));
   AppendLittle(identity, file.rank());
   AppendLittle(identity, file.index());
   AppendLittle(identity, file.header_bytes());

@@ -30,8 +30,14 @@ uint64_t BlockTableBytes(uint64_t data_bytes);
 uint64_t FileBytes(const v1::ShardFile& file);
 uint64_t TotalFileBytes(const v1::Manifest& manifest);
 
-// Returns a checksum that ties the block table to this file of the checkpoint `id` and to the
-// file's sizes.
+// Returns the id of the save that wrote this file of the checkpoint `id`.
+absl::string_view OriginOf(absl::string_view id, const v1::ShardFile& file);
+
+// Returns ShardFile.content_hash. `block_hashes` has the Fingerprint of each block, back to back.
+std::string ContentHash(absl::string_view header, absl::string_view block_hashes);
+
+// Returns a checksum that ties the block table to the save that wrote this file of the checkpoint
+// `id`, and to the file's sizes.
 uint64_t FileChecksum(absl::string_view id, const v1::ShardFile& file, absl::string_view table);
 
 // Returns the path of `file`, given the path that was opened and the `folder` of LoadSummary.

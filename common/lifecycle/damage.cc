@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "absl/algorithm/container.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/manifest_file.h"
 #include "common/format/names.h"
 #include "common/format/shard_file.h"
+#include "common/lifecycle/shared_files.h"
 #include "common/store/location.h"
 #include "common/store/side_files.h"
 
@@ -88,6 +90,19 @@ void MarkDamaged(BlobStore& blobs, const std::string& folder, const std::string&
   const std::string mark = JoinPath(JoinPath(folder, ShardsFolderName(id)), kDamagedName);
   (damaged ? blobs.CreateFile(mark, 0, Readers::kAll).status() : blobs.RemoveFile(mark))
       .IgnoreError();
+  if (!damaged) return;
+  // The record outlives this checkpoint, which its owner may now remove.
+  const absl::StatusOr<v1::Manifest> manifest = ReadManifest(blobs, folder);
+  if (!manifest.ok() || manifest->commit().id() != id) return;
+  const std::set<std::string> own = OriginsOf(*manifest);
+  std::set<std::string> shared;
+  for (const Sharer& sharer : FindSharers(blobs, folder, *manifest)) {
+    absl::c_set_intersection(own, OriginsOf(sharer.manifest), std::inserter(shared, shared.end()));
+  }
+  for (const std::string& origin : shared) {
+    const std::string record = JoinPath(ParentPath(folder), DamagedOriginName(origin));
+    blobs.CreateFile(record, 0, Readers::kAll).IgnoreError();
+  }
 }
 
 }  // namespace shardkeep

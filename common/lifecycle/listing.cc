@@ -67,6 +67,7 @@ void SummarizeCommit(const v1::Commit& commit, const std::string& path, Summary&
   step ? summary.set_step(*step) : summary.clear_step();
   summary.set_step_given(commit.step_given());
   *summary.mutable_committed_at() = ToTimestamp(absl::FromUnixMicros(commit.time_us()));
+  summary.set_reused_bytes(commit.reused_bytes());
   summary.set_job(commit.attempt().job());
   summary.set_launch(commit.attempt().launch());
   summary.set_attempt(commit.attempt().number());

@@ -13,6 +13,7 @@
 #include "common/lifecycle/latest.h"
 #include "common/lifecycle/retention.h"
 #include "common/lifecycle/run_files.h"
+#include "common/lifecycle/shared_files.h"
 #include "common/protocol/operator_text.h"
 #include "common/store/location.h"
 
@@ -35,6 +36,20 @@ void WarnUnapplied(const absl::Status& cause, v1::CleanupReply& reply) {
   reply.add_warnings("the retention removed nothing: " + MessageText(cause.message()));
 }
 
+// Returns the whole checkpoints that are named like `path`, and that are kept or else are removed.
+std::vector<std::string> PathsBeside(const std::string& path,
+                                     const std::vector<RetentionDecision>& decisions, bool kept) {
+  std::vector<std::string> paths;
+  for (const RetentionDecision& decision : decisions) {
+    const Listed& other = *decision.checkpoint;
+    if (decision.keep == kept && other.committed() &&
+        (!kept || NamePattern(other.path) == NamePattern(path))) {
+      paths.push_back(other.path);
+    }
+  }
+  return paths;
+}
+
 // Before any checkpoint is removed, checks the checkpoints that stay in its place more closely than
 // the listing did. Returns Aborted if one of them has been removed or replaced meanwhile, for
 // example by the pruning after a later commit.
@@ -49,6 +64,11 @@ absl::Status CheckReliedOn(CheckpointStore& store, const std::vector<RetentionDe
     if (absl::IsNotFound(manifest.status())) return absl::AbortedError("");
     SK_RETURN_IF_ERROR(manifest.status());
     absl::Status status = CheckShardFiles(store.blobs(), path, *manifest, SIZE_MAX);
+    if (status.ok() && manifest->commit().reused_bytes() > 0) {
+      status =
+          CheckLastCopies(store.blobs(), {path, *manifest}, PathsBeside(path, decisions, false),
+                          PathsBeside(path, decisions, true));
+    }
     if (absl::IsDataLoss(status) &&
         ReadManifest(store.blobs(), path).value_or(v1::Manifest()).commit().id() !=
             manifest->commit().id()) {

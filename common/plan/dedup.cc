@@ -133,6 +133,7 @@ Writers ChooseAmongHolders(const MergedTree& tree, const std::vector<Ownership>&
   uint64_t looks = 0;
   for (const auto& [family, balancer] : balancers) {
     const std::vector<uint32_t>& leaves = tree.families[family].leaves;
+    if (leaves.empty()) continue;
     balancer->PlaceFirst();
     for (size_t i = 1; i < leaves.size(); ++i) {
       looks += balancer->looks_per_tensor();

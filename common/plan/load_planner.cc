@@ -96,7 +96,11 @@ class PlanBuilder {
 
   uint32_t AddFile(uint32_t file) {
     const auto [id, is_new] = files_.Intern(file);
-    if (is_new) *plan_.add_files() = checkpoint_.manifest().files(static_cast<int>(file));
+    if (!is_new) return id;
+    v1::ShardFile& added = *plan_.add_files() =
+        checkpoint_.manifest().files(static_cast<int>(file));
+    added.clear_sample();
+    added.clear_content_hash();
     return id;
   }
 

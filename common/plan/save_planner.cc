@@ -13,6 +13,7 @@
 #include "common/format/rank_ranges.h"
 #include "common/plan/binding.h"
 #include "common/plan/dedup.h"
+#include "common/plan/ties.h"
 
 namespace shardkeep {
 namespace {
@@ -59,6 +60,8 @@ void SortGroups(v1::Structure& structure) {
 absl::StatusOr<v1::Structure> BuildStructure(const MergedTree& tree,
                                              const std::vector<Ownership>& ownerships,
                                              const Writers& writers, uint32_t world_size,
+                                             const std::vector<uint32_t>& same_as,
+                                             const Steadiness& steadiness,
                                              const ChargeMemory& charge) {
   v1::Structure structure;
   structure.set_world_size(world_size);
@@ -71,10 +74,21 @@ absl::StatusOr<v1::Structure> BuildStructure(const MergedTree& tree,
     holders_of_family.push_back(
         AddOnce(ToRanges(ownership.ranks), holder_ids, *structure.mutable_holders()));
   }
-  absl::flat_hash_map<std::pair<uint32_t, uint32_t>, uint32_t> group_of_rotation;
+  absl::flat_hash_map<std::tuple<uint32_t, uint32_t, bool>, uint32_t> group_of_rotation;
   for (size_t i = 0; i < tree.leaves.size(); ++i) {
     const MergedTree::Leaf& leaf = tree.leaves[i];
-    const auto [known, is_new] = group_of_rotation.try_emplace({leaf.family, writers.rotation[i]});
+    v1::Entry& entry = *structure.add_entries();
+    *entry.mutable_leaf() = *leaf.leaf;
+    entry.set_holders(holders_of_family[leaf.family]);
+    entry.set_escaped_name(leaf.escaped_name);
+    if (same_as[i] != MergedTree::kNoLeaf) {
+      entry.set_same_as(same_as[i] + 1);
+      continue;
+    }
+    const bool is_steady = ownerships[leaf.family].type->kind() == v1::LEAF_KIND_TENSOR &&
+                           steadiness.IsSteady(*leaf.leaf);
+    const auto [known, is_new] =
+        group_of_rotation.try_emplace({leaf.family, writers.rotation[i], is_steady});
     if (is_new) {
       const Ownership& ownership = ownerships[leaf.family];
       // For each box, the estimate covers the layout, its encoding, the box's Duty and its place in
@@ -83,15 +97,19 @@ absl::StatusOr<v1::Structure> BuildStructure(const MergedTree& tree,
       v1::Group group;
       group.set_kind(ownership.type->kind());
       group.set_dtype(ownership.type->dtype());
+      if (is_steady) {
+        group.set_file_set(kSteadyFileSet);
+        structure.set_file_sets(kSteadyFileSet + 1);
+      }
       group.set_layout(AddOnce(MakeLayout(ownership, writers, leaf.family, writers.rotation[i]),
                                layout_ids, *structure.mutable_layouts()));
       known->second = AddOnce(std::move(group), group_ids, *structure.mutable_groups());
     }
-    v1::Entry& entry = *structure.add_entries();
-    *entry.mutable_leaf() = *leaf.leaf;
     entry.set_group(known->second);
-    entry.set_holders(holders_of_family[leaf.family]);
-    entry.set_escaped_name(leaf.escaped_name);
+  }
+  for (v1::Entry& entry : *structure.mutable_entries()) {
+    if (entry.same_as() != 0)
+      entry.set_group(structure.entries(static_cast<int>(entry.same_as()) - 1).group());
   }
   SortGroups(structure);
   return structure;
@@ -136,6 +154,10 @@ std::vector<std::string> PackBindings(const MergedTree& tree, const Comparisons&
   std::vector<uint32_t> counts(structure.groups_size());
   for (const v1::Entry& entry : structure.entries()) {
     const uint32_t family = tree.leaves[of_leaf.size()].family;
+    if (entry.same_as() != 0) {
+      of_leaf.emplace_back();
+      continue;
+    }
     of_leaf.push_back({entry.group(), counts[entry.group()]++, entry.escaped_name(),
                        comparisons.compared[family] ? family + 1 : 0});
   }
@@ -179,6 +201,7 @@ absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
   v1::SavePlan plan;
   for (uint32_t rank = 0; rank < structure.world_size(); ++rank) {
     plan.Clear();
+    plan.set_file_sets(structure.file_sets());
     for (uint32_t table : usage.tables_of_rank[rank]) plan.add_bindings(bindings[table]);
     // Each duty points into a different layout, far in memory from the previous one.
     for (const Duty& duty : duties[rank]) {
@@ -190,6 +213,7 @@ absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
       if (write == nullptr || write->group() != group) {
         write = plan.add_writes();
         write->set_group(group);
+        write->set_file_set(structure.groups(static_cast<int>(group)).file_set());
       }
       AppendBox({Dims(offsets, offsets + dims), Dims(sizes, sizes + dims)},
                 *write->mutable_boxes());
@@ -213,17 +237,21 @@ absl::StatusOr<std::vector<std::string>> FinishPlans(const TableUsage& usage,
 }  // namespace
 
 absl::StatusOr<PlannedSave> PlanSave(const PlanInputs& inputs, bool dedup_to_lowest_rank,
-                                     const ChargeMemory& charge) {
+                                     const ChargeMemory& charge, const Steadiness* steadiness) {
   const auto world_size = static_cast<uint32_t>(inputs.plans.size());
   SK_ASSIGN_OR_RETURN(const TableUsage usage, IndexTables(inputs));
-  SK_ASSIGN_OR_RETURN(const MergedTree tree, MergeTables(usage));
+  SK_ASSIGN_OR_RETURN(MergedTree tree, MergeTables(usage));
   SK_ASSIGN_OR_RETURN(std::vector<Ownership> ownerships, GatherOwnership(usage, tree, charge));
+  const std::vector<uint32_t> same_as = steadiness != nullptr
+                                            ? TieLeaves(usage, ownerships, tree)
+                                            : std::vector(tree.leaves.size(), MergedTree::kNoLeaf);
   SK_ASSIGN_OR_RETURN(const Comparisons comparisons, WeighReplicas(ownerships, world_size, charge));
   SK_ASSIGN_OR_RETURN(const Writers writers,
                       ChooseWriters(tree, ownerships, world_size, dedup_to_lowest_rank, charge));
   PlannedSave planned;
   SK_ASSIGN_OR_RETURN(planned.structure,
-                      BuildStructure(tree, ownerships, writers, world_size, charge));
+                      BuildStructure(tree, ownerships, writers, world_size, same_as,
+                                     steadiness != nullptr ? *steadiness : Steadiness(), charge));
   // A saved checkpoint must be loadable, so refuse now a manifest that readers would refuse.
   const std::string encoded = planned.structure.SerializeAsString();
   SK_RETURN_IF_ERROR(

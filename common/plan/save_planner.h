@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/plan/inputs.h"
+#include "common/plan/steadiness.h"
 
 namespace shardkeep {
 
@@ -17,11 +18,13 @@ struct PlannedSave {
   std::vector<std::string> finished_plans;
 };
 
-// Plans a save in which each distinct box is written by exactly one rank.
+// Plans a save in which each distinct box is written by exactly one rank. If `steadiness` is given,
+// steady tensors get files of their own and tied tensors are stored once.
 //   InvalidArgument:   the ranks disagree, or their boxes do not tile a tensor.
 //   ResourceExhausted: the plan exceeds a limit.
 absl::StatusOr<PlannedSave> PlanSave(const PlanInputs& inputs, bool dedup_to_lowest_rank,
-                                     const ChargeMemory& spend = ChargeNothing);
+                                     const ChargeMemory& spend = ChargeNothing,
+                                     const Steadiness* steadiness = nullptr);
 
 }  // namespace shardkeep
 

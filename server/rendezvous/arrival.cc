@@ -111,6 +111,7 @@ std::vector<std::string> Terms(const v1::Task& task) {
           flag("overwrite", !save.keep_existing()),
           flag("strict_replicas", save.strict_replicas()),
           flag("accept_non_finite", save.accept_non_finite()),
+          flag("incremental saves", save.min_reused_bytes() > 0),
           flag("accept", task.load().then_accept()),
           flag("allow_partial", task.load().allow_partial()),
           flag("strict_dtypes", task.load().strict_dtypes())};
@@ -119,12 +120,12 @@ std::vector<std::string> Terms(const v1::Task& task) {
 // Returns the same fields as Terms, but without building text, because it runs for every request.
 auto Essence(const v1::Task& task) {
   const v1::SaveTask& save = task.save();
-  return std::tuple(task.world_size(), task.kind_case(),
-                    absl::string_view(task.collective().name()), task.collective().root(),
-                    task.collective().flow(), save.strict_replicas(), task.load().then_accept(),
-                    absl::string_view(task.path()), save.has_step(), save.step(),
-                    save.dedup_to_lowest_rank(), save.keep_existing(), task.load().allow_partial(),
-                    task.load().strict_dtypes(), save.accept_non_finite());
+  return std::tuple(
+      task.world_size(), task.kind_case(), absl::string_view(task.collective().name()),
+      task.collective().root(), task.collective().flow(), save.strict_replicas(),
+      task.load().then_accept(), absl::string_view(task.path()), save.has_step(), save.step(),
+      save.dedup_to_lowest_rank(), save.keep_existing(), task.load().allow_partial(),
+      task.load().strict_dtypes(), save.accept_non_finite(), save.min_reused_bytes() > 0);
 }
 
 }  // namespace

@@ -122,10 +122,14 @@ void Attempt::ServePlan(Member& member, Effects& effects) {
     const uint32_t rank = member.arrival->request.caller().rank();
     const FinishedPlans& finished = *planned_.plans;
     std::shared_ptr<const v1::StepReply> reply = plan_id_alone_;
-    if (finished.fingerprints.empty() || finished.fingerprints[rank] != step.kept_plan()) {
-      auto with_plan = std::make_shared<v1::StepReply>(*reply);
-      with_plan->mutable_planned()->set_finished_plan(finished.plans[rank]);
-      reply = std::move(with_plan);
+    const bool needs_plan =
+        finished.fingerprints.empty() || finished.fingerprints[rank] != step.kept_plan();
+    if (needs_plan || !planned_.reuse_offers.empty()) {
+      auto own = std::make_shared<v1::StepReply>(*reply);
+      if (needs_plan) own->mutable_planned()->set_finished_plan(finished.plans[rank]);
+      if (!planned_.reuse_offers.empty())
+        own->mutable_planned()->set_reuse_offer(planned_.reuse_offers[rank]);
+      reply = std::move(own);
     }
     member.status.phase = task_.has_save() ? v1::PHASE_WRITING : v1::PHASE_READING;
     Answer(member, std::move(reply), effects);
@@ -167,6 +171,8 @@ void Attempt::ServeReport(Member& member, Effects& effects) {
   for (auto& [rank, other] : roster_.members()) {
     reports.files.MergeFrom(other.report->files());
     reports.differing_replicas.push_back(std::move(*other.report->mutable_replicas()));
+    if (other.report->has_changes())
+      reports.changes.push_back(std::move(*other.report->mutable_changes()));
     if (other.report->has_non_finite()) {
       reports.non_finite.push_back(std::move(*other.report->mutable_non_finite()));
     }
@@ -339,6 +345,7 @@ void Attempt::End(v1::Outcome outcome, Effects& effects) {
   previous_.reset();
   tree_.reset();
   planned_.plans.reset();
+  planned_.reuse_offers = std::vector<std::string>();
 }
 
 std::shared_ptr<const v1::StepReply> Attempt::OutcomeFor(const v1::StepRequest& request) const {

@@ -1,5 +1,6 @@
 #include "server/rendezvous/save_work.h"
 
+#include "absl/algorithm/container.h"
 #include "common/base/random_id.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -32,6 +33,24 @@ std::shared_ptr<const SavePlanCache::Entry> SavePlanCache::Find(const std::strin
 void SavePlanCache::Keep(std::shared_ptr<const Entry> entry) {
   const absl::MutexLock lock(&mu_);
   entry_.swap(entry);
+}
+
+std::shared_ptr<const ReuseBase> SavePlanCache::FindBase(const std::string& state_key,
+                                                         const std::string& path) {
+  const absl::MutexLock lock(&mu_);
+  for (const auto& [key, base] : bases_) {
+    if (key == state_key && base->Serves(path)) return base;
+  }
+  return nullptr;
+}
+
+void SavePlanCache::KeepBase(const std::string& state_key, std::shared_ptr<const ReuseBase> base) {
+  constexpr size_t kBasesKept = 4;
+  const absl::MutexLock lock(&mu_);
+  std::erase_if(
+      bases_, [&](auto& old) { return old.first == state_key && old.second->Serves(base->path); });
+  bases_.emplace_front(state_key, std::move(base));
+  if (bases_.size() > kBasesKept) bases_.pop_back();
 }
 
 namespace {
@@ -101,6 +120,7 @@ class SaveWork : public Work {
           "Checkpoint already exists in that folder, and overwrite is off");
     }
     SK_RETURN_IF_ERROR(store_.CheckReplaceable(path_));
+    ChooseBase(inputs);
     SK_RETURN_IF_ERROR(FindOrMakePlan(inputs, charge));
     const std::string plan_id = RandomId();
     SK_RETURN_IF_ERROR(services_.catalog.RecordPlanned(id_, task_, plan_id, plan_->metadata));
@@ -110,7 +130,13 @@ class SaveWork : public Work {
       return begun.status();
     }
     pending_ = *std::move(begun);
-    return Planned{plan_id, {plan_, &plan_->finished}};
+    Planned planned{plan_id, {plan_, &plan_->finished}};
+    if (!base_) return planned;
+    ReuseOffers offers =
+        OfferReuse(store_.blobs(), *base_, task_.world_size(), services_.clock.WallTime());
+    planned.reuse_offers = std::move(offers.by_rank);
+    damage_records_ = std::move(offers.damage_records);
+    return planned;
   }
 
   absl::StatusOr<v1::Outcome> Finish(Reports reports) override {
@@ -134,6 +160,7 @@ class SaveWork : public Work {
     *commit.mutable_metrics() = reports.task.save().metrics();
     *manifest.mutable_side_files() = reports.task.save().side_files();
     SK_RETURN_IF_ERROR(RecordNonFinite(reports.non_finite, manifest));
+    RecordReuse(reports.changes, manifest);
     // An old manifest that cannot be read is replaced too, but its id is unknown, so its shards
     // stay.
     if (const auto old = CurrentManifest(store_.blobs(), path_); old.ok() && *old) {
@@ -142,6 +169,11 @@ class SaveWork : public Work {
     }
     SK_CHECK(pending_.has_value());
     SK_ASSIGN_OR_RETURN(superseded_, store_.Commit(*pending_, manifest));
+    for (const std::string& record : damage_records_)
+      store_.blobs().RemoveFile(record).IgnoreError();
+    if (min_reused_bytes_ > 0 && !state_key_.empty()) {
+      cache_->KeepBase(state_key_, std::make_shared<ReuseBase>(path_, manifest, min_reused_bytes_));
+    }
     return Conclude(manifest, plan_->metadata);
   }
 
@@ -160,15 +192,43 @@ class SaveWork : public Work {
     return id.job() == id_.job() && id.launch() == id_.launch() && id.number() == id_.number();
   }
 
+  void ChooseBase(const PlanInputs& inputs) {
+    std::string fingerprints;
+    for (const LocalPlanPtr& plan : inputs.plans) fingerprints += plan->fingerprint;
+    state_key_ = Fingerprint(fingerprints);
+    if (min_reused_bytes_ == 0) return;
+    base_ = cache_->FindBase(state_key_, path_);
+    if (!base_) base_ = FindReuseBase(store_, path_, min_reused_bytes_);
+  }
+
+  const Steadiness& steadiness() const { return base_ ? base_->steadiness : unlearned_; }
+
+  void RecordReuse(const std::vector<v1::ChangeReport>& changes, v1::Manifest& manifest) {
+    uint64_t reused_bytes = 0;
+    for (const v1::ShardFile& file : manifest.files()) {
+      if (!file.origin().empty()) reused_bytes += FileBytes(file);
+    }
+    manifest.mutable_commit()->set_reused_bytes(reused_bytes);
+    if (min_reused_bytes_ == 0) return;
+    manifest.set_steadiness(
+        steadiness().After(manifest, plan_->file_map, changes, min_reused_bytes_));
+    if (base_ && absl::c_any_of(changes, std::mem_fn(&v1::ChangeReport::found_damage))) {
+      warnings_.push_back(
+          absl::StrCat(Printable(base_->path), " has a damaged file, which this save has ",
+                       "written anew; `shardkeep verify` names the checkpoints that share it"));
+    }
+  }
+
   absl::Status FindOrMakePlan(const PlanInputs& inputs, const ChargeMemory& charge) {
     const bool to_lowest_rank = task_.save().dedup_to_lowest_rank();
-    std::string key(1, to_lowest_rank ? 'L' : 'B');
-    for (const LocalPlanPtr& plan : inputs.plans) key += plan->fingerprint;
+    const Steadiness* const learned = min_reused_bytes_ > 0 ? &steadiness() : nullptr;
+    std::string key =
+        absl::StrCat(to_lowest_rank ? "L" : "B", state_key_, learned ? learned->PlanKey() : "");
     plan_ = cache_->Find(key);
     cached_ = plan_ != nullptr;
     if (cached_) return absl::OkStatus();
 
-    SK_ASSIGN_OR_RETURN(PlannedSave planned, PlanSave(inputs, to_lowest_rank, charge));
+    SK_ASSIGN_OR_RETURN(PlannedSave planned, PlanSave(inputs, to_lowest_rank, charge, learned));
     SK_ASSIGN_OR_RETURN(std::shared_ptr<Entry> entry, MakeEntry(std::move(planned.structure)));
     entry->key = std::move(key);
     entry->finished.plans = std::move(planned.finished_plans);
@@ -237,6 +297,13 @@ class SaveWork : public Work {
   // The side files of the checkpoint that this attempt's commit has replaced.
   SideFileList replaced_side_files_;
   bool cached_ = false;
+  const uint64_t min_reused_bytes_ = task_.save().min_reused_bytes();
+  // This covers every rank's local plan. It is empty if an earlier coordinator has planned the
+  // save.
+  std::string state_key_;
+  std::shared_ptr<const ReuseBase> base_;
+  const Steadiness unlearned_;
+  std::vector<std::string> damage_records_;
   std::vector<std::string> warnings_;
 };
 

@@ -39,6 +39,7 @@ void AddOutcome(const v1::Outcome& outcome, AttemptSummary& summary) {
   }
   summary.set_state(AttemptSummary::STATE_SUCCEEDED);
   if (outcome.has_commit()) summary.set_done_bytes(outcome.total_bytes());
+  summary.set_reused_bytes(outcome.commit().reused_bytes());
   if (outcome.commit().has_divergence()) {
     *summary.mutable_divergence() = outcome.commit().divergence();
   }

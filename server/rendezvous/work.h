@@ -52,6 +52,8 @@ struct Planned {
   std::shared_ptr<const FinishedPlans> plans;
   // Set instead of the other fields if the local plans show that ranks have failed.
   std::optional<v1::Outcome> failure;
+  // For a save, an encoded ReuseOffer for each rank. Empty if there is nothing to reuse.
+  std::vector<std::string> reuse_offers = {};
 };
 
 // What all ranks have reported.
@@ -64,6 +66,8 @@ struct Reports {
   std::vector<v1::Replicas> differing_replicas;
   // The report of each rank on its NaNs and infinities, if every rank has sent one.
   std::vector<v1::NonFiniteReport> non_finite;
+  // The reports on changed tensors, from the ranks that have sent one.
+  std::vector<v1::ChangeReport> changes;
 };
 
 // These calls block, and run on the executor. Open, Plan and Finish run in that order, one at a

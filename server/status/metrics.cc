@@ -51,6 +51,11 @@ prometheus::Counter& BytesMoved(Registry& registry, const std::string& kind) {
                    {{"kind", kind}});
 }
 
+prometheus::Counter& BytesSaved(Registry& registry, const std::string& how) {
+  return CounterIn(registry, "saved_bytes_total", "Bytes of committed saves, written or reused.",
+                   {{"how", how}});
+}
+
 prometheus::Histogram& PhaseTime(Registry& registry, const std::string& kind,
                                  const std::string& phase) {
   return prometheus::BuildHistogram()
@@ -132,6 +137,7 @@ Metrics::Metrics() : counted_(std::make_unique<Registry>()) {
       Failures(*counted_, kind, absl::StatusCodeToString(static_cast<absl::StatusCode>(code)));
     }
     if (kind == "collective") continue;
+    for (const char* how : {"written", "reused"}) BytesSaved(*counted_, how);
     BytesMoved(*counted_, kind);
     for (const auto& [phase, seconds] : ByPhase({})) PhaseTime(*counted_, kind, phase);
   }
@@ -146,6 +152,11 @@ void Metrics::Count(const v1::AttemptSummary& attempt) {
     Failures(*counted_, kind, attempt.code()).Increment();
   } else if (attempt.kind() != v1::AttemptSummary::KIND_COLLECTIVE) {
     BytesMoved(*counted_, kind).Increment(static_cast<double>(attempt.total_bytes()));
+    if (attempt.kind() == v1::AttemptSummary::KIND_SAVE) {
+      BytesSaved(*counted_, "reused").Increment(static_cast<double>(attempt.reused_bytes()));
+      BytesSaved(*counted_, "written")
+          .Increment(static_cast<double>(attempt.total_bytes() - attempt.reused_bytes()));
+    }
     for (const auto& [phase, seconds] : ByPhase(attempt.phase_seconds())) {
       PhaseTime(*counted_, kind, phase).Observe(seconds);
     }

@@ -80,9 +80,8 @@ void Puppet::WriteAndReport() {
            .KindOf(exchange_->request().task().path() + "/shards-" + exchange_->plan_id())
            .ok();
   const auto files =
-      ExecuteSave(*Must(Pipeline::Create({1, 1 << 20})), LocalFileSystem(),
-                  exchange_->request().task().path(), exchange_->plan_id(), options.rank, state_,
-                  exchange_->finished_plan(), /*strict_replicas=*/false, progress);
+      ExecuteSave(*Must(Pipeline::Create({1, 1 << 20})), LocalFileSystem(), state_,
+ {exchange_->request().task().path(), exchange_->plan_id(), options.rank, exchange_->finished_plan()}, progress);
   files.ok() ? exchange_->Report(files->files, files->replicas)
              : exchange_->Fail(files.status(), v1::PHASE_WRITING);
   Send();

@@ -165,15 +165,14 @@ absl::Status SimulatedRank::CarryOut() {
   if (order().kind == Order::kSave) {
     SK_ASSIGN_OR_RETURN(
         written,
-        ExecuteSave(*pipeline_, blobs(), order().path(), exchange_->plan_id(), options_.rank, flat_,
-                    exchange_->finished_plan(), /*strict_replicas=*/false, progress));
+        ExecuteSave(*pipeline_, blobs(), flat_, {order().path(), exchange_->plan_id(), options_.rank, exchange_->finished_plan(), /*strict_replicas=*/false, exchange_->reuse_offer(), &memory_}, progress));
   } else if (order().kind == Order::kLoad) {
     SK_RETURN_IF_ERROR(ExecuteLoad(*pipeline_, blobs(), order().path(), flat_,
                                    exchange_->finished_plan(), options_.world_size, progress)
                            .status());
   }
   exchange_->Report(written.files, written.replicas, 0,
-                    ReportNonFinite(written.non_finite, options_.world_size));
+                    ReportNonFinite(written.non_finite, options_.world_size), written.changes);
   return absl::OkStatus();
 }
 

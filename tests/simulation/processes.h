@@ -12,6 +12,7 @@
 #include "tests/simulation/fiber.h"
 #include "tests/simulation/ledger.h"
 #include "tests/support/faulty_file_system.h"
+#include "client/save/save_executor.h"
 
 namespace shardkeep {
 
@@ -118,6 +119,7 @@ class SimulatedRank : public Process {
   FlatState flat_;
   std::optional<Exchange> exchange_;
   std::optional<Progress> progress_;
+  SaveMemory memory_;
   // The failure that a heartbeat has brought back, if any.
   std::optional<v1::StepReply> failure_;
   uint64_t calls_ = 0;

@@ -65,6 +65,9 @@ struct ClientOptions {
   // From the first ShouldSave on, these signals call Preempt instead of ending the process. A
   // handler that the program had set before still runs.
   std::vector<int> preemption_signals = {SIGTERM, SIGUSR1};
+  // A save does not write a file of at least this size if the run's previous checkpoint has the
+  // same file, and it stores tied tensors once. The value 0 turns both off.
+  uint64_t min_reused_bytes = 1 << 20;
 
   // Returns the default options, changed by RANK, WORLD_SIZE and those variables of
   // docs/reference/cpp-api.md that are set.
@@ -107,7 +110,7 @@ struct ResumeOptions {
 
 struct SaveResult {
   CheckpointInfo checkpoint;
-  // These are the size of all ranks' files, and the size of this rank's files.
+  // These are the size of all ranks' files, and the size of the files that this rank wrote.
   uint64_t total_bytes = 0;
   uint64_t bytes_written = 0;
   // True if no rank's layout had changed since the last save, so nothing was planned.

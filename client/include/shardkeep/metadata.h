@@ -48,6 +48,8 @@ struct CheckpointInfo {
   std::optional<bool> clean;
   // Set if the checkpoint is not clean.
   std::optional<Divergence> divergence;
+  // The size of the files that its save did not write, because an earlier save had.
+  uint64_t reused_bytes = 0;
 };
 
 // One step from a container to a child.

@@ -26,6 +26,8 @@ struct VerifyReport {
     // DataLoss if the file is damaged or missing. Any other code means that the file could not be
     // read.
     absl::Status status;
+    // The other checkpoints of the run that share the file, and so its damage.
+    std::vector<CheckpointInfo> also_in = {};
   };
 
   // If `checkpoint.plain` is true, the files have no checksums, so only their headers and sizes

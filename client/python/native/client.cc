@@ -16,6 +16,7 @@ using namespace nb::literals;  // NOLINT
 nb::dict FromResult(const SaveResult& result) {
   nb::dict fields = FromInfo(result.checkpoint);
   fields["total_bytes"] = result.total_bytes;
+  fields["reused_bytes"] = result.checkpoint.reused_bytes;
   fields["plan_cached"] = result.plan_cached;
   fields["warnings"] = result.warnings;
   return fields;

@@ -38,6 +38,7 @@ class _Info(TypedDict):
 
 class _SaveResult(_Info):
     total_bytes: int
+    reused_bytes: int
     plan_cached: bool
     warnings: list[str]
 

@@ -1,5 +1,7 @@
 // Implements FileSystem with POSIX system calls.
 #include <fcntl.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -39,6 +41,16 @@ int ReadFolder(const std::string& folder, std::vector<FolderEntry>& entries) {
   return error ? -1 : 0;
 }
 
+// Makes a file that shares the blocks of another, as XFS and Btrfs can. Returns false if it cannot.
+bool Reflink(const std::string& from, const std::string& to) {
+  const Descriptor source(from, O_RDONLY);
+  const Descriptor made(open(to.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (made.fd() < 0) return false;
+  if (ioctl(made.fd(), FICLONE, source.fd()) == 0) return true;
+  unlink(to.c_str());
+  return false;
+}
+
 class SystemCalls : public FileSystem {
  public:
   absl::StatusOr<std::unique_ptr<WritableFile>> CreateFile(const std::string& path,
@@ -56,7 +68,8 @@ class SystemCalls : public FileSystem {
       const bool cannot_link = errno == EXDEV || errno == EPERM || errno == EMLINK ||
                                errno == EOPNOTSUPP || errno == ENOSYS;
       absl::Status error = Error(errno, "link to", from);
-      return cannot_link ? absl::UnimplementedError(error.message()) : error;
+      if (!cannot_link) return error;
+      if (!Reflink(from, to)) return absl::UnimplementedError(error.message());
     }
     // The file's writer may have died before it synced the file.
     const Descriptor file(to, O_RDONLY);

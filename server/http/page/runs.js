@@ -20,7 +20,7 @@ async function checkpointTable(path) {
     named(baseName(one.path)),
     one.step,
     one.committed_at && utc(one.committed_at),
-    one.id && bytes(one.total_bytes),
+    one.id && bytes(one.total_bytes) + (Number(one.reused_bytes) ? ` (${bytes(one.reused_bytes)} reused)` : ""),
     named(Object.entries({ ...one.metrics, ...one.scores }).map(([name, value]) => `${name} ${Number(value?.toPrecision(5))}`).join(", ")),
     one.error
       ? el(`span.${one.state}`, `${one.state}: ${one.error}`)

@@ -50,6 +50,7 @@ class SavedMetadata(Metadata):
         path: The checkpoint's folder.
         step: The checkpoint's training step, or None.
         total_bytes: The size of all ranks' files.
+        reused_bytes: How many of those bytes were not written, because an earlier save had.
         plan_cached: True if no rank's layout had changed, so that the previous plan was reused.
         warnings: The texts of the warnings that the save has given.
     """
@@ -58,6 +59,7 @@ class SavedMetadata(Metadata):
         self.path = os.fsdecode(result["path"])
         self.step = result["step"]
         self.total_bytes = result["total_bytes"]
+        self.reused_bytes = result["reused_bytes"]
         self.plan_cached = result["plan_cached"]
         self.warnings = result["warnings"]
         self.storage_meta = StorageMeta(self.path, result["id"])

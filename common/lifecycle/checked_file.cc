@@ -1,4 +1,4 @@
-#include "client/io/checked_file.h"
+#include "common/lifecycle/checked_file.h"
 
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -50,30 +50,41 @@ uint64_t CheckedFile::DataPosition(const v1::ShardFile& record) {
 }
 
 uint64_t CheckedFile::ChecksumIn(const std::string& id) const {
-  return FileChecksum(id, record_, table_);
+  v1::ShardFile own = record_;
+  own.clear_origin();
+  return FileChecksum(id, own, table_);
 }
 
 uint32_t CheckedFile::TableEntry(uint64_t index) const {
   return ReadLittle<uint32_t>(table_.data() + index * sizeof(uint32_t));
 }
 
+uint64_t CheckedFile::BytesOfBlocks(uint64_t first, uint64_t count) const {
+  const uint64_t end = DataPosition(record_) + DataBytes(record_);
+  SK_CHECK(first * kBlockBytes < end);
+  return std::min(count * kBlockBytes, end - first * kBlockBytes);
+}
+
+std::optional<uint64_t> CheckedFile::FindWrongBlock(uint64_t first, absl::string_view bytes) const {
+  for (uint64_t block = first; !bytes.empty() && !table_.empty(); ++block) {
+    const absl::string_view own = bytes.substr(0, kBlockBytes);
+    if (Crc32c(own) != TableEntry(1 + block)) return block;
+    bytes.remove_prefix(own.size());
+  }
+  return std::nullopt;
+}
+
 absl::StatusOr<uint64_t> CheckedFile::ReadBlocks(uint64_t first, uint64_t count, char* out,
                                                  Caching caching, Namer name) const {
   const uint64_t origin = record_.header_bytes() - DataPosition(record_);
-  const uint64_t begin = first * kBlockBytes;
-  const uint64_t end = DataPosition(record_) + DataBytes(record_);
-  SK_CHECK(begin < end);
-  const uint64_t size = std::min(count * kBlockBytes, end - begin);
-  SK_RETURN_IF_ERROR(ReadStored(*file_, path_, origin + begin, {out, size}, caching));
-  for (uint64_t done = 0; done < size && !table_.empty(); done += kBlockBytes) {
-    const uint64_t length = std::min(kBlockBytes, size - done);
-    if (const uint64_t at = begin + done;
-        Crc32c({out + done, length}) != TableEntry(1 + at / kBlockBytes)) {
-      return Damaged(Printable(path_), " is damaged: the checksum fails for the ", length,
-                     " bytes at offset ", origin + at, ", which hold ", name(at, at + length));
-    }
-  }
-  return size;
+  const uint64_t size = BytesOfBlocks(first, count);
+  SK_RETURN_IF_ERROR(ReadStored(*file_, path_, origin + first * kBlockBytes, {out, size}, caching));
+  const std::optional<uint64_t> wrong = FindWrongBlock(first, {out, size});
+  if (!wrong) return size;
+  const uint64_t at = *wrong * kBlockBytes;
+  const uint64_t length = BytesOfBlocks(*wrong, 1);
+  return Damaged(Printable(path_), " is damaged: the checksum fails for the ", length,
+                 " bytes at offset ", origin + at, ", which hold ", name(at, at + length));
 }
 
 absl::Status CheckedFile::CheckHeader() const {

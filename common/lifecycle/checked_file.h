@@ -1,8 +1,9 @@
 // Reads a stored file in blocks, and verifies each block's checksum before returning it.
-#ifndef SHARDKEEP_CLIENT_IO_CHECKED_FILE_H_
-#define SHARDKEEP_CLIENT_IO_CHECKED_FILE_H_
+#ifndef SHARDKEEP_COMMON_LIFECYCLE_CHECKED_FILE_H_
+#define SHARDKEEP_COMMON_LIFECYCLE_CHECKED_FILE_H_
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/functional/function_ref.h"
@@ -37,10 +38,15 @@ class CheckedFile {
   absl::StatusOr<uint64_t> ReadBlocks(uint64_t first, uint64_t count, char* out, Caching caching,
                                       Namer name) const;
 
+  // Returns how many bytes `count` blocks have, starting with the block `first`.
+  uint64_t BytesOfBlocks(uint64_t first, uint64_t count) const;
+  // Returns the first block of `bytes`, which start with the block `first`, whose checksum fails.
+  std::optional<uint64_t> FindWrongBlock(uint64_t first, absl::string_view bytes) const;
+
   // Verifies the header's checksum. Loads never read the header, so only a verification needs this.
   absl::Status CheckHeader() const;
 
-  // Returns the checksum that a manifest must have for this file, if the file is part of `id`.
+  // Returns the checksum that a manifest must have for this file, if the save `id` has written it.
   uint64_t ChecksumIn(const std::string& id) const;
 
  private:
@@ -58,4 +64,4 @@ class CheckedFile {
 
 }  // namespace shardkeep
 
-#endif  // SHARDKEEP_CLIENT_IO_CHECKED_FILE_H_
+#endif  // SHARDKEEP_COMMON_LIFECYCLE_CHECKED_FILE_H_
