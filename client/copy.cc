@@ -3,6 +3,7 @@
 #include <set>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "client/inspect/describe.h"
 #include "client/inspect/verify_files.h"
 #include "client/io/file_copier.h"
@@ -165,8 +166,9 @@ class Copier {
     SK_RETURN_IF_ERROR(
         WriteSideFileCopies(blobs_, to_, side_files, /*keep_changed=*/false).status());
     SK_ASSIGN_OR_RETURN(const std::vector<FolderEntry> listing, source_blobs_.List(from_));
-    for (const auto& [name, value] :
-         ReadScores(source_blobs_, from_, listing, source_.manifest().commit().id())) {
+    SK_ASSIGN_OR_RETURN(const auto scores, ReadScores(source_blobs_, from_, listing,
+                                                      source_.manifest().commit().id()));
+    for (const auto& [name, value] : scores) {
       v1::Metric score;
       score.set_name(name);
       score.set_value(value);
@@ -211,8 +213,11 @@ absl::StatusOr<CopyReport> CopyCheckpoint(absl::string_view from, absl::string_v
   const auto is_checkpoint = [&](const RunEntry& entry) {
     return HasMetadata(StoreFor(destination).blobs(), entry.path);
   };
-  if (absl::c_any_of(entries, is_checkpoint)) {
-    return Invalid(Printable(destination), " is a run; name the copy itself, as in ",
+  const bool is_like_a_run = (absl::EndsWith(to, "/") || ParentPath(destination) == destination) &&
+                             BaseName(destination) != BaseName(source) &&
+                             !HasMetadata(StoreFor(destination).blobs(), destination);
+  if (is_like_a_run || absl::c_any_of(entries, is_checkpoint)) {
+    return Invalid(Printable(destination), " looks like a run; name the copy itself, as in ",
                    Printable(JoinPath(destination, BaseName(source))));
   }
   SK_ASSIGN_OR_RETURN(const auto pipeline, Pipeline::Create(options.transfer.io));

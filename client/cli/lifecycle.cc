@@ -8,6 +8,7 @@
 #include "common/base/text.h"
 #include "common/protocol/operator_text.h"
 #include "common/store/location.h"
+#include "common/store/object_url.h"
 #include "common/store/open_store.h"
 
 namespace shardkeep::cli {
@@ -87,8 +88,12 @@ absl::StatusOr<v1::CleanupReply> CollectGarbage(const Arguments& arguments) {
 
 absl::StatusOr<v1::Retention> ExchangeRetention(const Arguments& arguments) {
   SK_ASSIGN_OR_RETURN(const Runs runs, Runs::Open(arguments));
-  // This call also refuses a folder that does not exist, which is usually a typing error.
-  SK_ASSIGN_OR_RETURN(const v1::RunSummary run, runs.Latest(arguments.path, /*clean=*/false));
+  // This call also refuses a folder that does not exist, which is usually a typing error. In a
+  // bucket, nobody can make the folder first.
+  absl::StatusOr<v1::RunSummary> found = runs.Latest(arguments.path, /*clean=*/false);
+  if (absl::IsNotFound(found.status()) && arguments.retention && IsObjectUrl(arguments.path))
+    found = v1::RunSummary();
+  SK_ASSIGN_OR_RETURN(const v1::RunSummary run, std::move(found));
   PrintWarnings(run.warnings());
   if (!arguments.retention) return run.retention();
   if (run.has_retention()) {

@@ -187,9 +187,12 @@ ExitCode RunShow(const Arguments& arguments) {
     if ((*selected)[tensor.entry]) shown.non_finite.push_back(&tensor);
   }
   const CheckpointInfo& info = metadata->info;
-  shown.scores = ReadScores(
-      StoreFor(info.path).blobs(), info.path,
-      StoreFor(info.path).blobs().List(info.path).value_or(std::vector<FolderEntry>()), info.id);
+  BlobStore& blobs = StoreFor(info.path).blobs();
+  if (const auto listing = blobs.List(info.path); listing.ok()) {
+    const auto scores = ReadScores(blobs, info.path, *listing, info.id);
+    if (!scores.ok()) return Fail(scores.status());
+    shown.scores = *scores;
+  }
   if (arguments.json) {
     PrintShownJson(*metadata, shown);
   } else {

@@ -23,6 +23,7 @@ ListedCheckpoint DescribeListed(const Listed& listed) {
   if (summary.has_step()) info.step = summary.step();
   info.committed_at = FromTimestamp(summary.committed_at());
   info.world_size = static_cast<int>(summary.world_size());
+  info.reused_bytes = summary.reused_bytes();
   info.job = summary.job();
   info.launch = summary.launch();
   info.attempt = summary.attempt();

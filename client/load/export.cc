@@ -15,6 +15,7 @@
 #include "common/format/names.h"
 #include "common/format/safetensors.h"
 #include "common/format/weight_files.h"
+#include "common/store/checkpoint_store.h"
 #include "common/store/location.h"
 #include "common/store/open_store.h"
 
@@ -134,6 +135,7 @@ absl::StatusOr<std::set<std::string>> ListOutputFolder(BlobStore& blobs, const s
   if (absl::IsNotFound(listing.status())) return names;
   SK_RETURN_IF_ERROR(listing.status());
   for (const FolderEntry& entry : *listing) {
+    if (entry.name == kManifestName && !HasMetadata(blobs, folder)) continue;  // A tombstone.
     if (IsWeightsName(entry.name, options)) {
       return absl::AlreadyExistsError(
           absl::StrCat(Printable(JoinPath(folder, entry.name)),

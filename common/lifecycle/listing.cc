@@ -118,10 +118,15 @@ void ReadMarks(CheckpointStore& store, Listed& listed) {
   Summary& summary = listed.summary;
   summary.set_pinned(store.IsPinned(listed.path));
   if (summary.id().empty()) return;
-  const auto entries = store.blobs().List(listed.path).value_or(std::vector<FolderEntry>());
+  const auto entries = ListOrNothing(store.blobs(), listed.path);
+  listed.has_unread_marks = true;
+  if (!entries.ok()) return;
   summary.set_leased(
-      !LiveLeases(store.blobs(), listed.path, entries, ExpiredLeases::kLeave).empty());
-  for (const auto& [name, value] : ReadScores(store.blobs(), listed.path, entries, summary.id())) {
+      !LiveLeases(store.blobs(), listed.path, *entries, ExpiredLeases::kLeave).empty());
+  const auto scores = ReadScores(store.blobs(), listed.path, *entries, summary.id());
+  if (!scores.ok()) return;
+  listed.has_unread_marks = false;
+  for (const auto& [name, value] : *scores) {
     (*summary.mutable_scores())[name] = value;
   }
 }
@@ -245,7 +250,8 @@ absl::StatusOr<std::vector<Listed>> ListRunQuickly(CheckpointStore& store, const
   for (size_t i = kOthersRefreshed; i < earlier.size(); ++i) {
     Listed& listed = earlier[(first_refreshed + i) % earlier.size()];
     const Summary& summary = listed.summary;
-    if (listed.committed() && !summary.link() && !summary.pinned() && !summary.leased()) {
+    if (listed.committed() && !summary.link() && !summary.pinned() && !summary.leased() &&
+        !listed.has_unread_marks) {
       known[listed.path] = &listed;
     }
   }

@@ -28,6 +28,8 @@ struct Listed {
   // True if the checkpoint has damage that a remembered summary would hide unless a damage mark is
   // written.
   bool deserves_damage_mark = false;
+  // True if the scores or the leases could not be read, so that the summary may lack some.
+  bool has_unread_marks = false;
 
   bool committed() const { return summary.state() == v1::CheckpointSummary::STATE_COMMITTED; }
   // Returns OK if the checkpoint is committed, NotFound if it is incomplete, DataLoss if it is

@@ -143,6 +143,8 @@ void KeepProtected(const std::vector<Listed>& listing, const std::vector<LeaseTe
     const v1::CheckpointSummary& summary = decision->checkpoint->summary;
     if (summary.pinned()) Keep(*decision, "pinned");
     if (summary.leased()) Keep(*decision, "a reader holds a lease on it");
+    if (decision->checkpoint->has_unread_marks)
+      Keep(*decision, "its scores or leases cannot be read");
     if (const auto link = links.find(summary.id()); link != links.end()) {
       Keep(*decision, "linked as " + Printable(BaseName(link->second->path)));
     }

@@ -113,16 +113,21 @@ absl::Status WriteScore(BlobStore& blobs, const std::string& folder, const std::
   return still_there.ok() ? written : still_there;
 }
 
-std::map<std::string, double> ReadScores(BlobStore& blobs, const std::string& folder,
-                                         const std::vector<FolderEntry>& listing,
-                                         const std::string& id) {
+absl::StatusOr<std::map<std::string, double>> ReadScores(BlobStore& blobs,
+                                                         const std::string& folder,
+                                                         const std::vector<FolderEntry>& listing,
+                                                         const std::string& id) {
   std::map<std::string, double> scores;
   for (const FolderEntry& entry : listing) {
     if (ScoreFileId(entry.name) != id) continue;
-    const auto score = ReadJsonFile<v1::Metric>(blobs, JoinPath(folder, entry.name));
+    const absl::StatusOr<std::string> text = ReadSmallFile(blobs, JoinPath(folder, entry.name));
+    if (absl::IsNotFound(text.status())) continue;
+    SK_RETURN_IF_ERROR(text.status());
+    v1::Metric score;
     // Skip the draft of a score, which has a longer name.
-    if (score.ok() && entry.name == ScoreFileName(id, score->name())) {
-      scores[score->name()] = score->value();
+    if (google::protobuf::util::JsonStringToMessage(*text, &score).ok() &&
+        entry.name == ScoreFileName(id, score.name())) {
+      scores[score.name()] = score.value();
     }
   }
   return scores;

@@ -42,11 +42,12 @@ absl::Status WriteContacts(BlobStore& blobs, const std::string& run, const v1::C
 absl::Status WriteScore(BlobStore& blobs, const std::string& folder, const std::string& id,
                         const v1::Metric& score);
 
-// Returns the scores of the checkpoint `id`, without those that cannot be read. `listing` must be
+// Returns the scores of the checkpoint `id`, without those that are malformed. `listing` must be
 // the listing of `folder`.
-std::map<std::string, double> ReadScores(BlobStore& blobs, const std::string& folder,
-                                         const std::vector<FolderEntry>& listing,
-                                         const std::string& id);
+absl::StatusOr<std::map<std::string, double>> ReadScores(BlobStore& blobs,
+                                                         const std::string& folder,
+                                                         const std::vector<FolderEntry>& listing,
+                                                         const std::string& id);
 
 }  // namespace shardkeep
 

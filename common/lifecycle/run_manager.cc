@@ -197,7 +197,7 @@ absl::StatusOr<v1::CleanupReply> RunManager::Remove(const v1::RemoveRequest& req
   // Refuse a link such as `latest`. The user may mean to remove only the link, as the shell's rm
   // would.
   const absl::StatusOr<std::string> parent = stores_.Resolve(ParentPath(given));
-  if (parent.ok() && JoinPath(*parent, BaseName(given)) != path) {
+  if (parent.ok() && *parent != path && JoinPath(*parent, BaseName(given)) != path) {
     return absl::FailedPreconditionError(absl::StrCat(
         Printable(given), " is a link; to remove the checkpoint, name it as ", Printable(path)));
   }
@@ -220,8 +220,10 @@ absl::StatusOr<v1::CleanupReply> RunManager::Remove(const v1::RemoveRequest& req
   const auto remove = [&] { return store.Remove(path, listed.summary.id(), ids); };
   TryRemoval(path, request.dry_run(), remove, item);
   if (item.action() == Item::ACTION_KEEP) return refuse(item.reason());
+  // A bucket may keep a tombstone under the manifest's name.
+  const auto is_foreign = [](const FolderEntry& entry) { return entry.name != kManifestName; };
   if (!request.dry_run() && item.action() == Item::ACTION_REMOVE &&
-      store.blobs().KindOf(path).ok()) {
+      absl::c_any_of(store.blobs().List(path).value_or(std::vector<FolderEntry>()), is_foreign)) {
     item.set_reason("the folder stays, with files that Shardkeep did not write");
   }
   return reply;

@@ -52,6 +52,10 @@ absl::StatusOr<std::unique_ptr<Stores>> OpenStoresOfAJob(const std::vector<std::
   return OpenStores(roots, absl::c_linear_search(roots, "/"));
 }
 
+void ForgetStorageSettings() { ForgetS3Settings(); }
+
+absl::Status CheckBucketSupport(const std::string& url) { return CheckS3Support(url); }
+
 Stores& DefaultStores() {
   // The stores are never destroyed, because other threads may still use them while the process
   // exits.

@@ -41,6 +41,12 @@ absl::StatusOr<std::unique_ptr<Stores>> OpenStoresOfAJob(const std::vector<std::
 // Returns the stores of a client, which may touch whatever its user may.
 Stores& DefaultStores();
 
+// Makes the next request to a bucket read its settings from the environment again.
+void ForgetStorageSettings();
+
+// Returns Unauthenticated if the bucket of `url` needs credentials that Shardkeep cannot use.
+absl::Status CheckBucketSupport(const std::string& url);
+
 inline CheckpointStore& StoreFor(absl::string_view location) {
   return DefaultStores().For(location);
 }

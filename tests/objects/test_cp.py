@@ -45,6 +45,7 @@ def test_a_copy_replaces_nothing_unless_it_is_told_to(source, bucket, minio):
     shardkeep.save({"other": 1}, checkpoint_id=bucket / "step-7", no_dist=True)
     assert "--overwrite" in cli("cp", source, bucket / "step-7", status=1).stderr
     assert f"as in {bucket}/step-7" in cli("cp", source, bucket, status=1).stderr
+    assert f"as in {bucket}/new/step-7" in cli("cp", source, f"{bucket}/new/", status=1).stderr
     assert "the source itself" in cli("cp", source, source / ".", status=1).stderr
     shardkeep.pin(bucket / "step-7")
     assert "pinned" in cli("cp", "--overwrite", source, bucket / "step-7", status=1).stderr

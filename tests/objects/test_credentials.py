@@ -53,15 +53,18 @@ def test_a_profile_gives_the_keys_and_the_endpoint(minio, bucket, no_keys, monke
 
 
 @pytest.mark.parametrize(
-    ("name", "address"),
+    ("name", "option", "address"),
     [
-        ("plain", "https://plain.s3.eu-west-1.amazonaws.com"),
-        ("has.dots", "https://s3.eu-west-1.amazonaws.com"),
+        ("plain", "", "https://plain.s3.eu-west-1.amazonaws.com"),
+        ("has.dots", "", "https://s3.eu-west-1.amazonaws.com"),
+        ("plain", "FIPS", "https://plain.s3-fips.eu-west-1.amazonaws.com"),
+        ("plain", "DUALSTACK", "https://plain.s3.dualstack.eu-west-1.amazonaws.com"),
     ],
 )
-def test_aws_itself_is_addressed_by_region(name, address, bucket, monkeypatch):
+def test_aws_itself_is_addressed_by_region(name, option, address, bucket, monkeypatch):
     """Every request goes to a proxy on loopback, which refuses it."""
     monkeypatch.setenv("AWS_REGION", "eu-west-1")
+    monkeypatch.setenv(f"AWS_USE_{option}_ENDPOINT", "true")
     monkeypatch.setenv("SHARDKEEP_STORAGE_PATIENCE", "0")
     for variable in ("AWS_ENDPOINT_URL", "NO_PROXY", "no_proxy"):
         monkeypatch.delenv(variable)
@@ -169,3 +172,15 @@ def test_googles_files_of_credentials_give_tokens_that_are_renewed(kind, tmp_pat
         tmp_path / "signature",
         input=signed,
     )
+
+
+def test_a_source_of_credentials_may_fail_once(minio, bucket, no_keys, tmp_path, monkeypatch):
+    keys = json.dumps({"Version": 1, "AccessKeyId": KEY, "SecretAccessKey": SECRET})
+    source = tmp_path / "source"
+    source.write_text(f"#!/bin/sh\nmkdir {tmp_path}/tried && exit 1\necho '{keys}'\n")
+    source.chmod(0o700)
+    (tmp_path / "config").write_text(f"[default]\ncredential_process = {source}\n")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    cli("retention", bucket / "new", "--keep-last", "3")
+    assert (tmp_path / "tried").exists()
+    assert minio.objects(bucket / "new")

@@ -9,6 +9,8 @@ from fault_proxy import RESET, LoopbackServer, Reply, refusal
 from object_servers import SECRET, free_ports
 from service import Job, ask, cli, eventually
 
+import shardkeep
+
 
 def is_commit(request):
     is_manifest = request.body.startswith(b"SHARDKEEP\r")
@@ -187,3 +189,34 @@ def test_listings_are_followed_over_many_pages(minio, bucket, deploy):
     assert [one["state"] for one in ask("ls", bucket)["checkpoints"]] == ["committed"] * 2
     cli("rm", bucket / "step-1")
     assert not any("shards" in name for name in minio.objects(bucket / "step-1"))
+
+
+def test_a_score_that_cannot_be_read_protects_its_checkpoint(bucket, proxy, monkeypatch):
+    for step in (1, 2, 3, 4):
+        shardkeep.save({"step": step}, checkpoint_id=bucket / f"step-{step}", no_dist=True)
+        cli("score", bucket / f"step-{step}", f"loss={step}")
+    monkeypatch.setenv("SHARDKEEP_STORAGE_PATIENCE", "0")
+    proxy.choose = lambda one: "slow_down" if "step-1/.shardkeep-score" in one.path else None
+    cli("retention", bucket, "--keep-best", "1", "--metric", "loss")
+    assert "cannot be read" in cli("gc", bucket).stdout
+    assert "503" in cli("cp", bucket / "step-1", bucket / "copy/step-1", status=1).stderr
+    assert [shardkeep.checkpoint_format(bucket / f"step-{n}") for n in (1, 3)] == [
+        "shardkeep",
+        None,
+    ]
+
+
+def test_the_first_request_of_a_process_may_stall(bucket, proxy):
+    shardkeep.save({"a": 1}, checkpoint_id=bucket / "step-1", no_dist=True)
+    proxy.once("stall", lambda request: True)
+    assert cli("latest", bucket).stdout.strip() == bucket / "step-1"
+    assert proxy.fired["stall"] == 1
+
+
+def test_a_bucket_that_asks_for_md5_gets_it(bucket, proxy):
+    asked = Reply(400, b"<Error><Code>InvalidRequest</Code><Message>Content-MD5</Message></Error>")
+    proxy.choose = (
+        lambda one: asked if one.method == "PUT" and "content-md5" not in one.headers else None
+    )
+    shardkeep.save({"a": 1}, checkpoint_id=bucket / "step-1", no_dist=True)
+    assert shardkeep.read(bucket / "step-1") == {"a": 1}

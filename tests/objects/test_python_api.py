@@ -6,11 +6,13 @@ import sys
 import threading
 from pathlib import Path
 
+import fsspec
 import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from fault_proxy import RESET
+from object_servers import KEY, SECRET
 from programs import run
 from ranks import launch
 from safetensors.torch import load as load_safetensors
@@ -207,3 +209,55 @@ def test_the_doctor_checks_a_bucket_and_leaves_nothing(minio, bucket):
         in run(sys.executable, "-m", "shardkeep", "doctor", bucket).stdout
     )
     assert minio.objects(bucket) == {}
+
+
+@pytest.mark.filterwarnings("ignore:.*needs torch.distributed.checkpoint")
+def test_a_call_with_keys_of_its_own_keeps_pins_and_needs_no_others(minio, bucket, monkeypatch):
+    options = {"key": KEY, "secret": SECRET, "endpoint_url": minio.endpoint}
+    shardkeep.save(STATE, checkpoint_id=bucket / "ours")
+    shardkeep.load(target := blank(), storage_reader=FsspecReader(bucket / "ours", **options))
+    assert_same(target, STATE)
+    shardkeep.pin(bucket / "ours")
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    with pytest.raises(shardkeep.CheckpointError, match="pinned"):
+        shardkeep.save(blank(), storage_writer=FsspecWriter(bucket / "ours", **options))
+    with pytest.raises(shardkeep.CheckpointError, match="in Shardkeep's format"):
+        shardkeep.load(blank(), storage_reader=FsspecReader(bucket / "ours", **options))
+    shardkeep.save(STATE, storage_writer=FsspecWriter(bucket / "theirs", **options))
+    shardkeep.load(target := blank(), storage_reader=FsspecReader(bucket / "theirs", **options))
+    assert_same(target, STATE)
+
+
+def test_a_url_never_becomes_a_local_folder_or_another_server(bucket, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(shardkeep.CheckpointError, match="local folder"):
+        shardkeep.save({"w": STATE["w"]}, storage_writer=dcp.HuggingFaceStorageWriter(bucket / "a"))
+    with pytest.raises(ValueError, match="local path"):
+        shardkeep.format_utils.torch_save_to_dcp("a.pt", bucket / "a")
+    dcp.save(STATE, checkpoint_id=bucket / "a")
+    assert "w" in shardkeep.FileSystemReader(bucket / "a").read_metadata().state_dict_metadata
+    monkeypatch.setitem(fsspec.config.conf, "s3", {"default_block_size": 8 << 20})
+    with pytest.raises(ValueError, match="fsspec's settings"):
+        shardkeep.load_latest(blank(), bucket)
+    assert not (tmp_path / "s3:").exists()
+
+
+def set_keys_late(folder, url):
+    key = os.environ.pop("AWS_ACCESS_KEY_ID")
+    shardkeep.save(STATE, checkpoint_id=folder)
+    os.environ["AWS_ACCESS_KEY_ID"] = key
+    with pytest.warns(shardkeep.CheckpointWarning, match="AWS_ACCESS_KEY_ID.* came after"):
+        shardkeep.save(STATE, checkpoint_id=url)
+
+
+def test_keys_may_come_after_the_first_call(bucket, tmp_path):
+    launch(2, set_keys_late, folder=tmp_path / "a", url=bucket / "a")
+    assert_same(shardkeep.read(bucket / "a", weights_only=False), STATE)
+
+
+def test_a_tombstone_counts_as_nothing(bucket):
+    for name in "ab":
+        shardkeep.save({"w": STATE["w"]}, checkpoint_id=bucket / name)
+    assert "stays" not in cli("rm", bucket / "a").stdout
+    cli("export", bucket / "b", bucket / "a")
+    assert_same(shardkeep.read(bucket / "a"), {"w": STATE["w"]})

@@ -79,9 +79,10 @@ void Puppet::WriteAndReport() {
       !LocalFileSystem()
            .KindOf(exchange_->request().task().path() + "/shards-" + exchange_->plan_id())
            .ok();
-  const auto files =
-      ExecuteSave(*Must(Pipeline::Create({1, 1 << 20})), LocalFileSystem(), state_,
- {exchange_->request().task().path(), exchange_->plan_id(), options.rank, exchange_->finished_plan()}, progress);
+  const auto files = ExecuteSave(*Must(Pipeline::Create({1, 1 << 20})), LocalFileSystem(), state_,
+                                 {exchange_->request().task().path(), exchange_->plan_id(),
+                                  static_cast<uint32_t>(options.rank), exchange_->finished_plan()},
+                                 progress);
   files.ok() ? exchange_->Report(files->files, files->replicas)
              : exchange_->Fail(files.status(), v1::PHASE_WRITING);
   Send();

@@ -164,8 +164,11 @@ absl::Status SimulatedRank::CarryOut() {
   Written written;
   if (order().kind == Order::kSave) {
     SK_ASSIGN_OR_RETURN(
-        written,
-        ExecuteSave(*pipeline_, blobs(), flat_, {order().path(), exchange_->plan_id(), options_.rank, exchange_->finished_plan(), /*strict_replicas=*/false, exchange_->reuse_offer(), &memory_}, progress));
+        written, ExecuteSave(*pipeline_, blobs(), flat_,
+                             {order().path(), exchange_->plan_id(),
+                              static_cast<uint32_t>(options_.rank), exchange_->finished_plan(),
+                              /*strict_replicas=*/false, exchange_->reuse_offer(), &memory_},
+                             progress));
   } else if (order().kind == Order::kLoad) {
     SK_RETURN_IF_ERROR(ExecuteLoad(*pipeline_, blobs(), order().path(), flat_,
                                    exchange_->finished_plan(), options_.world_size, progress)

@@ -9,6 +9,7 @@ import itertools
 import re
 import threading
 import time
+import urllib.parse
 from xml.sax.saxutils import escape
 
 from fault_proxy import LoopbackServer, Reply, refusal
@@ -62,6 +63,13 @@ class FakeBucket(LoopbackServer):
         is_taken = tag and "if-none-match" in request.headers
         if self.honours_conditions and (is_taken or request.headers.get("if-match", tag) != tag):
             return refusal(412, "PreconditionFailed")
+        if source := request.headers.get("x-goog-copy-source"):
+            copied = self.objects.get(urllib.parse.unquote(source).removeprefix("/bucket/"))
+            return (
+                Reply(200, b"", self._store(key, copied[0]))
+                if copied
+                else refusal(404, "NoSuchKey")
+            )
         if request.method == "PUT":
             return Reply(200, b"", self._store(key, request.body))
         if data is None:

@@ -5,7 +5,6 @@
 #include "common/format/names.h"
 #include "common/store/object_url.h"
 #include "common/store/open_store.h"
-#include "common/store/s3/s3_objects.h"
 
 namespace shardkeep::python {
 namespace {
@@ -57,15 +56,20 @@ void BindStorage(nb::module_& module) {
   module.def("is_object_url", [](const nb::bytes& path) { return IsObjectUrl(ToString(path)); });
   module.def("look_at_manifest",
              [](const nb::bytes& folder) { return AtLocation(folder, LookAtManifest); });
+  module.def("is_own_manifest", [](const nb::bytes& start) {
+    return !IsTombstone(ToString(start)) &&
+           !IsDcpManifest(DecodeManifest(ToString(start)).status());
+  });
+  module.attr("PIN_NAME") = std::string(kPinName);
   module.def("list_folder", [](const nb::bytes& folder) {
     std::vector<std::string> names;
     for (FolderEntry& entry : AtLocation(folder, ListOrNothing))
       names.push_back(std::move(entry.name));
     return ToBytesList(names);
   });
-  module.def("forget_storage_settings", &ForgetS3Settings);
-  module.def("check_credentials", [](const nb::bytes& url) {
-    AtLocation(url, [](BlobStore&, const std::string& path) { return CheckS3Credentials(path); });
+  module.def("forget_storage_settings", &ForgetStorageSettings);
+  module.def("check_bucket_support", [](const nb::bytes& url) {
+    AtLocation(url, [](BlobStore&, const std::string& path) { return CheckBucketSupport(path); });
   });
 }
 

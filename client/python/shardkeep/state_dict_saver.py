@@ -22,10 +22,10 @@ from torch.distributed.checkpoint.staging import AsyncStager
 from torch.distributed.checkpoint.storage import StorageWriter
 
 from shardkeep import _native
-from shardkeep._dcp import collector, fallback, routing
+from shardkeep._dcp import buckets, collector, fallback, routing
 from shardkeep._dcp.metadata import SavedMetadata
 from shardkeep._dcp.routing import PathLike
-from shardkeep._errors import CheckpointError, log, warn
+from shardkeep._errors import CheckpointError, failure, log, warn
 from shardkeep._runtime import pending_saves
 from shardkeep._runtime.calls import Call, collective
 from shardkeep._runtime.connection import connection_of
@@ -350,6 +350,10 @@ def _for_dcp(state_dict: Any, route: routing.Route, side_files: SideFiles | None
     if route.path:
         pending_saves.await_saves(route.path)
         _native.check_not_pinned(route.path)
+    elif route.url:
+        pending_saves.await_saves(routing.route_of(route.url).path)
+        if buckets.read_as_dcp_would(route.url, route.storage, _native.PIN_NAME) is not None:
+            raise failure("FAILED_PRECONDITION", f"{route.url} is pinned; unpin it first")
     expanded, _ = fallback.expand_stateful(state_dict, route.needs_dcp)
     routing.warn_of_fallback("save", route)
     return expanded

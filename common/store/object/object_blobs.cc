@@ -156,6 +156,8 @@ absl::StatusOr<std::unique_ptr<WritableFile>> ObjectBlobs::CreateFile(const std:
 }
 
 absl::Status ObjectBlobs::Share(const std::string& from, const std::string& to) {
+  if (absl::Status copied = objects_.CopyWhole(from, to); !absl::IsUnimplemented(copied))
+    return copied;
   char first = 0;
   SK_ASSIGN_OR_RETURN(const ObjectInfo source, objects_.Get(from, 0, {&first, 1}));
   SK_ASSIGN_OR_RETURN(const auto writer, BeginFile(to, source.size));

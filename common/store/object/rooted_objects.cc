@@ -49,6 +49,11 @@ class RootedObjects : public Objects {
     SK_RETURN_IF_ERROR(CheckWithinRoots(from, roots_));
     return base_->CopyPart(upload, index, from, offset, size);
   }
+  absl::Status CopyWhole(const std::string& from, const std::string& to) override {
+    SK_RETURN_IF_ERROR(CheckWithinRoots(from, roots_));
+    SK_RETURN_IF_ERROR(CheckWithinRoots(to, roots_));
+    return base_->CopyWhole(from, to);
+  }
   absl::Status CompleteUpload(const Upload& upload, const std::vector<std::string>& tags) override {
     return base_->CompleteUpload(upload, tags);
   }

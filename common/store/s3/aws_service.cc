@@ -15,6 +15,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
+#include "common/base/random_id.h"
 #include "common/base/status.h"
 #include "common/store/s3/aws_runtime.h"
 #include "common/store/s3/aws_settings.h"
@@ -30,6 +31,7 @@ using Credentials = std::shared_ptr<const aws_credentials>;
 constexpr absl::Duration kRenewalMargin = absl::Minutes(5);
 constexpr absl::Duration kLongestUse = absl::Minutes(15);
 constexpr absl::Duration kShortestUse = absl::Seconds(10);
+constexpr int kFirstFetches = 3;
 
 // Unless TLS or a checksum protects the body, the server checks it against this hash.
 std::string BodySignature(const HttpRequest& request) {
@@ -96,7 +98,8 @@ class AwsService : public Service {
   Endpoint AddressOf(const std::string& bucket) override {
     const std::string region = RegionOf(bucket);
     const char* domain = absl::StartsWith(region, "cn-") ? ".amazonaws.com.cn" : ".amazonaws.com";
-    Endpoint address = settings_.endpoint.value_or(Endpoint{.host = "s3." + region + domain});
+    Endpoint address =
+        settings_.endpoint.value_or(Endpoint{.host = settings_.host_prefix + region + domain});
     // A certificate's wildcard does not cover a name with a dot in it.
     const bool fits_in_host = absl::c_all_of(bucket, [](char c) {
       return absl::ascii_islower(c) || absl::ascii_isdigit(c) || c == '-';
@@ -110,12 +113,23 @@ class AwsService : public Service {
     return address;
   }
 
+  absl::Status CheckSupport(const std::string& bucket) override {
+    if (!absl::EndsWith(bucket, "--x-s3")) return settings_.credentials_problem;
+    return absl::UnauthenticatedError("the sessions of S3 Express buckets are not supported");
+  }
+
   absl::Status Authorize(const std::string& bucket, HttpRequest& request) override {
-    SK_RETURN_IF_ERROR(settings_.credentials_problem);
+    SK_RETURN_IF_ERROR(CheckSupport(bucket));
     std::unique_lock lock(credentials_mu_);
     if (!credentials_ || absl::Now() > renew_at_) {
       // If the source fails, the credentials in hand may still be good.
-      if (const absl::Status fetched = Fetch(); !credentials_) SK_RETURN_IF_ERROR(fetched);
+      absl::Status fetched = Fetch();
+      // The chain does not say whether a source is absent or has only failed this time.
+      for (int tries = 1; !credentials_ && tries < kFirstFetches; ++tries) {
+        absl::SleepFor(absl::Milliseconds(tries * (100 + RandomNumber() % 200)));
+        fetched = Fetch();
+      }
+      if (!credentials_) return fetched;
     }
     const Credentials credentials = credentials_;
     lock.unlock();

@@ -83,9 +83,14 @@ absl::StatusOr<AwsSettings> AwsSettings::Read() {
   const std::string url =
       FirstGiven({Setting("AWS_ENDPOINT_URL_S3"), Setting("AWS_ENDPOINT_URL"),
                   PropertyOf(services, "s3", "endpoint_url"), PropertyOf(profile, "endpoint_url")});
-  const std::string ignores = FirstGiven({Setting("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"),
-                                          PropertyOf(profile, "ignore_configured_endpoint_urls")});
-  if (!url.empty() && !absl::EqualsIgnoreCase(ignores, "true")) {
+  const auto is_on = [&](const char* property) {
+    const std::string variable = "AWS_" + absl::AsciiStrToUpper(property);
+    return absl::EqualsIgnoreCase(
+        FirstGiven({Setting(variable.c_str()), PropertyOf(profile, property)}), "true");
+  };
+  settings.host_prefix = absl::StrCat(is_on("use_fips_endpoint") ? "s3-fips." : "s3.",
+                                      is_on("use_dualstack_endpoint") ? "dualstack." : "");
+  if (!url.empty() && !is_on("ignore_configured_endpoint_urls")) {
     const absl::StatusOr<Endpoint> endpoint = Endpoint::Parse(url);
     SK_RETURN_IF_ERROR(Annotate(endpoint.status(), "AWS_ENDPOINT_URL"));
     settings.endpoint = *endpoint;

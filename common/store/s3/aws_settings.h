@@ -18,6 +18,8 @@ struct AwsSettings {
   std::string profile;
   // Unset for AWS itself.
   std::optional<Endpoint> endpoint;
+  // The start of AWS's own host, such as "s3." or "s3-fips.dualstack.".
+  std::string host_prefix;
   std::string region;
   // "path", "virtual", or anything else to choose by the endpoint.
   std::string addressing_style;

@@ -100,6 +100,12 @@ class GoogleService : public Service {
     return address;
   }
 
+  absl::Status CheckSupport(const std::string& /*bucket*/) override {
+    if (file_.empty()) return metadata_host_.empty() ? AskForToken().status() : absl::OkStatus();
+    const Json file = Json::parse(std::ifstream(file_), nullptr, /*allow_exceptions=*/false);
+    return TokenForm(file, kUsualTokenUrl).status();
+  }
+
   absl::Status Authorize(const std::string& /*bucket*/, HttpRequest& request) override {
     const std::lock_guard lock(mu_);
     if (absl::Now() > renew_at_) SK_RETURN_IF_ERROR(Fetch());

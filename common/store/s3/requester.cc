@@ -1,6 +1,8 @@
 #include "common/store/s3/requester.h"
 
 #include <arpa/inet.h>
+#include <openssl/evp.h>
+#include <openssl/md5.h>
 #include <pugixml.hpp>
 
 #include "absl/algorithm/container.h"
@@ -119,6 +121,12 @@ HttpRequest Requester::Address(const S3Request& request, const std::string& buck
     absl::StrAppend(&path, std::exchange(separator, "&"), name, value.empty() ? "" : "=",
                     EscapeUrlValue(value));
   }
+  if (needs_md5_ && http.method == absl::string_view("PUT")) {
+    std::string digest(MD5_DIGEST_LENGTH, '\0');
+    EVP_Digest(request.body.data(), request.body.size(),
+               reinterpret_cast<unsigned char*>(digest.data()), nullptr, EVP_md5(), nullptr);
+    http.headers["content-md5"] = absl::Base64Escape(digest);
+  }
   const int factor = 1 << std::min(slow_tries, 16);
   http.stall = std::min(http.stall * factor, std::max(patience_, http.stall));
   const size_t bytes = request.body.size() + request.out.size();
@@ -187,6 +195,13 @@ absl::StatusOr<HttpReply> Requester::Send(const S3Request& request) {
     if (refusal.status.ok()) return reply;
 
     Code code = refusal.status.code();
+    // A bucket with Object Lock asks for this header.
+    if (code == Code::kInvalidArgument &&
+        absl::StrContains(refusal.status.message(), "Content-MD5") &&
+        http.method == absl::string_view("PUT") && !http.headers.contains("content-md5")) {
+      needs_md5_ = true;
+      continue;
+    }
     if (reply.ok() && corrections < kMaxCorrections) {
       const bool is_elsewhere = code == Code::kInvalidArgument && !refusal.region.empty() &&
                                 refusal.region != std::exchange(tried_region, refusal.region);
@@ -205,7 +220,10 @@ absl::StatusOr<HttpReply> Requester::Send(const S3Request& request) {
     const bool is_known = refusal.has_expired ? health.has_accepted : health.has_answered;
     const absl::Duration patience =
         is_known ? patience_ : std::min(patience_, kFirstContactPatience);
-    if (may_pass && absl::Now() - std::min(began_at, health.away_since) < patience) {
+    // One stall can use up the short patience, and among thousands of ranks one will stall.
+    const bool deserves_a_second_try = !is_known && tries == 1 && patience < patience_;
+    if (may_pass &&
+        (deserves_a_second_try || absl::Now() - std::min(began_at, health.away_since) < patience)) {
       SK_RETURN_IF_ERROR(Pause(std::exchange(pause, std::min(2 * pause, kLongestPause))));
       continue;
     }

@@ -69,6 +69,7 @@ class Requester {
   const std::unique_ptr<Service> service_;
   const absl::Duration patience_;
   std::atomic<bool> checks_crcs_ = true;
+  std::atomic<bool> needs_md5_ = false;
   std::mutex mu_;
   std::map<std::string, Health> health_;
 };

@@ -89,6 +89,11 @@ std::string UrlOf(const std::string& in_same_bucket, absl::string_view key) {
   return absl::StrCat(url.scheme, "://", url.bucket, "/", key);
 }
 
+std::string CopySource(const std::string& path) {
+  const ObjectUrl url = SplitObjectUrl(path);
+  return EscapeUrlPath(absl::StrCat("/", url.bucket, "/", url.key));
+}
+
 bool IsTruncated(const pugi::xml_node& result) {
   return result.child("IsTruncated").text().as_bool();
 }
@@ -217,16 +222,23 @@ class S3Objects : public Objects {
 
   absl::StatusOr<std::string> CopyPart(const Upload& upload, size_t index, const std::string& from,
                                        uint64_t offset, uint64_t size) override {
-    if (IsGoogle(from)) return absl::UnimplementedError("GCS cannot copy a part of an object");
     S3Request request = PartRequest(upload, index);
-    const ObjectUrl source = SplitObjectUrl(from);
     request.headers = {
-        {"x-amz-copy-source", EscapeUrlPath(absl::StrCat("/", source.bucket, "/", source.key))},
+        {"x-amz-copy-source", CopySource(from)},
         {"x-amz-copy-source-range", absl::StrCat("bytes=", offset, "-", offset + size - 1)}};
     request.result = "CopyPartResult";
     pugi::xml_document document;
     SK_ASSIGN_OR_RETURN(const pugi::xml_node result, Ask(request, document));
     return result.child_value("ETag");
+  }
+
+  absl::Status CopyWhole(const std::string& from, const std::string& to) override {
+    if (!IsGoogle(from)) return Objects::CopyWhole(from, to);
+    return Send({.action = "write",
+                 .method = "PUT",
+                 .path = to,
+                 .headers = {{"x-goog-copy-source", CopySource(from)}}})
+        .status();
   }
 
   absl::Status CompleteUpload(const Upload& upload, const std::vector<std::string>& tags) override {
@@ -297,12 +309,9 @@ void ForgetS3Settings() {
   all.by_scheme.clear();
 }
 
-absl::Status CheckS3Credentials(const std::string& url) {
+absl::Status CheckS3Support(const std::string& url) {
   SK_ASSIGN_OR_RETURN(const std::shared_ptr<Requester> requester, RequesterOf(url));
-  const std::string bucket(SplitObjectUrl(url).bucket);
-  HttpRequest unsent{"GET", requester->service().AddressOf(bucket)};
-  unsent.to.path += "/";
-  return requester->service().Authorize(bucket, unsent);
+  return requester->service().CheckSupport(std::string(SplitObjectUrl(url).bucket));
 }
 
 }  // namespace shardkeep

@@ -17,9 +17,8 @@ std::unique_ptr<Objects> NewS3Objects();
 // changes it. This makes the next request read them again.
 void ForgetS3Settings();
 
-// Reads the settings and fetches the credentials for `url`, without contacting its server. Returns
-// Unauthenticated if there are none that Shardkeep can use.
-absl::Status CheckS3Credentials(const std::string& url);
+// Returns Service::CheckSupport for the bucket of `url`.
+absl::Status CheckS3Support(const std::string& url);
 
 }  // namespace shardkeep
 

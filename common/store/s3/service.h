@@ -21,6 +21,10 @@ class Service {
   // Returns the address under which the bucket's keys lie.
   virtual Endpoint AddressOf(const std::string& bucket) = 0;
 
+  // Returns Unauthenticated if the settings or the bucket need a kind of credentials that is not
+  // supported. It contacts nothing, so that all ranks with the same settings get the same answer.
+  virtual absl::Status CheckSupport(const std::string& bucket) = 0;
+
   // Adds the headers that prove who sends the request. It fetches credentials when it needs them.
   //   Unauthenticated: no credentials were found, or they are of a kind that is not supported.
   //   Unavailable:     their source has failed, and may recover.

@@ -2,11 +2,11 @@
 
 import importlib.util
 import os
-import sys
 from typing import Any
 
 from shardkeep import _native
 from shardkeep._errors import CheckpointError
+from shardkeep._runtime import locations
 from shardkeep._runtime.calls import Call
 from shardkeep._runtime.connection import connection_of
 
@@ -14,9 +14,12 @@ from shardkeep._runtime.connection import connection_of
 _FSSPEC = {b"s3": ("s3fs", ("s3", "s3a")), b"gs": ("gcsfs", ("gs", "gcs"))}
 
 
-def _has_fsspec_settings(protocols: tuple[str, ...]) -> bool:
-    importlib.import_module("fsspec.config")
-    return any(sys.modules["fsspec.config"].conf.get(protocol) for protocol in protocols)
+def has_fsspec_settings(url: bytes) -> bool:
+    """Returns whether fsspec may take `url` to another server or account than Shardkeep would."""
+    if not dcp_can_reach(url):
+        return False
+    settings = importlib.import_module("fsspec.config").conf
+    return any(settings.get(protocol) for protocol in _FSSPEC[url[:2]][1])
 
 
 def refusal_of_text(url: str) -> str:
@@ -44,10 +47,10 @@ def refusal_of_access(url: bytes, storage: Any) -> str:
         return ""
     if getattr(getattr(getattr(storage, "fs", None), "fs", None), "storage_options", None):
         return "a reader or writer with fsspec's storage options"
-    if _has_fsspec_settings(_FSSPEC[url[:2]][1]):
+    if has_fsspec_settings(url):
         return "a bucket for which fsspec has settings"
     try:
-        _native.check_credentials(url)
+        _native.check_bucket_support(url)
     except CheckpointError as error:
         if error.code == "UNAUTHENTICATED":
             return f"this bucket ({error.message})"
@@ -55,10 +58,28 @@ def refusal_of_access(url: bytes, storage: Any) -> str:
 
 
 def refusal_of_coordinator(url: bytes, is_load: bool) -> str:
-    """Says why the job's deployed coordinator would refuse `url`, or returns an empty string."""
+    """Says why the job's coordinator cannot serve `url`, or returns an empty string."""
     group = Call.current().group
     is_deployed = bool(os.environ.get("SHARDKEEP_ADDRESS"))
-    if not is_deployed or (is_load and not group.ranks) or not dcp_can_reach(url):
+    if not is_deployed:
+        late = ", ".join(locations.redirections_since(connection_of(group).storage_settings))
+        if late and not dcp_can_reach(url):
+            raise ValueError(
+                f"set {late} before the job's first call, which starts its coordinator"
+            )
+        return late and f"a bucket whose settings ({late}) came after the job's first call"
+    if (is_load and not group.ranks) or not dcp_can_reach(url):
         return ""
     refusal = connection_of(group).connect().refusal_of(url)
     return refusal and f"a bucket that the coordinator refuses ({refusal})"
+
+
+def read_as_dcp_would(url: str, storage: Any, name: str, size: int | None = None) -> bytes | None:
+    """Returns the first `size` bytes of a file in the folder `url`, or None if it is absent."""
+    file_system = getattr(getattr(storage, "fs", None), "fs", None)
+    if file_system is None:
+        file_system, url = importlib.import_module("fsspec.core").url_to_fs(url)
+    try:
+        return bytes(file_system.cat_file(f"{url.rstrip('/')}/{name}", end=size))
+    except FileNotFoundError:
+        return None

@@ -1,5 +1,6 @@
 """Provides storage readers through which DCP, with any load planner, reads Shardkeep's folders."""
 
+import contextlib
 import dataclasses
 import functools
 import io
@@ -18,11 +19,11 @@ from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPla
 from torch.distributed.checkpoint.storage import StorageReader
 
 from shardkeep import _native
-from shardkeep._dcp import dcp_format, routing
+from shardkeep._dcp import buckets, dcp_format, routing, stored_files
 from shardkeep._dcp.dcp_format import AnyFormatLoad
 from shardkeep._dcp.metadata import MetadataBuilder
 from shardkeep._dcp.routing import PathLike
-from shardkeep._errors import failure
+from shardkeep._errors import CheckpointError, failure
 from shardkeep._restore import allocation, selection
 from shardkeep._restore.assembly import Deferred
 from shardkeep._restore.read_request import ReadRequest
@@ -33,6 +34,8 @@ from shardkeep._state.sharding import Sharded
 from shardkeep._state.value_codec import PlannerBytes, dtype_named
 
 _BATCH_BYTES = 256 << 20
+# This much of a manifest holds the checkpoint's id.
+_COMMIT_BYTES = 4096
 
 
 class ShardkeepReader(routing.LocalFolder, StorageReader):
@@ -177,6 +180,21 @@ def _is_shardkeep_checkpoint(path: PathLike) -> bool:
     return bool(folder) and dcp_format.format_of(folder) == "shardkeep"
 
 
+def _is_ours_behind_fsspec(route: routing.Route) -> bool:
+    """Returns whether fsspec finds a checkpoint of Shardkeep's, which Shardkeep finds as well."""
+    start = buckets.read_as_dcp_would(route.url, route.storage, ".metadata", _COMMIT_BYTES)
+    if not start or not _native.is_own_manifest(start):
+        return False
+    with contextlib.suppress(CheckpointError):
+        own = _native.StoredFile(routing.native_path(route.url) + b"/.metadata")
+        if own.size >= len(start) and own.read(0, len(start)) == start:
+            return True
+    raise ValueError(
+        f"{route.url} is in Shardkeep's format, which cannot be read with {route.needs_dcp}; give "
+        "the server and the credentials in the environment"
+    )
+
+
 class FileSystemReader(dcp.FileSystemReader):
     """DCP's `FileSystemReader`, extended to open Shardkeep's checkpoints as well as DCP's."""
 
@@ -187,6 +205,8 @@ class FileSystemReader(dcp.FileSystemReader):
         pending_saves.await_saves(os.fsencode(self.path))
         ours = ShardkeepReader(self.path, weights_only=self._weights_only)
         self._ours = ours if _is_shardkeep_checkpoint(self.path) else None
+        if _native.is_object_url(os.fsencode(self.path)):
+            self.fs = stored_files.Bucket()
         return ours.read_metadata() if self._ours else super().read_metadata(*args, **kwargs)
 
     def set_up_storage_reader(self, metadata: Metadata, *args: Any, **kwargs: Any) -> None:
@@ -208,8 +228,12 @@ def reader_for(
         return reader, True
     if route.path and not route.custom_storage and not dcp_format.is_dcp_checkpoint(route.path):
         return ShardkeepReader(os.fsdecode(route.path), weights_only=weights_only), True
-    is_ours = isinstance(reader, dcp.FileSystemReader) and _is_shardkeep_checkpoint(
-        checkpoint_id or reader.path
+    if route.url and not route.custom_storage and _is_ours_behind_fsspec(route):
+        return ShardkeepReader(route.url, weights_only=weights_only), True
+    is_ours = (
+        isinstance(reader, dcp.FileSystemReader)
+        and not route.url
+        and _is_shardkeep_checkpoint(checkpoint_id or reader.path)
     )
     if isinstance(reader, FileSystemReader):
         reader._weights_only = weights_only

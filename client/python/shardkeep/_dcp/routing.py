@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.filesystem import FileSystem
 
 from shardkeep import _native
 from shardkeep._dcp import buckets
@@ -27,6 +28,9 @@ class Route:
     needs_dcp: str = ""
     # This is true if only DCP can use the storage object. `path` is then a guess, and may be empty.
     custom_storage: bool = False
+    # This is the URL of a bucket that DCP will reach through fsspec, with this reader or writer.
+    url: str = ""
+    storage: Any = None
 
 
 def _is_stock(value: object, names: tuple[str, ...]) -> bool:
@@ -61,6 +65,11 @@ def native_path(path: PathLike) -> bytes:
     route = route_of(path)
     if route.needs_dcp:
         raise ValueError(f"this call needs a path, or an s3:// or gs:// URL, not {route.needs_dcp}")
+    if _is_url(path) and buckets.has_fsspec_settings(route.path):
+        raise ValueError(
+            "this call cannot follow fsspec's settings for the bucket, as `save` would; give the "
+            "server and the credentials in the environment instead"
+        )
     return route.path
 
 
@@ -99,10 +108,10 @@ def _is_url(path: PathLike) -> bool:
 
 def _route_of_bucket(url: str, storage: Any, is_load: bool) -> Route:
     if refusal := buckets.refusal_of_text(url):
-        return Route(needs_dcp=refusal)
+        return Route(needs_dcp=refusal, url=url, storage=storage)
     route = route_of(url)
     if refusal := buckets.refusal_of_access(route.path, storage):
-        return Route(needs_dcp=refusal)
+        return Route(needs_dcp=refusal, url=url, storage=storage)
     # fsspec keeps a doubled slash in the keys that it writes.
     if is_load and "//" in url.partition("://")[2] and buckets.dcp_can_reach(route.path):
         pending_saves.await_saves(route.path)
@@ -117,7 +126,13 @@ def _route(checkpoint_id: PathLike | None, storage: Any, names: tuple[str, ...])
     if storage is not None and not _is_stock(storage, names):
         path = checkpoint_id or stored_at
         is_remote = stored_at is None and hasattr(getattr(storage, "fs", None), "fs")
-        is_local = isinstance(path, str | os.PathLike) and path and not (is_remote or _is_url(path))
+        is_url = isinstance(path, str | os.PathLike) and _is_url(path)
+        if is_url and names is _WRITERS and type(getattr(storage, "fs", None)) is FileSystem:
+            raise ValueError(f"{_custom(storage)} would take the URL for a local folder")
+        if is_url and not is_remote and hasattr(getattr(storage, "fs", None), "fs"):
+            url = os.fsdecode(cast(PathLike, path))
+            return Route(b"", _custom(storage), True, url, storage)
+        is_local = isinstance(path, str | os.PathLike) and path and not (is_remote or is_url)
         return Route(
             route_of(cast(PathLike, path)).path if is_local else b"", _custom(storage), True
         )

@@ -42,7 +42,7 @@ class _RawFile(io.RawIOBase):
         return size
 
 
-class _Bucket(FileSystem):
+class Bucket(FileSystem):
     @contextlib.contextmanager
     def create_stream(self, path: str | os.PathLike[str], mode: str) -> Iterator[io.IOBase]:
         with io.BufferedReader(_RawFile(os.fsencode(path)), _BUFFER_BYTES) as stream:
@@ -53,5 +53,5 @@ def dcp_reader(folder: bytes) -> FileSystemReader:
     """Returns DCP's reader for a path or a URL. pathlib leaves one slash after a URL's scheme."""
     reader = FileSystemReader(os.fsdecode(folder))
     if _native.is_object_url(folder):
-        reader.fs = _Bucket()
+        reader.fs = Bucket()
     return reader
