@@ -50,6 +50,11 @@ add_library(shardkeep_client STATIC
   microbatch/chunk_plan.cc
   microbatch/chunks.cc
   microbatch/pieces.cc
+  peer/connection.cc
+  peer/shared_reads.cc
+  peer/stripe_cache.cc
+  peer/tcp_network.cc
+  peer/transport.cc
   protocol/call_scope.cc
   protocol/exchange.cc
   protocol/exchange_runner.cc
@@ -72,7 +77,7 @@ add_library(shardkeep_client STATIC
 target_include_directories(shardkeep_client PUBLIC include)
 target_link_libraries(shardkeep_client
   PUBLIC shardkeep_common
-  PRIVATE shardkeep_service nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+  PRIVATE shardkeep_service nlohmann_json::nlohmann_json PkgConfig::openssl ${CMAKE_DL_LIBS})
 
 # What users link: the same code, with gRPC and protobuf as private dependencies.
 add_library(shardkeep SHARED version.cc)

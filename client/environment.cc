@@ -102,6 +102,11 @@ absl::StatusOr<ClientOptions> ClientOptions::FromEnvironment() {
   SK_ASSIGN_OR_RETURN(const std::string incremental,
                       ReadChoice("SHARDKEEP_INCREMENTAL", {"auto", "never"}));
   if (incremental == "never") options.min_reused_bytes = 0;
+  SK_ASSIGN_OR_RETURN(const std::string read_once,
+                      ReadChoice("SHARDKEEP_READ_ONCE", {"auto", "always", "never"}));
+  if (read_once != "auto")
+    options.read_once = read_once == "always" ? ReadOnce::kAlways : ReadOnce::kNever;
+  options.node = EnvironmentVariable("SHARDKEEP_NODE");
   SK_ASSIGN_OR_RETURN(options.io, IoOptionsFromEnvironment());
   SK_RETURN_IF_ERROR(ReadNumber("RANK", options.rank));
   SK_RETURN_IF_ERROR(ReadNumber("WORLD_SIZE", options.world_size));

@@ -54,6 +54,7 @@ add_library(shardkeep_common STATIC
   plan/matcher.cc
   plan/merged_tree.cc
   plan/ownership.cc
+  plan/read_sharing.cc
   plan/save_planner.cc
   plan/steadiness.cc
   plan/ties.cc

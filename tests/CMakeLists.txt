@@ -40,6 +40,7 @@ set(concurrent_tests
   client/live_run_test.cc
   client/load_test.cc
   client/private_coordinator_test.cc
+  client/read_once_test.cc
   client/replicas_test.cc
   client/save_scheduler_test.cc
   client/save_test.cc

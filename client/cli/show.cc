@@ -190,7 +190,7 @@ ExitCode RunShow(const Arguments& arguments) {
   BlobStore& blobs = StoreFor(info.path).blobs();
   if (const auto listing = blobs.List(info.path); listing.ok()) {
     const auto scores = ReadScores(blobs, info.path, *listing, info.id);
-    if (!scores.ok()) return Fail(scores.status());
+    if (!scores.ok()) return PrintError(scores.status());
     shown.scores = *scores;
   }
   if (arguments.json) {

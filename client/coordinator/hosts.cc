@@ -14,6 +14,7 @@
 #include "client/coordinator/descriptor.h"
 #include "client/environment.h"
 #include "common/base/status.h"
+#include "common/base/stop_scope.h"
 
 namespace shardkeep {
 namespace {
@@ -31,12 +32,32 @@ absl::StatusOr<ResolvedAddresses> ResolveHost(const Address& address, int socket
   return ResolvedAddresses(found, freeaddrinfo);
 }
 
+absl::StatusOr<OwnedDescriptor> ConnectOne(const addrinfo& peer, absl::Duration timeout) {
+  OwnedDescriptor probe(socket(peer.ai_family, peer.ai_socktype | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  int error = 0;
+  if (!probe.is_open() || connect(probe.fd(), peer.ai_addr, peer.ai_addrlen) != 0) error = errno;
+  const absl::Time deadline = absl::Now() + timeout;
+  while (error == EINPROGRESS) {
+    socklen_t size = sizeof(error);
+    if (probe.Await(POLLOUT, kStopPollInterval)) {
+      if (getsockopt(probe.fd(), SOL_SOCKET, SO_ERROR, &error, &size) != 0) error = errno;
+    } else if (absl::Status stopped = CheckNotStopped(); !stopped.ok()) {
+      return stopped;
+    } else if (absl::Now() > deadline) {
+      error = ETIMEDOUT;
+    }
+  }
+  if (error == 0) return probe;
+  return absl::UnavailableError(std::generic_category().message(error));
+}
+
+}  // namespace
+
 bool IsLoopbackHost(absl::string_view host) {
   return host == "localhost" || host == "::1" || absl::StartsWith(host, "127.");
 }
 
-// Returns this host's address on the network that leads to `host`, or an empty string. Connecting a
-// datagram socket only chooses a route, and sends nothing.
+// Connecting a datagram socket only chooses a route, and sends nothing.
 std::string OwnAddressToward(const std::string& host) {
   const absl::StatusOr<ResolvedAddresses> resolved = ResolveHost({host, 1}, SOCK_DGRAM);
   if (!resolved.ok()) return "";
@@ -52,28 +73,6 @@ std::string OwnAddressToward(const std::string& host) {
       getnameinfo(own, size, text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) == 0;
   return found ? text.data() : "";
 }
-
-absl::Status ProbeOne(const addrinfo& peer, absl::Duration timeout, Interruption& interruption) {
-  const OwnedDescriptor probe(
-      socket(peer.ai_family, peer.ai_socktype | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  int error = 0;
-  if (!probe.is_open() || connect(probe.fd(), peer.ai_addr, peer.ai_addrlen) != 0) error = errno;
-  const absl::Time deadline = absl::Now() + timeout;
-  while (error == EINPROGRESS) {
-    socklen_t size = sizeof(error);
-    if (probe.Await(POLLOUT, absl::FromChrono(Interruption::kInterval))) {
-      if (getsockopt(probe.fd(), SOL_SOCKET, SO_ERROR, &error, &size) != 0) error = errno;
-    } else if (interruption.Fired()) {
-      return Interruption::Error();
-    } else if (absl::Now() > deadline) {
-      error = ETIMEDOUT;
-    }
-  }
-  if (error == 0) return absl::OkStatus();
-  return absl::UnavailableError(std::generic_category().message(error));
-}
-
-}  // namespace
 
 bool AllRanksAreLocal(int world_size) {
   return EnvironmentVariable("LOCAL_WORLD_SIZE") == absl::StrCat(world_size);
@@ -96,15 +95,36 @@ CoordinatorHosts ChooseHosts(const std::string& rendezvous_host, int world_size)
   return hosts.advertised.empty() ? CoordinatorHosts() : hosts;
 }
 
+absl::StatusOr<OwnedDescriptor> ConnectTo(const Address& address, absl::Duration timeout) {
+  SK_ASSIGN_OR_RETURN(const ResolvedAddresses resolved, ResolveHost(address, SOCK_STREAM));
+  absl::StatusOr<OwnedDescriptor> connection;
+  for (const addrinfo* peer = resolved.get(); peer != nullptr; peer = peer->ai_next) {
+    connection = ConnectOne(*peer, timeout);
+    if (!absl::IsUnavailable(connection.status())) break;
+  }
+  return connection;
+}
+
 absl::Status ProbeAddress(const Address& address, absl::Duration timeout,
                           Interruption& interruption) {
+  const StopScope scope(
+      [&] { return interruption.Fired() ? Interruption::Error() : absl::OkStatus(); });
+  return ConnectTo(address, timeout).status();
+}
+
+absl::StatusOr<OwnedDescriptor> BindTo(Address& address) {
   SK_ASSIGN_OR_RETURN(const ResolvedAddresses resolved, ResolveHost(address, SOCK_STREAM));
-  absl::Status status;
-  for (const addrinfo* peer = resolved.get(); peer != nullptr; peer = peer->ai_next) {
-    status = ProbeOne(*peer, timeout, interruption);
-    if (!absl::IsUnavailable(status)) break;
+  OwnedDescriptor bound(socket(resolved->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const int on = 1;
+  socklen_t size = resolved->ai_addrlen;
+  if (setsockopt(bound.fd(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
+      bind(bound.fd(), resolved->ai_addr, size) != 0 ||
+      getsockname(bound.fd(), resolved->ai_addr, &size) != 0) {
+    return absl::UnavailableError(std::generic_category().message(errno));
   }
-  return status;
+  // The port has the same place in an IPv6 address.
+  address.port = ntohs(reinterpret_cast<const sockaddr_in*>(resolved->ai_addr)->sin_port);
+  return bound;
 }
 
 }  // namespace shardkeep

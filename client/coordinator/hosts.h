@@ -1,4 +1,4 @@
-// Decides where a private coordinator listens, and tests whether an address can be reached.
+// Decides where a private coordinator listens, and opens sockets.
 #ifndef SHARDKEEP_CLIENT_COORDINATOR_HOSTS_H_
 #define SHARDKEEP_CLIENT_COORDINATOR_HOSTS_H_
 
@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "client/coordinator/descriptor.h"
 #include "client/io/interruption.h"
 #include "common/base/address.h"
 
@@ -28,6 +29,17 @@ bool AllRanksAreLocal(int world_size);
 // coordinator listens on loopback if all ranks are on this host, and else on every interface.
 // `rendezvous_host` is the host at which the job's ranks have met, or empty if that is unknown.
 CoordinatorHosts ChooseHosts(const std::string& rendezvous_host, int world_size);
+
+bool IsLoopbackHost(absl::string_view host);
+
+// Returns this host's address on the network that leads to `host`, or an empty string.
+std::string OwnAddressToward(const std::string& host);
+
+// Returns a TCP socket that does not listen yet. If the port is 0, sets it to a free one.
+absl::StatusOr<OwnedDescriptor> BindTo(Address& address);
+
+// Opens a TCP connection, unless the thread's StopScope ends the wait. Errors are as below.
+absl::StatusOr<OwnedDescriptor> ConnectTo(const Address& address, absl::Duration timeout);
 
 // Opens a TCP connection to `address` and closes it again.
 //   Unavailable: no connection was made within `timeout`. The message is only the reason.

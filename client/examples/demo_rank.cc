@@ -49,6 +49,10 @@ void SaveRows(const shardkeep::ClientOptions& options, const std::vector<SourceT
   std::cout << absl::StrFormat(
       "  rank %d holds %.1f MB and wrote %.1f MB; committed after %.2f s\n", options.rank,
       Megabytes(held), Megabytes(result.bytes_written), SecondsSince(start));
+  if (options.rank > 0 || result.checkpoint.reused_bytes == 0) return;
+  std::cout << absl::StrFormat("  %.1f MB of %.1f MB had not changed, and were not written\n",
+                               Megabytes(result.checkpoint.reused_bytes),
+                               Megabytes(result.total_bytes));
 }
 
 void LoadColumns(const shardkeep::ClientOptions& options, const std::vector<SourceTensor>& source,

@@ -140,9 +140,15 @@ class FileReader {
     SK_RETURN_IF_ERROR(file_.status());
     uint64_t bytes_read = 0;
     SK_RETURN_IF_ERROR(blocks.ForEachRun([&](uint64_t first, uint64_t count) {
-      const absl::StatusOr<uint64_t> bytes = (*file_)->ReadBlocks(
-          window_start / kBlockBytes + first, count, lane.buffer() + first * kBlockBytes, caching,
-          [&](uint64_t begin, uint64_t end) { return NamesWithin(visits, begin, end); });
+      const auto name = [&](uint64_t begin, uint64_t end) {
+        return NamesWithin(visits, begin, end);
+      };
+      const uint64_t block = window_start / kBlockBytes + first;
+      char* out = lane.buffer() + first * kBlockBytes;
+      const absl::StatusOr<uint64_t> bytes =
+          stored_.source != nullptr
+              ? stored_.source->ReadBlocks(**file_, block, count, out, caching, name)
+              : (*file_)->ReadBlocks(block, count, out, caching, name);
       bytes_read += bytes.value_or(0);
       return bytes.status();
     }));
@@ -231,7 +237,7 @@ std::string ListNames(std::vector<std::string> names) {
 absl::StatusOr<uint64_t> ReadBoxes(Pipeline& pipeline, BlobStore& blobs, const std::string& id,
                                    const std::vector<StoredFile>& files,
                                    absl::FunctionRef<std::vector<BoxRead>(size_t)> reads_of,
-                                   Progress& progress) {
+                                   Progress& progress, size_t first_file) {
   std::atomic<uint64_t> bytes_read = 0;
   size_t next_file = 0;
   // The reader is shared with its tasks, so the file is closed after the last of them.
@@ -240,9 +246,9 @@ absl::StatusOr<uint64_t> ReadBoxes(Pipeline& pipeline, BlobStore& blobs, const s
     absl::Span<const FileReader::Visit> visits;
     while (!reader || (visits = reader->NextWindow()).empty()) {
       if (next_file == files.size()) return nullptr;
-      reader = std::make_shared<FileReader>(blobs, id, files[next_file], reads_of(next_file),
+      const size_t file = (first_file + next_file++) % files.size();
+      reader = std::make_shared<FileReader>(blobs, id, files[file], reads_of(file),
                                             pipeline.chunk_bytes());
-      ++next_file;
       if (absl::Status status = reader->Plan(); !status.ok()) {
         reader.reset();
         return [status](Lane&) { return status; };

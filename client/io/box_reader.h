@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "client/io/pipeline.h"
+#include "common/lifecycle/checked_file.h"
 #include "common/store/blob_store.h"
 #include "shardkeep/v1/manifest.pb.h"
 
@@ -31,21 +32,32 @@ struct BoxRead {
   std::atomic<uint64_t>* overflows = nullptr;
 };
 
+// Knows other places than storage that may have a file's blocks. Thread-safe.
+class BlockSource {
+ public:
+  virtual ~BlockSource() = default;
+  // Does what `file.ReadBlocks` does, and returns the bytes that it has read through `file`.
+  virtual absl::StatusOr<uint64_t> ReadBlocks(const CheckedFile& file, uint64_t first,
+                                              uint64_t count, char* out, Caching caching,
+                                              CheckedFile::Namer name) = 0;
+};
+
 struct StoredFile {
   std::string path;
   const v1::ShardFile* record;
   // How long to wait for the file to appear.
   absl::Duration patience;
+  BlockSource* source = nullptr;
 };
 
 // Carries out the reads, and returns the number of bytes that it read from storage. `reads_of(n)`
 // gives the reads of the n-th file. It is called when that file's turn comes, so memory does not
 // grow with the number of files. The stored bytes that are copied into targets are added to
-// `progress`.
+// `progress`. The files are read in a circle that starts at `first_file`.
 absl::StatusOr<uint64_t> ReadBoxes(Pipeline& pipeline, BlobStore& blobs, const std::string& id,
                                    const std::vector<StoredFile>& files,
                                    absl::FunctionRef<std::vector<BoxRead>(size_t)> reads_of,
-                                   Progress& progress);
+                                   Progress& progress, size_t first_file = 0);
 
 // Returns a text such as "'a', 'b'". After 16 names, it gives only the number of names left out.
 std::string ListNames(std::vector<std::string> names);

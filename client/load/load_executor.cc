@@ -56,13 +56,17 @@ class LoadExecutor {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<uint64_t> Read(Pipeline& pipeline, BlobStore& blobs, Progress& progress) {
+  absl::StatusOr<uint64_t> Read(Pipeline& pipeline, BlobStore& blobs, Progress& progress,
+                                SharedReads* shared) {
     progress.Restart(tensor_bytes_);
     const std::string& id = summary_.commit().id();
-    SK_ASSIGN_OR_RETURN(const uint64_t tensor_bytes,
-                        ReadBoxes(
-                            pipeline, blobs, id, files_,
-                            [this](size_t file) { return TensorReads(file); }, progress));
+    if (shared != nullptr && plan_.has_sharing())
+      SK_RETURN_IF_ERROR(shared->Begin(plan_.sharing(), id, files_));
+    SK_ASSIGN_OR_RETURN(
+        const uint64_t tensor_bytes,
+        ReadBoxes(
+            pipeline, blobs, id, files_, [this](size_t file) { return TensorReads(file); },
+            progress, plan_.sharing().first_file()));
     SK_ASSIGN_OR_RETURN(const uint64_t value_bytes,
                         ReadValues(pipeline, blobs, id, files_, values_, progress));
     return tensor_bytes + value_bytes;
@@ -220,11 +224,12 @@ class LoadExecutor {
 absl::StatusOr<LoadReport> ExecuteLoad(Pipeline& pipeline, BlobStore& blobs,
                                        const std::string& path, const FlatState& target,
                                        const std::string& finished_plan, int world_size,
-                                       Progress& progress, OnDamage on_damage) {
+                                       Progress& progress, OnDamage on_damage,
+                                       SharedReads* shared) {
   LoadExecutor executor(path, target);
   SK_RETURN_IF_ERROR(executor.Prepare(finished_plan));
   SK_RETURN_IF_ERROR(pipeline.Follow(target.streams));
-  const absl::StatusOr<uint64_t> bytes_read = executor.Read(pipeline, blobs, progress);
+  const absl::StatusOr<uint64_t> bytes_read = executor.Read(pipeline, blobs, progress, shared);
   if (!bytes_read.ok()) return executor.Explain(blobs, bytes_read.status(), on_damage);
   LoadReport report = executor.Report(world_size);
   report.bytes_read = *bytes_read;

@@ -6,6 +6,7 @@
 
 #include "client/io/pipeline.h"
 #include "client/load/load_extras.h"
+#include "client/peer/shared_reads.h"
 #include "client/state/flat_state.h"
 #include "common/store/blob_store.h"
 #include "shardkeep/load.h"
@@ -13,12 +14,13 @@
 namespace shardkeep {
 
 // Fills `target` from the checkpoint at `path`. `world_size` is that of the loading job, or 0 for a
-// load that names the rank whose parts it wants.
+// load that names the rank whose parts it wants. If the plan shares reads, it begins `shared`,
+// whose bytes the report leaves out.
 absl::StatusOr<LoadReport> ExecuteLoad(Pipeline& pipeline, BlobStore& blobs,
                                        const std::string& path, const FlatState& target,
                                        const std::string& finished_plan, int world_size,
-                                       Progress& progress,
-                                       OnDamage on_damage = OnDamage::kOnlyFail);
+                                       Progress& progress, OnDamage on_damage = OnDamage::kOnlyFail,
+                                       SharedReads* shared = nullptr);
 
 }  // namespace shardkeep
 

@@ -2,6 +2,7 @@
 #include "client/inspect/describe.h"
 #include "client/load/load_executor.h"
 #include "client/load/partial_load.h"
+#include "client/peer/tcp_network.h"
 #include "client/protocol/task.h"
 #include "client/rank.h"
 #include "common/base/status.h"
@@ -82,6 +83,10 @@ absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& tar
   ExchangeRunner& runner = *call.runner;
   Exchange& exchange = runner.exchange();
   LoadReport report;
+  BlobStore& blobs = stores_.For(call.path).blobs();
+  const std::unique_ptr<TcpNetwork> network = TcpNetwork::Create(options_);
+  // This serves the other ranks until the attempt has ended.
+  std::optional<SharedReads> shared;
   const auto offer = [&] {
     std::string opened_id;
     if (extras.build_target) {
@@ -91,16 +96,17 @@ absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& tar
                           BuildTarget(call.path, exchange.opened().tree(), options, target));
     }
     SK_ASSIGN_OR_RETURN(call.state, FlattenForLoad(target));
-    exchange.Offer(EncodePlan(call.state), opened_id);
+    exchange.Offer(EncodePlan(call.state, {}, network ? &network->own() : nullptr), opened_id);
     return absl::OkStatus();
   };
   const auto read = [&] {
     runner.SetPhase(v1::PHASE_READING);
+    if (network) shared.emplace(*network, blobs, network->own());
     SK_ASSIGN_OR_RETURN(
-        report, ExecuteLoad(*pipeline_, stores_.For(call.path).blobs(), call.path, call.state,
-                            exchange.finished_plan(), options_.world_size, runner.progress(),
-                            extras.on_damage));
-    exchange.Report({}, {}, report.bytes_read);
+        report, ExecuteLoad(*pipeline_, blobs, call.path, call.state, exchange.finished_plan(),
+                            options_.world_size, runner.progress(), extras.on_damage,
+                            shared ? &*shared : nullptr));
+    exchange.Report({}, {}, report.bytes_read + (shared ? shared->bytes_read() : 0));
     return absl::OkStatus();
   };
 
@@ -119,6 +125,11 @@ absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& tar
     status = next == Next::kBuildTarget ? Guarded(offer) : Guarded(read);
   }
   SK_RETURN_IF_ERROR(RecordResult(exchange, scope.call()));
+  if (shared) {
+    report.bytes_read += shared->bytes_read();
+    report.bytes_from_peers = shared->bytes_from_peers();
+    for (std::string& warning : shared->Warnings()) report.warnings.push_back(std::move(warning));
+  }
   if (options.allow_partial) WarnOfPartialLoad(report);
   return report;
 }

@@ -215,8 +215,10 @@ absl::StatusOr<FlatState> FlattenForSave(const State& state) { return Flattener(
 absl::StatusOr<FlatState> FlattenForLoad(State& target) { return Flattener(true).Run(target); }
 
 std::shared_ptr<const EncodedPlan> EncodePlan(
-    const FlatState& state, std::vector<std::shared_ptr<const EncodedPlan::Table>> tables) {
+    const FlatState& state, std::vector<std::shared_ptr<const EncodedPlan::Table>> tables,
+    const v1::Peer* peer) {
   v1::LocalPlan plan;
+  if (peer != nullptr) *plan.mutable_peer() = *peer;
   for (size_t p = 0; p < state.parts.size(); ++p) {
     if (p == tables.size()) {
       auto table = std::make_shared<EncodedPlan::Table>();

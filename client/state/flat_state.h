@@ -57,7 +57,8 @@ absl::StatusOr<FlatState> FlattenForLoad(State& target);
 // Encodes the rank's local plan. If the caller already has the encodings of the state's tables, it
 // may pass them as `tables`.
 std::shared_ptr<const EncodedPlan> EncodePlan(
-    const FlatState& state, std::vector<std::shared_ptr<const EncodedPlan::Table>> tables = {});
+    const FlatState& state, std::vector<std::shared_ptr<const EncodedPlan::Table>> tables = {},
+    const v1::Peer* peer = nullptr);
 
 }  // namespace shardkeep
 

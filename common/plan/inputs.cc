@@ -68,6 +68,7 @@ absl::StatusOr<LocalPlanPtr> ParseLocalPlan(const std::string& bytes, const Char
   google::protobuf::Arena arena;
   auto& plan = *google::protobuf::Arena::CreateMessage<v1::LocalPlan>(&arena);
   SK_RETURN_IF_ERROR(Parse(bytes, charge, "malformed plan", plan));
+  SK_RETURN_IF_ERROR(CheckLimit(plan.peer().host().size(), kMaxNameBytes, "bytes of address"));
   return Share(LocalPlan(std::move(plan)), bytes);
 }
 

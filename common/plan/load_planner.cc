@@ -34,11 +34,12 @@ std::vector<std::vector<bool>> FindShared(const TableUsage::Table& table) {
 class PlanBuilder {
  public:
   PlanBuilder(const Checkpoint& checkpoint, uint32_t rank, v1::LoadPlan& plan,
-              const ChargeMemory& charge)
-      : checkpoint_(checkpoint), rank_(rank), plan_(plan), charge_(charge) {}
+              const ChargeMemory& charge, ReadSharer* sharer)
+      : checkpoint_(checkpoint), rank_(rank), plan_(plan), charge_(charge), sharer_(sharer) {}
 
-  absl::Status AddSource(uint32_t part, uint32_t slot, uint32_t group,
+  absl::Status AddSource(uint32_t part, const Matcher::Match::Source& matched,
                          const std::vector<Box>& wanted, bool shared) {
+    const auto [slot, group, rows] = matched;
     v1::LoadPlan::Source& source = *plan_.add_sources();
     source.set_part(part);
     source.set_slot(slot);
@@ -59,7 +60,10 @@ class PlanBuilder {
         piece.set_start(place.start);
         piece.set_shared(shared && !source.per_rank());
         AppendBox(stored[box], *source.mutable_boxes());
-        covered += Volume(Intersect(stored[box], wanted[w])->sizes);
+        const Box both = *Intersect(stored[box], wanted[w]);
+        covered += Volume(both.sizes);
+        if (sharer_ != nullptr && !source.per_rank())
+          sharer_->AddPiece(rank_, group, box, both.sizes, rows);
       }
       // The stored boxes are disjoint, so they cover the wanted box exactly if the volumes are
       // equal.
@@ -97,6 +101,7 @@ class PlanBuilder {
   uint32_t AddFile(uint32_t file) {
     const auto [id, is_new] = files_.Intern(file);
     if (!is_new) return id;
+    if (sharer_ != nullptr) sharer_->AddFile(rank_, file);
     v1::ShardFile& added = *plan_.add_files() =
         checkpoint_.manifest().files(static_cast<int>(file));
     added.clear_sample();
@@ -108,9 +113,23 @@ class PlanBuilder {
   const uint32_t rank_;
   v1::LoadPlan& plan_;
   const ChargeMemory& charge_;
+  ReadSharer* const sharer_;
   Interner<uint32_t> files_;
   size_t pieces_ = 0;
 };
+
+// Returns, for each group, how many rows of the distinct tables take one of its entries.
+std::vector<uint64_t> CountWantedRows(const Checkpoint& checkpoint, const TableUsage& usage,
+                                      Matcher& matcher) {
+  std::vector<uint64_t> rows(checkpoint.structure().groups_size());
+  for (uint32_t table = 0; table < usage.tables.size(); ++table) {
+    for (const auto& source :
+         matcher.MatchTable(table, usage.tables[table].users[0].rank).sources) {
+      rows[source.group] += source.rows;
+    }
+  }
+  return rows;
+}
 
 std::string PackSummary(const Checkpoint& checkpoint, const Matcher& matcher) {
   v1::LoadSummary summary;
@@ -125,7 +144,8 @@ std::string PackSummary(const Checkpoint& checkpoint, const Matcher& matcher) {
 
 absl::StatusOr<std::vector<std::string>> PlanLoad(const Checkpoint& checkpoint,
                                                   const PlanInputs& inputs, MatchOptions options,
-                                                  uint32_t first_rank, const ChargeMemory& charge) {
+                                                  uint32_t first_rank, const ChargeMemory& charge,
+                                                  const SharingOptions& sharing) {
   SK_ASSIGN_OR_RETURN(const TableUsage usage, IndexTables(inputs));
   Matcher matcher(checkpoint, usage, options);
   for (uint32_t r = 0; r < inputs.plans.size(); ++r) {
@@ -138,6 +158,10 @@ absl::StatusOr<std::vector<std::string>> PlanLoad(const Checkpoint& checkpoint,
   for (const TableUsage::Table& table : usage.tables) shared_by_table.push_back(FindShared(table));
   std::vector<size_t> users_done(usage.tables.size());
   const std::string summary = PackSummary(checkpoint, matcher);
+  std::optional<ReadSharer> sharer;
+  if (ReadSharer::MayHelp(checkpoint, inputs, sharing)) {
+    sharer.emplace(checkpoint, inputs, sharing, CountWantedRows(checkpoint, usage, matcher));
+  }
   std::vector<std::string> plans;
   size_t total_bytes = 0;
   v1::LoadPlan plan;
@@ -145,7 +169,7 @@ absl::StatusOr<std::vector<std::string>> PlanLoad(const Checkpoint& checkpoint,
     const uint32_t rank = first_rank + r;
     plan.Clear();
     plan.set_summary(summary);
-    PlanBuilder builder(checkpoint, rank, plan, charge);
+    PlanBuilder builder(checkpoint, rank, plan, charge, sharer ? &*sharer : nullptr);
     for (uint32_t p = 0; p < inputs.plans[r]->message.parts.size(); ++p) {
       const LocalPlan::Part& part = inputs.plans[r]->message.parts[p];
       const uint32_t table = usage.tables_of_rank[r][p];
@@ -153,16 +177,19 @@ absl::StatusOr<std::vector<std::string>> PlanLoad(const Checkpoint& checkpoint,
       const Matcher::Match& match = matcher.MatchTable(table, rank);
       plan.add_bindings(match.packed_binding);
       plan.set_new_rank_rows(plan.new_rank_rows() + match.new_rank_rows);
-      for (const auto& [slot, group] : match.sources) {
+      for (const Matcher::Match::Source& source : match.sources) {
         SK_ASSIGN_OR_RETURN(const std::vector<Box> wanted,
-                            SlotBoxes(*usage.tables[table].table, slot, {rank, &part}));
-        SK_RETURN_IF_ERROR(builder.AddSource(p, slot, group, wanted, shared[slot]));
+                            SlotBoxes(*usage.tables[table].table, source.slot, {rank, &part}));
+        SK_RETURN_IF_ERROR(builder.AddSource(p, source, wanted, shared[source.slot]));
       }
     }
     total_bytes += plans.emplace_back(plan.SerializeAsString()).size();
     SK_RETURN_IF_ERROR(CheckLimit(total_bytes, kMaxPlanBytes, "bytes of finished plans"));
     SK_RETURN_IF_ERROR(charge(plans.back().size()));
   }
+  if (!sharer) return plans;
+  SK_ASSIGN_OR_RETURN(const std::vector<std::string> additions, sharer->Finish(charge));
+  for (size_t r = 0; r < additions.size(); ++r) plans[r] += additions[r];
   return plans;
 }
 

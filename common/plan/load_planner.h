@@ -10,6 +10,7 @@
 #include "common/format/checkpoint.h"
 #include "common/plan/inputs.h"
 #include "common/plan/matcher.h"
+#include "common/plan/read_sharing.h"
 
 namespace shardkeep {
 
@@ -21,7 +22,8 @@ namespace shardkeep {
 absl::StatusOr<std::vector<std::string>> PlanLoad(const Checkpoint& checkpoint,
                                                   const PlanInputs& inputs, MatchOptions options,
                                                   uint32_t first_rank = 0,
-                                                  const ChargeMemory& spend = ChargeNothing);
+                                                  const ChargeMemory& spend = ChargeNothing,
+                                                  const SharingOptions& sharing = {});
 
 }  // namespace shardkeep
 

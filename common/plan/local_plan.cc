@@ -17,6 +17,7 @@ LocalPlan::Part::Part(const v1::LocalPlan::Part& part) : table_(part.table()) {
 }
 
 LocalPlan::LocalPlan(v1::LocalPlan&& plan) : parts(plan.parts().begin(), plan.parts().end()) {
+  if (plan.has_peer()) peer = plan.peer();
   if (!plan.has_contribution()) return;
   // Move the fields one by one, because moving a whole message out of a protobuf arena copies it.
   v1::Contribution& given = *plan.mutable_contribution();

@@ -2,6 +2,7 @@
 #ifndef SHARDKEEP_COMMON_PLAN_LOCAL_PLAN_H_
 #define SHARDKEEP_COMMON_PLAN_LOCAL_PLAN_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,7 @@ struct LocalPlan {
 
   std::vector<Part> parts;
   v1::Contribution contribution;
+  std::optional<v1::Peer> peer;
 };
 
 }  // namespace shardkeep

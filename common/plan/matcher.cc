@@ -1,6 +1,7 @@
 #include "common/plan/matcher.h"
 
 #include <algorithm>
+#include <map>
 
 #include "common/base/status.h"
 #include "common/base/text.h"
@@ -106,6 +107,7 @@ const Matcher::Match& Matcher::MatchTable(uint32_t table, uint32_t rank) {
 Matcher::Match Matcher::Bind(uint32_t t, uint32_t rank) {
   const v1::Table& table = *usage_.tables[t].table;
   Match match;
+  std::map<std::pair<uint32_t, uint32_t>, uint32_t> rows_of_source;
   std::vector<BoundRow> rows(table.rows_size());
   for (int row = 0; row < table.rows_size(); ++row) {
     if (WantsNothing(table, row)) continue;
@@ -119,11 +121,11 @@ Matcher::Match Matcher::Bind(uint32_t t, uint32_t rank) {
     } else {
       found_tensor_ |= SlotOf(table, row).kind() == v1::LEAF_KIND_TENSOR;
       rows[row] = {entry(e).group(), checkpoint_.file_map().positions[e], ""};
-      match.sources.emplace_back(table.rows(row).slot(), entry(e).group());
+      ++rows_of_source[{table.rows(row).slot(), entry(e).group()}];
     }
   }
-  std::sort(match.sources.begin(), match.sources.end());
-  match.sources.erase(std::unique(match.sources.begin(), match.sources.end()), match.sources.end());
+  for (const auto& [key, count] : rows_of_source)
+    match.sources.push_back({key.first, key.second, count});
   match.packed_binding = PackBinding(rows);
   return match;
 }

@@ -26,8 +26,11 @@ class Matcher {
   // Says which entries the rows of one table get, on all ranks that get the same ones.
   struct Match {
     std::string packed_binding;
+    struct Source {
+      uint32_t slot, group, rows;
+    };
     // The distinct pairs of slot and group among its rows, sorted.
-    std::vector<std::pair<uint32_t, uint32_t>> sources;
+    std::vector<Source> sources;
     // Counts the per-rank rows of a rank that the saving job did not have.
     uint32_t new_rank_rows = 0;
   };

@@ -108,6 +108,8 @@ class BlobStore {
     int parallel_requests = 1;
     // Reading this many unwanted bytes costs less than making one more read.
     uint64_t bytes_worth_a_request = 0;
+    // True if the processes of one host share the bytes that any of them has read.
+    bool has_page_cache = true;
   };
 
   virtual ~BlobStore() = default;

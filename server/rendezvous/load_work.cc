@@ -30,8 +30,10 @@ class LoadWork : public Work {
   absl::StatusOr<Planned> Plan(const PlanInputs& inputs, const ChargeMemory& charge) override {
     auto finished = std::make_shared<FinishedPlans>();
     const MatchOptions options{task_.load().allow_partial(), task_.load().strict_dtypes()};
+    const BlobStore::Traits traits = services_.stores.For(task_.path()).blobs().traits();
+    const SharingOptions sharing{RandomId(), traits.has_page_cache, traits.bytes_worth_a_request};
     SK_ASSIGN_OR_RETURN(finished->plans,
-                        PlanLoad(*checkpoint_, inputs, options, /*first_rank=*/0, charge));
+                        PlanLoad(*checkpoint_, inputs, options, /*first_rank=*/0, charge, sharing));
     checkpoint_.reset();
     return Planned{RandomId(), std::move(finished)};
   }

@@ -94,7 +94,7 @@ class SimulatedJob {
         if (v1::Manifest head; version.empty() && Unpack(exchange.opened().tree(), head).ok()) {
           version = head.commit().id();
         }
-        exchange.Offer(states_.plan(rank), version);
+        exchange.Offer(states_.load_plan(rank), version);
       } else if (next == Next::kCarryOut) {
         exchange.Report({});
       } else if (next == Next::kDone) {

@@ -41,6 +41,12 @@ SimulatedStates::SimulatedStates(Workload workload, int shards, int ranks)
   for (int rank = 0; rank < ranks; ++rank) {
     Become(rank);
     plans_.push_back(EncodePlan(flat_, {tensors_table}));
+    v1::Peer peer;
+    peer.set_rank(rank);
+    peer.set_host(absl::StrCat("10.1.", rank / 8 / 256, ".", rank / 8 % 256));
+    peer.set_port(40'000 + rank % 8);
+    peer.set_node(rank / 8);
+    load_plans_.push_back(EncodePlan(flat_, plans_.back()->tables, &peer));
   }
   if (plans_.back()->bytes != EncodePlan(Flatten(ranks - 1, true))->bytes) {
     throw std::runtime_error("the simulated plans are not the client's");

@@ -30,6 +30,8 @@ class SimulatedStates {
 
   int ranks() const { return static_cast<int>(plans_.size()); }
   const std::shared_ptr<const EncodedPlan>& plan(int rank) const { return plans_[rank]; }
+  // For a load, each rank also offers to share its reads, as if each node had eight ranks.
+  const std::shared_ptr<const EncodedPlan>& load_plan(int rank) const { return load_plans_[rank]; }
 
   // These return what the rank reports once it has carried out `plan`.
   std::vector<v1::ShardFile> FilesOf(int rank, const v1::SavePlan& plan);
@@ -53,7 +55,7 @@ class SimulatedStates {
   const Workload workload_;
   const int shards_;
   FlatState flat_;
-  std::vector<std::shared_ptr<const EncodedPlan>> plans_;
+  std::vector<std::shared_ptr<const EncodedPlan>> plans_, load_plans_;
   std::map<std::string, std::map<uint32_t, Group>> groups_;
   std::map<std::string, v1::Replicas> replicas_;
   const std::unique_ptr<Pipeline> pipeline_ = Pipeline::Create({1, 1 << 20}).value();

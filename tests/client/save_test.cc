@@ -29,8 +29,8 @@ TEST_F(SaveTest, AChangeOfDtypeIsNoticedByThePlanCache) {
 
 TEST_F(SaveTest, AChangeOfOptionsIsNoticedByThePlanCache) {
   Job job(cluster_, 2);
-  const Tensor large = Floats(std::vector<float>(100'000));
-  const std::vector<State> states(2, Mapping{{"a", large}, {"b", large}});
+  const std::vector<float> large(100'000);
+  const std::vector<State> states(2, Mapping{{"a", Floats(large)}, {"b", Floats(large)}});
   EXPECT_GT(Must(job.Save(path_, states)[1]).bytes_written, 400'000);
   EXPECT_EQ(Must(job.Save(path_, states, {.dedup_to_lowest_rank = true})[1]).bytes_written, 0);
 }

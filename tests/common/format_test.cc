@@ -46,7 +46,8 @@ TEST_F(ManifestTest, ANewerVersionAsksForAnUpgrade) {
   bytes_[12] = kFormatVersion + 1;
   AppendLittle(bytes_, Hash64(bytes_));
   WriteFile(path_ + "/.metadata", bytes_);
-  const auto newer = Fails(Code::kUnimplemented, ".metadata", "format version 2", "upgrade");
+  const auto newer = Fails(Code::kUnimplemented, ".metadata",
+                           absl::StrCat("format version ", kFormatVersion + 1), "upgrade");
   std::vector<State> targets = Halves(0);
   EXPECT_THAT(Job(cluster_, 2).Load(path_, targets), Each(newer));
   EXPECT_THAT(ReadMetadata(path_), newer);

@@ -5,7 +5,8 @@
 //   load PATH     Loads, and checks the contents.
 //   read PATH     Loads, and answers with the number that fills the state.
 //   number N      From now on, fills the state with N and not with the step. Gives no answer.
-//   step N        Answers with the result of ShouldSave(N).
+//   frozen N      From now on, the state also has a tensor full of N, on all ranks. Gives no
+//   answer. step N        Answers with the result of ShouldSave(N).
 #include <csignal>
 #include <iostream>
 
@@ -24,9 +25,14 @@ namespace {
 
 constexpr int64_t kElements = 1 << 20;
 
+std::optional<float> frozen;
+
 State Part(const ClientOptions& options, float number) {
-  return Mapping{{"w", Floats(options.world_size * kElements, options.rank * kElements,
-                              std::vector<float>(kElements, number))}};
+  State state = Mapping{{"w", Floats(options.world_size * kElements, options.rank * kElements,
+                                     std::vector<float>(kElements, number))}};
+  if (frozen)
+    state["frozen"] = Floats(std::vector<float>(kElements, number < 0 ? number : *frozen));
+  return state;
 }
 
 absl::StatusOr<std::string> Obey(Rank& rank, FaultyFileSystem& storage, const std::string& verb,
@@ -41,6 +47,8 @@ absl::StatusOr<std::string> Obey(Rank& rank, FaultyFileSystem& storage, const st
     SK_RETURN_IF_ERROR(rank.Load(path, target, {}).status());
     const std::vector<float> found = FloatsOf(target["w"]);
     if (std::count(found.begin(), found.end(), found[0]) != kElements) return "wrong";
+    if (frozen && FloatsOf(target["frozen"]) != std::vector<float>(kElements, *frozen))
+      return "wrong";
     if (verb == "read") return absl::StrCat(static_cast<int64_t>(found[0]));
     return found[0] == static_cast<float>(step) ? "loaded" : "wrong";
   }
@@ -72,6 +80,10 @@ int main() {  // NOLINT(bugprone-exception-escape)
   for (std::string verb, path; std::cin >> verb >> std::ws && std::getline(std::cin, path);) {
     if (verb == "number") {
       number = std::stoll(path);
+      continue;
+    }
+    if (verb == "frozen") {
+      shardkeep::frozen = std::stof(path);
       continue;
     }
     const auto answer = shardkeep::Obey(*rank, storage, verb, path, number);

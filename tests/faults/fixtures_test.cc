@@ -7,6 +7,7 @@
 #include "common/format/manifest_file.h"
 #include "shardkeep/shardkeep.h"
 #include "tests/server/rig.h"
+#include "tests/support/cluster.h"
 #include "tests/support/matchers.h"
 #include "tests/support/sample_state.h"
 
@@ -26,6 +27,16 @@ v1::AttemptId FixtureAttempt(const std::string& launch, uint64_t number) {
   return MakeCaller({.launch = launch, .job = "job"}, number, 0).attempt();
 }
 
+// From version 2 on, a fixture also has a tied tensor, and one that changes at each step.
+State FixtureState(uint32_t version, int rank, int world_size, int step = 7) {
+  State state = SampleState(rank, world_size);
+  if (version < 2) return state;
+  state["changing"] = Floats(std::vector<float>(16, static_cast<float>(step)));
+  state["first"] = Floats(std::vector<float>(100, 1));
+  state["tied"] = State(state["first"]);
+  return state;
+}
+
 TEST(Fixtures, ACheckpointOfEachVersionLoadsExactly) {
   for (uint32_t version = 1; version <= kFormatVersion; ++version) {
     SCOPED_TRACE(version);
@@ -33,11 +44,12 @@ TEST(Fixtures, ACheckpointOfEachVersionLoadsExactly) {
     CopyFolder(VersionedPath("run", version), run.path());
     for (int rank = 0; rank < 3; ++rank) {
       EXPECT_EQ(LeavesAsText(Must(Read(run / "step-7", {.rank = rank}))),
-                LeavesAsText(SampleState(rank, 1)));
+                LeavesAsText(FixtureState(version, rank, 1)));
     }
     EXPECT_THAT(Must(Verify(run / "step-7")).problems, IsEmpty());
     const std::vector<ListedCheckpoint> listed = Must(ListCheckpoints(run.path()));
     ASSERT_THAT(listed, SizeIs(1));
+    EXPECT_EQ(listed[0].info.reused_bytes > 0, version >= 2);
     EXPECT_TRUE(listed[0].pinned);
     EXPECT_EQ(listed[0].info.step, 7);
     EXPECT_EQ(listed[0].info.world_size, 3);
@@ -67,9 +79,29 @@ TEST(Fixtures, ACatalogOfEachVersionKeepsAllThatItKnew) {
   }
 }
 
-// Writes the fixtures of a new version. Run it with --gtest_also_run_disabled_tests. It never
-// replaces an existing fixture.
-TEST(Fixtures, DISABLED_Write) {
+// These two write the fixtures of a new version. Run them with --gtest_also_run_disabled_tests.
+// They never replace an existing fixture.
+TEST(Fixtures, DISABLED_WriteARun) {
+  Cluster cluster;
+  Job job(cluster, 3, [](ClientOptions& options) { options.min_reused_bytes = 1; });
+  for (int step = 3; step <= 7; ++step) {
+    std::vector<State> states;
+    for (int rank = 0; rank < 3; ++rank)
+      states.push_back(FixtureState(kFormatVersion, rank, 3, step));
+    const SaveResult saved = Must(job.Save(cluster.Path(absl::StrCat("run/step-", step)), states,
+                                           {.metrics = {{"loss", 0.25}}})[0]);
+    if (step < 7) continue;
+    ASSERT_GT(saved.checkpoint.reused_bytes, 0);
+  }
+  for (int step = 3; step < 7; ++step)
+    std::filesystem::remove_all(cluster.Path(absl::StrCat("run/step-", step)));
+  Must(Pin(cluster.Path("run/step-7")));
+  Must(SetRetention(cluster.Path("run"), {.keep_last = 2}));
+  const std::string run = VersionedPath("run", kFormatVersion);
+  if (!std::filesystem::exists(run)) CopyFolder(cluster.Path("run"), run);
+}
+
+TEST(Fixtures, DISABLED_WriteACatalog) {
   Rig rig;
   const auto plan = [&](std::vector<Puppet>& ranks, const std::string& name) {
     for (Puppet& rank : ranks) {
@@ -84,15 +116,11 @@ TEST(Fixtures, DISABLED_Write) {
     plan(launches[launch], "run/step-7");
   }
   Settle(launches["new"], /*write=*/true);
-  Must(Pin(rig.Path("run/step-7")));
   Must(SetRetention(rig.Path("run"), {.keep_last = 2}));
   // Restart, so that some records are in a RocksDB table and some only in its log.
   rig.Restart(/*keep_catalog=*/true);
   plan(launches["new"], "elsewhere/step-8");
 
-  if (const std::string run = VersionedPath("run", kFormatVersion); !std::filesystem::exists(run)) {
-    CopyFolder(rig.Path("run"), run);
-  }
   const std::string catalog = VersionedPath("catalog", Catalog::kVersion);
   if (!std::filesystem::create_directory(catalog)) return;
   for (const std::string& name : NamesIn(rig.catalog_folder())) {

@@ -18,12 +18,14 @@ class StorageFaults : public testing::Test {
 
 TEST_F(StorageFaults, AFullDiskOnAWorkerThreadFailsAllRanksAndPublishesNothing) {
   Job job(cluster_, 2);
-  const Tensor large = Floats(std::vector<float>(1 << 20));
+  const Tensor large = Floats(std::vector<float>(1 << 21));
   std::atomic<bool> fired = false;
+  std::atomic<int> writes = 0;
   std::thread::id caller;
   absl::Notification worker_failed;
   job.storage(1).SetHook([&](Op op, const std::string&) {
-    if (op != Op::kWrite) return absl::OkStatus();
+    // The other threads wait for the first write, which is of the header.
+    if (op != Op::kWrite || ++writes == 1) return absl::OkStatus();
     if (std::this_thread::get_id() == caller) {
       worker_failed.WaitForNotification();
     } else if (!fired.exchange(true)) {
@@ -34,7 +36,7 @@ TEST_F(StorageFaults, AFullDiskOnAWorkerThreadFailsAllRanksAndPublishesNothing) 
   });
   const Job::Saves results = job.OnAll([&](int r) {
     if (r == 1) caller = std::this_thread::get_id();
-    return job.rank(r).Save(path_, Mapping{{r, Mapping{{"a", large}, {"b", large}}}}, {});
+    return job.rank(r).Save(path_, Mapping{{r, large}}, {});
   });
   EXPECT_TRUE(fired);
   EXPECT_THAT(results, Each(Fails(Code::kResourceExhausted, "rank 1", "No space left on device")));

@@ -5,7 +5,7 @@ import re
 
 from kill_loop import RANKS, run_kill_loop
 from object_servers import TOMBSTONE_BYTES
-from service import Job, cli
+from service import Job, ask, cli
 from soak import SEED, rounds
 
 FAULTS = ["internal_error", "slow_down", "error_in_a_200", "reset", "lost_reply", "cut_reply"]
@@ -23,7 +23,7 @@ def test_an_acknowledged_save_survives_any_kill(minio, bucket, proxy, deploy):
         if 3 * kills >= 2 * count - 6:
             proxy.choose = any_fault
 
-    step = run_kill_loop(deploy(bucket), bucket, count, 0.4, before_launch)
+    step = run_kill_loop(deploy(bucket), bucket, count, 0.4, before_launch, minio.delete)
     print(dict(proxy.fired))
     assert set(proxy.fired) >= set(FAULTS)
     proxy.choose = lambda request: None
@@ -36,9 +36,10 @@ def test_an_acknowledged_save_survives_any_kill(minio, bucket, proxy, deploy):
     assert objects.pop(".shardkeep-retention")
     for name, size in objects.items():
         folder, rest = name.split("/", 1)
-        assert re.fullmatch(r".metadata|shards-\w+/rank-\d+-0.safetensors", rest), name
+        assert re.fullmatch(r".metadata|shards-\w+/rank-\d+-\d+.safetensors", rest), name
         if rest != ".metadata":
             assert objects[f"{folder}/.metadata"] != TOMBSTONE_BYTES, name
         elif size != TOMBSTONE_BYTES:
-            assert sum(other.startswith(f"{folder}/") for other in objects) == 1 + RANKS
+            files = ask("show", bucket / folder)["file_count"]
+            assert sum(other.startswith(f"{folder}/") for other in objects) == 1 + files
             cli("verify", bucket / folder)

@@ -69,4 +69,14 @@ def test_the_demo_rides_out_a_restart_of_its_server(monkeypatch):
     monkeypatch.setenv("SHARDKEEP_BIN", str(BIN))
     output = run(REPO / "scripts/demo", "s3://demo/run", "--minio").stdout
     assert "Killed MinIO in the middle of the save" in output
-    assert "s3://demo/run/step-100: OK" in output
+    assert "s3://demo/run/step-200: OK" in output
+    assert "had not changed, and were not written" in output
+
+
+def test_unchanged_files_are_copied_by_the_server(anywhere):
+    with Job(2) as job:
+        job.tell("frozen", 7)
+        job.save(anywhere, 1, 2, 3, 4)
+        assert ask("show", anywhere / "step-4")["reused_bytes"] >= 4 << 20
+        cli("rm", anywhere / "step-3")
+        assert job.do("load", anywhere / "step-4") == "loaded"

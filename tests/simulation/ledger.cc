@@ -14,6 +14,8 @@ namespace shardkeep {
 namespace {
 
 constexpr int kElements = 12;
+// A smaller tensor would not be worth a file of its own.
+constexpr int kFrozenElements = 3000;
 constexpr int kAttemptsPerLaunch = 100;
 
 template <typename... Pieces>
@@ -28,19 +30,27 @@ int64_t VersionOf(int launch, uint64_t attempt) {
 }
 
 State StateOf(int64_t version, int rank, int world_size) {
+  const auto numbered = [](int64_t seed, int size, int first, int count) {
+    std::vector<float> numbers(count);
+    for (int i = 0; i < count; ++i) numbers[i] = static_cast<float>(seed * kElements + first + i);
+    return Floats(size, first, numbers);
+  };
   const int count = kElements / world_size;
-  std::vector<float> numbers(count);
-  for (int i = 0; i < count; ++i) {
-    numbers[i] = static_cast<float>(version * kElements + rank * count + i);
-  }
-  return Mapping{{"w", Floats(kElements, rank * count, numbers)}, {"version", version}};
+  // The frozen tensor is replicated. It outlasts a launch, but changes at a launch's fifth attempt.
+  const int64_t era =
+      version < 0 ? -1 : version / kAttemptsPerLaunch / 2 + version % kAttemptsPerLaunch / 5;
+  return Mapping{{"w", numbered(version, kElements, rank * count, count)},
+                 {"frozen", numbered(era, kFrozenElements, 0, kFrozenElements)},
+                 {"version", version}};
 }
 
 int64_t VersionIn(const State& state, int rank, int world_size) {
   const int64_t version = state.Find("version")->as<int64_t>();
-  const std::vector<float> numbers = FloatsOf(*state.Find("w"));
-  Promise(numbers == FloatsOf(*StateOf(version, rank, world_size).Find("w")), "a load of version ",
-          version, " gave ", absl::StrJoin(numbers, " "));
+  for (const char* key : {"w", "frozen"}) {
+    const std::vector<float> numbers = FloatsOf(*state.Find(key));
+    Promise(numbers == FloatsOf(*StateOf(version, rank, world_size).Find(key)),
+            "a load of version ", version, " gave wrong numbers for ", key);
+  }
   return version;
 }
 
@@ -73,6 +83,7 @@ void Ledger::Ended(int64_t version, const absl::Status& status, int64_t loaded) 
   if (attempt.order.kind == Order::kSave) {
     Promise(attempt.committed_at > 0, "save ", version, " was acknowledged, and never committed");
     Folder& folder = folders_[attempt.order.step];
+    if (attempt.committed_at < folder.deleted_at) return;
     folder.acknowledged_commit_at = std::max(folder.acknowledged_commit_at, attempt.committed_at);
     folder.acknowledged_began_at = std::max(folder.acknowledged_began_at, attempt.began_at);
   } else if (attempt.order.kind == Order::kLoad) {
@@ -107,6 +118,7 @@ void Ledger::Committed(const v1::Commit& commit, int catalog) {
           version, " replaced one that began after it, and had been acknowledged");
   CheckNotSuperseded(version, catalog);
   attempt.committed_at = ++now_;
+  if (commit.reused_bytes() > 0) ++reusing_saves_;
   launches_.at(launch).first_commit_at.try_emplace(catalog, now_);
 }
 

@@ -52,6 +52,8 @@ class Ledger {
   // made the change.
   void Changed(const SimulatedBackEnd::Change& change, int catalog);
   void Pinned(const Order& order);
+  // Records that a person has deleted the folder of this step.
+  void Deleted(int step) { folders_[step] = {.deleted_at = ++now_}; }
   // From now on, a checkpoint may be removed once the run has this many higher steps.
   void AllowPruning(int keep_last) { keep_last_ = keep_last; }
 
@@ -64,6 +66,10 @@ class Ledger {
   // Returns the steps that any call has named.
   std::vector<int> steps() const;
   int pins() const { return pins_; }
+  int reusing_saves() const { return reusing_saves_; }
+  bool IsAcknowledged(int step) const {
+    return folders_.contains(step) && folders_.at(step).acknowledged_commit_at > 0;
+  }
   // Returns how many of the ranks' results had each code.
   const std::map<absl::StatusCode, int>& results() const { return results_; }
 
@@ -89,7 +95,8 @@ class Ledger {
     // These two times belong to the newest save that was acknowledged.
     int64_t acknowledged_commit_at = 0;
     int64_t acknowledged_began_at = 0;
-    std::optional<int64_t> pinned;
+    std::optional<int64_t> pinned = {};
+    int64_t deleted_at = 0;
   };
 
   void Committed(const v1::Commit& commit, int catalog);
@@ -99,6 +106,7 @@ class Ledger {
   const std::unique_ptr<Stores> stores_;
   int64_t now_ = 0;
   int pins_ = 0;
+  int reusing_saves_ = 0;
   int keep_last_ = INT_MAX;
   std::map<int, Launch> launches_;
   std::map<int64_t, Attempt> attempts_;

@@ -77,7 +77,11 @@ SimulatedRank::SimulatedRank(World& world, int launch, ClientOptions options,
       launch_(launch),
       options_(std::move(options)),
       orders_(std::move(orders)),
-      pipeline_(Must(Pipeline::Create({1, 1 << 20}))) {}
+      pipeline_(Must(Pipeline::Create({1, 1 << 20}))) {
+  peer_.set_rank(options_.rank);
+  peer_.set_port(world.ranks().size());
+  peer_.set_always(true);
+}
 
 absl::Status SimulatedRank::BeforeRequest(Op op, const std::string& path) {
   absl::Status status = Process::BeforeRequest(op, path);
@@ -90,6 +94,7 @@ absl::Status SimulatedRank::BeforeRequest(Op op, const std::string& path) {
 void SimulatedRank::Next() {
   exchange_.reset();
   failure_.reset();
+  shared_.reset();
   if (attempts_ == orders_.size()) return;
   const int64_t version = VersionOf(launch_, ++attempts_);
   world_.ledger().Began(version, order());
@@ -106,7 +111,7 @@ void SimulatedRank::Next() {
   } else if (!saves && version % 2 == 0) {
     exchange_->Open();
   } else {
-    exchange_->Offer(EncodePlan(flat_));
+    exchange_->Offer(EncodePlan(flat_, {}, saves ? nullptr : &peer_));
   }
   Send();
 }
@@ -153,7 +158,7 @@ void SimulatedRank::Follow(Exchange::Next next) {
     if (next == Exchange::Next::kBuildTarget) {
       v1::Manifest tree;
       Must(Unpack(exchange_->opened().tree(), tree));
-      exchange_->Offer(EncodePlan(flat_), tree.commit().id());
+      exchange_->Offer(EncodePlan(flat_, {}, &peer_), tree.commit().id());
     }
     Send();
   }
@@ -170,13 +175,40 @@ absl::Status SimulatedRank::CarryOut() {
                               /*strict_replicas=*/false, exchange_->reuse_offer(), &memory_},
                              progress));
   } else if (order().kind == Order::kLoad) {
+    // An owner reads under a lock, so its fiber must not pause, as it would in the rank's own
+    // store.
+    shared_.emplace(static_cast<PeerNetwork&>(*this), world_.store().blobs(), peer_);
     SK_RETURN_IF_ERROR(ExecuteLoad(*pipeline_, blobs(), order().path(), flat_,
-                                   exchange_->finished_plan(), options_.world_size, progress)
+                                   exchange_->finished_plan(), options_.world_size, progress,
+                                   OnDamage::kOnlyFail, &*shared_)
                            .status());
   }
   exchange_->Report(written.files, written.replicas, 0,
                     ReportNonFinite(written.non_finite, options_.world_size), written.changes);
   return absl::OkStatus();
+}
+
+std::shared_ptr<void> SimulatedRank::Serve(const v1::ReadSharing& sharing,
+                                           PeerServer::Serve serve) {
+  auto server = std::make_shared<Server>(Server{sharing.key(), std::move(serve)});
+  server_ = server;
+  return server;
+}
+
+absl::StatusOr<absl::Duration> SimulatedRank::Fetch(const v1::ReadSharing& sharing,
+                                                    const v1::Peer& peer, const BlockRange& range,
+                                                    absl::Span<char> out) {
+  Fiber::Yield();
+  const SimulatedRank& owner = world_.ranks().at(peer.port());
+  const std::shared_ptr<Server> server = owner.server_.lock();
+  if (!owner.running() || !server || server->key != sharing.key() || world_.dice().OneIn(8)) {
+    return absl::UnavailableError("the peer does not answer");
+  }
+  SK_ASSIGN_OR_RETURN(const HeldBytes held, server->serve(range));
+  held.bytes.copy(out.data(), out.size());
+  if (world_.dice().OneIn(8)) out[0] ^= 1;
+  ++world_.peer_transfers;
+  return absl::ZeroDuration();
 }
 
 void SimulatedRank::Heartbeat() {

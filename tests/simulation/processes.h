@@ -6,13 +6,14 @@
 #include <list>
 
 #include "client/io/pipeline.h"
+#include "client/peer/shared_reads.h"
 #include "client/protocol/exchange.h"
+#include "client/save/save_executor.h"
 #include "server/rendezvous/coordinator.h"
 #include "shardkeep/client.h"
 #include "tests/simulation/fiber.h"
 #include "tests/simulation/ledger.h"
 #include "tests/support/faulty_file_system.h"
-#include "client/save/save_executor.h"
 
 namespace shardkeep {
 
@@ -81,7 +82,7 @@ class SimulatedCoordinator : public Process, private Executor, private TickClock
 
 // A rank that drives an Exchange in place of ExchangeRunner, and retries when the World tells it
 // to.
-class SimulatedRank : public Process {
+class SimulatedRank : public Process, private PeerNetwork {
  public:
   SimulatedRank(World& world, int launch, ClientOptions options, std::vector<Order> orders,
                 SimulatedCoordinator& coordinator);
@@ -108,6 +109,10 @@ class SimulatedRank : public Process {
   void Send();
   void Follow(Exchange::Next next);
   absl::Status CarryOut();
+  std::shared_ptr<void> Serve(const v1::ReadSharing& sharing, PeerServer::Serve serve) override;
+  // One transfer in four fails, or has a wrong byte.
+  absl::StatusOr<absl::Duration> Fetch(const v1::ReadSharing& sharing, const v1::Peer& peer,
+                                       const BlockRange& range, absl::Span<char> out) override;
 
   const int launch_;
   const ClientOptions options_;
@@ -120,6 +125,14 @@ class SimulatedRank : public Process {
   std::optional<Exchange> exchange_;
   std::optional<Progress> progress_;
   SaveMemory memory_;
+  // The rank's port is its index among the world's ranks.
+  v1::Peer peer_;
+  struct Server {
+    std::string key;
+    PeerServer::Serve serve;
+  };
+  std::weak_ptr<Server> server_;
+  std::optional<SharedReads> shared_;
   // The failure that a heartbeat has brought back, if any.
   std::optional<v1::StepReply> failure_;
   uint64_t calls_ = 0;

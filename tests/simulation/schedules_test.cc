@@ -109,6 +109,8 @@ void RunSchedule(World& world, std::map<std::string, int>& counts) {
   }
   world.Settle();
   counts["pins that succeeded"] += world.ledger().pins();
+  counts["saves that reused files"] += world.ledger().reusing_saves();
+  counts["ranges from peers"] += world.peer_transfers;
   for (const auto& [code, count] : world.ledger().results()) {
     if (harmless && code != Code::kOk) throw std::runtime_error("a harmless fault failed a call");
     counts[absl::StatusCodeToString(code)] += count;
@@ -126,10 +128,32 @@ TEST_P(Schedules, KeepEveryPromise) {
             << "\n";
   if (passed < 500) return;
   for (const Hazard& hazard : Hazards()) EXPECT_GT(counts[hazard.name], 0) << hazard.name;
-  for (const char* code :
-       {"OK", "UNKNOWN", "ABORTED", "DEADLINE_EXCEEDED", "UNAVAILABLE", "pins that succeeded"}) {
+  for (const char* code : {"OK", "UNKNOWN", "ABORTED", "DEADLINE_EXCEEDED", "UNAVAILABLE",
+                           "pins that succeeded", "saves that reused files", "ranges from peers"}) {
     EXPECT_GT(counts[code], 0) << code;
   }
+}
+
+TEST_P(Schedules, AnyOlderFolderMayBeDeletedAtAnyMoment) {
+  constexpr int kSteps = 6;
+  int reusing_saves = 0;
+  ForEachSeed(200, [&](uint64_t seed) {
+    World::Play(GetParam(), seed, [&](World& world) {
+      std::vector<Order> orders;
+      for (int step = 1; step <= kSteps; ++step) orders.push_back({Order::kSave, step});
+      orders.push_back({Order::kLoad, kSteps});
+      world.Launch("job", static_cast<int>(world.dice().Roll(1, 3)), orders);
+      for (const int64_t gap = world.dice().Roll(2, 60); world.Step();) {
+        const auto step = static_cast<int>(world.dice().Roll(1, kSteps - 1));
+        if (world.dice().OneIn(static_cast<int>(gap)) && world.ledger().IsAcknowledged(step))
+          world.DeleteFolder(step);
+      }
+      world.Settle();
+      if (world.ledger().results().size() != 1) throw std::runtime_error("a call has failed");
+      reusing_saves += world.ledger().reusing_saves();
+    });
+  });
+  EXPECT_GT(reusing_saves, 0);
 }
 
 TEST_P(Schedules, ASeedReplaysItsSchedule) {

@@ -2,6 +2,7 @@
 
 #include <sys/prctl.h>
 
+#include "absl/algorithm/container.h"
 #include "common/format/names.h"
 #include "common/lifecycle/run_files.h"
 #include "common/store/location.h"
@@ -79,10 +80,12 @@ void World::Start(Records records) {
 void World::Launch(const std::string& job, int world_size, const std::vector<Order>& orders) {
   ledger_.Launched(++launches_, job);
   Log("launch ", launches_, " of ", job, " starts");
+  const bool is_incremental = !dice_.OneIn(4);
   for (int rank = 0; rank < world_size; ++rank) {
     ClientOptions options{"", rank, world_size, absl::StrCat(launches_), job};
     options.lease = kSimulatedLease;
     options.timeout = 2 * kSimulatedLease;
+    options.min_reused_bytes = is_incremental ? 1 : 0;
     ranks_.emplace_back(*this, launches_, options, orders, current()).Next();
   }
 }
@@ -220,6 +223,20 @@ void World::Replace(bool ranks_move) {
   Start(Records::kLost);
   for (SimulatedRank& rank : ranks_) {
     if (ranks_move && !rank.finished() && rank.coordinator == &old) rank.MoveTo(current());
+  }
+}
+
+void World::DeleteFolder(int step) {
+  const std::string folder = Order{Order::kSave, step}.path();
+  Log("a person deletes ", folder);
+  ledger_.Deleted(step);
+  BlobStore& blobs = store().blobs();
+  blobs.RemoveFileDurably(JoinPath(folder, kManifestName)).IgnoreError();
+  std::vector<std::string> paths = medium_->Walk(folder);
+  paths.push_back(folder);
+  absl::c_sort(paths, std::greater());
+  for (const std::string& path : paths) {
+    if (!blobs.RemoveFile(path).ok()) blobs.RemoveFolder(path).IgnoreError();
   }
 }
 

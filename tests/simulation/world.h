@@ -47,6 +47,8 @@ class World {
   // `ranks_move` is true, and otherwise stay with the frozen one.
   void Replace(bool ranks_move);
   void Thaw();
+  // Does what `rm -rf` does to a checkpoint.
+  void DeleteFolder(int step);
   void LoseMessage();
   // Kills every process, and starts a coordinator.
   void LosePower(Records records, const SimulatedBackEnd::Luck& luck);
@@ -70,6 +72,9 @@ class World {
   int64_t power_losses_checked() const { return power_losses_checked_; }
   // Returns a log of every change, message, fault and result so far.
   const std::string& log() const { return log_; }
+
+  // Counts the ranges that ranks have passed to each other.
+  int peer_transfers = 0;
 
   // The processes call the following methods.
   absl::Status Before(Process& process, Op op, const std::string& path);

@@ -16,6 +16,13 @@ KEEP_LAST, KEEP_EVERY = 2, 100
 ORDERS = 300
 
 
+def new_job():
+    """A third of the job's state never changes, and its loads pass that part between the ranks."""
+    job = Job(RANKS, SHARDKEEP_READ_ONCE="always")
+    job.tell("frozen", 7)
+    return job
+
+
 class Record:
     """Records the ranks' orders and answers, outside all processes under test."""
 
@@ -24,6 +31,8 @@ class Record:
         # For each step: the numbers that may be found there, and the newest acknowledged number.
         self.possible = collections.defaultdict(set)
         self.acknowledged = {}
+        self.deleted = set()
+        self.reusing = 0
 
     def plan(self, dice):
         """Returns (step, number) pairs. A third of the saves overwrite the one before."""
@@ -47,11 +56,14 @@ class Record:
             if heard <= {"saved"}:
                 self.possible[step].add(number)
             self.step = step
+        self.step += self.step in self.deleted
 
     def check(self, job, run, steps):
         listed = ask("ls", run)["checkpoints"]
         present = [one["step"] for one in listed if one["state"] == "committed"]
-        for step in steps:
+        self.reusing += any(one.get("reused_bytes", 0) > 0 for one in listed)
+        present += self.deleted
+        for step in set(steps) - self.deleted:
             found = job.do("read", run / f"step-{step}")
             if found.isdigit():
                 assert int(found) in self.possible[step], f"step {step} holds {found}"
@@ -84,7 +96,7 @@ def restart(service, dice, kills):
     service.start()
 
 
-def live_one_launch(job, service, run, record, dice, kills, spread_s):
+def live_one_launch(job, service, run, record, dice, kills, spread_s, delete):
     orders = record.plan(dice)
     for step, number in orders:
         job.tell("number", number)
@@ -96,6 +108,15 @@ def live_one_launch(job, service, run, record, dice, kills, spread_s):
         for own, rank in zip(answers, job.ranks, strict=True):
             own += read_lines(rank, wait=False) + read_lines(rank, wait=True)
             assert set(own) == {"saved"}, own
+        # The save that is under way may be reusing the files of this very folder.
+        done = min(map(len, answers))
+        if (
+            dice.random() < 1 / 4
+            and 0 < done < len(orders)
+            and orders[done - 1][0] < orders[done][0]
+        ):
+            record.deleted.add(orders[done - 1][0])
+            delete(run / f"step-{orders[done - 1][0]}")
         time.sleep(dice.uniform(0, spread_s))
 
     for _ in range(dice.randrange(3)):
@@ -115,20 +136,27 @@ def live_one_launch(job, service, run, record, dice, kills, spread_s):
     record.note(orders, answers)
 
 
-def run_kill_loop(service, run, count, spread_s=0.08, before_launch=lambda kills: None):
+def delete_folder(folder):
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def run_kill_loop(
+    service, run, count, spread_s=0.08, before_launch=lambda kills: None, delete=delete_folder
+):
     """Returns the first unused step. Each kill comes up to `spread_s` after a save has ended."""
     dice, record, kills = random.Random(SEED), Record(), collections.Counter()
-    with Job(RANKS) as job:
+    with new_job() as job:
         job.save(run, 0)
     record.possible[0].add(0)
     cli("retention", run, "--keep-last", KEEP_LAST, "--keep-every", KEEP_EVERY)
     while kills.total() < count:
         before_launch(kills.total())
-        with Job(RANKS) as job:
+        with new_job() as job:
             record.check(job, run, range(max(record.step - 3, 0), record.step + 1))
-            live_one_launch(job, service, run, record, dice, kills, spread_s)
-    with Job(RANKS) as job:
+            live_one_launch(job, service, run, record, dice, kills, spread_s, delete)
+    with new_job() as job:
         record.check(job, run, range(record.step + 1))
     print(f"{kills.total()} kills {dict(kills)}, {record.acknowledgements} acknowledged saves")
-    assert len(kills) == 3 and record.acknowledgements > 0
+    print(f"{len(record.deleted)} folders deleted, {record.reusing} listings with reused files")
+    assert len(kills) == 3 and record.acknowledgements > 0 and record.reusing > 0
     return record.step + 1

@@ -11,7 +11,7 @@ _PLUG_IN = """
     outside="nsenter --net=/proc/$PPID/ns/net"
     $outside ip link add "port$RANK" type veth peer name eth0 netns $$
     $outside ip link set "port$RANK" master switch up
-    ip address add "10.7.0.1$RANK/24" dev eth0 && ip link set eth0 up
+    ip address add "10.7.0.1$RANK/24" dev eth0 && ip link set eth0 up && ip link set lo up
     hostname "node-$RANK"
     exec "$@"
 """

@@ -127,6 +127,10 @@ class Server:
     def write(self, url, data):
         self.client.put_object(Bucket=BUCKET, Key=url.key, Body=data)
 
+    def delete(self, folder):
+        for name in self.objects(folder):
+            self.client.delete_object(Bucket=BUCKET, Key=f"{folder.key}/{name}")
+
 
 class Minio(Server):
     """It serves TLS if `folder`/certs has public.crt and private.key."""

@@ -23,5 +23,5 @@ def check_saving_resumes(job, run, step):
         names = sorted(path.name for path in entry.iterdir() if path.name != ".shardkeep-pin")
         assert len(names) == 2 and names[0] == ".metadata", f"{entry} holds {names}"
         for path in (entry / names[1]).iterdir():
-            assert re.fullmatch(r"rank-\d+-0.safetensors", path.name), path
+            assert re.fullmatch(r"rank-\d+-\d+.safetensors", path.name), path
         cli("verify", entry)

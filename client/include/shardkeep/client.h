@@ -36,6 +36,9 @@ struct TlsOptions {
 // Where shardkeepd listens unless it is told otherwise.
 inline constexpr const char* kDefaultAddress = "127.0.0.1:7420";
 
+// Says when the ranks of a load pass bytes to each other, so that storage is read only once.
+enum class ReadOnce { kAuto, kAlways, kNever };
+
 struct ClientOptions {
   // The coordinator's HOST:PORT. If it is empty, Client::Connect finds or starts a coordinator.
   std::string address = {};
@@ -68,6 +71,9 @@ struct ClientOptions {
   // A save does not write a file of at least this size if the run's previous checkpoint has the
   // same file, and it stores tied tensors once. The value 0 turns both off.
   uint64_t min_reused_bytes = 1 << 20;
+  ReadOnce read_once = ReadOnce::kAuto;
+  // The name of the rank's machine. The default is its host name.
+  std::string node = {};
 
   // Returns the default options, changed by RANK, WORLD_SIZE and those variables of
   // docs/reference/cpp-api.md that are set.

@@ -49,9 +49,10 @@ struct LoadReport {
   // Warnings to show to the user, such as about casts that overflowed, or about per-rank parts that
   // were saved with a different world size.
   std::vector<std::string> warnings;
-  // The bytes of tensors and values that this rank read from storage. Reads are rounded up to whole
-  // checksum blocks.
+  // The bytes of tensors and values that this rank read from storage, for itself or for other
+  // ranks, and those that it got from other ranks. Reads are rounded up to whole checksum blocks.
   uint64_t bytes_read = 0;
+  uint64_t bytes_from_peers = 0;
 };
 
 // Which part of a checkpoint to take.

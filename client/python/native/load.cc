@@ -40,6 +40,8 @@ nb::dict FromReport(const LoadReport& report) {
   fields["missing"] = report.missing;
   fields["unused"] = report.unused;
   fields["cast"] = casts;
+  fields["bytes_read"] = report.bytes_read;
+  fields["bytes_from_peers"] = report.bytes_from_peers;
   fields["warnings"] = report.warnings;
   return fields;
 }

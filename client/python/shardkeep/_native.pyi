@@ -53,6 +53,8 @@ class _Report(_Info):
     unused: list[str]
     cast: list[tuple[str, str, str, int]]
     warnings: list[str]
+    bytes_read: int
+    bytes_from_peers: int
 
 # The rates are in bytes a second.
 class _Gpu(TypedDict):

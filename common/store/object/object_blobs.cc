@@ -114,7 +114,8 @@ class UploadBatch : public FileBatch {
 BlobStore::Traits ObjectBlobs::traits() const {
   return {.may_be_stale = false,
           .parallel_requests = objects_.parallel_requests(),
-          .bytes_worth_a_request = kBytesWorthARequest};
+          .bytes_worth_a_request = kBytesWorthARequest,
+          .has_page_cache = false};
 }
 
 absl::StatusOr<bool> ObjectBlobs::Exists(const std::string& path) {

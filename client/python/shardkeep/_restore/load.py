@@ -162,4 +162,6 @@ def _report_of(fields: "_Report") -> LoadReport:
         fields["warnings"],
         fields["id"] if fields["world_size"] else "",
         fields["clean"],
+        bytes_read=fields["bytes_read"],
+        bytes_from_peers=fields["bytes_from_peers"],
     )

@@ -47,6 +47,9 @@ class LoadReport:
         clean: False if tensors that were finite hold NaNs or infinities, and None if that is
             unknown.
         surgery: What the load's `surgery` did. `loaded` and `unused` have the saved names.
+        bytes_read: The bytes that this rank read from storage, for itself or for other ranks. It is
+            0 for a checkpoint in DCP's format.
+        bytes_from_peers: The bytes that this rank got from other ranks.
     """
 
     path: str
@@ -59,3 +62,5 @@ class LoadReport:
     id: str = ""
     clean: bool | None = None
     surgery: tuple[Operation, ...] = ()
+    bytes_read: int = 0
+    bytes_from_peers: int = 0
