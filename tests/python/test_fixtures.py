@@ -16,9 +16,10 @@ import shardkeep
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
-def sample():
+def sample(version=1):
     """The fixtures hold this, so it must never change."""
-    return {
+    tied = dict.fromkeys(["embedding", "head"], numbered(40, 30)) if version >= 2 else {}
+    return tied | {
         "model": collections.OrderedDict(w=numbered(2, 3, dtype=torch.bfloat16)),
         "state": {0: {"step": torch.tensor(7.0)}, (1, "odd key"): numbered(2)},
         "counts": collections.Counter(a=2),
@@ -38,7 +39,7 @@ def test_each_versions_values_come_back_with_their_types():
     versions = [folder.name.removeprefix("run-") for folder in FIXTURES.glob("run-*")]
     assert versions
     for version in versions:
-        assert_same(shardkeep.read(FIXTURES / f"python-{version}"), sample())
+        assert_same(shardkeep.read(FIXTURES / f"python-{version}"), sample(int(version)))
 
 
 def test_what_the_first_release_itself_wrote_still_opens(tmp_path):
@@ -51,4 +52,6 @@ def test_what_the_first_release_itself_wrote_still_opens(tmp_path):
 
 
 if __name__ == "__main__":
-    shardkeep.save(sample(), checkpoint_id=FIXTURES / f"python-{sys.argv[1]}", no_dist=True)
+    shardkeep.save(
+        sample(int(sys.argv[1])), checkpoint_id=FIXTURES / f"python-{sys.argv[1]}", no_dist=True
+    )
