@@ -133,7 +133,10 @@ class Copier {
   absl::Status Reject(const PendingCheckpoint& save, const absl::Status& cause) {
     store_.Abort(to_, save.id).IgnoreError();
     SK_ASSIGN_OR_RETURN(const VerifyReport report, Verify(from_, {.io = options_.transfer.io}));
-    if (!report.problems.empty()) return report.problems[0].status;
+    if (!report.problems.empty()) {
+      SuspectSharedFiles(source_blobs_, from_, source_.manifest().commit().id());
+      return report.problems[0].status;
+    }
     return absl::UnavailableError(
         absl::StrCat("the source is whole, but its copy was not: ", cause.message()));
   }

@@ -9,8 +9,8 @@
 namespace shardkeep {
 namespace {
 
-// Sizes are rounded up to this, because the kernel aligns a mapping of whole huge pages to a huge
-// page boundary.
+// Larger sizes are rounded up to this, because the kernel aligns a mapping of whole huge pages to a
+// huge page boundary.
 constexpr size_t kHugePageBytes = 2 << 20;
 
 }  // namespace
@@ -18,7 +18,7 @@ constexpr size_t kHugePageBytes = 2 << 20;
 absl::Status HostBuffer::Reserve(size_t size_bytes, Device* device) {
   if (size_bytes > size_) {
     Release();
-    size_bytes = RoundUp(size_bytes, kHugePageBytes);
+    if (size_bytes > kHugePageBytes) size_bytes = RoundUp(size_bytes, kHugePageBytes);
     void* mapped =
         mmap(nullptr, size_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/hash/hash.h"
 #include "common/base/status.h"
 #include "common/format/checksum.h"
 #include "common/format/little_endian.h"
@@ -27,7 +28,11 @@ absl::StatusOr<std::unique_ptr<FileImage>> FileImage::Create(uint32_t rank, uint
   std::unique_ptr<FileImage> image(new FileImage);
   v1::ShardFile& record = image->record_;
   for (View& view : contents.views) image->Append(std::move(view));
-  for (const SafetensorsEntry& entry : contents.entries) image->dtypes_.push_back(entry.dtype);
+  for (const SafetensorsEntry& entry : contents.entries) {
+    image->dtypes_.push_back(entry.dtype);
+    image->keys_.push_back(
+        absl::HashOf(entry.name, entry.dtype, entry.box.offsets, entry.box.sizes));
+  }
   record.set_rank(rank);
   record.set_index(index);
   record.set_tensor_bytes(image->StartOf(image->views_.size()));

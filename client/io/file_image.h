@@ -45,6 +45,9 @@ class FileImage {
   void ForEachTensorIn(absl::string_view bytes, uint64_t begin,
                        absl::FunctionRef<void(size_t, uint64_t, absl::string_view)> visit) const;
   DType dtype(size_t tensor) const { return dtypes_[tensor]; }
+  // Returns a hash of the tensor's name, dtype and box, which is valid within this process.
+  uint64_t key(size_t tensor) const { return keys_[tensor]; }
+  uint64_t StartOf(size_t view) const { return view == 0 ? 0 : ends_[view - 1]; }
 
   // Returns ShardFile.sample, which is never 0.
   absl::StatusOr<uint64_t> Sample(Lane& lane) const;
@@ -54,7 +57,6 @@ class FileImage {
   void Append(View view);
   void AppendValues(const std::vector<absl::string_view>& values);
   size_t ViewAt(uint64_t offset) const;
-  uint64_t StartOf(size_t view) const { return view == 0 ? 0 : ends_[view - 1]; }
 
   v1::ShardFile record_;
   std::string header_;
@@ -65,6 +67,7 @@ class FileImage {
   bool on_device_ = false;
   // The dtypes of the views that are tensors. Those views come first.
   std::vector<DType> dtypes_;
+  std::vector<uint64_t> keys_;
 };
 
 }  // namespace shardkeep

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "absl/hash/hash.h"
 #include "common/base/status.h"
 #include "common/format/checksum.h"
 #include "common/format/names.h"
@@ -28,7 +29,9 @@ class FileWriter {
         bytes_left_(DataBytes(saved.record)) {
     table_[0] = Crc32c(image_.header());
     saved.non_finite.assign(image_.tensor_count(), {});
-    saved.signatures.assign(image_.tensor_count(), 0);
+    saved.signatures.clear();
+    for (size_t i = 0; i < image_.tensor_count(); ++i)
+      saved.signatures.push_back({image_.StartOf(i)});
     if (saved.wants_hash) block_hashes_.resize((table_.size() - 1) * kFingerprintBytes);
   }
 
@@ -60,12 +63,12 @@ class FileWriter {
       if (!block_hashes_.empty()) {
         Fingerprint(block).copy(&block_hashes_[number * kFingerprintBytes], kFingerprintBytes);
       }
-      image_.ForEachTensorIn(
-          block, begin + done, [&](size_t tensor, uint64_t at, absl::string_view part) {
-            saved_.CountNonFiniteIn(tensor, part);
-            const uint64_t own = part.size() == block.size() ? crc : Crc32c(part);
-            std::atomic_ref(saved_.signatures[tensor]) += own * (2 * at + 1);
-          });
+      image_.ForEachTensorIn(block, begin + done,
+                             [&](size_t tensor, uint64_t at, absl::string_view part) {
+                               saved_.CountNonFiniteIn(tensor, part);
+                               saved_.signatures[tensor].Add(
+                                   at, part, part.size() == block.size() ? crc : Crc32c(part));
+                             });
     }
     return status;
   }
@@ -104,6 +107,16 @@ class FileWriter {
 };
 
 }  // namespace
+
+void TensorSignature::Add(uint64_t at, absl::string_view part, uint32_t crc) {
+  constexpr uint64_t kHeadBytes = 64;
+  std::atomic_ref(whole) += crc * (2 * at + 1);
+  if (at - start >= kHeadBytes) return;
+  uint64_t sum = 0;
+  for (uint64_t i = at - start; const char byte : part.substr(0, kHeadBytes - i))
+    sum += absl::HashOf(i++, byte);
+  std::atomic_ref(head) += sum;
+}
 
 void SavedFile::CountNonFiniteIn(size_t tensor, absl::string_view bytes) {
   const NonFinite found = CountNonFinite(image->dtype(tensor), bytes);

@@ -14,6 +14,22 @@
 
 namespace shardkeep {
 
+// A cheap hint of whether a tensor has changed. It never decides what a checkpoint holds.
+struct TensorSignature {
+  // The tensor's offset in its file.
+  uint64_t start = 0;
+  // This covers every byte, but depends on `start`, because it is made of the blocks' checksums.
+  uint64_t whole = 0;
+  // This covers only the first bytes, wherever they lie.
+  uint64_t head = 0;
+
+  // Adds the part of the tensor at the file's offset `at`. Thread-safe.
+  void Add(uint64_t at, absl::string_view part, uint32_t crc);
+  bool IsLike(const TensorSignature& other) const {
+    return start == other.start ? whole == other.whole : head == other.head;
+  }
+};
+
 // One file of a save, and what is learned of it on the way.
 struct SavedFile {
   explicit SavedFile(std::unique_ptr<FileImage> given)
@@ -28,9 +44,8 @@ struct SavedFile {
   bool wants_hash = false;
   // The counts for each tensor.
   std::vector<NonFinite> non_finite;
-  // After a write, a sum of the checksums of each tensor's parts. It tells whether a tensor has
-  // changed since a file with the same header was written, but is too weak to justify reuse.
-  std::vector<uint64_t> signatures;
+  // One for each tensor, once the file has been written.
+  std::vector<TensorSignature> signatures;
 
  private:
   std::mutex mu_;

@@ -87,6 +87,8 @@ class LoadExecutor {
     }
     if (on_damage == OnDamage::kMark && DeservesDamageMark(error)) {
       MarkDamaged(blobs, path_, summary_.commit().id(), /*damaged=*/true);
+    } else if (DeservesDamageMark(error)) {
+      SuspectSharedFiles(blobs, path_, summary_.commit().id());
     }
     return error;
   }

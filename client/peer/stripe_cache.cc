@@ -8,11 +8,6 @@
 #include "common/format/shard_file.h"
 
 namespace shardkeep {
-namespace {
-
-constexpr uint64_t kStripeBytes = kStripeBlocks * kBlockBytes;
-
-}  // namespace
 
 struct StripeCache::File {
   const StoredFile stored;
@@ -20,7 +15,7 @@ struct StripeCache::File {
   const uint64_t turn;
   const bool is_dense;
   std::mutex mu = {};
-  // The file stays open for as long as one of its stripes is kept.
+  // A file of several stripes stays open for as long as one of them is kept.
   std::weak_ptr<CheckedFile> opened = {};
 };
 
@@ -28,6 +23,7 @@ struct StripeCache::Stripe {
   // This is held while the stripe is read, so that a second request waits for the first.
   std::mutex mu;
   std::shared_ptr<CheckedFile> file;
+  uint64_t size_bytes = 0;
   HostBuffer memory;
   std::bitset<kStripeBlocks> is_present;
 };
@@ -42,19 +38,20 @@ void StripeCache::Own(const v1::ReadSharing::File& file, int turn, const StoredF
                                        static_cast<uint64_t>(turn), file.is_dense()});
 }
 
-std::shared_ptr<StripeCache::Stripe> StripeCache::Find(const Key& key) {
+std::shared_ptr<StripeCache::Stripe> StripeCache::Find(const Key& key, uint64_t size_bytes) {
   const std::lock_guard lock(mu_);
   if (const auto found = places_.find(key); found != places_.end()) {
     stripes_.splice(stripes_.end(), stripes_, found->second);
     return found->second->second;
   }
-  std::shared_ptr<Stripe> stripe = std::make_shared<Stripe>();
-  if (!stripes_.empty() && (stripes_.size() + 1) * kStripeBytes > budget_bytes_) {
+  for (kept_bytes_ += size_bytes; !stripes_.empty() && kept_bytes_ > budget_bytes_;
+       stripes_.pop_front()) {
+    kept_bytes_ -= stripes_.front().second->size_bytes;
     places_.erase(stripes_.front().first);
-    stripes_.pop_front();
   }
-  places_[key] = stripes_.emplace(stripes_.end(), key, stripe);
-  return stripe;
+  places_[key] = stripes_.emplace(stripes_.end(), key, std::make_shared<Stripe>());
+  stripes_.back().second->size_bytes = size_bytes;
+  return stripes_.back().second;
 }
 
 absl::StatusOr<std::shared_ptr<CheckedFile>> StripeCache::Open(File& file) {
@@ -80,30 +77,29 @@ absl::StatusOr<HeldBytes> StripeCache::Get(const BlockRange& range) {
       range.count > blocks - first) {
     return absl::PermissionDeniedError("the range is not this rank's");
   }
-  const std::shared_ptr<Stripe> stripe = Find({range.file, number});
+  const std::shared_ptr<Stripe> stripe = Find({range.file, number}, blocks * kBlockBytes);
   const std::lock_guard lock(stripe->mu);
-  if (!stripe->file) {
-    SK_RETURN_IF_ERROR(stripe->memory.Reserve(blocks * kBlockBytes, nullptr));
-    SK_ASSIGN_OR_RETURN(stripe->file, Open(file));
-  }
+  SK_RETURN_IF_ERROR(stripe->memory.Reserve(stripe->size_bytes, nullptr));
   const uint64_t end = file.is_dense ? blocks : first + range.count;
   for (uint64_t block = file.is_dense ? 0 : first; block < end; ++block) {
     uint64_t count = 0;
     while (block + count < end && !stripe->is_present[block + count]) ++count;
     if (count == 0) continue;
+    SK_ASSIGN_OR_RETURN(const std::shared_ptr<CheckedFile> opened, Open(file));
+    if (file_blocks > kStripeBlocks) stripe->file = opened;
     const absl::Time began_at = absl::Now();
     // A reader that gets no bytes reads them itself, and then names the damaged tensors.
     const auto no_name = [](uint64_t, uint64_t) { return std::string(); };
     SK_ASSIGN_OR_RETURN(
         const uint64_t bytes,
-        stripe->file->ReadBlocks(start + block, count, stripe->memory.data() + block * kBlockBytes,
-                                 Caching::kBypass, no_name));
+        opened->ReadBlocks(start + block, count, stripe->memory.data() + block * kBlockBytes,
+                           Caching::kBypass, no_name));
     from_storage_.Add(bytes, absl::Now() - began_at);
     for (uint64_t i = 0; i < count; ++i) stripe->is_present.set(block + i);
   }
-  return HeldBytes{stripe,
-                   {stripe->memory.data() + first * kBlockBytes,
-                    stripe->file->BytesOfBlocks(range.first, range.count)}};
+  const uint64_t size = std::min(range.count * kBlockBytes,
+                                 DataBytes(*file.stored.record) - range.first * kBlockBytes);
+  return HeldBytes{stripe, {stripe->memory.data() + first * kBlockBytes, size}};
 }
 
 }  // namespace shardkeep

@@ -51,7 +51,7 @@ class StripeCache {
   // The file's number and the stripe's.
   using Key = std::pair<uint64_t, uint64_t>;
 
-  std::shared_ptr<Stripe> Find(const Key& key);
+  std::shared_ptr<Stripe> Find(const Key& key, uint64_t size_bytes);
   absl::StatusOr<std::shared_ptr<CheckedFile>> Open(File& file);
 
   BlobStore& blobs_;
@@ -61,6 +61,7 @@ class StripeCache {
   ReadTally from_storage_;
 
   std::mutex mu_;
+  uint64_t kept_bytes_ = 0;
   // The stripe that was used last is at the back.
   std::list<std::pair<Key, std::shared_ptr<Stripe>>> stripes_;
   std::map<Key, decltype(stripes_)::iterator> places_;

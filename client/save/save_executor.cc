@@ -116,9 +116,9 @@ absl::StatusOr<Arrangement> ArrangeFiles(const FlatState& state, const v1::SaveP
   return arrangement;
 }
 
-// Adds one file's tensors to the report. `is_unchanged` takes a tensor's index in the file.
+// Adds one file's tensors to the report.
 void ReportChanges(const std::vector<NonFiniteEntry>& tensors,
-                   absl::FunctionRef<bool(size_t)> is_unchanged, v1::ChangeReport& report) {
+                   const std::vector<bool>& is_unchanged, v1::ChangeReport& report) {
   v1::ChangeReport::Group* group = nullptr;
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (tensors[i].position == 0) {
@@ -126,29 +126,29 @@ void ReportChanges(const std::vector<NonFiniteEntry>& tensors,
       group->set_group(tensors[i].group);
       group->add_runs(0);
     }
-    if (is_unchanged(i) != (group->runs_size() % 2 == 1)) group->add_runs(0);
+    if (is_unchanged[i] != (group->runs_size() % 2 == 1)) group->add_runs(0);
     ++*group->mutable_runs()->rbegin();
   }
 }
 
-// Compares a file with the rank's last that had the same header, and remembers it in `next`.
-void Compare(SavedFile& file, const std::vector<NonFiniteEntry>& tensors, SaveMemory& memory,
-             absl::flat_hash_map<uint64_t, std::vector<uint64_t>>& next, v1::ChangeReport& report) {
-  const uint64_t key = Hash64(file.image->header()) + file.record.index();
-  // A job may save two states in turn.
-  auto known = memory.last.extract(key);
-  if (known.empty()) known = memory.before_last.extract(key);
-  if (!file.record.origin().empty()) {
-    ReportChanges(
-        tensors, [](size_t) { return true; }, report);
-    if (!known.empty()) next.insert(std::move(known));
-    return;
+// Compares a file's tensors with the rank's last save of them, and remembers them in `next`.
+void Compare(const SavedFile& file, const std::vector<NonFiniteEntry>& tensors,
+             const SaveMemory& memory, SaveMemory::Signatures& next, v1::ChangeReport& report) {
+  const bool is_reused = !file.record.origin().empty();
+  std::vector<bool> is_unchanged(tensors.size(), is_reused);
+  bool knows_any = is_reused;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const uint64_t key = file.image->key(i);
+    const SaveMemory::Signatures& earlier =
+        memory.last.contains(key) ? memory.last : memory.before_last;
+    const auto known = earlier.find(key);
+    if (!is_reused) next[key] = file.signatures[i];
+    if (known == earlier.end()) continue;
+    knows_any = true;
+    if (is_reused) next.insert(*known);
+    is_unchanged[i] = is_reused || known->second.IsLike(file.signatures[i]);
   }
-  if (!known.empty() && known.mapped().size() == tensors.size()) {
-    ReportChanges(
-        tensors, [&](size_t i) { return known.mapped()[i] == file.signatures[i]; }, report);
-  }
-  next[key] = std::move(file.signatures);
+  if (knows_any) ReportChanges(tensors, is_unchanged, report);
 }
 
 absl::Status SampleFiles(Pipeline& pipeline, const std::vector<SavedFile*>& files,
@@ -215,7 +215,7 @@ absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, BlobStore& blobs, const 
     if (contents.views.empty() && contents.values.empty()) continue;
     SK_ASSIGN_OR_RETURN(auto image, FileImage::Create(job.rank, index, std::move(contents)));
     files.push_back(&storage.emplace_back(std::move(image)));
-    files.back()->wants_hash = plan.file_sets() > 1 && index % plan.file_sets() == kSteadyFileSet;
+    files.back()->wants_hash = IsSteadyFile(index, plan.file_sets());
   }
   if (job.memory != nullptr) {
     SK_RETURN_IF_ERROR(SampleFiles(pipeline, files, progress));
@@ -225,7 +225,7 @@ absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, BlobStore& blobs, const 
   }
   SK_RETURN_IF_ERROR(WriteUnlessReused(pipeline, blobs, folder, job.id, files, progress));
 
-  absl::flat_hash_map<uint64_t, std::vector<uint64_t>> signatures;
+  SaveMemory::Signatures signatures;
   for (SavedFile* file : files) {
     const std::vector<NonFiniteEntry>& tensors = arranged.entries[file->record.index()];
     for (size_t e = 0; e < tensors.size(); ++e) {

@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "client/io/pipeline.h"
+#include "client/io/shard_writer.h"
 #include "client/state/flat_state.h"
 #include "common/protocol/non_finite_report.h"
 #include "common/protocol/replicas.h"
@@ -23,8 +24,10 @@ struct Written {
 
 // What a rank keeps of its last saves, to tell which tensors change.
 struct SaveMemory {
-  // SavedFile::signatures, by a hash of the file's index and header.
-  absl::flat_hash_map<uint64_t, std::vector<uint64_t>> last, before_last;
+  // The keys are those of FileImage::key.
+  using Signatures = absl::flat_hash_map<uint64_t, TensorSignature>;
+  // A job may save two states in turn.
+  Signatures last, before_last;
 };
 
 struct SaveJob {

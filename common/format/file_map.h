@@ -17,6 +17,10 @@ constexpr uint32_t FileIndex(uint32_t n, uint32_t file_sets, uint32_t file_set) 
   return n * (file_sets == 0 ? 1 : file_sets) + file_set;
 }
 
+constexpr bool IsSteadyFile(uint32_t index, uint32_t file_sets) {
+  return file_sets > 1 && index % file_sets == kSteadyFileSet;
+}
+
 // FileIndex gives the file of each box. A file holds the groups in order,
 // and within a group the entries in order, with no gaps. The position of a value (a leaf that is
 // not a tensor) is a count of values and not of bytes.

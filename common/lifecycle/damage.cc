@@ -1,6 +1,7 @@
 #include "common/lifecycle/damage.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/algorithm/container.h"
 #include "common/base/status.h"
@@ -8,7 +9,6 @@
 #include "common/format/manifest_file.h"
 #include "common/format/names.h"
 #include "common/format/shard_file.h"
-#include "common/lifecycle/shared_files.h"
 #include "common/store/location.h"
 #include "common/store/side_files.h"
 
@@ -90,17 +90,18 @@ void MarkDamaged(BlobStore& blobs, const std::string& folder, const std::string&
   const std::string mark = JoinPath(JoinPath(folder, ShardsFolderName(id)), kDamagedName);
   (damaged ? blobs.CreateFile(mark, 0, Readers::kAll).status() : blobs.RemoveFile(mark))
       .IgnoreError();
-  if (!damaged) return;
-  // The record outlives this checkpoint, which its owner may now remove.
+  if (damaged) SuspectSharedFiles(blobs, folder, id);
+}
+
+void SuspectSharedFiles(BlobStore& blobs, const std::string& folder, const std::string& id) {
   const absl::StatusOr<v1::Manifest> manifest = ReadManifest(blobs, folder);
   if (!manifest.ok() || manifest->commit().id() != id) return;
-  const std::set<std::string> own = OriginsOf(*manifest);
-  std::set<std::string> shared;
-  for (const Sharer& sharer : FindSharers(blobs, folder, *manifest)) {
-    absl::c_set_intersection(own, OriginsOf(sharer.manifest), std::inserter(shared, shared.end()));
+  std::set<absl::string_view> origins;
+  for (const v1::ShardFile& file : manifest->files()) {
+    if (!file.content_hash().empty()) origins.insert(OriginOf(id, file));
   }
-  for (const std::string& origin : shared) {
-    const std::string record = JoinPath(ParentPath(folder), DamagedOriginName(origin));
+  for (const absl::string_view origin : origins) {
+    const std::string record = JoinPath(ParentPath(folder), DamagedOriginName(std::string(origin)));
     blobs.CreateFile(record, 0, Readers::kAll).IgnoreError();
   }
 }

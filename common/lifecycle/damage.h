@@ -33,6 +33,10 @@ bool DeservesDamageMark(const absl::Status& error);
 // longer relied on, but can still be loaded. `id` must be the id of the version that was read.
 void MarkDamaged(BlobStore& blobs, const std::string& folder, const std::string& id, bool damaged);
 
+// Makes the run's next save check the files of this checkpoint before it reuses them. MarkDamaged
+// does that too. The record outlives the checkpoint, which its owner may now remove.
+void SuspectSharedFiles(BlobStore& blobs, const std::string& folder, const std::string& id);
+
 }  // namespace shardkeep
 
 #endif  // SHARDKEEP_COMMON_LIFECYCLE_DAMAGE_H_

@@ -31,12 +31,7 @@ ReuseBase::ReuseBase(std::string path, const v1::Manifest& manifest, uint64_t mi
 }
 
 bool ReuseBase::Serves(const std::string& other) const {
-  const std::string own_run = ParentPath(path);
-  const std::string run = ParentPath(other);
-  // The second form is "run/step-100/model".
-  return run == own_run ||
-         (ParentPath(run) == ParentPath(own_run) && BaseName(other) == BaseName(path) &&
-          SeriesOf(run) && SeriesOf(run) == SeriesOf(own_run));
+  return ParentPath(other) == ParentPath(path);
 }
 
 std::shared_ptr<const ReuseBase> FindReuseBase(CheckpointStore& store, const std::string& path,
@@ -66,24 +61,21 @@ ReuseOffers OfferReuse(BlobStore& blobs, const ReuseBase& base, uint32_t world_s
     return !absl::IsNotFound(blobs.Stat(path).status());
   };
   ReuseOffers offers;
-  // A file with no hash is read back in any case, to compute one.
-  const auto is_hashed = [](const v1::ShardFile& file) { return !file.content_hash().empty(); };
-  const bool is_marked =
-      absl::c_any_of(base.files, is_hashed) &&
-      may_exist(JoinPath(JoinPath(base.path, ShardsFolderName(base.id)), kDamagedName));
   std::map<std::string, bool> is_suspect;
   std::map<uint32_t, v1::ReuseOffer> of_rank;
   for (const v1::ShardFile& file : base.files) {
     if (file.rank() >= world_size) continue;
-    const auto [suspect, is_new] = is_suspect.try_emplace(file.origin());
-    if (is_new && !file.origin().empty()) {
-      const std::string record = JoinPath(ParentPath(base.path), DamagedOriginName(file.origin()));
+    // A file with no hash is read back in any case, to compute one.
+    const std::string origin(file.content_hash().empty() ? "" : OriginOf(base.id, file));
+    const auto [suspect, is_new] = is_suspect.try_emplace(origin);
+    if (is_new && !origin.empty()) {
+      const std::string record = JoinPath(ParentPath(base.path), DamagedOriginName(origin));
       suspect->second = may_exist(record);
       if (suspect->second) offers.damage_records.push_back(record);
     }
     v1::ReuseOffer& offer = of_rank[file.rank()];
     *offer.add_files() = file;
-    if (is_marked || suspect->second || file.unchecked_reuses() + 1 >= kReusesPerCheck ||
+    if (suspect->second || file.unchecked_reuses() + 1 >= kReusesPerCheck ||
         now - absl::FromUnixSeconds(file.checked_at_s()) >= kLongestUnchecked) {
       offer.add_to_check(file.index());
     }

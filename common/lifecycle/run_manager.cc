@@ -64,7 +64,7 @@ absl::Status CheckReliedOn(CheckpointStore& store, const std::vector<RetentionDe
     if (absl::IsNotFound(manifest.status())) return absl::AbortedError("");
     SK_RETURN_IF_ERROR(manifest.status());
     absl::Status status = CheckShardFiles(store.blobs(), path, *manifest, SIZE_MAX);
-    if (status.ok() && manifest->commit().reused_bytes() > 0) {
+    if (status.ok()) {
       status =
           CheckLastCopies(store.blobs(), {path, *manifest}, PathsBeside(path, decisions, false),
                           PathsBeside(path, decisions, true));

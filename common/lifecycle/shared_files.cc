@@ -1,5 +1,6 @@
 #include "common/lifecycle/shared_files.h"
 
+#include <map>
 #include <mutex>
 
 #include "absl/algorithm/container.h"
@@ -7,6 +8,7 @@
 #include "common/base/parallel.h"
 #include "common/base/per_process.h"
 #include "common/base/status.h"
+#include "common/format/file_map.h"
 #include "common/format/manifest_file.h"
 #include "common/format/names.h"
 #include "common/format/shard_file.h"
@@ -82,12 +84,18 @@ absl::Status CheckLastCopies(BlobStore& blobs, const Sharer& relied_on,
                              const std::vector<std::string>& leaving,
                              const std::vector<std::string>& staying) {
   const v1::Manifest& manifest = relied_on.manifest;
-  for (const std::string& origin : OriginsOf(manifest)) {
+  std::map<std::string, std::vector<const v1::ShardFile*>> files_by_origin;
+  for (const v1::ShardFile& file : manifest.files()) {
+    if (!file.origin().empty() || IsSteadyFile(file.index(), manifest.structure().file_sets())) {
+      files_by_origin[std::string(OriginOf(manifest.commit().id(), file))].push_back(&file);
+    }
+  }
+  for (const auto& one : files_by_origin) {
+    const std::string& origin = one.first;
     const auto is_independent = [&](const std::string& folder) {
       return IsIndependentOf(blobs, folder, origin);
     };
-    if (origin == manifest.commit().id() || absl::c_none_of(leaving, is_independent) ||
-        absl::c_any_of(staying, is_independent)) {
+    if (absl::c_none_of(leaving, is_independent) || absl::c_any_of(staying, is_independent)) {
       continue;
     }
     OriginsUnderCheck& busy = PerProcess<OriginsUnderCheck>();
@@ -98,9 +106,8 @@ absl::Status CheckLastCopies(BlobStore& blobs, const Sharer& relied_on,
       const std::lock_guard lock(busy.mu);
       busy.ids.erase({&blobs, origin});
     };
-    for (const v1::ShardFile& file : manifest.files()) {
-      if (file.origin() != origin) continue;
-      SK_RETURN_IF_ERROR(CheckWholeFile(blobs, relied_on.path, manifest.commit().id(), file));
+    for (const v1::ShardFile* file : one.second) {
+      SK_RETURN_IF_ERROR(CheckWholeFile(blobs, relied_on.path, manifest.commit().id(), *file));
     }
   }
   return absl::OkStatus();

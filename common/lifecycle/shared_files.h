@@ -29,9 +29,9 @@ absl::Status CheckWholeFile(BlobStore& blobs, const std::string& folder, const s
                             const v1::ShardFile& file);
 
 // Call this before the checkpoints `leaving` are removed and those in `staying` are kept. If one
-// that leaves is the last that does not depend on a reused file of `relied_on`, this reads that
-// file. It returns DataLoss if the file is damaged, and Aborted if this process is reading it
-// already.
+// that leaves is the last that does not depend on a reused or steady file of `relied_on`, this
+// reads that file. It returns DataLoss if the file is damaged, and Aborted if this process is
+// reading it already.
 absl::Status CheckLastCopies(BlobStore& blobs, const Sharer& relied_on,
                              const std::vector<std::string>& leaving,
                              const std::vector<std::string>& staying);

@@ -13,7 +13,7 @@ namespace shardkeep {
 namespace {
 
 // Only tensors of up to this size are ever read, which happens when their replicas are compared.
-std::array<char, 64 << 10> zeros;
+std::array<char, 1 << 20> zeros;
 
 // Returns the rank's box in a layout of bands of rows. Each band is cut into columns at its own
 // places, which differ for each shape.
@@ -63,7 +63,9 @@ FlatState SimulatedStates::Flatten(int rank, bool with_tensors) const {
   State state;
   for (size_t i = 0; with_tensors && i < workload_.shapes.size(); ++i) {
     const auto& [name, shape] = workload_.shapes[i];
-    state[name] = Tensor::View(DType::kFloat32, shape, BoxOf(shape, rank), zeros.data());
+    // Tensors with one address would count as tied.
+    state[name] =
+        Tensor::View(DType::kFloat32, shape, BoxOf(shape, rank), zeros.data() + i * sizeof(float));
   }
   if (!workload_.uneven) state["loader"][absl::StrCat("rank_", rank)] = rank;
   return FlattenForSave(state).value();

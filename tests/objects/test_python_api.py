@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+import warnings
 from pathlib import Path
 
 import fsspec
@@ -211,8 +212,8 @@ def test_the_doctor_checks_a_bucket_and_leaves_nothing(minio, bucket):
     assert minio.objects(bucket) == {}
 
 
-@pytest.mark.filterwarnings("ignore:.*needs torch.distributed.checkpoint")
 def test_a_call_with_keys_of_its_own_keeps_pins_and_needs_no_others(minio, bucket, monkeypatch):
+    warnings.filterwarnings("ignore", ".*needs torch.distributed.checkpoint")
     options = {"key": KEY, "secret": SECRET, "endpoint_url": minio.endpoint}
     shardkeep.save(STATE, checkpoint_id=bucket / "ours")
     shardkeep.load(target := blank(), storage_reader=FsspecReader(bucket / "ours", **options))
@@ -221,7 +222,7 @@ def test_a_call_with_keys_of_its_own_keeps_pins_and_needs_no_others(minio, bucke
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     with pytest.raises(shardkeep.CheckpointError, match="pinned"):
         shardkeep.save(blank(), storage_writer=FsspecWriter(bucket / "ours", **options))
-    with pytest.raises(shardkeep.CheckpointError, match="in Shardkeep's format"):
+    with pytest.raises(ValueError, match="in Shardkeep's format"):
         shardkeep.load(blank(), storage_reader=FsspecReader(bucket / "ours", **options))
     shardkeep.save(STATE, storage_writer=FsspecWriter(bucket / "theirs", **options))
     shardkeep.load(target := blank(), storage_reader=FsspecReader(bucket / "theirs", **options))
@@ -230,7 +231,7 @@ def test_a_call_with_keys_of_its_own_keeps_pins_and_needs_no_others(minio, bucke
 
 def test_a_url_never_becomes_a_local_folder_or_another_server(bucket, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(shardkeep.CheckpointError, match="local folder"):
+    with pytest.raises(ValueError, match="local folder"):
         shardkeep.save({"w": STATE["w"]}, storage_writer=dcp.HuggingFaceStorageWriter(bucket / "a"))
     with pytest.raises(ValueError, match="local path"):
         shardkeep.format_utils.torch_save_to_dcp("a.pt", bucket / "a")

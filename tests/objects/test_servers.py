@@ -73,7 +73,8 @@ def test_the_demo_rides_out_a_restart_of_its_server(monkeypatch):
     assert "had not changed, and were not written" in output
 
 
-def test_unchanged_files_are_copied_by_the_server(anywhere):
+def test_unchanged_files_are_copied_by_the_server(anywhere, deploy):
+    deploy(anywhere)
     with Job(2) as job:
         job.tell("frozen", 7)
         job.save(anywhere, 1, 2, 3, 4)

@@ -129,6 +129,8 @@ SCENES = [passing_errors, stale_caches, a_long_absence, direct_io]
 
 def test_saves_commit_and_nothing_good_is_called_damaged(tmp_path):
     variables = odd_file_system.environment(tmp_path) | {"PYTHONPATH": str(REPO / "tests/support")}
+    # Some scenes save one state again and again, and count its writes.
+    variables["SHARDKEEP_INCREMENTAL"] = "never"
     assert run(sys.executable, __file__, env=variables).stdout.count("passed") == len(SCENES)
 
 

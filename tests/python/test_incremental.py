@@ -87,8 +87,36 @@ def test_an_asynchronous_save_reuses_files_too(tmp_path):
 
 
 def test_a_save_to_another_folder_shares_nothing(tmp_path):
-    save(tmp_path / "run", 1, 2, 3, 4)
-    assert save(tmp_path / "backup", 4) == [0]
+    save(tmp_path / "disk1", 1, 2, 3, 4)
+    assert save(tmp_path / "disk2", 4) == [0]
+
+
+def test_values_and_tensors_that_grow_do_not_hinder_reuse(tmp_path):
+    def change(state):
+        state["losses"] = [0.5] * state["step"]
+        state["history"] = torch.ones(100 * state["step"], dtype=torch.float64)
+
+    assert min(save(tmp_path, 1, 2, 3, 4, 5, change=change)[3:]) >= FROZEN_BYTES
+
+
+@pytest.mark.parametrize("reader", ["read", "cp"])
+def test_damage_that_any_reader_finds_is_not_passed_on(tmp_path, reader):
+    save(run := tmp_path / "run", 1, 2, 3, 4)
+    flip_a_bit(largest_file(run / "step-4"))
+    if reader == "cp":
+        cli("cp", run / "step-4", tmp_path / "copy", status=3)
+    else:
+        pytest.raises(shardkeep.CheckpointError, shardkeep.read, run / "step-4")
+    with pytest.warns(shardkeep.CheckpointWarning, match="written anew"):
+        save(run, 5)
+    cli("verify", run / "step-5")
+
+
+def test_a_file_that_is_about_to_be_shared_is_checked_before_its_forerunners_go(tmp_path):
+    save(tmp_path, 1, 2, 3)
+    flip_a_bit(largest_file(tmp_path / "step-3"))
+    cli("retention", tmp_path, "--keep-last", "1")
+    assert "removed nothing" in cli("gc", tmp_path, status=1).stderr
 
 
 def test_verify_names_all_that_share_the_damage_and_the_next_save_rewrites_it(tmp_path):
@@ -113,10 +141,12 @@ def test_the_last_independent_copy_stays_if_the_shared_one_is_damaged(tmp_path):
     save(tmp_path, 1, 2, 3, 4, 5)
     flip_a_bit(largest_file(tmp_path / "step-5"))
     cli("retention", tmp_path, "--keep-last", "2")
-    assert "removed nothing" in cli("gc", tmp_path).stderr
+    assert "removed nothing" in cli("gc", tmp_path, status=1).stderr
+    files = {step: largest_file(tmp_path / f"step-{step}") for step in range(1, 6)}
+    independent = max(step for step, file in files.items() if not file.samefile(files[5]))
     with pytest.warns(shardkeep.CheckpointWarning, match="damaged"):
-        assert shardkeep.load_latest(target := state_at(0), tmp_path).step == 2
-    assert_same(target, state_at(2))
+        assert shardkeep.load_latest(target := state_at(0), tmp_path).step == independent
+    assert_same(target, state_at(independent))
 
 
 def test_tied_tensors_are_stored_once_and_load_under_both_names(tmp_path):

@@ -114,9 +114,7 @@ TEST_P(StoreConformance, AFileIsCreatedOnceAndReadInRanges) {
 TEST_P(StoreConformance, ASharedFileOutlivesItsSource) {
   Must(blobs_.MakeFolders(run_));
   Fill(blobs_.CreateFile(At("a"), 6, Readers::kAll), "abcdef");
-  const absl::Status shared = blobs_.Share(At("a"), At("b"));
-  if (absl::IsUnimplemented(shared) && absl::StartsWith(run_, "gs:")) GTEST_SKIP() << shared;
-  Must(shared);
+  Must(blobs_.Share(At("a"), At("b")));
   EXPECT_THAT(blobs_.Share(At("a"), At("b")), Fails(Code::kAlreadyExists));
   Must(blobs_.RemoveFile(At("a")));
   EXPECT_EQ(Contents(At("b")), "abcdef");

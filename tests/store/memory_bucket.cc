@@ -142,6 +142,10 @@ class BucketView : public Objects {
     return PutPart(upload, index, bytes);
   }
 
+  absl::Status CopyWhole(const std::string& /*from*/, const std::string& /*to*/) override {
+    return absl::UnimplementedError("this bucket copies in parts");
+  }
+
   absl::Status CompleteUpload(const Upload& upload,
                               const std::vector<std::string>& /*tags*/) override {
     return Change(Op::kFinish, upload.path, [&bucket = bucket_, upload] {

@@ -101,6 +101,9 @@ class HookedObjects : public Objects {
                                        uint64_t offset, uint64_t size) override {
     return base_->CopyPart(upload, index, from, offset, size);
   }
+  absl::Status CopyWhole(const std::string& from, const std::string& to) override {
+    return base_->CopyWhole(from, to);
+  }
   absl::Status CompleteUpload(const Upload& upload, const std::vector<std::string>& tags) override {
     return base_->CompleteUpload(upload, tags);
   }

@@ -44,15 +44,22 @@ class Service:
         self.start()
 
     def start(self):
+        # While it was down, some client's connection may have been given one of its ports.
+        eventually(self._try_to_start)
+
+    def _try_to_start(self):
         flags = ["--listen", self.address, "--http", self._http, "--catalog", self.catalog]
         with self.log.open("a") as log:
             command = [BIN / "shardkeepd", *flags, "--root", self.root, *self._flags]
             self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
         with self.process.stdout as lines:
             words = (lines.readline() + lines.readline()).split()
+        if not words and self.process.wait() and "the port is taken" in self.log.read_text()[-99:]:
+            return False
         assert words, self.log.read_text()
         self.address, self.url = words[2], words[5]
         self._http = self.url.split("/")[2]
+        return True
 
     def stop(self):
         self.process.terminate()

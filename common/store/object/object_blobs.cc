@@ -157,13 +157,17 @@ absl::StatusOr<std::unique_ptr<WritableFile>> ObjectBlobs::CreateFile(const std:
 }
 
 absl::Status ObjectBlobs::Share(const std::string& from, const std::string& to) {
-  if (absl::Status copied = objects_.CopyWhole(from, to); !absl::IsUnimplemented(copied))
-    return copied;
   char first = 0;
   SK_ASSIGN_OR_RETURN(const ObjectInfo source, objects_.Get(from, 0, {&first, 1}));
   SK_ASSIGN_OR_RETURN(const auto writer, BeginFile(to, source.size));
-  SK_RETURN_IF_ERROR(writer->CopyFrom(from));
-  return writer->Complete();
+  const absl::Status in_parts = writer->CopyFrom(from);
+  if (!absl::IsUnimplemented(in_parts)) return in_parts.ok() ? writer->Complete() : in_parts;
+  SK_RETURN_IF_ERROR(objects_.CopyWhole(from, to));
+  // Unlike an upload, such a copy can land after the clean-up of its save.
+  if (!IsFileOfASave(to) || Exists(JoinPath(ParentPath(to), kPendingName)).value_or(true))
+    return absl::OkStatus();
+  objects_.Delete(to, {}).IgnoreError();
+  return absl::AbortedError(Printable(ParentPath(to)) + " belongs to a save that has ended");
 }
 
 absl::StatusOr<std::unique_ptr<ReadableFile>> ObjectBlobs::OpenFile(const std::string& path) {

@@ -87,10 +87,8 @@ class Objects {
   virtual absl::StatusOr<std::string> CopyPart(const Upload& upload, size_t index,
                                                const std::string& from, uint64_t offset,
                                                uint64_t size) = 0;
-  // Copies an object in one request. Returns Unimplemented if the server copies in parts.
-  virtual absl::Status CopyWhole(const std::string& /*from*/, const std::string& /*to*/) {
-    return absl::UnimplementedError("this server copies objects in parts");
-  }
+  // Copies an object in one request, for a server that lacks CopyPart. May return Unimplemented.
+  virtual absl::Status CopyWhole(const std::string& from, const std::string& to) = 0;
   // Returns Aborted if the upload has been aborted, or has been completed already.
   virtual absl::Status CompleteUpload(const Upload& upload,
                                       const std::vector<std::string>& tags) = 0;

@@ -222,6 +222,7 @@ class S3Objects : public Objects {
 
   absl::StatusOr<std::string> CopyPart(const Upload& upload, size_t index, const std::string& from,
                                        uint64_t offset, uint64_t size) override {
+    if (IsGoogle(from)) return absl::UnimplementedError("GCS cannot copy a part of an object");
     S3Request request = PartRequest(upload, index);
     request.headers = {
         {"x-amz-copy-source", CopySource(from)},
@@ -233,7 +234,7 @@ class S3Objects : public Objects {
   }
 
   absl::Status CopyWhole(const std::string& from, const std::string& to) override {
-    if (!IsGoogle(from)) return Objects::CopyWhole(from, to);
+    if (!IsGoogle(from)) return absl::UnimplementedError("the server cannot copy objects");
     return Send({.action = "write",
                  .method = "PUT",
                  .path = to,
