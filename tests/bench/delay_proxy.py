@@ -33,7 +33,9 @@ def pump(
     source: socket.socket, sink: socket.socket, cap: Cap, on_bytes: Callable[[], None]
 ) -> None:
     out, into = os.pipe()
-    fcntl.fcntl(into, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+    # In a user namespace, only the first few dozen pipes may be this large.
+    with contextlib.suppress(PermissionError):
+        fcntl.fcntl(into, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
     with contextlib.suppress(OSError):
         while size := os.splice(source.fileno(), into, PIPE_BYTES):
             on_bytes()
