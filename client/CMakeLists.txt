@@ -57,6 +57,7 @@ add_library(shardkeep_client STATIC
   peer/transport.cc
   protocol/call_scope.cc
   protocol/exchange.cc
+  protocol/exchange_driver.cc
   protocol/exchange_runner.cc
   protocol/link.cc
   protocol/task.cc
@@ -65,6 +66,7 @@ add_library(shardkeep_client STATIC
   save/file_reuse.cc
   save/replica_hasher.cc
   save/save_executor.cc
+  save/shards_folder.cc
   schedule/preemption.cc
   schedule/save_scheduler.cc
   side_files.cc
@@ -73,7 +75,19 @@ add_library(shardkeep_client STATIC
   state/shard_view.cc
   state/state.cc
   state/tensor.cc
-  state/value_codec.cc)
+  state/value_codec.cc
+  tier/checked_copy.cc
+  tier/copy_reads.cc
+  tier/generations.cc
+  tier/memory_tier.cc
+  tier/node_folder.cc
+  tier/node_layout.cc
+  tier/peer_copies.cc
+  tier/saver.cc
+  tier/saver_lead.cc
+  tier/tier_flush.cc
+  tier/tier_resume.cc
+  tier/tier_runner.cc)
 target_include_directories(shardkeep_client PUBLIC include)
 target_link_libraries(shardkeep_client
   PUBLIC shardkeep_common

@@ -69,6 +69,10 @@ std::string HostName() {
   return name.data();
 }
 
+std::string NodeName(const ClientOptions& options) {
+  return options.node.empty() ? HostName() : options.node;
+}
+
 absl::StatusOr<IoOptions> IoOptionsFromEnvironment() {
   IoOptions io;
   const size_t bytes_per_thread = io.buffer_bytes / io.threads;

@@ -16,6 +16,10 @@ std::string EnvironmentVariable(const char* name);
 // Returns the name of this host.
 std::string HostName();
 
+struct ClientOptions;
+// Returns the name of the rank's machine.
+std::string NodeName(const ClientOptions& options);
+
 // Returns the I/O options alone, for a load that needs no coordinator.
 absl::StatusOr<IoOptions> IoOptionsFromEnvironment();
 

@@ -11,7 +11,6 @@
 #include "common/base/address.h"
 #include "common/base/random_id.h"
 #include "common/base/status.h"
-#include "common/format/checksum.h"
 #include "common/format/shard_file.h"
 #include "common/plan/binding.h"
 #include "common/protocol/messages.h"
@@ -84,6 +83,25 @@ std::unique_ptr<ExchangeRunner> Rank::NewRunner(CallState& call, v1::Task task) 
   return runner;
 }
 
+std::unique_ptr<ExchangeRunner> Rank::NewSideRunner(uint64_t number, v1::Task task,
+                                                    Interruption interruption) {
+  return std::make_unique<ExchangeRunner>(
+      *link_,
+      Exchange(MakeCaller(options_, number, process_), std::move(task), HostName(), nullptr),
+      HeartbeatInterval(options_), options_.coordinator_timeout, std::move(interruption));
+}
+
+absl::Status Rank::Drive(v1::Task task,
+                         absl::FunctionRef<void(ExchangeDriver&, const absl::Status&)> drive) {
+  SK_RETURN_IF_ERROR(CheckProcess());
+  const std::lock_guard lock(mu_);
+  const CallScope scope(calls_);
+  const std::string path = task.path();
+  const Call call = Begin(path, std::move(task));
+  drive(*call.runner, call.status);
+  return RecordResult(call.runner->exchange(), scope.call());
+}
+
 bool Rank::AwaitBackground(Interruption& interruption) {
   if (!background_.joinable()) return true;
   while (background_result_.wait_for(Interruption::kInterval) == std::future_status::timeout) {
@@ -106,9 +124,13 @@ Rank::Call Rank::Begin(absl::string_view path, v1::Task task) {
   return call;
 }
 
-Rank::Call Rank::BeginSave(absl::string_view path, const State& state, const SaveOptions& options) {
+Rank::Call Rank::BeginSave(absl::string_view path, const State& state, const SaveOptions& options,
+                           SaveDetour detour) {
   const absl::Status valid = CheckOptions(options);
-  Call call = Begin(path, MakeTask(options_, valid.ok() ? options : SaveOptions()));
+  v1::Task task = MakeTask(options_, valid.ok() ? options : SaveOptions());
+  if (detour.amend) detour.amend(task);
+  Call call = Begin(path, std::move(task));
+  call.detour = std::move(detour);
   call.status.Update(valid);
   call.strict_replicas = options.strict_replicas;
   if (!call.status.ok()) return call;
@@ -121,44 +143,45 @@ Rank::Call Rank::BeginSave(absl::string_view path, const State& state, const Sav
 }
 
 absl::StatusOr<SaveResult> Rank::FinishSave(Call call) {
+  absl::StatusOr<SaveResult> result =
+      call.detour.finish ? call.detour.finish(*call.runner, *pipeline_, call.state, call.status)
+                         : SaveToStore(call);
+  if (result.ok()) absl::c_move(TakeDeviceWarnings(), std::back_inserter(result->warnings));
+  return result;
+}
+
+absl::StatusOr<SaveResult> Rank::SaveToStore(const Call& call) {
   ExchangeRunner& runner = *call.runner;
   Exchange& exchange = runner.exchange();
-  if (call.status.ok()) {
-    call.status = Guarded([&] {
-      exchange.Offer(EncodePlan(call.state));
-      return absl::OkStatus();
-    });
-  }
-  if (!call.status.ok()) runner.Fail(call.status);
+  const auto make_plan = [&]() -> absl::StatusOr<std::shared_ptr<const EncodedPlan>> {
+    SK_RETURN_IF_ERROR(call.status);
+    return EncodePlan(call.state);
+  };
   SaveResult result;
-  while (runner.Talk() == Next::kCarryOut) {
-    runner.SetPhase(v1::PHASE_WRITING);
-    const absl::Status status = Guarded([&] {
-      const SaveJob job{call.path,
-                        exchange.plan_id(),
-                        static_cast<uint32_t>(options_.rank),
-                        exchange.finished_plan(),
-                        call.strict_replicas,
-                        exchange.reuse_offer(),
-                        options_.min_reused_bytes > 0 ? &save_memory_ : nullptr};
-      SK_ASSIGN_OR_RETURN(Written written, ExecuteSave(*pipeline_, stores_.For(call.path).blobs(),
-                                                       call.state, job, runner.progress()));
-      if (!call.side_files.empty()) {
-        SK_RETURN_IF_ERROR(WriteSideFilePack(stores_.For(call.path).blobs(), call.path,
-                                             exchange.plan_id(), call.side_files));
-      }
-      result.bytes_written = 0;
-      for (const v1::ShardFile& file : written.files) {
-        if (file.origin().empty()) result.bytes_written += FileBytes(file);
-      }
-      exchange.Report(written.files, std::move(written.replicas), result.bytes_written,
-                      ReportNonFinite(written.non_finite, options_.world_size),
-                      std::move(written.changes));
-      return absl::OkStatus();
-    });
-    if (!status.ok()) runner.Fail(status);
-  }
-  SK_RETURN_IF_ERROR(exchange.result().status());
+  const auto write = [&] {
+    const SaveJob job{call.path,
+                      exchange.plan_id(),
+                      static_cast<uint32_t>(options_.rank),
+                      exchange.finished_plan(),
+                      call.strict_replicas,
+                      exchange.reuse_offer(),
+                      options_.min_reused_bytes > 0 ? &save_memory_ : nullptr};
+    SK_ASSIGN_OR_RETURN(Written written, ExecuteSave(*pipeline_, stores_.For(call.path).blobs(),
+                                                     call.state, job, runner.progress()));
+    if (!call.side_files.empty()) {
+      SK_RETURN_IF_ERROR(WriteSideFilePack(stores_.For(call.path).blobs(), call.path,
+                                           exchange.plan_id(), call.side_files));
+    }
+    result.bytes_written = 0;
+    for (const v1::ShardFile& file : written.files) {
+      if (file.origin().empty()) result.bytes_written += FileBytes(file);
+    }
+    exchange.Report(written.files, std::move(written.replicas), result.bytes_written,
+                    ReportNonFinite(written.non_finite, options_.world_size),
+                    std::move(written.changes));
+    return absl::OkStatus();
+  };
+  SK_RETURN_IF_ERROR(RunAttempt(runner, make_plan, v1::PHASE_WRITING, write));
   result.checkpoint = DescribeCommit(call.path, exchange.result()->commit(), options_.world_size);
   result.total_bytes = exchange.result()->total_bytes();
   result.plan_cached = exchange.result()->plan_cached();
@@ -172,7 +195,6 @@ absl::StatusOr<SaveResult> Rank::FinishSave(Call call) {
     });
     if (!copied.ok()) result.warnings.emplace_back(copied.message());
   }
-  absl::c_move(TakeDeviceWarnings(), std::back_inserter(result.warnings));
   return result;
 }
 
@@ -225,7 +247,7 @@ struct Rank::Background {
 };
 
 PendingSave Rank::AsyncSave(absl::string_view path, const State& state, const SaveOptions& options,
-                            std::shared_future<absl::Status> go_ahead) {
+                            std::shared_future<absl::Status> go_ahead, SaveDetour detour) {
   const auto work = std::make_shared<Background>();
   work->go_ahead = std::move(go_ahead);
   PendingSave pending{
@@ -240,7 +262,7 @@ PendingSave Rank::AsyncSave(absl::string_view path, const State& state, const Sa
     return pending;
   }
   const std::lock_guard lock(mu_);
-  Call& call = work->call = BeginSave(path, state, options);
+  Call& call = work->call = BeginSave(path, state, options, std::move(detour));
   if (background_.joinable()) {  // The wait for the previous save was interrupted.
     work->marked.set_value({});
     work->staged.set_value(call.status);
@@ -325,10 +347,7 @@ absl::StatusOr<v1::Contribution> Rank::Collect(const v1::CollectiveTask& task,
   const std::unique_ptr<ExchangeRunner> runner = NewRunner(scope.call(), MakeTask(options_, task));
   Exchange& exchange = runner->exchange();
   if (absl::StatusOr<v1::Contribution> given = contribute(); given.ok()) {
-    v1::LocalPlan plan;
-    *plan.mutable_contribution() = *std::move(given);
-    const std::string bytes = plan.SerializeAsString();
-    exchange.Offer(std::make_shared<EncodedPlan>(EncodedPlan{bytes, Fingerprint(bytes)}));
+    exchange.Offer(EncodeContribution(*std::move(given)));
   } else {
     runner->Fail(given.status());
   }

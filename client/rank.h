@@ -19,6 +19,16 @@
 
 namespace shardkeep {
 
+// Sends an asynchronous save elsewhere than to the store.
+struct SaveDetour {
+  // Changes the task before the save begins.
+  std::function<void(v1::Task&)> amend;
+  // Takes the attempt to its end. The status is that of the rank's preparations.
+  std::function<absl::StatusOr<SaveResult>(ExchangeDriver&, Pipeline&, const FlatState&,
+                                           const absl::Status&)>
+      finish;
+};
+
 // The methods have the contracts of the Client methods with the same names.
 class Rank {
  public:
@@ -35,7 +45,7 @@ class Rank {
   // If `go_ahead` is valid, the save waits for it after the state has been staged. If it holds an
   // error, the save fails with that error on all ranks.
   PendingSave AsyncSave(absl::string_view path, const State& state, const SaveOptions& options,
-                        std::shared_future<absl::Status> go_ahead = {});
+                        std::shared_future<absl::Status> go_ahead = {}, SaveDetour detour = {});
   absl::StatusOr<LoadReport> Load(absl::string_view path, State& target, const LoadOptions& options,
                                   const LoadExtras& extras = {});
   absl::StatusOr<std::optional<LoadReport>> LoadLatest(absl::string_view run, State& target,
@@ -61,12 +71,21 @@ class Rank {
 
   CallCounter& calls() { return calls_; }
   Collectives collectives() { return Collectives(this); }
+  Stores& stores() { return stores_; }
   const ClientOptions& options() const { return options_; }
 
   // Collect runs one collective and returns the values that this rank receives. An error from
   // `contribute` ends the collective at once.
   using Contribute = absl::FunctionRef<absl::StatusOr<v1::Contribution>()>;
   absl::StatusOr<v1::Contribution> Collect(const v1::CollectiveTask& task, Contribute contribute);
+
+  // Waits for the previous asynchronous save, and has `drive` take the current call's next attempt
+  // to its end. `drive` gets the status of the rank's preparations.
+  absl::Status Drive(v1::Task task,
+                     absl::FunctionRef<void(ExchangeDriver&, const absl::Status&)> drive);
+  // Starts an attempt that runs beside the rank's calls, under a number that none of them takes.
+  std::unique_ptr<ExchangeRunner> NewSideRunner(uint64_t number, v1::Task task,
+                                                Interruption interruption);
 
   // Returns FailedPrecondition in a forked child, where gRPC would hang and break the parent's
   // connection.
@@ -82,6 +101,7 @@ class Rank {
     bool strict_replicas = false;
     // Only rank 0 has side files.
     std::map<std::string, std::string> side_files;
+    SaveDetour detour;
     // The first error on this rank.
     absl::Status status;
   };
@@ -103,8 +123,10 @@ class Rank {
 
   // Waits for the previous asynchronous save, and then starts an attempt.
   Call Begin(absl::string_view path, v1::Task task);
-  Call BeginSave(absl::string_view path, const State& state, const SaveOptions& options);
+  Call BeginSave(absl::string_view path, const State& state, const SaveOptions& options,
+                 SaveDetour detour = {});
   absl::StatusOr<SaveResult> FinishSave(Call call);
+  absl::StatusOr<SaveResult> SaveToStore(const Call& call);
   // The part of AsyncSave that runs in the background.
   struct Background;
   void Continue(Background& work);

@@ -54,6 +54,7 @@ add_library(shardkeep_common STATIC
   plan/matcher.cc
   plan/merged_tree.cc
   plan/ownership.cc
+  plan/peer_directory.cc
   plan/read_sharing.cc
   plan/save_planner.cc
   plan/steadiness.cc
@@ -97,7 +98,11 @@ add_library(shardkeep_common STATIC
   store/s3/requester.cc
   store/s3/s3_objects.cc
   store/side_files.cc
-  store/unused_shards.cc)
+  store/unused_shards.cc
+  tier/copy_map.cc
+  tier/replication.cc
+  tier/starts.cc
+  tier/survey.cc)
 target_include_directories(shardkeep_common PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_compile_definitions(shardkeep_common INTERFACE SHARDKEEP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shardkeep_common

@@ -1,7 +1,7 @@
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
-set(names catalog coordinator manifest operator plan run value)
+set(names catalog coordinator manifest operator plan run tier value)
 list(TRANSFORM names PREPEND shardkeep/v1/)
 list(TRANSFORM names APPEND .proto OUTPUT_VARIABLE protos)
 list(TRANSFORM names PREPEND ${generated}/)

@@ -19,14 +19,18 @@ add_library(shardkeep_server STATIC
   rendezvous/attempt_describe.cc
   rendezvous/attempt_progress.cc
   rendezvous/collective_work.cc
+  rendezvous/commit_work.cc
   rendezvous/coordinator.cc
   rendezvous/failure_text.cc
+  rendezvous/flush_work.cc
   rendezvous/load_work.cc
   rendezvous/memory_quota.cc
   rendezvous/plan_intake.cc
   rendezvous/roster.cc
+  rendezvous/save_draft.cc
   rendezvous/save_work.cc
   rendezvous/schedule.cc
+  rendezvous/tier_work.cc
   rendezvous/timeline.cc
   rpc/health_service.cc
   rpc/operator_service.cc

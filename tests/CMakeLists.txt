@@ -39,6 +39,7 @@ set(concurrent_tests
   client/lifecycle_test.cc
   client/live_run_test.cc
   client/load_test.cc
+  client/memory_tier_test.cc
   client/private_coordinator_test.cc
   client/read_once_test.cc
   client/replicas_test.cc
@@ -98,6 +99,9 @@ add_executable(simulation_test
   simulation/ledger.cc
   simulation/processes.cc
   simulation/schedules_test.cc
+  simulation/tier_ledger.cc
+  simulation/tier_rank.cc
+  simulation/tier_test.cc
   simulation/world.cc)
 target_link_libraries(simulation_test PRIVATE test_support)
 target_link_options(simulation_test PRIVATE LINKER:--wrap=getentropy)

@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/output.h"
 #include "common/base/text.h"
@@ -32,7 +33,8 @@ std::string BytesOf(uint64_t done, uint64_t total) {
 std::string StateWord(const v1::AttemptSummary& attempt) {
   if (attempt.state() != v1::AttemptSummary::STATE_MOVING) return EnumWord(attempt.state());
   if (attempt.kind() == v1::AttemptSummary::KIND_COLLECTIVE) return "answering";
-  return attempt.kind() == v1::AttemptSummary::KIND_SAVE ? "writing" : "reading";
+  if (attempt.kind() == v1::AttemptSummary::KIND_REPLICATION) return "copying";
+  return attempt.kind() == v1::AttemptSummary::KIND_LOAD ? "reading" : "writing";
 }
 
 // Adds one row for each line of `text`, with `label` on the first row.
@@ -42,13 +44,31 @@ void AddLines(std::string label, const std::string& text, Rows& rows) {
   }
 }
 
-void AddResume(const v1::RunSummary& run, Rows& rows) {
+void AddTier(const v1::TierStatus& tier, absl::Time now, Rows& rows) {
+  bool has_durable = false;
+  for (const v1::TierStatus::Checkpoint& checkpoint : tier.checkpoints()) {
+    has_durable |= checkpoint.level() == v1::LEVEL_DURABLE;
+    const double age =
+        std::max(absl::ToDoubleSeconds(now - FromTimestamp(checkpoint.saved_at())), 0.0);
+    rows.push_back({EnumWord(checkpoint.level()),
+                    absl::StrCat(checkpoint.name(), ", saved ", FormatSpan(age), " ago",
+                                 checkpoint.flushing() ? ", flushing" : "")});
+  }
+  if (!has_durable)
+    rows.push_back({"durable", "none after " + FormatSpan(tier.durable_age_seconds())});
+  rows.push_back(
+      {"node budget", absl::StrCat(FormatBytes(tier.budget_bytes()), ", and a generation takes ",
+                                   FormatBytes(tier.generation_bytes()))});
+}
+
+// With the memory tier, the run's latest checkpoint is only what the job falls back to.
+void AddResume(const v1::RunSummary& run, Rows& rows, bool has_tier = false) {
   std::string text = run.code() != 0 ? "unknown: " + run.error() : "nothing";
   if (run.has_latest()) {
     text = absl::StrCat(run.latest().path(), ", committed ",
                         FormatUtc(FromTimestamp(run.latest().committed_at())));
   }
-  AddLines("resumes from", text, rows);
+  AddLines(has_tier ? "falls back to" : "resumes from", text, rows);
   for (const std::string& warning : run.warnings()) AddLines("warning", warning, rows);
 }
 
@@ -94,6 +114,7 @@ void PrintJob(const v1::JobStatus& job, const std::vector<v1::RunSummary>& runs,
             << (job.save_requested() ? ", save requested" : "") << ", last heard "
             << FormatSpan(job.idle_seconds()) << " ago\n";
   Rows rows;
+  if (job.has_tier()) AddTier(job.tier(), now, rows);
   if (job.has_last_commit()) {
     const v1::AttemptSummary& commit = job.last_commit();
     rows.push_back({"last commit", absl::StrCat(commit.path(), ", ", Ago(commit, now), ", ",
@@ -103,7 +124,7 @@ void PrintJob(const v1::JobStatus& job, const std::vector<v1::RunSummary>& runs,
     rows.push_back({"last commit", "none through this coordinator"});
   }
   for (const v1::RunSummary& run : runs) {
-    if (run.path() == job.run()) AddResume(run, rows);
+    if (run.path() == job.run()) AddResume(run, rows, job.has_tier());
   }
   if (job.has_last_failure()) {
     AddLines("last failure", Ago(job.last_failure(), now) + ": " + job.last_failure().error(),
@@ -120,7 +141,8 @@ void PrintJob(const v1::JobStatus& job, const std::vector<v1::RunSummary>& runs,
 
 std::string SubjectOf(const v1::AttemptSummary& attempt) {
   if (attempt.kind() == v1::AttemptSummary::KIND_COLLECTIVE) return Printable(attempt.name());
-  return absl::StrCat(EnumWord(attempt.kind()), " of ", Printable(attempt.path()));
+  return absl::StrCat(absl::StrReplaceAll(EnumWord(attempt.kind()), {{"_", " "}}), " of ",
+                      Printable(attempt.path()));
 }
 
 void PrintStatusText(const v1::StatusReply& status, const std::vector<v1::RunSummary>& runs,

@@ -64,7 +64,7 @@ struct Arguments {
   std::optional<double> timeout_seconds;
   // Used by `retention`. If it is unset, the command only shows the rules.
   std::optional<Retention> retention;
-  // Used by `rm` and `gc`.
+  // Used by `rm`, `gc` and `sweep`.
   bool dry_run = false;
   std::optional<double> min_age_seconds;
 };
@@ -85,6 +85,9 @@ ExitCode RunUnpin(const Arguments& arguments);
 ExitCode RunRetention(const Arguments& arguments);
 ExitCode RunRm(const Arguments& arguments);
 ExitCode RunGc(const Arguments& arguments);
+
+ExitCode RunCopies(const Arguments& arguments);
+ExitCode RunSweep(const Arguments& arguments);
 
 ExitCode RunStatus(const Arguments& arguments);
 ExitCode RunHistory(const Arguments& arguments);

@@ -69,6 +69,7 @@ class CommandLine {
     AddCheckpointCommands();
     AddRunCommands();
     AddCoordinatorCommands();
+    AddNodeCommands();
     group_ = "On a new cluster";
     Add("doctor", ReferToPython, "Check PyTorch, the GPUs, host names and a file system")
         .add_option("LOCATION", arguments_.path, "The folder that is to hold the checkpoints");
@@ -293,6 +294,19 @@ class CommandLine {
     Add("scan", RunScan, "Bring the catalog up to date with the storage")
         .add_option("FOLDER", arguments_.path, "By default all of the coordinator's roots")
         ->check(NotEmpty);
+  }
+
+  void AddNodeCommands() {
+    group_ = "On this node's folder of the memory tier";
+    CLI::App& copies =
+        Add("copies", RunCopies, "List the checkpoints that this node holds, with their levels");
+    CLI::App& sweep = Add("sweep", RunSweep, "Remove the copies that no job has used for a while");
+    AddTime(sweep, "--min-age", arguments_.min_age_seconds,
+            "Spare copies that changed since; by default 24h");
+    sweep.add_flag("-n,--dry-run", arguments_.dry_run, "Only say what would be removed");
+    for (CLI::App* command : {&copies, &sweep}) {
+      command->add_option("FOLDER", arguments_.path, "What the job gives as `local`")->required();
+    }
   }
 
   CLI::App app_{"Looks after Shardkeep checkpoints and the jobs that save them.", "shardkeep"};

@@ -98,7 +98,7 @@ class Verifier {
     });
     SK_RETURN_IF_ERROR(file.opened.status());
     const CheckedFile& checked = **file.opened;
-    if (offset == 0) SK_RETURN_IF_ERROR(checked.CheckHeader());
+    if (offset == 0) SK_RETURN_IF_ERROR(checked.ReadHeader().status());
     const auto name = [&](uint64_t begin, uint64_t end) {
       return NameContents(checkpoint_, file.index, begin, end);
     };

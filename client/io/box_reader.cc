@@ -134,10 +134,6 @@ class FileReader {
     for (const Move& move : moves) blocks.Add(move.from.data - lane.buffer(), move.from);
     blocks.CloseGaps(blobs_.traits().bytes_worth_a_request);
 
-    std::call_once(open_once_, [&] {
-      file_ = CheckedFile::Open(blobs_, stored_.path, id_, *stored_.record, stored_.patience);
-    });
-    SK_RETURN_IF_ERROR(file_.status());
     uint64_t bytes_read = 0;
     SK_RETURN_IF_ERROR(blocks.ForEachRun([&](uint64_t first, uint64_t count) {
       const auto name = [&](uint64_t begin, uint64_t end) {
@@ -145,10 +141,7 @@ class FileReader {
       };
       const uint64_t block = window_start / kBlockBytes + first;
       char* out = lane.buffer() + first * kBlockBytes;
-      const absl::StatusOr<uint64_t> bytes =
-          stored_.source != nullptr
-              ? stored_.source->ReadBlocks(**file_, block, count, out, caching, name)
-              : (*file_)->ReadBlocks(block, count, out, caching, name);
+      const absl::StatusOr<uint64_t> bytes = ReadBlocks(block, count, out, caching, name);
       bytes_read += bytes.value_or(0);
       return bytes.status();
     }));
@@ -168,6 +161,23 @@ class FileReader {
     View to;
     View from;
   };
+
+  absl::StatusOr<const CheckedFile*> Open() {
+    std::call_once(open_once_, [&] {
+      file_ = CheckedFile::Open(blobs_, stored_.path, id_, *stored_.record, stored_.patience);
+    });
+    SK_RETURN_IF_ERROR(file_.status());
+    return file_->get();
+  }
+
+  absl::StatusOr<uint64_t> ReadBlocks(uint64_t first, uint64_t count, char* out, Caching caching,
+                                      CheckedFile::Namer name) {
+    if (stored_.source != nullptr)
+      return stored_.source->ReadBlocks([this] { return Open(); }, first, count, out, caching,
+                                        name);
+    SK_ASSIGN_OR_RETURN(const CheckedFile* file, Open());
+    return file->ReadBlocks(first, count, out, caching, name);
+  }
 
   uint64_t PositionOf(const BoxRead& read) const {
     return CheckedFile::DataPosition(*stored_.record) + read.start;

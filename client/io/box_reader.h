@@ -36,9 +36,12 @@ struct BoxRead {
 class BlockSource {
  public:
   virtual ~BlockSource() = default;
-  // Does what `file.ReadBlocks` does, and returns the bytes that it has read through `file`.
-  virtual absl::StatusOr<uint64_t> ReadBlocks(const CheckedFile& file, uint64_t first,
-                                              uint64_t count, char* out, Caching caching,
+  // Opens the file in storage, the first time that it is called.
+  using OpenStored = absl::FunctionRef<absl::StatusOr<const CheckedFile*>()>;
+
+  // Does what CheckedFile::ReadBlocks does, and returns the bytes that it has read from storage.
+  virtual absl::StatusOr<uint64_t> ReadBlocks(OpenStored open, uint64_t first, uint64_t count,
+                                              char* out, Caching caching,
                                               CheckedFile::Namer name) = 0;
 };
 

@@ -6,7 +6,6 @@
 #include "absl/hash/hash.h"
 #include "common/base/status.h"
 #include "common/format/checksum.h"
-#include "common/format/names.h"
 #include "common/format/shard_file.h"
 
 namespace shardkeep {
@@ -19,9 +18,8 @@ constexpr uint64_t kCachedStepBytes = 4 * kBlockBytes;
 // chunk finishes the file.
 class FileWriter {
  public:
-  FileWriter(BlobStore& blobs, const std::string& folder, const std::string& id, SavedFile& saved)
-      : blobs_(blobs),
-        path_(JoinPath(folder, ShardFileName(saved.record.rank(), saved.record.index()))),
+  FileWriter(CreateShardFile create, const std::string& id, SavedFile& saved)
+      : create_(create),
         id_(id),
         saved_(saved),
         image_(*saved.image),
@@ -74,8 +72,7 @@ class FileWriter {
   }
 
   absl::StatusOr<std::unique_ptr<WritableFile>> Create() {
-    SK_ASSIGN_OR_RETURN(auto file,
-                        blobs_.CreateFile(path_, FileBytes(saved_.record), Readers::kAll));
+    SK_ASSIGN_OR_RETURN(auto file, create_(saved_.record));
     SK_RETURN_IF_ERROR(file->WriteAt(0, image_.header()));
     return file;
   }
@@ -93,8 +90,7 @@ class FileWriter {
     return file->Finish();
   }
 
-  BlobStore& blobs_;
-  const std::string path_;
+  const CreateShardFile create_;
   const std::string& id_;
   SavedFile& saved_;
   const FileImage& image_;
@@ -127,18 +123,24 @@ void SavedFile::CountNonFiniteIn(size_t tensor, absl::string_view bytes) {
 }
 
 absl::Status ForEachChunk(Pipeline& pipeline, const std::vector<SavedFile*>& files,
-                          Progress& progress,
-                          absl::FunctionRef<absl::Status(size_t, uint64_t, uint64_t, Lane&)> work) {
+                          Progress& progress, ChunkWork work) {
+  std::vector<uint64_t> sizes;
+  sizes.reserve(files.size());
+  for (const SavedFile* file : files) sizes.push_back(DataBytes(file->image->record()));
+  return ForEachChunk(pipeline, sizes, progress, work);
+}
+
+absl::Status ForEachChunk(Pipeline& pipeline, const std::vector<uint64_t>& sizes,
+                          Progress& progress, ChunkWork work) {
   size_t current = 0;
   uint64_t next = 0;
   return pipeline.Run(progress, [&]() -> Pipeline::Task {
-    if (current < files.size() && next == DataBytes(files[current]->image->record())) {
+    if (current < sizes.size() && next == sizes[current]) {
       ++current;
       next = 0;
     }
-    if (current == files.size()) return nullptr;
-    const uint64_t size = std::min<uint64_t>(pipeline.chunk_bytes(),
-                                             DataBytes(files[current]->image->record()) - next);
+    if (current == sizes.size()) return nullptr;
+    const uint64_t size = std::min<uint64_t>(pipeline.chunk_bytes(), sizes[current] - next);
     return [&, file = current, begin = std::exchange(next, next + size), size](Lane& lane) {
       SK_RETURN_IF_ERROR(work(file, begin, size, lane));
       progress.done_bytes += size;
@@ -147,13 +149,12 @@ absl::Status ForEachChunk(Pipeline& pipeline, const std::vector<SavedFile*>& fil
   });
 }
 
-absl::Status WriteShardFiles(Pipeline& pipeline, BlobStore& blobs, const std::string& folder,
-                             const std::string& id, const std::vector<SavedFile*>& files,
-                             Progress& progress) {
+absl::Status WriteShardFiles(Pipeline& pipeline, CreateShardFile create, const std::string& id,
+                             const std::vector<SavedFile*>& files, Progress& progress) {
   std::deque<FileWriter> writers;
   uint64_t total_bytes = 0;
   for (SavedFile* file : files) {
-    writers.emplace_back(blobs, folder, id, *file);
+    writers.emplace_back(create, id, *file);
     total_bytes += DataBytes(file->record);
   }
   progress.Restart(total_bytes);

@@ -51,15 +51,21 @@ struct SavedFile {
   std::mutex mu_;
 };
 
-// Writes and syncs `files` in `folder`, the shards folder of the checkpoint `id`.
-absl::Status WriteShardFiles(Pipeline& pipeline, BlobStore& blobs, const std::string& folder,
-                             const std::string& id, const std::vector<SavedFile*>& files,
-                             Progress& progress);
+// Creates the file that a record describes. Thread-safe.
+using CreateShardFile =
+    absl::FunctionRef<absl::StatusOr<std::unique_ptr<WritableFile>>(const v1::ShardFile&)>;
 
-// Runs `work(file, begin, size, lane)` for each chunk of the data of each of `files`, in order.
+// Writes and finishes `files`, which belong to the checkpoint `id`.
+absl::Status WriteShardFiles(Pipeline& pipeline, CreateShardFile create, const std::string& id,
+                             const std::vector<SavedFile*>& files, Progress& progress);
+
+// Runs `work(file, begin, size, lane)` for each chunk of the data of each of `files`, in order. The
+// second form takes the sizes of the data, which must be positive.
+using ChunkWork = absl::FunctionRef<absl::Status(size_t, uint64_t, uint64_t, Lane&)>;
 absl::Status ForEachChunk(Pipeline& pipeline, const std::vector<SavedFile*>& files,
-                          Progress& progress,
-                          absl::FunctionRef<absl::Status(size_t, uint64_t, uint64_t, Lane&)> work);
+                          Progress& progress, ChunkWork work);
+absl::Status ForEachChunk(Pipeline& pipeline, const std::vector<uint64_t>& sizes,
+                          Progress& progress, ChunkWork work);
 
 }  // namespace shardkeep
 

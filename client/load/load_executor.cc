@@ -8,6 +8,7 @@
 #include "client/inspect/describe.h"
 #include "client/io/box_reader.h"
 #include "client/load/value_reader.h"
+#include "client/tier/copy_reads.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
 #include "common/format/boxes.h"
@@ -57,11 +58,13 @@ class LoadExecutor {
   }
 
   absl::StatusOr<uint64_t> Read(Pipeline& pipeline, BlobStore& blobs, Progress& progress,
-                                SharedReads* shared) {
+                                SharedReads* shared, CopyReads* copies) {
     progress.Restart(tensor_bytes_);
     const std::string& id = summary_.commit().id();
     if (shared != nullptr && plan_.has_sharing())
       SK_RETURN_IF_ERROR(shared->Begin(plan_.sharing(), id, files_));
+    if (copies != nullptr)
+      SK_RETURN_IF_ERROR(copies->Begin(plan_.copies(), files_, Report(0).loaded));
     SK_ASSIGN_OR_RETURN(
         const uint64_t tensor_bytes,
         ReadBoxes(
@@ -226,15 +229,18 @@ class LoadExecutor {
 absl::StatusOr<LoadReport> ExecuteLoad(Pipeline& pipeline, BlobStore& blobs,
                                        const std::string& path, const FlatState& target,
                                        const std::string& finished_plan, int world_size,
-                                       Progress& progress, OnDamage on_damage,
-                                       SharedReads* shared) {
+                                       Progress& progress, OnDamage on_damage, SharedReads* shared,
+                                       CopyReads* copies) {
   LoadExecutor executor(path, target);
   SK_RETURN_IF_ERROR(executor.Prepare(finished_plan));
   SK_RETURN_IF_ERROR(pipeline.Follow(target.streams));
-  const absl::StatusOr<uint64_t> bytes_read = executor.Read(pipeline, blobs, progress, shared);
+  const absl::StatusOr<uint64_t> bytes_read =
+      executor.Read(pipeline, blobs, progress, shared, copies);
+  if (copies != nullptr) SK_RETURN_IF_ERROR(bytes_read.status());
   if (!bytes_read.ok()) return executor.Explain(blobs, bytes_read.status(), on_damage);
   LoadReport report = executor.Report(world_size);
   report.bytes_read = *bytes_read;
+  if (copies != nullptr) copies->AddTo(report);
   absl::c_move(TakeDeviceWarnings(), std::back_inserter(report.warnings));
   return report;
 }

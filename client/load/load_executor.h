@@ -15,12 +15,12 @@ namespace shardkeep {
 
 // Fills `target` from the checkpoint at `path`. `world_size` is that of the loading job, or 0 for a
 // load that names the rank whose parts it wants. If the plan shares reads, it begins `shared`,
-// whose bytes the report leaves out.
+// whose bytes the report leaves out. A load from the memory tier needs `copies`.
 absl::StatusOr<LoadReport> ExecuteLoad(Pipeline& pipeline, BlobStore& blobs,
                                        const std::string& path, const FlatState& target,
                                        const std::string& finished_plan, int world_size,
                                        Progress& progress, OnDamage on_damage = OnDamage::kOnlyFail,
-                                       SharedReads* shared = nullptr);
+                                       SharedReads* shared = nullptr, CopyReads* copies = nullptr);
 
 }  // namespace shardkeep
 

@@ -9,6 +9,8 @@
 
 namespace shardkeep {
 
+class CopyReads;
+
 enum class OnDamage {
   kOnlyFail,
   // The rank that finds wrong bytes also marks the version that it read as damaged, so that the
@@ -23,6 +25,8 @@ struct LoadExtras {
   // fetch more parts after the function has returned.
   std::function<absl::Status(const std::shared_ptr<SavedTree>&, State& target)> build_target =
       nullptr;
+  // If this is set, the checkpoint is loaded from the memory tier.
+  CopyReads* copies = nullptr;
 };
 
 }  // namespace shardkeep

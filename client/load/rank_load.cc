@@ -5,6 +5,7 @@
 #include "client/peer/tcp_network.h"
 #include "client/protocol/task.h"
 #include "client/rank.h"
+#include "client/tier/copy_reads.h"
 #include "common/base/status.h"
 #include "common/format/checkpoint.h"
 #include "common/format/packed.h"
@@ -76,15 +77,19 @@ absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& tar
                                               const LoadOptions& options,
                                               const LoadExtras& extras) {
   const CallScope scope(calls_);
-  Call call = Begin(path, MakeTask(options_, options));
+  v1::Task task = MakeTask(options_, options);
+  const bool is_stored = extras.copies == nullptr;
+  if (!is_stored) task.mutable_load()->set_copy_id(extras.copies->id());
+  Call call = Begin(path, std::move(task));
   std::unique_ptr<Lease> lease;
-  if (options_.rank == 0 && call.status.ok())
+  if (is_stored && options_.rank == 0 && call.status.ok())
     lease = Lease::ForLoad(stores_.For(call.path), call.path);
   ExchangeRunner& runner = *call.runner;
   Exchange& exchange = runner.exchange();
   LoadReport report;
   BlobStore& blobs = stores_.For(call.path).blobs();
-  const std::unique_ptr<TcpNetwork> network = TcpNetwork::Create(options_);
+  const std::unique_ptr<TcpNetwork> network =
+      is_stored && options_.read_once != ReadOnce::kNever ? TcpNetwork::Create(options_) : nullptr;
   // This serves the other ranks until the attempt has ended.
   std::optional<SharedReads> shared;
   const auto offer = [&] {
@@ -105,8 +110,10 @@ absl::StatusOr<LoadReport> Rank::ReadTogether(absl::string_view path, State& tar
     SK_ASSIGN_OR_RETURN(
         report, ExecuteLoad(*pipeline_, blobs, call.path, call.state, exchange.finished_plan(),
                             options_.world_size, runner.progress(), extras.on_damage,
-                            shared ? &*shared : nullptr));
-    exchange.Report({}, {}, report.bytes_read + (shared ? shared->bytes_read() : 0));
+                            shared ? &*shared : nullptr, extras.copies));
+    exchange.Report({}, {},
+                    report.bytes_read + (shared ? shared->bytes_read() : 0) +
+                        report.bytes_from_node + report.bytes_from_peers);
     return absl::OkStatus();
   };
 

@@ -23,6 +23,7 @@ struct ResumeCandidate {
   std::string divergence;
   // What is wrong with the side files, which a load does not read, or empty.
   std::string side_file_damage;
+  std::optional<int64_t> step;
 };
 
 // Returns a description of the damage to the side files, or an empty string if none is proven.
@@ -44,8 +45,10 @@ std::string FindSideFileDamage(CheckpointStore& store, const Listed& listed) {
 
 // Runs on rank 0. Returns the fields of the next candidate as a list, or None if there is none.
 absl::StatusOr<State> ChooseCandidate(Stores& stores, const std::string& given_run, bool clean,
-                                      const std::vector<ResumeCandidate>& damaged) {
+                                      const std::vector<ResumeCandidate>& damaged,
+                                      const std::function<bool(const Listed&)>& is_rolled_back) {
   const auto has_failed = [&](const Listed& listed) {
+    if (is_rolled_back && is_rolled_back(listed)) return true;
     return std::any_of(damaged.begin(), damaged.end(), [&](const ResumeCandidate& one) {
       return one.path == listed.path && one.id == listed.summary.id();
     });
@@ -56,11 +59,13 @@ absl::StatusOr<State> ChooseCandidate(Stores& stores, const std::string& given_r
   if (absl::IsNotFound(listing.status())) return State();
   SK_RETURN_IF_ERROR(listing.status());
   SK_ASSIGN_OR_RETURN(const std::vector<const Listed*> order, ResumeOrder(*listing, choice));
-  if (order.empty()) return State();
+  if (order.empty())
+    return is_rolled_back ? ChooseCandidate(stores, run, clean, damaged, nullptr) : State();
   const Listed& first = *order.front();
   return List{{Bytes{first.path}, Bytes{first.summary.id()},
                Bytes{DivergenceNotice(*listing, first)},
-               Bytes{FindSideFileDamage(stores.For(run), first)}}};
+               Bytes{FindSideFileDamage(stores.For(run), first)},
+               first.summary.has_step() ? State(first.summary.step()) : State()}};
 }
 
 // A failed load may have written to any key of its checkpoint. Returns DataLoss if one of the
@@ -99,12 +104,14 @@ absl::StatusOr<std::optional<Resumed>> ResumeRun(Collectives ranks, Stores& stor
   const auto agree = [&](bool is_first) -> absl::StatusOr<std::optional<ResumeCandidate>> {
     const auto choose = [&]() -> absl::StatusOr<State> {
       if (is_first) SK_RETURN_IF_ERROR(steps.before_listing());
-      return ChooseCandidate(stores, run, options.clean, damaged);
+      return ChooseCandidate(stores, run, options.clean, damaged, steps.is_rolled_back);
     };
     SK_ASSIGN_OR_RETURN(const State agreed, ranks.BroadcastFrom(choose));
     if (agreed.is<None>()) return std::nullopt;
     const auto field = [&](size_t i) { return agreed.as<List>().items.at(i).as<Bytes>().data; };
-    return ResumeCandidate{field(0), field(1), field(2), field(3)};
+    const State& step = agreed.as<List>().items.at(4);
+    return ResumeCandidate{field(0), field(1), field(2), field(3),
+                           step.is<None>() ? std::nullopt : std::optional(step.as<int64_t>())};
   };
 
   SK_ASSIGN_OR_RETURN(std::optional<ResumeCandidate> first, agree(/*is_first=*/true));
@@ -143,6 +150,7 @@ absl::StatusOr<std::optional<Resumed>> ResumeRun(Collectives ranks, Stores& stor
     SK_RETURN_IF_ERROR(ranks.GatherFrom(check).status());
   }
   if (!current.divergence.empty()) resumed.warnings.push_back(current.divergence);
+  resumed.step = current.step;
   return resumed;
 }
 

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "common/lifecycle/listing.h"
 #include "common/store/open_store.h"
 #include "shardkeep/client.h"
 
@@ -25,11 +26,16 @@ struct ResumeSteps {
   std::function<std::vector<std::string>()> missing_keys;
   // Optional. Is told of each damaged checkpoint at once, because programs often hide warnings.
   std::function<void(const std::string& message)> log_damage;
+  // Optional. Runs on rank 0, and returns true for a checkpoint to take only if the run has no
+  // other.
+  std::function<bool(const Listed&)> is_rolled_back;
 };
 
 struct Resumed {
   // Names the damaged checkpoints that were passed over, and says if the loaded one is not clean.
   std::vector<std::string> warnings;
+  std::optional<int64_t> step = std::nullopt;
+  v1::Level level = v1::LEVEL_DURABLE;
 };
 
 // Loads the latest checkpoint of `run`, or returns nothing if the run has none. All ranks must call

@@ -22,9 +22,10 @@ class SharedReads::Source : public BlockSource {
   Source(SharedReads& reads, const v1::ReadSharing::File& shared)
       : reads_(reads), shared_(shared) {}
 
-  absl::StatusOr<uint64_t> ReadBlocks(const CheckedFile& file, uint64_t first, uint64_t count,
-                                      char* out, Caching caching,
-                                      CheckedFile::Namer name) override {
+  absl::StatusOr<uint64_t> ReadBlocks(OpenStored open, uint64_t first, uint64_t count, char* out,
+                                      Caching caching, CheckedFile::Namer name) override {
+    SK_ASSIGN_OR_RETURN(const CheckedFile* stored, open());
+    const CheckedFile& file = *stored;
     uint64_t from_storage = 0;
     for (const uint64_t end = first + count; first < end;
          first += count, out += count * kBlockBytes) {

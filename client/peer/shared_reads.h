@@ -11,21 +11,11 @@
 #include <vector>
 
 #include "client/io/box_reader.h"
+#include "client/peer/peer_network.h"
 #include "client/peer/stripe_cache.h"
 #include "shardkeep/v1/plan.pb.h"
 
 namespace shardkeep {
-
-// How the ranks reach each other.
-class PeerNetwork {
- public:
-  virtual ~PeerNetwork() = default;
-  // Answers requests with `serve`, until the result is destroyed. Returns null if it cannot.
-  virtual std::shared_ptr<void> Serve(const v1::ReadSharing& sharing, PeerServer::Serve serve) = 0;
-  // See FetchFromPeer.
-  virtual absl::StatusOr<absl::Duration> Fetch(const v1::ReadSharing& sharing, const v1::Peer& peer,
-                                               const BlockRange& range, absl::Span<char> out) = 0;
-};
 
 // It must exist until all ranks have read.
 class SharedReads {

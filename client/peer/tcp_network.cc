@@ -10,8 +10,7 @@ namespace shardkeep {
 
 std::unique_ptr<TcpNetwork> TcpNetwork::Create(const ClientOptions& options) {
   const absl::StatusOr<Address> coordinator = ParseAddress(options.address);
-  if (options.read_once == ReadOnce::kNever || options.world_size == 1 || !coordinator.ok())
-    return nullptr;
+  if (options.world_size == 1 || !coordinator.ok()) return nullptr;
   const std::string host = OwnAddressToward(coordinator->host);
   if (host.empty()) return nullptr;
   const bool is_local = IsLoopbackHost(host);
@@ -26,8 +25,7 @@ std::unique_ptr<TcpNetwork> TcpNetwork::Create(const ClientOptions& options) {
   own.set_rank(options.rank);
   if (!is_local) own.set_host(host);
   own.set_port(any.port);
-  own.set_node(
-      ReadLittle<uint64_t>(Fingerprint(options.node.empty() ? HostName() : options.node).data()));
+  own.set_node(ReadLittle<uint64_t>(Fingerprint(NodeName(options)).data()));
   own.set_always(options.read_once == ReadOnce::kAlways);
   own.set_uses_tls(!options.tls.ca_file.empty());
   return network;

@@ -1,19 +1,19 @@
-// The PeerNetwork of one rank of a real job, for one load.
+// The PeerNetwork of one rank of a real job.
 #ifndef SHARDKEEP_CLIENT_PEER_TCP_NETWORK_H_
 #define SHARDKEEP_CLIENT_PEER_TCP_NETWORK_H_
 
 #include <memory>
 #include <string>
 
-#include "client/peer/shared_reads.h"
+#include "client/peer/peer_network.h"
 #include "shardkeep/client.h"
 
 namespace shardkeep {
 
 class TcpNetwork : public PeerNetwork {
  public:
-  // Reserves a port, and does not listen on it yet. Returns null if the rank takes no part in
-  // shared reads, or cannot.
+  // Reserves a port, and does not listen on it yet. Returns null if the rank has no other
+  // ranks, or cannot reach them.
   static std::unique_ptr<TcpNetwork> Create(const ClientOptions& options);
 
   // Returns the rank's entry for its local plan.

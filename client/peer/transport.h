@@ -16,8 +16,9 @@
 
 namespace shardkeep {
 
+// A load that shares reads names a file by its index in the manifest, and counts blocks. The memory
+// tier names a file by its number, and counts bytes.
 struct BlockRange {
-  // The file's index in the manifest.
   uint64_t file = 0;
   uint64_t first = 0;
   uint64_t count = 0;
@@ -29,7 +30,7 @@ struct HeldBytes {
   absl::string_view bytes;
 };
 
-// Opens one rank's server during one load.
+// Opens one rank's server during one attempt.
 struct PeerAccess {
   PeerAccess(absl::string_view key, uint32_t rank, bool uses_tls);
 

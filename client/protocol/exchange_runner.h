@@ -6,30 +6,23 @@
 #include <thread>
 
 #include "absl/synchronization/notification.h"
-#include "client/io/progress.h"
-#include "client/protocol/exchange.h"
+#include "client/protocol/exchange_driver.h"
 #include "client/protocol/link.h"
 
 namespace shardkeep {
 
-// It sends heartbeats from its construction to its destruction. Only one thread may use it at a
-// time.
-class ExchangeRunner {
+// It sends heartbeats from its construction to its destruction.
+class ExchangeRunner final : public ExchangeDriver {
  public:
   ExchangeRunner(Link& link, Exchange exchange, absl::Duration heartbeat_interval,
                  absl::Duration coordinator_timeout, Interruption interruption);
-  ~ExchangeRunner();
+  ~ExchangeRunner() override;
 
-  Exchange& exchange() { return exchange_; }
-  Progress& progress() { return progress_; }
-
-  void SetPhase(v1::Phase phase);
-  // Makes the next request a failure with `cause` in the current phase.
-  void Fail(const absl::Status& cause) { exchange_.Fail(cause, phase_); }
-
-  // Sends the exchange's requests until the rank has something else to do, and returns what that
-  // is. Never returns kSend or kPauseAndSend.
-  Exchange::Next Talk();
+  Exchange& exchange() override { return exchange_; }
+  Progress& progress() override { return progress_; }
+  void SetPhase(v1::Phase phase) override;
+  void Fail(const absl::Status& cause) override { exchange_.Fail(cause, phase_); }
+  Exchange::Next Talk() override;
 
  private:
   // Returns true if the call was interrupted and the current request is no longer worth waiting

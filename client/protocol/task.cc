@@ -112,4 +112,11 @@ v1::Task MakeTask(const ClientOptions& client, const v1::CollectiveTask& collect
   return task;
 }
 
+v1::Task MakeTask(const ClientOptions& client, v1::TierTask::Step step, const std::string& path) {
+  v1::Task task = MakeCommonTask(client);
+  task.mutable_tier()->set_step(step);
+  task.set_path(path);
+  return task;
+}
+
 }  // namespace shardkeep

@@ -33,6 +33,7 @@ v1::CollectiveTask AcceptanceTask();
 v1::Task MakeTask(const ClientOptions& client, const SaveOptions& options);
 v1::Task MakeTask(const ClientOptions& client, const LoadOptions& options);
 v1::Task MakeTask(const ClientOptions& client, const v1::CollectiveTask& collective);
+v1::Task MakeTask(const ClientOptions& client, v1::TierTask::Step step, const std::string& path);
 
 }  // namespace shardkeep
 

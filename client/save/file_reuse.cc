@@ -64,7 +64,7 @@ absl::StatusOr<std::string> HashMemory(Pipeline& pipeline, SavedFile& file, bool
 // equal sample has shown that it has the same header.
 absl::StatusOr<std::string> HashStored(Pipeline& pipeline, const CheckedFile& stored,
                                        SavedFile& file, Progress& progress) {
-  SK_RETURN_IF_ERROR(stored.CheckHeader());
+  SK_RETURN_IF_ERROR(stored.ReadHeader().status());
   BlockHashes hashes(file);
   progress.total_bytes += DataBytes(file.record);
   SK_RETURN_IF_ERROR(ForEachChunk(

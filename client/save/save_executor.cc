@@ -7,8 +7,8 @@
 #include "client/io/shard_writer.h"
 #include "client/save/file_reuse.h"
 #include "client/save/replica_hasher.h"
+#include "client/save/shards_folder.h"
 #include "common/base/status.h"
-#include "common/base/text.h"
 #include "common/format/boxes.h"
 #include "common/format/checksum.h"
 #include "common/format/file_map.h"
@@ -18,22 +18,9 @@
 #include "common/geometry/box_index.h"
 #include "common/plan/binding.h"
 #include "common/store/location.h"
-#include "common/store/retry.h"
 
 namespace shardkeep {
 namespace {
-
-absl::Status AwaitFolder(BlobStore& blobs, const std::string& folder, const Progress& progress) {
-  absl::Status status = LookPastCaches(blobs, folder, kSavePatience, [&] {
-    const absl::Status found = blobs.KindOf(folder).status();
-    return !found.ok() && progress.cancelled ? absl::CancelledError("the attempt has failed")
-                                             : found;
-  });
-  if (!absl::IsNotFound(status)) return status;
-  return absl::FailedPreconditionError(
-      absl::StrCat("this host cannot see ", Printable(folder),
-                   ", which the coordinator has made: the folder is not shared between them"));
-}
 
 using BoundParts = std::vector<std::vector<BoundRow>>;
 
@@ -168,16 +155,11 @@ absl::Status WriteUnlessReused(Pipeline& pipeline, BlobStore& blobs, const std::
                                const std::string& id, std::vector<SavedFile*> files,
                                Progress& progress) {
   std::erase_if(files, [](const SavedFile* file) { return !file->record.origin().empty(); });
-  bool is_retry = false;
-  return RepeatWrite([&] {
-    for (size_t i = 0; is_retry && i < files.size(); ++i) {
-      const v1::ShardFile& record = files[i]->record;
-      const absl::Status removed =
-          blobs.RemoveFile(JoinPath(folder, ShardFileName(record.rank(), record.index())));
-      if (!absl::IsNotFound(removed)) SK_RETURN_IF_ERROR(removed);
-    }
-    is_retry = true;
-    return WriteShardFiles(pipeline, blobs, folder, id, files, progress);
+  std::vector<const v1::ShardFile*> records;
+  records.reserve(files.size());
+  for (const SavedFile* file : files) records.push_back(&file->record);
+  return WriteIntoFolder(blobs, folder, records, [&](CreateShardFile create) {
+    return WriteShardFiles(pipeline, create, id, files, progress);
   });
 }
 
@@ -185,21 +167,36 @@ absl::Status WriteUnlessReused(Pipeline& pipeline, BlobStore& blobs, const std::
 
 absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, BlobStore& blobs, const FlatState& state,
                                     const SaveJob& job, Progress& progress) {
-  v1::SavePlan plan;
   v1::ReuseOffer offer;
-  if (!plan.ParseFromString(job.finished_plan) || plan.bindings_size() != std::ssize(state.parts) ||
-      !offer.ParseFromString(job.reuse_offer)) {
+  if (!offer.ParseFromString(job.reuse_offer)) return PlanMisfit();
+  const std::string folder = JoinPath(job.path, ShardsFolderName(job.id));
+  // Even a rank that has nothing to write checks the folder, because it could not later load what
+  // it cannot see.
+  SK_RETURN_IF_ERROR(AwaitFolder(blobs, folder, progress));
+  bool found_damage = false;
+  const auto store = [&](const std::vector<SavedFile*>& files) {
+    if (job.memory != nullptr) {
+      SK_RETURN_IF_ERROR(SampleFiles(pipeline, files, progress));
+      SK_ASSIGN_OR_RETURN(found_damage,
+                          ReuseFiles(pipeline, blobs, offer, folder, files, progress));
+    }
+    return WriteUnlessReused(pipeline, blobs, folder, job.id, files, progress);
+  };
+  SK_ASSIGN_OR_RETURN(Written written, ExecuteSave(pipeline, store, state, job, progress));
+  written.changes.set_found_damage(found_damage);
+  return written;
+}
+
+absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, StoreFiles store, const FlatState& state,
+                                    const SaveJob& job, Progress& progress) {
+  v1::SavePlan plan;
+  if (!plan.ParseFromString(job.finished_plan) || plan.bindings_size() != std::ssize(state.parts))
     return PlanMisfit();
-  }
   BoundParts bound;
   for (int p = 0; p < plan.bindings_size(); ++p) {
     SK_ASSIGN_OR_RETURN(bound.emplace_back(),
                         UnpackBinding(plan.bindings(p), state.parts[p].rows.size()));
   }
-  const std::string folder = JoinPath(job.path, ShardsFolderName(job.id));
-  // Even a rank that has nothing to write checks the folder, because it could not later load what
-  // it cannot see.
-  SK_RETURN_IF_ERROR(AwaitFolder(blobs, folder, progress));
   Written written;
   // Seeding with the id makes each save sample different blocks, and all ranks of one save the same
   // blocks.
@@ -217,13 +214,7 @@ absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, BlobStore& blobs, const 
     files.push_back(&storage.emplace_back(std::move(image)));
     files.back()->wants_hash = IsSteadyFile(index, plan.file_sets());
   }
-  if (job.memory != nullptr) {
-    SK_RETURN_IF_ERROR(SampleFiles(pipeline, files, progress));
-    SK_ASSIGN_OR_RETURN(const bool found_damage,
-                        ReuseFiles(pipeline, blobs, offer, folder, files, progress));
-    written.changes.set_found_damage(found_damage);
-  }
-  SK_RETURN_IF_ERROR(WriteUnlessReused(pipeline, blobs, folder, job.id, files, progress));
+  SK_RETURN_IF_ERROR(store(files));
 
   SaveMemory::Signatures signatures;
   for (SavedFile* file : files) {

@@ -49,6 +49,11 @@ struct SaveJob {
 absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, BlobStore& blobs, const FlatState& state,
                                     const SaveJob& job, Progress& progress);
 
+// Does the same, but leaves it to `store` to put the files somewhere, with WriteShardFiles.
+using StoreFiles = absl::FunctionRef<absl::Status(const std::vector<SavedFile*>&)>;
+absl::StatusOr<Written> ExecuteSave(Pipeline& pipeline, StoreFiles store, const FlatState& state,
+                                    const SaveJob& job, Progress& progress);
+
 }  // namespace shardkeep
 
 #endif  // SHARDKEEP_CLIENT_SAVE_SAVE_EXECUTOR_H_

@@ -54,7 +54,8 @@ std::string DraftName(absl::string_view file_name, absl::string_view id) {
 
 bool IsDraftName(absl::string_view name) {
   return IdAfter(DraftName(kPinName, ""), name) || IdAfter(DraftName(kRetentionName, ""), name) ||
-         IdAfter(DraftName(kContactName, ""), name);
+         IdAfter(DraftName(kContactName, ""), name) ||
+         IdAfter(DraftName(kStartRecordName, ""), name);
 }
 
 std::string ScoreFileName(absl::string_view id, absl::string_view metric) {
@@ -69,13 +70,16 @@ std::string ShardFileName(uint32_t rank, uint32_t index) {
   return absl::StrFormat("rank-%05d-%d.safetensors", rank, index);
 }
 
-bool IsShardFileName(absl::string_view name) {
+std::optional<std::pair<uint32_t, uint32_t>> ParseShardFileName(absl::string_view name) {
   const std::vector<absl::string_view> words = absl::StrSplit(name, absl::ByAnyChar("-."));
   uint32_t rank = 0;
   uint32_t index = 0;
-  return words.size() == 4 && absl::SimpleAtoi(words[1], &rank) &&
-         absl::SimpleAtoi(words[2], &index) && name == ShardFileName(rank, index);
+  const bool is_valid = words.size() == 4 && absl::SimpleAtoi(words[1], &rank) &&
+                        absl::SimpleAtoi(words[2], &index) && name == ShardFileName(rank, index);
+  return is_valid ? std::optional(std::pair(rank, index)) : std::nullopt;
 }
+
+bool IsShardFileName(absl::string_view name) { return ParseShardFileName(name).has_value(); }
 
 bool BelongsInShardsFolder(absl::string_view name) {
   return IsShardFileName(name) || name == kDamagedName || name == kSideFilesName;

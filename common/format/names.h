@@ -25,6 +25,9 @@ inline constexpr absl::string_view kSideFilesName = "side-files";
 inline constexpr absl::string_view kRetentionName = ".shardkeep-retention";
 inline constexpr absl::string_view kContactName = ".shardkeep-coordinator";
 inline constexpr absl::string_view kFollowersName = ".shardkeep-followers";
+// This name in a run's folder is not hidden, so that `rm -r RUN/*` also disowns the run's copies in
+// the memory tier.
+inline constexpr absl::string_view kStartRecordName = "memory-tier.json";
 inline constexpr absl::string_view kValuesEntry = "__shardkeep_values__";
 inline constexpr absl::string_view kBlockTableEntry = "__shardkeep_checksums__";
 
@@ -66,6 +69,8 @@ std::optional<std::string> ScoreFileId(absl::string_view name);
 
 // Returns a name such as "rank-00017-0.safetensors".
 std::string ShardFileName(uint32_t rank, uint32_t index);
+// Returns the rank and the index in such a name, or nothing for any other name.
+std::optional<std::pair<uint32_t, uint32_t>> ParseShardFileName(absl::string_view name);
 bool IsShardFileName(absl::string_view name);
 // Returns true for the name of any file that Shardkeep writes in a shards folder.
 bool BelongsInShardsFolder(absl::string_view name);

@@ -28,11 +28,18 @@ absl::StatusOr<std::unique_ptr<CheckedFile>> CheckedFile::Open(BlobStore& blobs,
   absl::StatusOr<std::unique_ptr<ReadableFile>> file = OpenShardFile(blobs, path, patience);
   if (absl::IsNotFound(file.status())) return FileMissing(Printable(path) + " is missing");
   SK_RETURN_IF_ERROR(file.status());
-  if (const uint64_t size = (*file)->size(); size != FileBytes(record)) {
+  return Open(*std::move(file), path, id, record);
+}
+
+absl::StatusOr<std::unique_ptr<CheckedFile>> CheckedFile::Open(std::unique_ptr<ReadableFile> file,
+                                                               const std::string& path,
+                                                               const std::string& id,
+                                                               const v1::ShardFile& record) {
+  if (const uint64_t size = file->size(); size != FileBytes(record)) {
     return Damaged(Printable(path), size < FileBytes(record) ? " is truncated" : " is too long",
                    ": it has ", size, " bytes, and was saved with ", FileBytes(record));
   }
-  std::unique_ptr<CheckedFile> checked(new CheckedFile(path, record, *std::move(file)));
+  std::unique_ptr<CheckedFile> checked(new CheckedFile(path, record, std::move(file)));
   if (!record.plain_name().empty()) return checked;
   const uint64_t table_offset = record.header_bytes() + DataBytes(record);
   checked->table_.resize(BlockTableBytes(DataBytes(record)));
@@ -87,11 +94,11 @@ absl::StatusOr<uint64_t> CheckedFile::ReadBlocks(uint64_t first, uint64_t count,
                  " bytes at offset ", origin + at, ", which hold ", name(at, at + length));
 }
 
-absl::Status CheckedFile::CheckHeader() const {
-  if (table_.empty()) return absl::OkStatus();
+absl::StatusOr<std::string> CheckedFile::ReadHeader() const {
+  if (table_.empty()) return std::string();
   std::string header(record_.header_bytes(), '\0');
   SK_RETURN_IF_ERROR(ReadStored(*file_, path_, 0, absl::MakeSpan(header), Caching::kKeep));
-  if (Crc32c(header) == TableEntry(0)) return absl::OkStatus();
+  if (Crc32c(header) == TableEntry(0)) return header;
   return Damaged(Printable(path_), " is damaged: the checksum fails for its header");
 }
 

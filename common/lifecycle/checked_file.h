@@ -30,6 +30,12 @@ class CheckedFile {
                                                            const v1::ShardFile& record,
                                                            absl::Duration patience);
 
+  // Does the same for a file that is open already. `path` only names it in errors.
+  static absl::StatusOr<std::unique_ptr<CheckedFile>> Open(std::unique_ptr<ReadableFile> file,
+                                                           const std::string& path,
+                                                           const std::string& id,
+                                                           const v1::ShardFile& record);
+
   // Returns the position of the first byte of data.
   static uint64_t DataPosition(const v1::ShardFile& record);
 
@@ -43,8 +49,10 @@ class CheckedFile {
   // Returns the first block of `bytes`, which start with the block `first`, whose checksum fails.
   std::optional<uint64_t> FindWrongBlock(uint64_t first, absl::string_view bytes) const;
 
-  // Verifies the header's checksum. Loads never read the header, so only a verification needs this.
-  absl::Status CheckHeader() const;
+  // Returns the header after verifying its checksum. Loads never read the header. For a plain file,
+  // the result is empty.
+  absl::StatusOr<std::string> ReadHeader() const;
+  const std::string& block_table() const { return table_; }
 
   // Returns the checksum that a manifest must have for this file, if the save `id` has written it.
   uint64_t ChecksumIn(const std::string& id) const;

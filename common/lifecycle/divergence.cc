@@ -80,11 +80,52 @@ std::string DescribeTensor(const v1::Manifest& manifest, const v1::NonFiniteTens
                       tensor.rank(), others);
 }
 
+// `known` is the divergence of the previous checkpoint, or null. `last_clean` is a folder's name,
+// or empty.
+std::string RecordDivergence(const UsualByName& usual, const v1::Divergence* known,
+                             absl::string_view last_clean, const std::string& path,
+                             v1::Manifest& manifest) {
+  v1::Commit& commit = *manifest.mutable_commit();
+  std::vector<std::string> shown;
+  for (v1::NonFiniteTensor& tensor : *manifest.mutable_non_finite()) {
+    const auto found = usual.find(NameOf(manifest, tensor));
+    const Usual needed = tensor.nans() > 0 ? Usual::kAnything : Usual::kInfinities;
+    if (found == usual.end() || found->second >= needed) continue;
+    tensor.set_diverged(true);
+    v1::Divergence& divergence = *commit.mutable_divergence();
+    divergence.set_tensor_count(divergence.tensor_count() + 1);
+    if (shown.empty()) {
+      divergence.set_tensor(found->first);
+      divergence.set_rank(tensor.rank());
+    }
+    if (shown.size() < kShownTensors) shown.push_back(DescribeTensor(manifest, tensor));
+  }
+  commit.set_clean(shown.empty());
+  if (commit.clean()) return "";
+
+  v1::Divergence& divergence = *commit.mutable_divergence();
+  if (known != nullptr) {
+    divergence.set_first_name(known->first_name());
+    if (known->has_first_step()) divergence.set_first_step(known->first_step());
+  } else {
+    divergence.set_first_name(Printable(BaseName(path)));
+    if (commit.has_step()) divergence.set_first_step(commit.step());
+  }
+  if (divergence.tensor_count() > shown.size()) {
+    shown.push_back("and " + Counted(divergence.tensor_count() - shown.size(), "more tensor"));
+  }
+  std::string advice = "The run has no other checkpoint that is known to be clean";
+  if (!last_clean.empty()) advice = "The last clean checkpoint is " + Printable(last_clean);
+  return absl::StrCat(Printable(path), " is saved, but is not clean: ", absl::StrJoin(shown, "; "),
+                      ". ", advice,
+                      ". If these numbers are meant, save once with accept_non_finite");
+}
+
 }  // namespace
 
 std::string JudgeDivergence(BlobStore& blobs, const std::vector<Listed>& listing,
                             const std::string& path, v1::Manifest& manifest) {
-  v1::Commit& commit = *manifest.mutable_commit();
+  const v1::Commit& commit = manifest.commit();
   std::vector<const Listed*> earlier = Predecessors(listing, path, commit);
   const Listed* previous = SavedLast(earlier);
   const auto preference = [](const Listed* listed) {
@@ -108,43 +149,18 @@ std::string JudgeDivergence(BlobStore& blobs, const std::vector<Listed>& listing
     }
   }
 
-  std::vector<std::string> shown;
-  for (v1::NonFiniteTensor& tensor : *manifest.mutable_non_finite()) {
-    const auto found = usual.find(NameOf(manifest, tensor));
-    const Usual needed = tensor.nans() > 0 ? Usual::kAnything : Usual::kInfinities;
-    if (found == usual.end() || found->second >= needed) continue;
-    tensor.set_diverged(true);
-    v1::Divergence& divergence = *commit.mutable_divergence();
-    divergence.set_tensor_count(divergence.tensor_count() + 1);
-    if (shown.empty()) {
-      divergence.set_tensor(found->first);
-      divergence.set_rank(tensor.rank());
-    }
-    if (shown.size() < kShownTensors) shown.push_back(DescribeTensor(manifest, tensor));
-  }
-  commit.set_clean(shown.empty());
-  if (commit.clean()) return "";
+  const bool continues = previous != nullptr && previous->summary.has_divergence() &&
+                         !IsAhead(*previous, path, commit);
+  const bool has_clean = baseline != nullptr && baseline->summary.clean() && baseline->path != path;
+  return RecordDivergence(usual, continues ? &previous->summary.divergence() : nullptr,
+                          has_clean ? BaseName(baseline->path) : "", path, manifest);
+}
 
-  v1::Divergence& divergence = *commit.mutable_divergence();
-  if (previous != nullptr && previous->summary.has_divergence() &&
-      !IsAhead(*previous, path, commit)) {
-    const v1::Divergence& known = previous->summary.divergence();
-    divergence.set_first_name(known.first_name());
-    if (known.has_first_step()) divergence.set_first_step(known.first_step());
-  } else {
-    divergence.set_first_name(Printable(BaseName(path)));
-    if (commit.has_step()) divergence.set_first_step(commit.step());
-  }
-  if (divergence.tensor_count() > shown.size()) {
-    shown.push_back("and " + Counted(divergence.tensor_count() - shown.size(), "more tensor"));
-  }
-  std::string advice = "The run has no other checkpoint that is known to be clean";
-  if (baseline != nullptr && baseline->summary.clean() && baseline->path != path) {
-    advice = "The last clean checkpoint is " + Printable(BaseName(baseline->path));
-  }
-  return absl::StrCat(Printable(path), " is saved, but is not clean: ", absl::StrJoin(shown, "; "),
-                      ". ", advice,
-                      ". If these numbers are meant, save once with accept_non_finite");
+std::string JudgeDivergence(const v1::Manifest& baseline, const v1::Commit& previous,
+                            const std::string& path, v1::Manifest& manifest) {
+  return RecordDivergence(
+      UsualIn(baseline), previous.has_divergence() ? &previous.divergence() : nullptr,
+      baseline.commit().clean() ? baseline.commit().fast().name() : "", path, manifest);
 }
 
 std::string DescribeDivergence(const v1::Divergence& divergence) {

@@ -22,6 +22,12 @@ namespace shardkeep {
 std::string JudgeDivergence(BlobStore& blobs, const std::vector<Listed>& listing,
                             const std::string& path, v1::Manifest& manifest);
 
+// Does the same for a job that remembers its own checkpoints. `baseline` is the manifest of its
+// last clean checkpoint or, failing that, of its last one. `previous` is the commit of its last
+// one.
+std::string JudgeDivergence(const v1::Manifest& baseline, const v1::Commit& previous,
+                            const std::string& path, v1::Manifest& manifest);
+
 // Returns a text such as "since step-4, 'w' on rank 1 and 2 other tensors hold NaNs or infinities".
 std::string DescribeDivergence(const v1::Divergence& divergence);
 

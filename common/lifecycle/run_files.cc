@@ -14,11 +14,14 @@ namespace shardkeep {
 namespace {
 
 constexpr uint64_t kMaxJsonFileBytes = 64 << 10;
+// A start record may list every checkpoint of its run.
+constexpr uint64_t kMaxStartRecordBytes = 64 << 20;
 
 absl::StatusOr<std::string> ReadSmallFile(BlobStore& blobs, const std::string& path) {
   SK_ASSIGN_OR_RETURN(const std::unique_ptr<ReadableFile> file, blobs.OpenFile(path));
-  SK_RETURN_IF_ERROR(
-      Annotate(CheckLimit(file->size(), kMaxJsonFileBytes, "bytes"), Printable(path)));
+  const uint64_t limit =
+      BaseName(path) == kStartRecordName ? kMaxStartRecordBytes : kMaxJsonFileBytes;
+  SK_RETURN_IF_ERROR(Annotate(CheckLimit(file->size(), limit, "bytes"), Printable(path)));
   return ReadBytes(*file, 0, file->size());
 }
 
@@ -91,6 +94,19 @@ absl::Status WriteContacts(BlobStore& blobs, const std::string& run, const v1::C
   if (contacts.coordinators().empty()) return blobs.RemoveFile(path);
   SK_RETURN_IF_ERROR(blobs.MakeFolders(run));
   return WriteJsonFile(blobs, path, contacts, Readers::kOwner);
+}
+
+absl::StatusOr<v1::StartRecord> ReadStartRecord(BlobStore& blobs, const std::string& run) {
+  auto record = ReadJsonFile<v1::StartRecord>(blobs, JoinPath(run, kStartRecordName));
+  if (absl::IsNotFound(record.status())) return v1::StartRecord();
+  if (!absl::IsInvalidArgument(record.status())) return record;
+  return Invalid(record.status().message(), ". Remove that file to resume from the store alone");
+}
+
+absl::Status WriteStartRecord(BlobStore& blobs, const std::string& run,
+                              const v1::StartRecord& record) {
+  SK_RETURN_IF_ERROR(blobs.MakeFolders(run));
+  return WriteJsonFile(blobs, JoinPath(run, kStartRecordName), record, Readers::kAll);
 }
 
 absl::Status WriteScore(BlobStore& blobs, const std::string& folder, const std::string& id,

@@ -1,5 +1,5 @@
 // Reads and writes the small JSON files of a run: its retention rules, the contact details of its
-// private coordinators, and the scores of its checkpoints.
+// private coordinators, its start record, and the scores of its checkpoints.
 #ifndef SHARDKEEP_COMMON_LIFECYCLE_RUN_FILES_H_
 #define SHARDKEEP_COMMON_LIFECYCLE_RUN_FILES_H_
 
@@ -9,6 +9,7 @@
 
 #include "common/store/blob_store.h"
 #include "shardkeep/v1/run.pb.h"
+#include "shardkeep/v1/tier.pb.h"
 
 namespace shardkeep {
 
@@ -36,6 +37,13 @@ absl::StatusOr<v1::Contacts> ReadContacts(BlobStore& blobs, const std::string& r
 // Writes the contact file so that only its owner can read it, and creates `run` if it does not
 // exist. If `contacts` is empty, removes the file.
 absl::Status WriteContacts(BlobStore& blobs, const std::string& run, const v1::Contacts& contacts);
+
+// Returns the run's start record, which is empty if no job has used the memory tier for the run.
+absl::StatusOr<v1::StartRecord> ReadStartRecord(BlobStore& blobs, const std::string& run);
+
+// Replaces the start record atomically and durably, and creates `run` if it does not exist.
+absl::Status WriteStartRecord(BlobStore& blobs, const std::string& run,
+                              const v1::StartRecord& record);
 
 // Durably attaches a score to the checkpoint `id` in `folder`, replacing any score with the same
 // name. Returns NotFound if the folder no longer holds that checkpoint.

@@ -68,7 +68,7 @@ absl::Status CheckWholeFile(BlobStore& blobs, const std::string& folder, const s
   if (!HasValidSizes(file)) return Damaged("the manifest gives a file impossible sizes");
   const std::string path = ShardFilePath(folder, ShardsFolderName(id), file);
   SK_ASSIGN_OR_RETURN(const auto checked, CheckedFile::Open(blobs, path, id, file, {}));
-  SK_RETURN_IF_ERROR(checked->CheckHeader());
+  SK_RETURN_IF_ERROR(checked->ReadHeader().status());
   const uint64_t steps = DivideUp(DataBytes(file), kBlocksPerCheck * kBlockBytes);
   return ParallelFor(blobs.traits().parallel_requests, steps, [&](size_t step) {
     const uint64_t first = step * kBlocksPerCheck;

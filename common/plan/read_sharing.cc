@@ -1,7 +1,6 @@
 #include "common/plan/read_sharing.h"
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/match.h"
 #include "common/base/interner.h"
 #include "common/base/status.h"
 #include "common/format/leaf.h"
@@ -146,7 +145,7 @@ double ReadSharer::ChooseOwners(const std::vector<uint32_t>& shared, size_t most
   return *absl::c_max_element(owned);
 }
 
-v1::ReadSharing ReadSharer::SharingOf(uint32_t rank, const std::string& any_host,
+v1::ReadSharing ReadSharer::SharingOf(uint32_t rank, const PeerDirectory& directory,
                                       bool staggers) const {
   v1::ReadSharing sharing;
   Interner<uint32_t> peers;
@@ -163,11 +162,8 @@ v1::ReadSharing ReadSharer::SharingOf(uint32_t rank, const std::string& any_host
       const auto [index, is_new] = peers.Intern(owner);
       shared.add_owners(index);
       if (!is_new) continue;
-      v1::Peer& peer = *sharing.add_peers();
-      peer.set_rank(owner);
-      peer.set_host(PeerOf(owner).host());
-      peer.set_port(PeerOf(owner).port());
-      if (owner == rank) sharing.set_listen_host(peer.host().empty() ? any_host : peer.host());
+      directory.AddPeer(owner, sharing);
+      if (owner == rank) directory.Listen(rank, sharing);
     }
   }
   if (staggers && !numbers.empty()) sharing.set_first_file(rank % numbers.size());
@@ -184,21 +180,14 @@ absl::StatusOr<std::vector<std::string>> ReadSharer::Finish(const ChargeMemory& 
   const bool staggers = ChooseOwners(shared, few_owners) <= kStripeCacheBytes / 2.0;
   if (!staggers) ChooseOwners(shared, kMostOwners);
 
-  // A rank on the coordinator's host does not know by which address the others reach that host.
-  std::string any_host = "127.0.0.1";
-  bool uses_tls = false;
-  for (uint32_t rank = 0; rank < inputs_.plans.size(); ++rank) {
-    if (!TakesPart(rank)) continue;
-    uses_tls |= PeerOf(rank).uses_tls();
-    const std::string& host = PeerOf(rank).host();
-    if (!host.empty() && any_host != "::")
-      any_host = absl::StrContains(host, ':') ? "::" : "0.0.0.0";
-  }
+  std::vector<const v1::Peer*> peers(inputs_.plans.size());
+  for (uint32_t rank = 0; rank < peers.size(); ++rank)
+    peers[rank] = TakesPart(rank) ? &PeerOf(rank) : nullptr;
+  const PeerDirectory directory(std::move(peers), options_.key);
   for (uint32_t rank = 0; rank < inputs_.plans.size(); ++rank) {
     v1::LoadPlan plan;
-    if (v1::ReadSharing own = SharingOf(rank, any_host, staggers); !own.files().empty()) {
-      own.set_key(options_.key);
-      own.set_uses_tls(uses_tls);
+    if (v1::ReadSharing own = SharingOf(rank, directory, staggers); !own.files().empty()) {
+      directory.Grant(own);
       *plan.mutable_sharing() = std::move(own);
     }
     SK_RETURN_IF_ERROR(charge(additions.emplace_back(plan.SerializeAsString()).size()));

@@ -8,6 +8,7 @@
 
 #include "common/format/checkpoint.h"
 #include "common/plan/inputs.h"
+#include "common/plan/peer_directory.h"
 
 namespace shardkeep {
 
@@ -61,7 +62,7 @@ class ReadSharer {
   std::vector<uint32_t> ChooseFiles() const;
   // Returns the most bytes that one rank owns.
   double ChooseOwners(const std::vector<uint32_t>& shared, size_t most_owners);
-  v1::ReadSharing SharingOf(uint32_t rank, const std::string& any_host, bool staggers) const;
+  v1::ReadSharing SharingOf(uint32_t rank, const PeerDirectory& directory, bool staggers) const;
 
   const Checkpoint& checkpoint_;
   const PlanInputs& inputs_;

@@ -52,10 +52,22 @@ v1::Failure ToFailure(const absl::Status& status, v1::Phase phase) {
   return failure;
 }
 
+bool ContinuesCall(const v1::Task& task) {
+  return task.collective().continues_call() || IsReplication(task) || IsFlush(task);
+}
+
+bool UsesStore(const v1::Task& task) {
+  if (IsFastSave(task)) return task.save().begins_start();
+  return !task.path().empty() && !task.has_tier() && task.load().copy_id().empty();
+}
+
 std::string Subject(const v1::Task& task) {
   if (task.has_collective()) return Printable(task.collective().name().substr(0, kMaxNameBytes));
-  return absl::StrCat(task.has_save() ? "save" : "load", task.path().empty() ? "" : " of ",
-                      Printable(task.path()));
+  const char* action = task.has_save() ? "save" : "load";
+  if (IsFastSave(task)) action = "fast save";
+  if (IsFlush(task)) action = "flush";
+  if (task.has_tier()) action = IsReplication(task) ? "replication" : "search for copies";
+  return absl::StrCat(action, task.path().empty() ? "" : " of ", Printable(task.path()));
 }
 
 absl::string_view PhaseName(v1::Phase phase) {

@@ -44,6 +44,22 @@ absl::Duration PaceInterval(uint32_t world_size);
 // reserved for an outcome that is in doubt.
 v1::Failure ToFailure(const absl::Status& status, v1::Phase phase);
 
+inline bool IsFastSave(const v1::Task& task) {
+  return task.save().route() == v1::SaveTask::ROUTE_FAST;
+}
+inline bool IsFlush(const v1::Task& task) {
+  return task.save().route() == v1::SaveTask::ROUTE_FLUSH;
+}
+inline bool IsReplication(const v1::Task& task) {
+  return task.tier().step() == v1::TierTask::STEP_REPLICATION;
+}
+
+// Returns true if all ranks are known to be on their way to this task, so that the lease of a rank
+// runs even before it has joined.
+bool ContinuesCall(const v1::Task& task);
+// Returns false for a task that must go on while the store is away.
+bool UsesStore(const v1::Task& task);
+
 // Names `task` for a message, such as "save of /ckpt/step-100" or "all_gather".
 std::string Subject(const v1::Task& task);
 

@@ -89,7 +89,8 @@ absl::Status ParseStep(Arrival& arrival, MemoryQuota& quota) {
     return Invalid("malformed report: its `ticket` is no plan id");
   SK_RETURN_IF_ERROR(CheckLimit(request.report().files_size(), kMaxBoxesPerRank, "files"));
   for (const v1::ShardFile& file : request.report().files()) {
-    if (file.rank() != request.caller().rank() || !file.plain_name().empty()) {
+    const bool may_write = file.rank() == request.caller().rank() || IsFlush(request.task());
+    if (!may_write || !file.plain_name().empty()) {
       return Invalid("malformed report: it lists a file that is not this rank's");
     }
   }
@@ -101,8 +102,10 @@ std::vector<std::string> Terms(const v1::Task& task) {
     return absl::StrCat(name, on ? " on" : " off");
   };
   const v1::SaveTask& save = task.save();
+  v1::Task action = task;
+  action.clear_path();
   return {absl::StrCat("the world size ", task.world_size()),
-          "called " + (task.has_collective() ? Subject(task) : (task.has_save() ? "save" : "load")),
+          "called " + Subject(action),
           absl::StrCat("the root ", task.collective().root()),
           absl::StrCat("the flow ", task.collective().flow()),
           absl::StrCat("the path ", Printable(task.path())),
@@ -112,6 +115,7 @@ std::vector<std::string> Terms(const v1::Task& task) {
           flag("strict_replicas", save.strict_replicas()),
           flag("accept_non_finite", save.accept_non_finite()),
           flag("incremental saves", save.min_reused_bytes() > 0),
+          flag("loading from the memory tier", !task.load().copy_id().empty()),
           flag("accept", task.load().then_accept()),
           flag("allow_partial", task.load().allow_partial()),
           flag("strict_dtypes", task.load().strict_dtypes())};
@@ -125,7 +129,8 @@ auto Essence(const v1::Task& task) {
       task.collective().root(), task.collective().flow(), save.strict_replicas(),
       task.load().then_accept(), absl::string_view(task.path()), save.has_step(), save.step(),
       save.dedup_to_lowest_rank(), save.keep_existing(), task.load().allow_partial(),
-      task.load().strict_dtypes(), save.accept_non_finite(), save.min_reused_bytes() > 0);
+      task.load().strict_dtypes(), save.accept_non_finite(), save.min_reused_bytes() > 0,
+      save.route(), task.tier().step(), task.load().copy_id().empty());
 }
 
 }  // namespace

@@ -264,7 +264,7 @@ void Attempt::Expire(absl::Time now, Effects& effects) {
   if (waits_for_ranks || stage_ == Stage::kPlanning) {
     const absl::Time lease_began = now - absl::Milliseconds(task_.lease_ms());
     std::vector<Laggards> silent = roster_.SilentSince(lease_began);
-    if (silent.empty() && task_.collective().continues_call() && began_at_ < lease_began) {
+    if (silent.empty() && ContinuesCall(task_) && began_at_ < lease_began) {
       silent = roster_.Unready();
       std::erase_if(silent, [](const Laggards& ranks) { return ranks.status != nullptr; });
     }
@@ -331,7 +331,10 @@ void Attempt::Fail(v1::Outcome outcome, Effects& effects) {
 void Attempt::End(v1::Outcome outcome, Effects& effects) {
   moved_ = moved();
   stage_ = Stage::kEnded;
-  outcome_ = OutcomeReply(std::move(outcome));
+  outcome_ = OutcomeReply(outcome);
+  outcome.clear_manifest();
+  outcome.clear_tier();
+  others_outcome_ = OutcomeReply(std::move(outcome));
   for (auto& [rank, member] : roster_.members()) {
     if (member.waiter) Answer(member, OutcomeFor(member.arrival->request), effects);
   }
@@ -355,7 +358,8 @@ std::shared_ptr<const v1::StepReply> Attempt::OutcomeFor(const v1::StepRequest& 
   const bool did_the_work =
       request.has_report() &&
       (!request.task().has_save() || request.report().ticket() == outcome.commit().id());
-  if (outcome.code() != 0 || did_the_work) return outcome_;
+  if (outcome.code() != 0 || did_the_work)
+    return request.caller().rank() == 0 ? outcome_ : others_outcome_;
   return OutcomeReply(Refusal(absl::FailedPreconditionError(
       "this attempt has already succeeded; each start of a job needs a new launch id")));
 }

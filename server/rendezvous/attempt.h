@@ -132,6 +132,8 @@ class Attempt {
   MovedBytes moved_;
   // The reply that carries the outcome. Set from the Recording stage on.
   std::shared_ptr<const v1::StepReply> outcome_;
+  // The same without the fields that are for rank 0 alone. Set when the attempt ends.
+  std::shared_ptr<const v1::StepReply> others_outcome_;
 };
 
 std::shared_ptr<const v1::StepReply> RetryReply();

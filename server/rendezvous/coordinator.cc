@@ -7,7 +7,9 @@
 #include "common/base/text.h"
 #include "server/base/log.h"
 #include "server/rendezvous/collective_work.h"
+#include "server/rendezvous/flush_work.h"
 #include "server/rendezvous/load_work.h"
+#include "server/rendezvous/save_work.h"
 
 namespace shardkeep {
 namespace {
@@ -76,7 +78,7 @@ absl::StatusOr<Coordinator::TrackedAttemptPtr> Coordinator::JoinLocked(
   // A report is admitted even while draining, because it may belong to a save that was in flight
   // under an earlier coordinator.
   if (drain_admits_ && !drain_admits_(id) && !request.has_report() &&
-      !request.task().collective().continues_call()) {
+      !ContinuesCall(request.task())) {
     return absl::UnavailableError("draining");
   }
 
@@ -95,13 +97,9 @@ absl::StatusOr<Coordinator::TrackedAttemptPtr> Coordinator::JoinLocked(
   SK_RETURN_IF_ERROR(CheckLimit(open_.size() + 1, kMaxOpenAttempts, "open attempts"));
 
   const v1::Task& task = request.task();
-  std::unique_ptr<Work> work;
-  if (task.has_save()) work = MakeSaveWork(services_, id, task, launch.cache);
-  if (task.has_load()) work = MakeLoadWork(services_, id, task);
-  if (task.has_collective()) work = MakeCollectiveWork(services_, id, task);
-  auto tracked = std::make_shared<TrackedAttempt>(
-      TrackedAttempt{id, Attempt(request, launch.last_inputs, launch.used_at), std::move(work),
-                     Timeline(id, task, services_.clock.WallTime()), launch.used_at});
+  auto tracked = std::make_shared<TrackedAttempt>(TrackedAttempt{
+      id, Attempt(request, launch.last_inputs, launch.used_at), MakeWork(id, task, launch),
+      Timeline(id, task, services_.clock.WallTime()), launch.used_at});
   launch.attempts.emplace(id.number(), tracked);
   open_.push_back(tracked);
   outbox.tasks.emplace_back(
@@ -109,11 +107,21 @@ absl::StatusOr<Coordinator::TrackedAttemptPtr> Coordinator::JoinLocked(
   return tracked;
 }
 
+std::unique_ptr<Work> Coordinator::MakeWork(const v1::AttemptId& id, const v1::Task& task,
+                                            const Launch& launch) const {
+  if (IsFastSave(task)) return MakeFastSaveWork(services_, id, task, launch.cache);
+  if (IsFlush(task)) return MakeFlushWork(services_, id, task);
+  if (task.has_save()) return MakeSaveWork(services_, id, task, launch.cache);
+  if (task.has_load()) return MakeLoadWork(services_, id, task, launch.surveys);
+  if (task.has_tier()) return MakeTierWork(services_, id, task, launch.surveys);
+  return MakeCollectiveWork(services_, id, task);
+}
+
 void Coordinator::DropPlansLocked(const std::string& job) {
   for (auto it = launches_.lower_bound({job, ""}); it != launches_.end() && it->first.first == job;
        ++it) {
     it->second.last_inputs.reset();
-    it->second.cache->Keep(nullptr);
+    it->second.cache->DropPlan();
   }
 }
 
@@ -237,7 +245,7 @@ void Coordinator::ApplyLocked(const TrackedAttemptPtr& tracked, Event event, Out
     outbox.former_members.push_back(std::move(effects.former_members));
   }
   if (effects.plan) {
-    if (tracked->attempt.task().has_save()) {
+    if (tracked->attempt.task().has_save() && !IsFlush(tracked->attempt.task())) {
       launches_.at({tracked->id.job(), tracked->id.launch()}).last_inputs = effects.plan;
     }
     outbox.tasks.emplace_back([this, tracked, inputs = std::move(effects.plan)] {
@@ -312,9 +320,10 @@ void Coordinator::Send(Outbox outbox) {
 }
 
 void Coordinator::Begin(const TrackedAttemptPtr& tracked, const std::string& reported_plan_id) {
-  const std::string& path = tracked->attempt.task().path();
+  const v1::Task& task = tracked->attempt.task();
   // An error is ignored here. If the path cannot be resolved, Open fails too and gives the cause.
-  const std::string folder = path.empty() ? "" : services_.stores.Resolve(path).value_or("");
+  const std::string folder =
+      UsesStore(task) ? services_.stores.Resolve(task.path()).value_or("") : "";
   PathLocks::Lock path_lock;
   if (!folder.empty()) {
     path_lock = services_.runs.locks().LockShared(folder, [this, tracked, reported_plan_id] {

@@ -12,7 +12,7 @@
 #include "common/protocol/messages.h"
 #include "server/base/executor.h"
 #include "server/rendezvous/attempt.h"
-#include "server/rendezvous/save_work.h"
+#include "server/rendezvous/tier_work.h"
 
 namespace shardkeep {
 
@@ -76,6 +76,7 @@ class Coordinator {
     absl::flat_hash_map<uint32_t, Process> processes;
     std::shared_ptr<const PlanInputs> last_inputs;
     std::shared_ptr<SavePlanCache> cache = std::make_shared<SavePlanCache>();
+    std::shared_ptr<SurveyCache> surveys = std::make_shared<SurveyCache>();
     absl::Time used_at;
   };
   // What is left to do after unlocking.
@@ -88,6 +89,8 @@ class Coordinator {
 
   absl::StatusOr<TrackedAttemptPtr> JoinLocked(const v1::StepRequest& request, Outbox& outbox)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
+  std::unique_ptr<Work> MakeWork(const v1::AttemptId& id, const v1::Task& task,
+                                 const Launch& launch) const;
   void ApplyLocked(const TrackedAttemptPtr& tracked, Event event, Outbox& outbox)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mu_);
   // Applies `event` to the open attempts that `filter` accepts.

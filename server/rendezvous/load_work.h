@@ -4,11 +4,12 @@
 
 #include <memory>
 
-#include "server/rendezvous/work.h"
+#include "server/rendezvous/tier_work.h"
 
 namespace shardkeep {
 
-std::unique_ptr<Work> MakeLoadWork(Services services, v1::AttemptId id, v1::Task task);
+std::unique_ptr<Work> MakeLoadWork(Services services, v1::AttemptId id, v1::Task task,
+                                   std::shared_ptr<SurveyCache> surveys);
 
 }  // namespace shardkeep
 

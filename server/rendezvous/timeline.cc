@@ -28,6 +28,13 @@ void AddTime(absl::Duration time, AttemptSummary& summary) {
   }
 }
 
+AttemptSummary::Kind KindOfTask(const v1::Task& task) {
+  if (IsFastSave(task)) return AttemptSummary::KIND_FAST_SAVE;
+  if (IsReplication(task)) return AttemptSummary::KIND_REPLICATION;
+  if (task.has_save()) return AttemptSummary::KIND_SAVE;
+  return task.has_load() ? AttemptSummary::KIND_LOAD : AttemptSummary::KIND_COLLECTIVE;
+}
+
 void AddOutcome(const v1::Outcome& outcome, AttemptSummary& summary) {
   const auto code = static_cast<absl::StatusCode>(outcome.code());
   if (code != absl::StatusCode::kOk) {
@@ -43,6 +50,11 @@ void AddOutcome(const v1::Outcome& outcome, AttemptSummary& summary) {
   if (outcome.commit().has_divergence()) {
     *summary.mutable_divergence() = outcome.commit().divergence();
   }
+  if (outcome.has_tier()) *summary.mutable_tier() = outcome.tier();
+  if (outcome.commit().has_fast()) {
+    *summary.mutable_saved_at() =
+        ToTimestamp(absl::FromUnixMicros(outcome.commit().fast().saved_at_us()));
+  }
   summary.set_total_bytes(summary.done_bytes());
   for (const std::string& warning : outcome.warnings()) summary.add_warnings(MessageText(warning));
 }
@@ -57,16 +69,16 @@ Timeline::Timeline(const v1::AttemptId& id, const v1::Task& task, absl::Time now
   summary_.set_state(AttemptSummary::STATE_GATHERING);
   summary_.set_world_size(task.world_size());
   *summary_.mutable_started_at() = ToTimestamp(now);
-  if (task.has_collective()) {
-    summary_.set_kind(AttemptSummary::KIND_COLLECTIVE);
+  summary_.set_kind(KindOfTask(task));
+  if (summary_.kind() == AttemptSummary::KIND_COLLECTIVE) {
     summary_.set_name(Subject(task));
     return;
   }
-  summary_.set_kind(task.has_save() ? AttemptSummary::KIND_SAVE : AttemptSummary::KIND_LOAD);
   summary_.set_path(PathToText(task.path()));
-  if (!task.path().empty()) SetFolder(task.path());
+  // The path of any other task is never resolved, and would hide the job from a filter by run.
+  if (UsesStore(task)) SetFolder(task.path());
   const auto step = task.save().has_step() ? task.save().step() : StepInName(task.path());
-  if (task.has_save() && step) summary_.set_step(*step);
+  if (!task.has_load() && step) summary_.set_step(*step);
 }
 
 void Timeline::Enter(v1::AttemptSummary::State state, absl::Time now) {

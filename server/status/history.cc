@@ -25,6 +25,23 @@ void LogAttempt(const v1::AttemptSummary& attempt) {
           &attempt);
 }
 
+bool IsOfMemoryTier(const v1::AttemptSummary& attempt) {
+  return attempt.kind() == v1::AttemptSummary::KIND_FAST_SAVE ||
+         attempt.kind() == v1::AttemptSummary::KIND_REPLICATION;
+}
+
+// The job reports its levels with each save. This covers a flush that has ended since.
+void RecordFlush(const v1::AttemptSummary& flush, v1::TierStatus& tier) {
+  for (v1::TierStatus::Checkpoint& checkpoint : *tier.mutable_checkpoints()) {
+    if (checkpoint.step() != flush.step()) continue;
+    checkpoint.set_flushing(false);
+    if (FromTimestamp(checkpoint.saved_at()) == FromTimestamp(flush.saved_at()))
+      checkpoint.set_level(v1::LEVEL_DURABLE);
+  }
+  if (FromTimestamp(flush.saved_at()) > FromTimestamp(tier.durable_since()))
+    *tier.mutable_durable_since() = flush.saved_at();
+}
+
 }  // namespace
 
 absl::Time EndOf(const v1::AttemptSummary& attempt) {
@@ -42,7 +59,7 @@ void RecordActivity(const v1::AttemptSummary& attempt, History::Job& job) {
   status.set_name(attempt.job());
   status.set_launch(attempt.launch());
   status.set_world_size(attempt.world_size());
-  const bool is_save = attempt.kind() == v1::AttemptSummary::KIND_SAVE;
+  const bool is_save = attempt.kind() == v1::AttemptSummary::KIND_SAVE || IsOfMemoryTier(attempt);
   if (!attempt.run().empty() && (is_save || !job.saves)) status.set_run(attempt.run());
   job.saves |= is_save;
 }
@@ -67,7 +84,16 @@ void History::UpdateJobLocked(const v1::AttemptSummary& attempt) {
     *job.status.mutable_last_commit() = attempt;
     job.status.clear_last_failure();
     job.status.clear_failed_saves();
+  } else if (attempt.has_tier()) {
+    *job.status.mutable_tier() = attempt.tier();
+    job.tier_launch = attempt.launch();
+    if (IsOfMemoryTier(job.status.last_failure())) job.status.clear_last_failure();
   }
+  if (is_save && job.status.has_tier()) RecordFlush(attempt, *job.status.mutable_tier());
+  // The job has been started again without the memory tier.
+  if (is_save && Succeeded(attempt) && !attempt.has_saved_at() &&
+      attempt.launch() != job.tier_launch)
+    job.status.clear_tier();
   if (jobs_.size() <= kJobsKept) return;
   jobs_.erase(std::min_element(jobs_.begin(), jobs_.end(), [](const auto& a, const auto& b) {
     return a.second.last_seen_at < b.second.last_seen_at;
@@ -76,7 +102,9 @@ void History::UpdateJobLocked(const v1::AttemptSummary& attempt) {
 
 std::function<void()> History::Add(const v1::AttemptSummary& attempt) {
   const absl::MutexLock lock(&mu_);
-  const bool listed = attempt.kind() != v1::AttemptSummary::KIND_COLLECTIVE || !Succeeded(attempt);
+  const bool is_frequent =
+      attempt.kind() == v1::AttemptSummary::KIND_COLLECTIVE || IsOfMemoryTier(attempt);
+  const bool listed = !is_frequent || !Succeeded(attempt);
   const auto is_same = [&](const auto& entry) {
     const v1::AttemptSummary& old = entry.second;
     return old.number() == attempt.number() && old.state() == attempt.state() &&

@@ -23,11 +23,13 @@ class History {
   static constexpr size_t kJobsKept = 1024;
 
   struct Job {
-    // Only the job's name, launch, world size, run, last commit, last failure and count of failed
-    // saves are filled in.
+    // Only the job's name, launch, world size, run, last commit, last failure, count of failed
+    // saves and memory tier are filled in.
     v1::JobStatus status;
     // True if the job has tried to save.
     bool saves = false;
+    // The launch that has reported the memory tier.
+    std::string tier_launch;
     absl::Time first_seen_at;
     absl::Time last_seen_at;
   };

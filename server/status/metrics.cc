@@ -6,6 +6,7 @@
 #include <prometheus/registry.h>
 #include <prometheus/text_serializer.h>
 
+#include "absl/algorithm/container.h"
 #include "absl/status/status.h"
 #include "common/protocol/operator_text.h"
 
@@ -93,6 +94,30 @@ void AddAttemptGauges(Registry& registry, const Labels& job, const v1::AttemptSt
   }
 }
 
+void AddTierGauges(Registry& registry, const Labels& job, const v1::TierStatus& tier) {
+  const auto& checkpoints = tier.checkpoints();
+  for (const v1::Level level : {v1::LEVEL_LOCAL, v1::LEVEL_REPLICATED, v1::LEVEL_DURABLE}) {
+    const auto newest =
+        absl::c_find_if(checkpoints, [&](const auto& one) { return one.level() >= level; });
+    if (newest == checkpoints.end()) continue;
+    Labels labels = job;
+    labels["level"] = EnumWord(level);
+    SetGauge(registry, "tier_newest_step",
+             "The step of the newest checkpoint that has reached the level.", labels,
+             static_cast<double>(newest->step()));
+  }
+  SetGauge(registry, "tier_durable_age_seconds",
+           "Since the state of the newest durable checkpoint was saved.", job,
+           tier.durable_age_seconds());
+  SetGauge(registry, "tier_open_flushes", "Flushes that are under way or waiting.", job,
+           static_cast<double>(
+               absl::c_count_if(checkpoints, std::mem_fn(&v1::TierStatus::Checkpoint::flushing))));
+  SetGauge(registry, "tier_generation_bytes", "What the fullest node holds of one checkpoint.", job,
+           static_cast<double>(tier.generation_bytes()));
+  SetGauge(registry, "tier_budget_bytes", "That node's budget.", job,
+           static_cast<double>(tier.budget_bytes()));
+}
+
 void AddJobGauges(Registry& registry, const v1::JobStatus& status) {
   const Labels job = {{"training_job", status.name()}};
   SetGauge(registry, "job_idle_seconds", "Since any rank of the job was heard.", job,
@@ -118,6 +143,7 @@ void AddJobGauges(Registry& registry, const v1::JobStatus& status) {
     SetGauge(registry, "diverged_since_step", "The step of the first commit that was not clean.",
              job, static_cast<double>(divergence.first_step()));
   }
+  if (status.has_tier()) AddTierGauges(registry, job, status.tier());
   if (!status.in_flight().empty()) AddAttemptGauges(registry, job, status.in_flight(0));
   const auto& lagging =
       status.in_flight().empty() ? status.absent() : status.in_flight(0).laggards();
@@ -130,7 +156,7 @@ void AddJobGauges(Registry& registry, const v1::JobStatus& status) {
 
 // Creates every series with the value 0, because rate() would otherwise miss a series' first event.
 Metrics::Metrics() : counted_(std::make_unique<Registry>()) {
-  for (const std::string kind : {"save", "load", "collective"}) {
+  for (const std::string kind : {"save", "load", "collective", "fast_save", "replication"}) {
     for (const char* outcome : {"succeeded", "failed", "unknown"})
       Attempts(*counted_, kind, outcome);
     for (int code = 1; code <= static_cast<int>(absl::StatusCode::kUnauthenticated); ++code) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/protocol/operator_text.h"
+
 namespace shardkeep {
 
 std::vector<v1::JobStatus> Overview(std::map<std::string, History::Job> jobs,
@@ -41,6 +43,10 @@ std::vector<v1::JobStatus> Overview(std::map<std::string, History::Job> jobs,
   for (auto& [name, job] : jobs) {
     v1::JobStatus& status = overview.emplace_back(std::move(job.status));
     status.set_idle_seconds(since(job.last_seen_at));
+    if (status.has_tier()) {
+      status.mutable_tier()->set_durable_age_seconds(
+          since(FromTimestamp(status.tier().durable_since())));
+    }
     if (!job.saves && !status.has_step()) continue;
     status.set_unsaved_seconds(
         since(status.has_last_commit() ? EndOf(status.last_commit()) : job.first_seen_at));

@@ -1,6 +1,7 @@
 """torchtitan's own checkpoint manager, optimizers and schedulers, with the guide's option."""
 
 import dataclasses
+import json
 import os
 import shlex
 import signal
@@ -142,3 +143,26 @@ def test_a_named_step_never_falls_back_and_the_last_save_has_only_the_model(tmp_
     with pytest.raises(shardkeep.CheckpointError, match="step-4"):
         manager.load(4)
     manager.close()
+
+
+@on_ranks(2)
+def test_it_resumes_from_the_memory_tier_after_a_node_is_replaced(tmp_path):
+    def start(nodes):
+        os.environ["SHARDKEEP_NODE"] = node = nodes[dist.get_rank()]
+        suffix = "=" + json.dumps({"local": str(tmp_path / node), "durable_every": 100})
+        return build(tmp_path / "run", suffix=suffix, interval=1, async_mode="async")
+
+    manager, train = start("ab")
+    assert not manager.load()
+    train(3)
+    manager.maybe_wait_for_saving()
+    manager.save = lambda step: None
+    expected = job.weights_of(train(5))
+
+    manager, train = start("xb")
+    assert manager.load() and not list((tmp_path / "run").glob("step-*"))
+    steps = []
+    weights = job.weights_of(train(5, lambda step, _: steps.append(step)))
+    torch.testing.assert_close(weights, expected, atol=0, rtol=0)
+    manager.close()
+    assert steps == [4, 5] and shardkeep.latest(tmp_path / "run").endswith(name(5))

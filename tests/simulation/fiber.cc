@@ -77,6 +77,13 @@ void Fiber::Leave() {
   EndSwitch(kept, &caller_stack_, &caller_stack_bytes_);
 }
 
+void Fiber::Await(std::function<bool()> condition) {
+  Fiber& fiber = *running_fiber;
+  fiber.awaited_ = std::move(condition);
+  Yield();
+  fiber.awaited_ = nullptr;
+}
+
 void Fiber::Yield() {
   Fiber* fiber = running_fiber;
   if (fiber == nullptr) return;

@@ -24,6 +24,9 @@ class Fiber {
 
   // Pauses the current fiber. Does nothing outside a fiber.
   static void Yield();
+  // Does the same, and keeps the fiber from being ready until `condition` holds.
+  static void Await(std::function<bool()> condition);
+  bool ready() const { return !awaited_ || awaited_(); }
 
  private:
   struct Killed {};
@@ -32,6 +35,7 @@ class Fiber {
   void Leave();
 
   std::function<void()> body_;
+  std::function<bool()> awaited_;
   std::unique_ptr<char[]> stack_;  // NOLINT(*-avoid-c-arrays)
   ucontext_t own_{};
   ucontext_t caller_{};

@@ -58,7 +58,8 @@ void World::Play(const SimulatedMaker& back_end, uint64_t seed,
 
 std::vector<Process*> World::Processes() {
   std::vector<Process*> all;
-  all.reserve(coordinators_.size() + ranks_.size());
+  all.reserve(coordinators_.size() + ranks_.size() + adopted_.size());
+  for (const auto& process : adopted_) all.push_back(process.get());
   for (Process& process : coordinators_) all.push_back(&process);
   for (Process& process : ranks_) all.push_back(&process);
   return all;
@@ -110,7 +111,7 @@ bool World::Step() {
   for (Process* process : Processes()) {
     for (auto it = process->fibers().begin(); process->running() && it != process->fibers().end();
          ++it) {
-      fibers.emplace_back(process, it);
+      if (it->ready()) fibers.emplace_back(process, it);
     }
   }
   if (messages.empty() && fibers.empty()) return false;

@@ -28,6 +28,8 @@ class World {
   // Starts a launch whose ranks call the current coordinator. A later launch of a job supersedes
   // the earlier ones.
   void Launch(const std::string& job, int world_size, const std::vector<Order>& orders);
+  // Runs a process that calls the coordinator by itself, until the world ends.
+  void Adopt(std::unique_ptr<Process> process) { adopted_.push_back(std::move(process)); }
   void SetRetention(uint32_t keep_last);
 
   // Runs one event, chosen among all that can happen. Returns false if none can.
@@ -108,6 +110,7 @@ class World {
   Ledger ledger_{*medium_};
   std::deque<SimulatedCoordinator> coordinators_;
   std::deque<SimulatedRank> ranks_;
+  std::vector<std::unique_ptr<Process>> adopted_;
   std::list<Message> network_;
   Hook hook_;
   std::function<void()> soon_;

@@ -18,9 +18,15 @@ _PLUG_IN = """
 
 
 def run_on_own_switch(script, folder):
-    """Runs the file in a new network namespace. It must print "done"."""
+    """Runs the file in a new network namespace. It must print "done". Returns its output."""
     variables = os.environ | {"PYTHONPATH": str(REPO / "tests/support")}
-    assert "done" in run(*in_own_network(sys.executable, script, folder), env=variables).stdout
+    command = in_own_network(sys.executable, script, folder)
+    # SHARDKEEP_ROUNDS makes a test as long as its user wants.
+    output = run(
+        *command, env=variables, timeout=None if "SHARDKEEP_ROUNDS" in variables else 200
+    ).stdout
+    assert "done" in output
+    return output
 
 
 def make_switch():

@@ -12,9 +12,9 @@ BUILD = Path(os.environ.get("SHARDKEEP_BUILD", REPO / "build"))
 BIN = BUILD / "bin"
 
 
-def run(*command, status=0, **options):
+def run(*command, status=0, timeout=200, **options):
     done = subprocess.run(
-        [str(word) for word in command], capture_output=True, text=True, timeout=200, **options
+        [str(word) for word in command], capture_output=True, text=True, timeout=timeout, **options
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done

@@ -53,6 +53,8 @@ struct LoadReport {
   // ranks, and those that it got from other ranks. Reads are rounded up to whole checksum blocks.
   uint64_t bytes_read = 0;
   uint64_t bytes_from_peers = 0;
+  // The bytes that this rank read from its own node's copy in the memory tier.
+  uint64_t bytes_from_node = 0;
 };
 
 // Which part of a checkpoint to take.

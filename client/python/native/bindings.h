@@ -35,6 +35,7 @@ void BindResume(nb::module_& module);
 void BindRuns(nb::module_& module);
 void BindStorage(nb::module_& module);
 void BindParts(nb::module_& module);
+void BindTier(nb::module_& module);
 void BindDoctor(nb::module_& module);
 
 // All conversions below need the GIL.

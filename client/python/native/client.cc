@@ -3,6 +3,7 @@
 #include "client/protocol/task.h"
 #include "client/python/native/call.h"
 #include "client/python/native/entry.h"
+#include "client/python/native/tier.h"
 #include "client/rank.h"
 #include "client/schedule/preemption.h"
 #include "common/base/status.h"
@@ -136,20 +137,24 @@ void BindClient(nb::module_& module) {
           })
       .def(
           "async_save",
-          [](Connection& self, const nb::bytes& path, nb::handle tree, const SaveOptions& options) {
+          [](Connection& self, const nb::bytes& path, nb::handle tree, const SaveOptions& options,
+             const FastSave* fast) {
             const State state = ToState(tree);
             const std::string folder = ToString(path);
+            const SaveDetour detour =
+                fast != nullptr ? std::shared_ptr(fast->runner)->Detour(fast->job) : SaveDetour();
             Pending pending{&self};
             CallEntry& entry = CallEntry::Current();
             const std::shared_future<absl::Status> may_commit = entry.CommitPermission();
             const absl::Cleanup remember = [&] { entry.SetStaged(pending.save.staged); };
             Call(&self).Run([&] {
-              pending.save = Rank::Of(self.client).AsyncSave(folder, state, options, may_commit);
+              pending.save =
+                  Rank::Of(self.client).AsyncSave(folder, state, options, may_commit, detour);
               return absl::OkStatus();
             });
             return Pending(pending);
           },
-          nb::keep_alive<0, 1>())
+          "path"_a, "tree"_a, "options"_a, "fast"_a.none(), nb::keep_alive<0, 1>())
       .def("should_save",
            [](Connection& self, int64_t step) {
              return Call(&self).Run([&] { return self.client.ShouldSave(step); });

@@ -6,6 +6,7 @@
 #include "client/environment.h"
 #include "client/load/local_load.h"
 #include "client/python/native/call.h"
+#include "client/python/native/tier.h"
 #include "client/rank.h"
 #include "common/base/status.h"
 #include "common/store/open_store.h"
@@ -42,17 +43,19 @@ nb::dict FromReport(const LoadReport& report) {
   fields["cast"] = casts;
   fields["bytes_read"] = report.bytes_read;
   fields["bytes_from_peers"] = report.bytes_from_peers;
+  fields["bytes_from_node"] = report.bytes_from_node;
   fields["warnings"] = report.warnings;
   return fields;
 }
 
 nb::dict LoadRequested(Connection* connection, const nb::bytes& path, const nb::callable& build,
                        const nb::callable& accept, int rank, bool allow_partial, bool strict_dtypes,
-                       bool mark_damage, bool protect) {
+                       bool mark_damage, bool protect, const Tier* tier) {
   Call call(connection);
   std::vector<const State*> places;
   LoadOptions options{allow_partial, strict_dtypes};
   LoadExtras extras{mark_damage ? OnDamage::kMark : OnDamage::kOnlyFail};
+  if (tier != nullptr) extras.copies = tier->reads;
   extras.build_target = [&](const std::shared_ptr<SavedTree>& tree, State& target) {
     tree->fetch() = [fetch = tree->fetch()](const std::string& name) {
       const nb::gil_scoped_release released;
@@ -109,7 +112,8 @@ void AdviseHugePages(uintptr_t address, size_t size_bytes) {
 void BindLoad(nb::module_& module) {
   module.def("advise_huge_pages", &AdviseHugePages);
   module.def("load", &LoadRequested, "client"_a.none(), "path"_a, "build"_a, "accept"_a, "rank"_a,
-             "allow_partial"_a, "strict_dtypes"_a, "mark_damage"_a, "protect"_a);
+             "allow_partial"_a, "strict_dtypes"_a, "mark_damage"_a, "protect"_a,
+             "tier"_a.none() = nb::none());
   module.def("read_metadata", [](const nb::bytes& path, int rank) {
     const std::string folder = ToString(path);
     Metadata metadata = Call().Run([&] { return ReadMetadata(folder); });

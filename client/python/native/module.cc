@@ -7,6 +7,7 @@ NB_MODULE(_native, module) {  // NOLINT
   shardkeep::python::Call::FindMainThread();
   module.attr("VERSION") = shardkeep::Version();
   shardkeep::python::BindTree(module);
+  shardkeep::python::BindTier(module);
   shardkeep::python::BindClient(module);
   shardkeep::python::BindCoordinator(module);
   shardkeep::python::BindEntry(module);

@@ -26,6 +26,7 @@ from shardkeep._state.shards import FlatShard, LocalShards, flat_shards
 from shardkeep.checkpointer import Checkpointer
 from shardkeep.evaluation import follow, set_scores
 from shardkeep.folders import checkpoint_format, read_side_files, restore_side_files
+from shardkeep.memory_tier import FastSave
 from shardkeep.on_request import preempt, preempted, should_save
 from shardkeep.optimizer import load_sharded_optimizer_state_dict
 from shardkeep.runs import discard, latest, load_latest, pin, set_retention, unpin
@@ -46,6 +47,7 @@ __all__ = [
     "CheckpointError",
     "CheckpointWarning",
     "Checkpointer",
+    "FastSave",
     "FileSystemReader",
     "FlatShard",
     "LoadReport",

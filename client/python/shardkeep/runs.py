@@ -3,28 +3,21 @@
 A *run* is the folder that holds a job's checkpoints, each in a folder of its own.
 """
 
-import functools
 import operator
 import os
-from collections.abc import Callable, Mapping, MutableMapping
-from typing import Any
+from collections.abc import Callable
 
 import torch.distributed as dist
 
-from shardkeep import _native
+from shardkeep import _native, _resuming
 from shardkeep._dcp import routing
-from shardkeep._dcp.dcp_format import AnyFormatLoad
 from shardkeep._dcp.routing import PathLike
 from shardkeep._errors import failure, log, warn
-from shardkeep._restore.load import PreparedLoad
 from shardkeep._restore.report import LoadReport
 from shardkeep._restore.surgery_rules import Surgery
+from shardkeep._resuming import StateOrMaker
 from shardkeep._runtime import pending_saves
-from shardkeep._runtime.calls import Call, collective
-from shardkeep._state.containers import is_stateful
-
-State = MutableMapping[Any, Any]
-StateOrMaker = State | Callable[[str], State]
+from shardkeep._runtime.calls import collective
 
 
 def latest(run_dir: PathLike, *, clean: bool = False) -> str | None:
@@ -78,42 +71,16 @@ def load_latest(
         CheckpointError: For the same reasons as `load`, if `clean` skips every checkpoint, or with
             the code "DATA_LOSS" if every checkpoint is damaged.
     """
-    call = Call.current()
-    call.may_try_again = True
-    run = routing.native_path(run_dir)
-    pending_saves.await_saves(run)
-    client = call.connect_unless_alone()
-
-    def prepare(path: bytes) -> PreparedLoad:
-        # A module is callable too, and must get the error for a state that is not a dict.
-        is_maker = callable(state_dict) and not (
-            isinstance(state_dict, Mapping) or is_stateful(state_dict)
-        )
-        state = state_dict(os.fsdecode(path)) if is_maker else state_dict  # type: ignore[operator]
-        return AnyFormatLoad(
-            path,
-            lambda target: target.fill(state),
-            call,
-            allow_partial=allow_partial,
-            strict_dtypes=strict_dtypes,
-            weights_only=weights_only,
-            mark_damage=True,
-            surgery=surgery,
-        ).prepare()
-
-    resume = functools.partial(_native.resume, client, run, bool(clean), prepare, _log_damage)
-    return call.conclude(resume, _report_of_resume)
-
-
-def _log_damage(message: bytes) -> None:
-    log.error("%s", os.fsdecode(message))
-
-
-def _report_of_resume(resumed: tuple[PreparedLoad, Any, list[bytes]] | None) -> LoadReport | None:
-    if resumed is None:
-        return None
-    prepared, result, warnings = resumed
-    return prepared.outcome(result, list(map(os.fsdecode, warnings)))[1]
+    return _resuming.resume(
+        state_dict,
+        run_dir,
+        None,
+        allow_partial=allow_partial,
+        strict_dtypes=strict_dtypes,
+        weights_only=weights_only,
+        clean=clean,
+        surgery=surgery,
+    )
 
 
 def set_retention(

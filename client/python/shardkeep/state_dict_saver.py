@@ -3,11 +3,8 @@
 The module has the same name as DCP's, and passes any name that it lacks on to that module.
 """
 
-import contextlib
 import functools
 import inspect
-import numbers
-import operator
 import warnings
 from collections.abc import Mapping
 from concurrent.futures import Future
@@ -21,27 +18,23 @@ from torch.distributed.checkpoint.planner import SavePlanner
 from torch.distributed.checkpoint.staging import AsyncStager
 from torch.distributed.checkpoint.storage import StorageWriter
 
-from shardkeep import _native
+from shardkeep import _native, _saving
 from shardkeep._dcp import buckets, collector, fallback, routing
 from shardkeep._dcp.metadata import SavedMetadata
 from shardkeep._dcp.routing import PathLike
-from shardkeep._errors import CheckpointError, failure, log, warn
+from shardkeep._errors import failure, warn
 from shardkeep._runtime import pending_saves
 from shardkeep._runtime.calls import Call, collective
-from shardkeep._runtime.connection import connection_of
 from shardkeep._runtime.groups import group_of
-from shardkeep._state.encoder import WEIGHTS_ONLY_ADVICE, Encoder
-from shardkeep._state.overlap import Optimizers, Overlap
+from shardkeep._saving import SideFiles
+from shardkeep._state.encoder import Encoder
+from shardkeep._state.overlap import Optimizers
 from shardkeep._torch_compat import AsyncCheckpointerType, AsyncSaveResponse, call_dcp
 
 if TYPE_CHECKING:
     from shardkeep._native import _SaveResult
 
 __all__ = ["AsyncCheckpointerType", "AsyncSaveResponse", "async_save", "save", "save_state_dict"]
-
-SideFiles = Mapping[str, bytes | str]
-
-_NO_LIMIT = 2**64 - 1
 
 
 @collective("save")
@@ -114,9 +107,11 @@ def save(
     client = call.connect()
     # The encoder owns memory to which the tree points, so it must live until the save ends.
     encoder = Encoder()
-    tree = _encode(encoder, state_dict)
-    options = _options(storage_writer, planner, step, metrics, strict_replicas, accept_non_finite)
-    _add_side_files(options, side_files)
+    tree = _saving.encode(encoder, state_dict)
+    options = _saving.options_of(
+        storage_writer, planner, step, metrics, strict_replicas, accept_non_finite
+    )
+    _saving.add_side_files(options, side_files)
 
     def ending(result: "_SaveResult") -> Metadata:
         warn(result["warnings"])
@@ -186,58 +181,21 @@ def async_save(
             pending_saves.watch(route.path, getattr(response, "upload_completion", response))
         return response  # type: ignore[no-any-return]
     call.path = route.path
-    client = call.connect()
-    connection, rank = connection_of(call.group), call.group.rank
-    encoder = Encoder()
-    steady = encoder.overlap = None if overlap is None else Overlap(overlap)
-    tree = _encode(encoder, state_dict)
-    background = getattr(getattr(async_stager, "_config", None), "use_async_staging", False)
-    options = _options(
+    call.connect()
+    options = _saving.options_of(
         storage_writer,
         planner,
         step,
         metrics,
         strict_replicas,
         accept_non_finite,
-        background,
+        async_stager,
         gpu_snapshot,
     )
-    _add_side_files(options, side_files)
-    # `Module.to` and the like can give a tensor new memory. These references keep the old memory
-    # alive until it has been copied.
-    memory = [local.untyped_storage() for one in encoder.tensors for _, local in one.shards]
-    staged: Future[None] = pending_saves.SaveFuture()
-
-    def finish() -> Metadata:
-        if not staged.done():
-            try:
-                pending.staged()
-                staged.set_result(None)
-            except CheckpointError as error:
-                staged.set_exception(error)
-        memory.clear()
-        if steady:
-            steady.release_steps()
-        try:
-            result = pending.committed()
-        except CheckpointError:
-            connection.linger()
-            raise
-        for message in result["warnings"]:
-            log.warning("%s", message)
-        return SavedMetadata(result, rank)
-
-    pending = call.start(functools.partial(client.async_save, route.path, tree, options))
-    if steady:
-        steady.delay_steps(pending)
-    committed = pending_saves.in_background(route.path, connection, pending, finish)
-    if background:
-        return AsyncSaveResponse(staged, committed)  # type: ignore[arg-type]
-    if not steady:
-        # The caller will get this error from the future.
-        with contextlib.suppress(CheckpointError):
-            pending.staged()
-    return committed
+    _saving.add_side_files(options, side_files)
+    describe = functools.partial(SavedMetadata, rank=call.group.rank)
+    future: pending_saves.SaveFuture[Metadata] = pending_saves.SaveFuture()
+    return _saving.start(call, state_dict, options, overlap, async_stager, future, describe)
 
 
 @collective("save")
@@ -264,56 +222,6 @@ def save_state_dict(
         # The unwrapped function runs as a part of this call, and is not counted as a second.
         metadata = inspect.unwrap(save)(state_dict, storage_writer, **arguments)
     return metadata
-
-
-def _options(
-    writer: Any,
-    planner: Any,
-    step: int | None,
-    metrics: Mapping[str, float] | None,
-    strict_replicas: bool,
-    accept_non_finite: bool,
-    background: bool = False,
-    gpu_snapshot: bool | int = False,
-) -> _native.SaveOptions:
-    return _native.SaveOptions(
-        None if step is None else operator.index(step),
-        writer is None or bool(writer.overwrite),
-        bool(getattr(planner, "dedup_save_to_lowest_rank", False)),
-        bool(strict_replicas),
-        {name: float(value) for name, value in (metrics or {}).items()},
-        bool(background),
-        _snapshot_bytes(gpu_snapshot),
-        bool(accept_non_finite),
-    )
-
-
-def _add_side_files(options: _native.SaveOptions, side_files: SideFiles | None) -> None:
-    for name, contents in (side_files or {}).items():
-        if not isinstance(name, str) or not isinstance(contents, str | bytes | bytearray):
-            raise TypeError(
-                f"the side file {name!r} must have a str as its name, and bytes or a str as its "
-                f"contents, not a {type(contents).__name__}"
-            )
-        data = contents.encode() if isinstance(contents, str) else bytes(contents)
-        options.add_side_file(name, data)
-
-
-def _snapshot_bytes(gpu_snapshot: bool | int) -> int:
-    if not (isinstance(gpu_snapshot, numbers.Real) and gpu_snapshot >= 0):
-        raise ValueError(
-            f"gpu_snapshot is {gpu_snapshot!r}, and must be a bool or a count of bytes"
-        )
-    return _NO_LIMIT if gpu_snapshot is True else int(min(gpu_snapshot, _NO_LIMIT))
-
-
-def _encode(encoder: Encoder, state_dict: Mapping[Any, Any]) -> object:
-    tree = encoder.encode_state(state_dict)
-    warn(
-        f"{what} will not load under weights_only=True; {WEIGHTS_ONLY_ADVICE}"
-        for what in encoder.unsafe
-    )
-    return tree
 
 
 def _as_planned(state_dict: Any, planner: Any, route: routing.Route) -> Any:

@@ -3,7 +3,8 @@
 import { RankMap } from "./map.js";
 import { bytes, counted, diverged, el, moved, named, seconds, show, span, subject, swatch, table, utc } from "./parts.js";
 
-const MOVING = { save: "writing", load: "reading", collective: "answering" };
+const MOVING = { save: "writing", load: "reading", collective: "answering", fast_save: "writing", replication: "copying" };
+const LEVELS = { local: "Local", replicated: "Replicated", durable: "Durable" };
 const stateOf = (attempt) => (attempt.state === "moving" ? MOVING[attempt.kind] : attempt.state);
 
 function badge(job) {
@@ -17,6 +18,8 @@ function badge(job) {
   if (job.in_flight.length > 0) return el("span.badge", stateOf(job.in_flight[0].attempt));
   if (job.failed_saves > 0) return el("span.badge.bad", `${counted(job.failed_saves, "save")} failed`);
   if (job.last_commit?.divergence) return el("span.badge.bad", "diverged");
+  const [newest] = job.tier?.checkpoints ?? [];
+  if (newest) return el("span.badge.succeeded", `step ${newest.step} is ${newest.level}`);
   if (!job.last_commit) return el("span.badge.dim", "no commit yet");
   return el("span.badge.succeeded", `saved ${span(job.unsaved_seconds)} ago`);
 }
@@ -26,12 +29,19 @@ function facts(job, run, now) {
   const { last_commit: commit, last_failure: failure } = job;
   const rows = [];
   const add = (label, spec, ...text) => rows.push(el("dt", label), el(spec, ...text));
+  for (const { name, level, saved_at: savedAt, flushing } of job.tier?.checkpoints ?? []) {
+    add(LEVELS[level], "dd", named(name), `, saved ${span(now - seconds(savedAt))} ago${flushing ? ", flushing" : ""}`);
+  }
+  if (job.tier?.checkpoints.every(({ level }) => level !== "durable")) {
+    add(LEVELS.durable, "dd.slow", `none after ${span(job.tier.durable_age_seconds)}`);
+  }
   if (commit) {
     add("Last commit", "dd", named(commit.path), `, ${ago(commit)}, ${bytes(commit.total_bytes)} in ${span(commit.seconds)}`);
   }
   if (commit?.divergence) add("Diverged", "dd.bad", ...diverged(commit.divergence));
-  if (run?.latest) add("Resumes from", "dd", named(run.latest.path), `, committed ${utc(run.latest.committed_at)}`);
-  if (run && !run.latest) add("Resumes from", "dd", run.error ? `unknown: ${run.error}` : "nothing");
+  const resumes = job.tier ? "Falls back to" : "Resumes from";
+  if (run?.latest) add(resumes, "dd", named(run.latest.path), `, committed ${utc(run.latest.committed_at)}`);
+  if (run && !run.latest) add(resumes, "dd", run.error ? `unknown: ${run.error}` : "nothing");
   for (const warning of run?.warnings ?? []) add("Warning", "dd.slow", warning);
   if (failure) add("Last failure", "dd.bad.story", `${ago(failure)}: ${failure.error}`);
   return el("dl", rows);

@@ -68,7 +68,7 @@ export function moved({ done_bytes: done, total_bytes: total }) {
 }
 
 export function subject(attempt) {
-  return attempt.kind === "collective" ? [named(attempt.name)] : [`${attempt.kind} of `, named(attempt.path)];
+  return attempt.kind === "collective" ? [named(attempt.name)] : [`${attempt.kind.replace("_", " ")} of `, named(attempt.path)];
 }
 
 export function diverged({ first_name: first, tensor, rank, tensor_count: count }) {

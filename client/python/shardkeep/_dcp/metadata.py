@@ -53,7 +53,10 @@ class SavedMetadata(Metadata):
         reused_bytes: How many of those bytes were not written, because an earlier save had.
         plan_cached: True if no rank's layout had changed, so that the previous plan was reused.
         warnings: The texts of the warnings that the save has given.
+        level: Always "durable". Only a `FastSave` has lower levels.
     """
+
+    level = "durable"
 
     def __init__(self, result: "_SaveResult", rank: int) -> None:
         self.path = os.fsdecode(result["path"])

@@ -75,6 +75,8 @@ class Load:
     # If this is true, a process that loads alone holds a lease on the checkpoint while it reads.
     protect: bool = True
     surgery: Surgery | None = None
+    # If this is set, the checkpoint is the one that a resume has chosen on the nodes.
+    tier: _native.Tier | None = None
 
     def run(self) -> tuple[Any, LoadReport]:
         """Loads in this process alone. Returns the loaded state and the report."""
@@ -107,8 +109,9 @@ class Load:
     def prepare(self) -> PreparedLoad:
         """Does everything that comes before the load's last step."""
         pending_saves.await_saves(self.path)
-        client = self.call.connect_unless_alone() if self.call is not None else None
-        return self._start(client)
+        if self.call is None:
+            return self._start(None)
+        return self._start(self.call.connect() if self.tier else self.call.connect_unless_alone())
 
     def _start(self, client: _native.Client | None) -> PreparedLoad:
         """Does the part of `prepare` that depends on the checkpoint's format."""
@@ -121,7 +124,9 @@ class Load:
         def build(tree: _native.SavedTree) -> list[Any]:
             self.begin(CheckpointTree(tree, self.rank), ReadPlan())
             size = self.call.group.size if self.call is not None else 1
-            if self.target.reads.checks and early_checks.is_affordable(self.path, size):
+            # Only the job as a whole can read from the nodes, so those checks follow the reads.
+            checks_first = self.target.reads.checks and not self.tier
+            if checks_first and early_checks.is_affordable(self.path, size):
                 early_checks.check_first(
                     self.path, self.target.saved, self.target.reads, self.rank, weights_only
                 )
@@ -148,6 +153,7 @@ class Load:
             bool(self.strict_dtypes),
             self.mark_damage,
             self.protect,
+            self.tier,
         )
 
 
@@ -164,4 +170,5 @@ def _report_of(fields: "_Report") -> LoadReport:
         fields["clean"],
         bytes_read=fields["bytes_read"],
         bytes_from_peers=fields["bytes_from_peers"],
+        bytes_from_node=fields["bytes_from_node"],
     )

@@ -50,6 +50,9 @@ class LoadReport:
         bytes_read: The bytes that this rank read from storage, for itself or for other ranks. It is
             0 for a checkpoint in DCP's format.
         bytes_from_peers: The bytes that this rank got from other ranks.
+        bytes_from_node: The bytes that this rank read from its own node's copy in the memory tier.
+        level: "durable", or for a checkpoint that is only in the memory tier, "local" or
+            "replicated".
     """
 
     path: str
@@ -64,3 +67,5 @@ class LoadReport:
     surgery: tuple[Operation, ...] = ()
     bytes_read: int = 0
     bytes_from_peers: int = 0
+    bytes_from_node: int = 0
+    level: str = "durable"

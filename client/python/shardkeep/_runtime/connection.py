@@ -8,6 +8,7 @@ import atexit
 import hashlib
 import os
 import secrets
+import sys
 import threading
 import time
 from collections import deque
@@ -48,6 +49,8 @@ class Connection:
         self.world = dist.group.WORLD
         self.client: _native.Client | None = None
         self.is_named = False
+        # These are the memory tiers that use the client, and that have not been closed.
+        self.tiers: list[_native.Tier] = []
         # A private coordinator keeps the settings for buckets that it was started with.
         self.storage_settings = locations.refresh_settings()
         self._coordinator: _native.PrivateCoordinator | None = None
@@ -161,6 +164,13 @@ class Connection:
         self._leave_after = max(self._leave_after, time.monotonic() + seconds)
 
     def close(self) -> None:
+        for tier in self.tiers:
+            # After a crash the other ranks may be gone, and a quick restart matters more.
+            if hasattr(sys, "last_value"):
+                tier.cancel_flushes(False)
+            else:
+                tier.await_flushes()
+        self.tiers.clear()
         self.client = None
         self.linger(self.group.size / 4096)
         if self._publisher is not None:

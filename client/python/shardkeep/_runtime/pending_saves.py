@@ -33,7 +33,7 @@ class SaveFuture(concurrent.futures.Future[T]):
 
 
 class _Running(NamedTuple):
-    # The symbolic links in this path have been resolved.
+    # The symbolic links in this path have been resolved, unless the save must not wait for storage.
     path: bytes
     connection: object
     # This function returns once the save has succeeded or failed.
@@ -45,13 +45,16 @@ _unread: dict[object, str] = {}
 
 
 def in_background(
-    path: bytes, connection: object, save: _native.PendingSave, finish: Callable[[], T]
-) -> SaveFuture[T]:
-    """Runs `finish` in a thread, and returns a future for its result.
+    path: bytes,
+    connection: object,
+    save: _native.PendingSave,
+    finish: Callable[[], T],
+    future: SaveFuture[T],
+) -> None:
+    """Runs `finish` in a thread, and gives its result to `future`.
 
     `finish` must be safe to run twice.
     """
-    future: SaveFuture[T] = SaveFuture()
 
     def run() -> None:
         try:
@@ -73,10 +76,9 @@ def in_background(
     # is still here.
     for key in [key for key, one in _running.copy().items() if one.connection is connection]:
         _running.pop(key, None)
-    _running[future] = _Running(locations.resolved(path), connection, save.wait)
+    _running[future] = _Running(path, connection, save.wait)
     # The thread is no daemon, so that the interpreter waits for the save before it exits.
     threading.Thread(target=run, name="shardkeep-save", daemon=False).start()
-    return future
 
 
 def watch(path: bytes, future: concurrent.futures.Future[Any]) -> None:

@@ -5,11 +5,12 @@
 
 import os
 import re
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 from torchtitan.components.checkpointer import dcp as stock
-from torchtitan.components.checkpointer.base import MODEL
+from torchtitan.components.checkpointer.base import EMA, MODEL
 from torchtitan.config.override import derive, override
 from torchtitan.tools import filesystem
 
@@ -39,6 +40,10 @@ class CheckpointManager(stock.CheckpointManager):
     class Config(stock.CheckpointManager.Config):
         # If true, a preemption signal or `shardkeep request-save` makes the job save.
         save_on_preemption: bool = False
+        # These turn on the memory tier, and mean the same as for `shardkeep.Checkpointer`.
+        local: str | None = None
+        durable_every: int | None = None
+        local_budget: int | str | None = None
 
     def __init__(self, config: Config, **parts: Any) -> None:
         super().__init__(config, **parts)
@@ -50,7 +55,11 @@ class CheckpointManager(stock.CheckpointManager):
             every=self.interval,
             asynchronous=self.async_mode != stock.AsyncMode.DISABLED,
             on_preemption="exit" if config.save_on_preemption else None,
+            local=config.local,
+            durable_every=config.durable_every,
+            local_budget=config.local_budget,
         )
+        self._has_tier = config.local is not None
         self._wants_latest = False
 
     def _should_save(self, curr_step: int, last_step: bool = False) -> bool:
@@ -93,6 +102,13 @@ class CheckpointManager(stock.CheckpointManager):
             self._storage.remove(folder)
 
     def load(self, step: int = -1) -> bool:
+        # torchtitan looks only in the run, which the newest checkpoint may not have reached.
+        if self._has_tier and step == -1:
+            states = self._states_to_load(False)
+            if (report := self._restore(states)) is not None:
+                if EMA in self.states and (EMA not in states or report.step == 0):
+                    self.states[EMA].load_state_dict({})
+                return True
         self._wants_latest = step == -1 and self._find_load_step() != -1
         return super().load(step)
 
@@ -105,24 +121,46 @@ class CheckpointManager(stock.CheckpointManager):
                 states, checkpoint_id, from_hf=True, from_quantized=from_quantized
             )
             return
-        target = self._flattened_model_states_sd(states)
-
-        def target_for(path: str) -> dict[str, Any]:
-            # Step 0 is a seed checkpoint, which has only the model.
-            is_seed = self._parse_step(os.path.basename(path)) == 0
-            return self.states[MODEL].state_dict() if is_seed else target
-
         if self._wants_latest:
-            self._checkpointer.restore(target_for)
-        else:
-            shardkeep.load(target, checkpoint_id=checkpoint_id)
+            self._restore(states)
+            return
+        target = self._flattened_model_states_sd(states)
+        shardkeep.load(target, checkpoint_id=checkpoint_id)
         if MODEL in states:
             states[MODEL].load_state_dict(target)
 
+    def _restore(self, states: dict[str, Any]) -> shardkeep.LoadReport | None:
+        target: dict[str, Any] = {}
+
+        def target_for(path: str) -> dict[str, Any]:
+            nonlocal target
+            # Step 0 is a seed checkpoint, which has only the model.
+            is_seed = self._parse_step(os.path.basename(path)) == 0
+            target = (
+                self.states[MODEL].state_dict()
+                if is_seed
+                else self._flattened_model_states_sd(states)
+            )
+            return target
+
+        report = self._checkpointer.restore(target_for)
+        if report is not None and MODEL in states:
+            states[MODEL].load_state_dict(target)
+        return report
+
     def close(self) -> None:
         super().close()
-        if hasattr(self, "_checkpointer"):
+        if not hasattr(self, "_checkpointer"):
+            return
+        # torchtitan also closes its trainer after an error, when the other ranks may be gone.
+        if sys.exc_info()[0] is None:
             self._checkpointer.close()
+        else:
+            self._checkpointer.wait()
+
+    def __del__(self) -> None:
+        # Only a job that has ended well may clear its copies from the nodes.
+        super().close()
 
 
 @override(target=stock.CheckpointManager.Config, description="Checkpoint with Shardkeep")
