@@ -13,6 +13,8 @@
 namespace shardkeep {
 namespace {
 
+constexpr size_t kCachedWindowBytes = 8 * kBlockBytes;
+
 // Returns true if the view has a gap of at least a whole block between its elements. Only such a
 // gap can save reading a block.
 bool HasWideGap(const View& view) {
@@ -252,13 +254,15 @@ absl::StatusOr<uint64_t> ReadBoxes(Pipeline& pipeline, BlobStore& blobs, const s
   size_t next_file = 0;
   // The reader is shared with its tasks, so the file is closed after the last of them.
   std::shared_ptr<FileReader> reader;
-  SK_RETURN_IF_ERROR(pipeline.Run(progress, [&]() -> Pipeline::Task {
+  const auto next_task = [&]() -> Pipeline::Task {
     absl::Span<const FileReader::Visit> visits;
     while (!reader || (visits = reader->NextWindow()).empty()) {
       if (next_file == files.size()) return nullptr;
       const size_t file = (first_file + next_file++) % files.size();
-      reader = std::make_shared<FileReader>(blobs, id, files[file], reads_of(file),
-                                            pipeline.chunk_bytes());
+      reader = std::make_shared<FileReader>(
+          blobs, id, files[file], reads_of(file),
+          files[file].is_in_memory ? std::min(kCachedWindowBytes, pipeline.chunk_bytes())
+                                   : pipeline.chunk_bytes());
       if (absl::Status status = reader->Plan(); !status.ok()) {
         reader.reset();
         return [status](Lane&) { return status; };
@@ -269,7 +273,12 @@ absl::StatusOr<uint64_t> ReadBoxes(Pipeline& pipeline, BlobStore& blobs, const s
       bytes_read += bytes.value_or(0);
       return bytes.status();
     };
-  }));
+  };
+  const bool is_in_memory =
+      std::all_of(files.begin(), files.end(), std::mem_fn(&StoredFile::is_in_memory));
+  SK_RETURN_IF_ERROR(
+      pipeline.Run(progress, next_task,
+                   is_in_memory ? Pipeline::Threads::kOneForEachCore : Pipeline::Threads::kAll));
   return bytes_read.load();
 }
 

@@ -51,6 +51,8 @@ struct StoredFile {
   // How long to wait for the file to appear.
   absl::Duration patience;
   BlockSource* source = nullptr;
+  // True if the bytes come from memory. They are then read in steps that stay in the core's cache.
+  bool is_in_memory = false;
 };
 
 // Carries out the reads, and returns the number of bytes that it read from storage. `reads_of(n)`

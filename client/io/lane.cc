@@ -7,6 +7,9 @@
 namespace shardkeep {
 namespace {
 
+// A part of this size is placed without evicting the buffer from the cache.
+constexpr int64_t kLeastUncachedBytes = 128 << 10;
+
 // A GPU's copy engine is fast only for long contiguous runs. So a view whose dimensions are out of
 // order in memory, as after a transposition, is copied in its own order and rearranged on the host.
 bool NeedsRearranging(const View& view) {
@@ -38,6 +41,11 @@ absl::Status Lane::Fetch(char* to, const View& from) {
 
 absl::StatusOr<uint64_t> Lane::Place(const View& to, DType to_dtype, const View& from,
                                      DType from_dtype) {
+  if (to.device == nullptr && to_dtype == from_dtype &&
+      Volume(to.sizes) * to.element_bytes >= kLeastUncachedBytes) {
+    HostCopyPastCache(to, from);
+    return 0;
+  }
   if (to.device == nullptr) return Convert(to, to_dtype, from, from_dtype);
   if (to_dtype == from_dtype && !NeedsRearranging(to)) {
     SK_RETURN_IF_ERROR(queues_.Copy(to, from));

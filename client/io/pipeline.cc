@@ -57,7 +57,11 @@ absl::Status Pipeline::Follow(const std::vector<DeviceStream>& streams) {
   return absl::OkStatus();
 }
 
-absl::Status Pipeline::Run(Progress& progress, absl::FunctionRef<Task()> next) {
+absl::Status Pipeline::Run(Progress& progress, absl::FunctionRef<Task()> next, Threads threads) {
+  const size_t most_lanes =
+      threads == Threads::kAll
+          ? lanes_.size()
+          : std::min<size_t>(lanes_.size(), std::thread::hardware_concurrency());
   absl::Mutex mu;
   absl::Status first_error;
   std::vector<std::thread> helpers;
@@ -72,8 +76,7 @@ absl::Status Pipeline::Run(Progress& progress, absl::FunctionRef<Task()> next) {
     if (progress.cancelled) first_error.Update(absl::CancelledError("the attempt has failed"));
     Task task = first_error.ok() && !exhausted ? next() : nullptr;
     exhausted = !task;
-    if (task && lanes_used < lanes_.size())
-      helpers.emplace_back(work, std::ref(lanes_[lanes_used++]));
+    if (task && lanes_used < most_lanes) helpers.emplace_back(work, std::ref(lanes_[lanes_used++]));
     return task;
   };
   const auto check_not_stopped = [&] {

@@ -35,7 +35,10 @@ class Pipeline {
 
   // Runs the tasks that `next` returns, until it returns null, a task fails or `progress` is
   // cancelled. Only one thread at a time calls `next`. No copy is in flight when Run returns.
-  absl::Status Run(Progress& progress, absl::FunctionRef<Task()> next);
+  // Tasks that never wait for a device or a network gain nothing from more threads than cores.
+  enum class Threads { kAll, kOneForEachCore };
+  absl::Status Run(Progress& progress, absl::FunctionRef<Task()> next,
+                   Threads threads = Threads::kAll);
 
  private:
   Pipeline() = default;

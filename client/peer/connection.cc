@@ -1,11 +1,14 @@
 #include "client/peer/connection.h"
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 
+#include <csignal>
 #include <cstring>
 
 #include "absl/time/clock.h"
@@ -127,6 +130,20 @@ absl::Status PeerConnection::Send(absl::string_view bytes) {
         tls_ != nullptr ? SSL_write(tls_, bytes.data(), size) : SendSome(bytes.data(), size);
     if (sent <= 0) return Failure();
     bytes.remove_prefix(sent);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PeerConnection::SendFromFile(int file, uint64_t offset, uint64_t size) {
+  sigset_t broken_pipe;
+  sigemptyset(&broken_pipe);
+  sigaddset(&broken_pipe, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &broken_pipe, nullptr);
+  fcntl(socket_.fd(), F_SETFL, O_NONBLOCK);
+  for (auto at = static_cast<off_t>(offset); static_cast<uint64_t>(at) < offset + size;) {
+    const ssize_t sent = sendfile(socket_.fd(), file, &at, offset + size - at);
+    if (sent == 0) return absl::UnavailableError("the file has been truncated");
+    if (sent < 0 && !AwaitAfterError(POLLOUT)) return Failure();
   }
   return absl::OkStatus();
 }

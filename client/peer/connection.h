@@ -30,6 +30,9 @@ class PeerConnection {
   absl::Status Secure(Role role, const std::string& secret);
 
   absl::Status Send(absl::string_view bytes);
+  // Sends a range of an open file without copying it. It needs a connection with no TLS, and blocks
+  // SIGPIPE for the rest of the thread's life.
+  absl::Status SendFromFile(int file, uint64_t offset, uint64_t size);
   absl::Status Receive(absl::Span<char> out);
 
  private:

@@ -154,7 +154,9 @@ absl::Status PeerServer::Answer(OwnedDescriptor socket) const {
   const absl::StatusOr<HeldBytes> held = reading.get();
   connection.Allow(kLongestTransfer);
   SK_RETURN_IF_ERROR(connection.Send({held.ok() ? &kData : &kRefused, 1}));
-  return held.ok() ? connection.Send(held->bytes) : held.status();
+  SK_RETURN_IF_ERROR(held.status());
+  if (held->file < 0 || access_.uses_tls) return connection.Send(held->bytes);
+  return connection.SendFromFile(held->file, held->file_offset, held->bytes.size());
 }
 
 }  // namespace shardkeep

@@ -28,6 +28,9 @@ struct BlockRange {
 struct HeldBytes {
   std::shared_ptr<const void> owner;
   absl::string_view bytes;
+  // If this is not negative, the bytes are also in that open file, from `file_offset` on.
+  int file = -1;
+  uint64_t file_offset = 0;
 };
 
 // Opens one rank's server during one attempt.

@@ -32,6 +32,10 @@ class CopyReads::Source : public BlockSource {
     }
   }
 
+  bool is_on_node() const {
+    return !places_.empty() && places_[0].tally == &reads_.bytes_from_node_;
+  }
+
   absl::StatusOr<uint64_t> ReadBlocks(OpenStored /*open*/, uint64_t first, uint64_t count,
                                       char* out, Caching caching,
                                       CheckedFile::Namer name) override {
@@ -106,9 +110,11 @@ absl::Status CopyReads::Begin(const v1::CopySources& sources, std::vector<Stored
       if (network_ == nullptr || holder >= static_cast<uint32_t>(plan_.access().peers_size()))
         return PlanMisfit();
     }
-    files[i].source =
+    Source* const source =
         sources_.emplace_back(std::make_unique<Source>(*this, *files[i].record, plan_.files(i)))
             .get();
+    files[i].source = source;
+    files[i].is_in_memory = source->is_on_node();
   }
   SK_ASSIGN_OR_RETURN(server_, ServeCopy(network_, plan_.access(), folder_, id_));
   return absl::OkStatus();

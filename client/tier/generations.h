@@ -27,8 +27,6 @@ struct Generation {
   std::vector<uint64_t> fetched = {};
   // Only rank 0 has the manifest.
   std::shared_ptr<const v1::Manifest> manifest = nullptr;
-  // True if an earlier start has saved the checkpoint.
-  bool is_inherited = false;
   // True if no rank can have reported the checkpoint as replicated.
   bool is_expendable = true;
   int open_flushes = 0;

@@ -45,9 +45,7 @@ void MemoryTier::Evict(const std::vector<Eviction>& evictions) {
     if (!only.empty()) {
       folder_->RemoveFiles(generation->id(), only);
     } else {
-      folder_->RemoveCopy(generation->id(), generation->is_inherited
-                                                ? NodeFolder::Memory::kFree
-                                                : NodeFolder::Memory::kRecycle);
+      folder_->RemoveCopy(generation->id());
     }
   }
 }
@@ -117,8 +115,7 @@ absl::Status MemoryTier::Close(bool clear) {
   // Without this record, the next resume only gives a needless warning.
   if (client_.rank == 0) RecordEnd(store_.blobs(), options_.run, start).IgnoreError();
   if (!clear) return absl::OkStatus();
-  for (const GenerationPtr& generation : held)
-    folder_->RemoveCopy(generation->id(), NodeFolder::Memory::kFree);
+  for (const GenerationPtr& generation : held) folder_->RemoveCopy(generation->id());
   folder_->Clear();
   return absl::OkStatus();
 }

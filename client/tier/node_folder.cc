@@ -214,12 +214,11 @@ void NodeFolder::NoteDurable(const v1::DurableStep& durable) {
   }).IgnoreError();
 }
 
-void NodeFolder::RemoveCopy(const std::string& copy, Memory memory) {
+void NodeFolder::RemoveCopy(const std::string& copy) {
   const std::string shards = ParentPath(PathOf(copy, 0));
   WithBudgetLock(path_, [&] {
-    if (memory == Memory::kRecycle && MakePrivateFolder(SpareFolder()).ok()) {
-      for (const FolderEntry& entry :
-           StoreFor(shards).blobs().List(shards).value_or(std::vector<FolderEntry>())) {
+    if (MakePrivateFolder(SpareFolder()).ok()) {
+      for (const FolderEntry& entry : ListNodeFolder(shards)) {
         if (IsShardFileName(entry.name))
           rename(JoinPath(shards, entry.name).c_str(), SparePath(entry.name).c_str());
       }
@@ -227,6 +226,13 @@ void NodeFolder::RemoveCopy(const std::string& copy, Memory memory) {
     RemoveTree(JoinPath(path_, copy));
     return absl::OkStatus();
   }).IgnoreError();
+}
+
+void NodeFolder::TrimSpares(const std::string& copy) {
+  for (const FolderEntry& entry : ListNodeFolder(SpareFolder())) {
+    const std::string used = JoinPath(ParentPath(PathOf(copy, 0)), entry.name);
+    if (access(used.c_str(), F_OK) != 0) unlink(SparePath(entry.name).c_str());
+  }
 }
 
 void NodeFolder::RemoveFiles(const std::string& copy, const std::vector<uint64_t>& numbers) {

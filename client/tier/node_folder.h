@@ -19,9 +19,6 @@ class NodeFolder {
  public:
   // The size of each file, by its number.
   using Sizes = std::map<uint64_t, uint64_t>;
-  // Says whether the memory of removed files may go to later ones. It must not if a process of an
-  // earlier start could still be writing to them.
-  enum class Memory { kFree, kRecycle };
 
   // Makes the folders that are missing, and sweeps away old runs. `run` must be resolved. A budget
   // of 0 means half of the folder's file system.
@@ -46,7 +43,11 @@ class NodeFolder {
   void MarkLevel(const std::string& copy, v1::Level level);
   void NoteDurable(const v1::DurableStep& durable);
 
-  void RemoveCopy(const std::string& copy, Memory memory);
+  // The copy's finished files become spares. Reserve hands a spare to the next file of the same
+  // name, because overwriting memory is much faster than allocating it.
+  void RemoveCopy(const std::string& copy);
+  // Frees the spares that a save like that of `copy` would not use.
+  void TrimSpares(const std::string& copy);
   void RemoveFiles(const std::string& copy, const std::vector<uint64_t>& numbers);
   // Stops using the folder. The last rank on the node that calls this removes the folder.
   void Clear();

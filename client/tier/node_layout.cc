@@ -16,16 +16,12 @@
 namespace shardkeep {
 namespace {
 
-std::vector<FolderEntry> EntriesOf(const std::string& folder) {
-  return StoreFor(folder).blobs().List(folder).value_or(std::vector<FolderEntry>());
-}
-
 v1::Copy ReadCopy(const std::string& run_folder, const std::string& id) {
   const std::string folder = JoinPath(run_folder, id);
   v1::Copy copy;
   copy.set_id(id);
   copy.set_size_bytes(BytesUnder(folder));
-  for (const FolderEntry& entry : EntriesOf(JoinPath(folder, ShardsFolderName(id)))) {
+  for (const FolderEntry& entry : ListNodeFolder(JoinPath(folder, ShardsFolderName(id)))) {
     if (const auto named = ParseShardFileName(entry.name))
       copy.add_files(NumberOf(named->first, named->second));
   }
@@ -56,6 +52,10 @@ std::string LevelMarkPath(const std::string& run_folder, const std::string& id, 
   return JoinPath(JoinPath(run_folder, id), EnumWord(level));
 }
 
+std::vector<FolderEntry> ListNodeFolder(const std::string& folder) {
+  return StoreFor(folder).blobs().List(folder).value_or(std::vector<FolderEntry>());
+}
+
 std::string ReadNodeFile(const std::string& path) {
   const auto file = StoreFor(path).blobs().OpenFile(path);
   return file.ok() ? ReadBytes(**file, 0, (*file)->size()).value_or("") : "";
@@ -63,7 +63,7 @@ std::string ReadNodeFile(const std::string& path) {
 
 uint64_t BytesUnder(const std::string& folder) {
   uint64_t bytes = 0;
-  for (const FolderEntry& entry : EntriesOf(folder)) {
+  for (const FolderEntry& entry : ListNodeFolder(folder)) {
     const std::string path = JoinPath(folder, entry.name);
     struct stat info {};
     if (entry.kind == FileKind::kFolder) {
@@ -77,7 +77,7 @@ uint64_t BytesUnder(const std::string& folder) {
 
 std::vector<std::string> ListCopyIds(const std::string& run_folder) {
   std::vector<std::string> ids;
-  for (const FolderEntry& entry : EntriesOf(run_folder)) {
+  for (const FolderEntry& entry : ListNodeFolder(run_folder)) {
     if (entry.kind == FileKind::kFolder && IsId(entry.name)) ids.push_back(entry.name);
   }
   return ids;

@@ -16,6 +16,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "client/coordinator/descriptor.h"
+#include "common/store/blob_store.h"
 #include "shardkeep/v1/tier.pb.h"
 
 namespace shardkeep {
@@ -32,7 +33,8 @@ std::string UserFolderIn(const std::string& folder);
 std::string CopyFilePath(const std::string& run_folder, const std::string& id, uint64_t number);
 std::string LevelMarkPath(const std::string& run_folder, const std::string& id, v1::Level level);
 
-// Returns an empty string for a file that cannot be read.
+// These return nothing for a folder or a file that cannot be read.
+std::vector<FolderEntry> ListNodeFolder(const std::string& folder);
 std::string ReadNodeFile(const std::string& path);
 // Returns the size of all files under `folder`.
 uint64_t BytesUnder(const std::string& folder);

@@ -15,21 +15,23 @@ constexpr int kFetchTries = 3;
 // A transfer has a time limit, so a long range takes several.
 constexpr size_t kMostBytesInAFetch = 8 << 20;
 
-// The kernel copies the mapped pages straight into the socket.
+// Only TLS touches the mapping. Otherwise the kernel sends the range straight from the file.
 absl::StatusOr<HeldBytes> MapRange(const std::string& path, uint64_t offset, uint64_t size) {
-  const OwnedDescriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const auto file = std::make_shared<OwnedDescriptor>(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct stat info {};
-  if (fstat(file.fd(), &info) != 0 || size > kMostBytesInAFetch ||
+  if (fstat(file->fd(), &info) != 0 || size > kMostBytesInAFetch ||
       offset > static_cast<uint64_t>(info.st_size) || size > info.st_size - offset) {
     return absl::NotFoundError("the node lacks the range");
   }
   const uint64_t margin = offset % getpagesize();
-  void* const mapped = mmap(nullptr, margin + size, PROT_READ, MAP_SHARED | MAP_POPULATE, file.fd(),
+  void* const mapped = mmap(nullptr, margin + size, PROT_READ, MAP_SHARED, file->fd(),
                             static_cast<off_t>(offset - margin));
   if (mapped == MAP_FAILED) return absl::ResourceExhaustedError("the range cannot be mapped");
-  return HeldBytes{
-      std::shared_ptr<void>(mapped, [=](void* start) { munmap(start, margin + size); }),
-      {static_cast<const char*>(mapped) + margin, size}};
+  const auto unmap = [file, length = margin + size](void* start) { munmap(start, length); };
+  return HeldBytes{std::shared_ptr<void>(mapped, unmap),
+                   {static_cast<const char*>(mapped) + margin, size},
+                   file->fd(),
+                   offset};
 }
 
 }  // namespace

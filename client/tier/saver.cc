@@ -101,7 +101,7 @@ void MemoryTier::Saver::BeginStart() {
     for (const GenerationPtr& inherited : tier_.generations_.all())
       std::erase(stale, inherited->id());
   }
-  for (const std::string& id : stale) tier_.folder_->RemoveCopy(id, NodeFolder::Memory::kFree);
+  for (const std::string& id : stale) tier_.folder_->RemoveCopy(id);
 }
 
 absl::Status MemoryTier::Saver::WriteFiles(const FlatState& state) {
@@ -276,6 +276,7 @@ void MemoryTier::Saver::Settle() {
     evictions = tier_.generations_.TakeObsolete();
   }
   tier_.Evict(evictions);
+  tier_.folder_->TrimSpares(generation_->id());
   if (plan_.level() == v1::LEVEL_LOCAL && task_.save().begins_start() && tier_.client_.rank == 0) {
     result_.warnings.emplace_back(
         "all ranks are on one node, so fast saves are not replicated, and do not survive the loss "

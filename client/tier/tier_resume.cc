@@ -63,7 +63,6 @@ absl::Status MemoryTier::Inherit(const v1::SurveyPlan& plan) {
     *generation->level = it->level();
     generation->files.assign(it->files().begin(), it->files().end());
     generation->attempt = survey_number_;
-    generation->is_inherited = true;
     generation->is_expendable = it->is_expendable();
     if (client_.rank == 0) {
       SK_ASSIGN_OR_RETURN(v1::Manifest manifest, DecodeManifest(it->manifest()));

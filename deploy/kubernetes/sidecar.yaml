@@ -130,6 +130,10 @@ spec:
             - {name: SHARDKEEP_ADDRESS, value: "train-0.train:7420"}
             - {name: SHARDKEEP_JOB, value: train}
             - {name: SHARDKEEP_TOKEN_FILE, value: /etc/shardkeep/token}
+            # The program passes this folder to Checkpointer as `local`.
+            - {name: LOCAL_CHECKPOINTS, value: /local}
+            # A file's two copies must be on two machines, and a pod's host name does not tell.
+            - {name: SHARDKEEP_NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             # How long torchrun lets the ranks save after SIGTERM. Its default is 30 s.
             - {name: TORCH_ELASTIC_SHUTDOWN_TIMEOUT, value: "270"}
           resources:
@@ -141,6 +145,7 @@ spec:
             - {name: checkpoints, mountPath: /ckpt}
             - {name: tokens, mountPath: /etc/shardkeep, readOnly: true}
             - {name: shm, mountPath: /dev/shm}
+            - {name: local, mountPath: /local}
       volumes:
         - name: checkpoints
           persistentVolumeClaim: {claimName: checkpoints}
@@ -152,3 +157,7 @@ spec:
           secret: {secretName: shardkeep-tokens}
         - name: shm
           emptyDir: {medium: Memory}
+        # The memory tier. Its copies outlive the trainer's restarts, and go with the pod. It counts
+        # towards the pod's memory, and the default budget is half of this size.
+        - name: local
+          emptyDir: {medium: Memory, sizeLimit: 512Gi}

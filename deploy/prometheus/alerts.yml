@@ -50,6 +50,16 @@ groups:
           summary: "{{ $labels.training_job }} is running, but has no recent checkpoint"
           runbook: docs/how-to/operations.md#a-job-has-stopped-saving
 
+      # Fast saves succeed while the store is away, so this alert watches their flushes. Set 3600 to
+      # about twice your time between durable checkpoints.
+      - alert: ShardkeepDurableCheckpointOld
+        expr: shardkeep_tier_durable_age_seconds > 3600 and shardkeep_job_idle_seconds < 600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.training_job }} saves to its nodes, but not to its store"
+          runbook: docs/how-to/operations.md#the-durable-checkpoint-is-old
+
       - alert: ShardkeepCheckpointDamaged
         expr: increase(shardkeep_failures_total{code="DATA_LOSS"}[1h]) > 0
         labels: {severity: critical}

@@ -161,3 +161,22 @@ tests:
             exp_annotations:
               summary: a keeps getting wrong or missing credentials
               runbook: docs/how-to/operations.md#requests-are-refused
+
+  - name: an old durable checkpoint, but not a recent one or that of a job that has ended
+    interval: 1m
+    input_series:
+      - {series: 'shardkeep_tier_durable_age_seconds{training_job="lm"}', values: 3601+60x15}
+      - {series: 'shardkeep_job_idle_seconds{training_job="lm"}', values: 1x15}
+      - {series: 'shardkeep_tier_durable_age_seconds{training_job="recent"}', values: 0+60x15}
+      - {series: 'shardkeep_job_idle_seconds{training_job="recent"}', values: 1x15}
+      - {series: 'shardkeep_tier_durable_age_seconds{training_job="ended"}', values: 3601+60x15}
+      - {series: 'shardkeep_job_idle_seconds{training_job="ended"}', values: 3601+60x15}
+    alert_rule_test:
+      - {eval_time: 14m, alertname: ShardkeepDurableCheckpointOld}
+      - eval_time: 15m
+        alertname: ShardkeepDurableCheckpointOld
+        exp_alerts:
+          - exp_labels: {severity: warning, training_job: lm}
+            exp_annotations:
+              summary: lm saves to its nodes, but not to its store
+              runbook: docs/how-to/operations.md#the-durable-checkpoint-is-old

@@ -28,6 +28,10 @@ export SHARDKEEP_JOB=${SHARDKEEP_JOB:-$SLURM_JOB_NAME}
 # cluster's KillWait or GraceTime must be longer too.
 export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-300}
 
+# The program passes this folder to Checkpointer as `local`. Nothing here removes the copies in it,
+# because torchrun's next restart needs them.
+export LOCAL_CHECKPOINTS=${LOCAL_CHECKPOINTS:-/dev/shm}
+
 scratch=$(mktemp -d)
 supervisor=
 clean_up() {

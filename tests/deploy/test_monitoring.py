@@ -7,6 +7,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,12 @@ import yaml
 from deployment import ALERTS, DASHBOARD, DEPLOY, MANUAL, PROMTOOL, fetch, spoiled, started
 from programs import BIN, REPO, run, run_ranks
 from service import eventually
+
+FAST_SAVE = """
+import shardkeep, sys
+with shardkeep.Checkpointer(f"{sys.argv[1]}/fast", local=sys.argv[1], durable_every=1) as saver:
+    saver.save(1, {"step": 1})
+"""
 
 
 def rules_of(text):
@@ -84,7 +91,10 @@ def test_each_alert_is_in_the_manual_and_points_into_the_runbook():
 
 @pytest.fixture(scope="module")
 def scrape(tmp_path_factory):
-    """Returns /metrics for a job that has committed one save and misses a rank in the next."""
+    """Returns /metrics for a job that has committed one save and misses a rank in the next.
+
+    A second job uses the memory tier.
+    """
     folder = tmp_path_factory.mktemp("scrape")
     model = folder / "model.safetensors"
     run(BIN / "demo_rank", "make", model)
@@ -97,6 +107,7 @@ def scrape(tmp_path_factory):
         patch.setenv("SHARDKEEP_JOB", "lm")
         url = daemon.stdout.readline().split()[-1] + "metrics"
         run_ranks(2, BIN / "demo_rank", "save", model, folder / "step-1")
+        run("env", "SHARDKEEP_JOB=fast", sys.executable, "-c", FAST_SAVE, folder)
         alone = ["env", "SHARDKEEP_LAUNCH=alone", "RANK=0", "WORLD_SIZE=2"]
         with started(*alone, BIN / "demo_rank", "save", model, folder / "step-2"):
             return eventually(lambda: "\nshardkeep_lagging_rank{" in (text := fetch(url)) and text)

@@ -115,7 +115,9 @@ def test_every_field_of_every_result_is_described(tmp_path):
     response = shardkeep.AsyncSaveResponse(None, None)
     renaming = shardkeep.Surgery(rename={"w": "v"})
     renamed = shardkeep.load({"v": torch.ones(2)}, checkpoint_id=saved.path, surgery=renaming)
-    others = response, renamed.surgery[0], shardkeep.Checkpointer(tmp_path)
+    with shardkeep.Checkpointer(tmp_path, local=tmp_path / "node", durable_every=1) as checkpointer:
+        checkpointer.save(2, {"w": torch.ones(2)}, force=True)
+    others = response, renamed.surgery[0], checkpointer, checkpointer.last_save
 
     for result in (saved, report, report.cast[0], raised.value, follower, checkpoint, *others):
         heading = type(result).__name__

@@ -18,6 +18,7 @@ import traceback
 from pathlib import Path
 
 import torch
+import torch._dynamo  # DTensor imports it at its first use, which would take each rank seconds.
 import torch.distributed as dist
 from network import on_own_host
 
