@@ -1,8 +1,8 @@
 """Runs one training job under the same seeded failures with DCP and with the memory tier.
 
 Each side first measures what its saves cost, and then takes the interval that loses the least time.
-The *lost time* is the job's whole time, less the time that its steps take when nothing is saved
-and nothing fails.
+The *lost time* is the job's whole time, less the time of the same job when nothing is saved and
+nothing fails.
 """
 
 import functools
@@ -37,6 +37,17 @@ NODE_FAILURES = 2
 TRIAL_STEPS, TRIAL_INTERVAL = 29, 10
 
 Tell = Callable[..., None]
+
+
+class WithoutSaves:
+    def __init__(self, *_: Any) -> None:
+        pass
+
+    def restore(self) -> int:
+        return 0
+
+    def save(self, step: int) -> None:
+        pass
 
 
 class WithShardkeep:
@@ -109,7 +120,8 @@ def train(side: Any, run: str, every: int, steps: int, local: Path, tell: Tell) 
         called = time.monotonic()
         if step < steps and (pending := saver.save(step)):
             pending.add_done_callback(lambda _, at=called: report("save", time.monotonic() - at))
-        report("step", step, time.monotonic() - began, loss.item())
+        ended = time.monotonic()
+        report("step", step, ended - began, loss.item(), ended - called)
     report("end")
 
 
@@ -132,10 +144,11 @@ def measure_costs(nodes: list[Any], side: Any) -> Costs:
         train, side, f"{PLACE}/trial-{side.__name__}", TRIAL_INTERVAL, TRIAL_STEPS
     )
     heard = follow(Launch(nodes, program), 600)
-    times = [one[2] for one in heard if one[0] == "step"]
-    step = statistics.median(times[1 : TRIAL_INTERVAL - 1])
-    after_second_save = times[2 * TRIAL_INTERVAL - 1 :]
-    stall = max(sum(after_second_save) - step * len(after_second_save), 0)
+    steps = [one for one in heard if one[0] == "step"]
+    step = statistics.median(one[2] for one in steps[1:])
+    from_second_save = steps[2 * TRIAL_INTERVAL - 1 :]
+    in_the_call = from_second_save[0][4]
+    stall = max(sum(one[2] - step for one in from_second_save), in_the_call)
     return Costs(step, stall, [one[1] for one in heard if one[0] == "save"][-1])
 
 
@@ -159,8 +172,10 @@ def run_under_failures(nodes: list[Any], side: Any, every: int) -> tuple[float, 
 def compare(nodes: list[Any]) -> None:
     sides = {"DCP": WithDcp, "Shardkeep": WithShardkeep}
     costs = {name: measure_costs(nodes, side) for name, side in sides.items()}
-    step_s = statistics.mean(one.step for one in costs.values())
-    title = f"{STEPS} steps of {step_s:.2f} s, a failure every {MEAN_TIME_BETWEEN_FAILURES_S} s"
+    began = time.monotonic()
+    heard = follow(Launch(nodes, functools.partial(train, WithoutSaves, "", 0, STEPS)), 3600)
+    undisturbed = time.monotonic() - began
+    title = f"{STEPS} steps, a failure every {MEAN_TIME_BETWEEN_FAILURES_S} s"
     rows = [
         [
             title,
@@ -172,13 +187,14 @@ def compare(nodes: list[Any]) -> None:
             "lost",
             "against DCP",
             "last loss",
-        ]
+        ],
+        ["undisturbed", "", "", "0", "0", f"{undisturbed:.1f} s", "", "", repr(heard[-2][3])],
     ]
     lost: dict[str, float] = {}
     for name, side in sides.items():
         every = costs[name].best_interval(MEAN_TIME_BETWEEN_FAILURES_S)
         seconds, failures, steps = run_under_failures(nodes, side, every)
-        lost[name] = seconds - STEPS * step_s
+        lost[name] = seconds - undisturbed
         rows.append(
             [
                 name,

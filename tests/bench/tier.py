@@ -5,6 +5,7 @@ import functools
 import statistics
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,7 @@ def restart(name: str, local: Path, tell: Tell) -> None:
     checkpointer = shardkeep.Checkpointer(RUN, local=local, durable_every=1000)
     tell(name, timed(lambda: checkpointer.restore(state)))
     check(state, SAVES)
+    tell(f"{name} again", timed(lambda: checkpointer.restore(state)))
 
 
 def load_with_dcp(local: Path, tell: Tell) -> None:
@@ -119,6 +121,7 @@ def saves_and_restarts(nodes: list[Any]) -> None:
         "stall": "stall of a later one",
         "replicated": "from the call until it is replicated",
         "same nodes": "restore on the same nodes",
+        "same nodes again": "restore there again, with the coordinator started",
         "lost node": "restore with one node replaced",
         "DCP": "DCP's load from storage",
     }.items():
@@ -134,6 +137,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench tier", description=__doc__)
     parser.add_argument("--only", choices=PARTS)
     args = parser.parse_args()
+    warnings.filterwarnings("ignore", module="torch")
     with (
         tempfile.TemporaryDirectory(dir=BIN.parent) as folder,
         slow_bucket(Path(folder)),
