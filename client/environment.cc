@@ -41,7 +41,7 @@ absl::Status ReadSeconds(const char* name, absl::Duration& duration) {
 
 // Returns one of `choices`, and the first if the variable is not set.
 absl::StatusOr<std::string> ReadChoice(const char* name, const std::vector<std::string>& choices) {
-  const std::string text = absl::AsciiStrToLower(EnvironmentVariable(name));
+  std::string text = absl::AsciiStrToLower(EnvironmentVariable(name));
   if (text.empty()) return choices[0];
   if (absl::c_linear_search(choices, text)) return text;
   return Invalid(name, " is ", Quoted(text),

@@ -59,8 +59,15 @@ absl::StatusOr<State> ChooseCandidate(Stores& stores, const std::string& given_r
   if (absl::IsNotFound(listing.status())) return State();
   SK_RETURN_IF_ERROR(listing.status());
   SK_ASSIGN_OR_RETURN(const std::vector<const Listed*> order, ResumeOrder(*listing, choice));
-  if (order.empty())
-    return is_rolled_back ? ChooseCandidate(stores, run, clean, damaged, nullptr) : State();
+  if (order.empty()) {
+    if (!is_rolled_back || std::none_of(listing->begin(), listing->end(), is_rolled_back))
+      return State();
+    // Starting from nothing would overwrite them, and only a person can tell whether they matter.
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the only checkpoints left in ", Printable(run),
+        " belong to a history that was rolled back. To resume from them, use load_latest; to start "
+        "anew, remove them"));
+  }
   const Listed& first = *order.front();
   return List{{Bytes{first.path}, Bytes{first.summary.id()},
                Bytes{DivergenceNotice(*listing, first)},

@@ -26,8 +26,7 @@ struct ResumeSteps {
   std::function<std::vector<std::string>()> missing_keys;
   // Optional. Is told of each damaged checkpoint at once, because programs often hide warnings.
   std::function<void(const std::string& message)> log_damage;
-  // Optional. Runs on rank 0, and returns true for a checkpoint to take only if the run has no
-  // other.
+  // Optional. Runs on rank 0, and returns true for a checkpoint that must not be taken.
   std::function<bool(const Listed&)> is_rolled_back;
 };
 

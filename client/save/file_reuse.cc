@@ -128,7 +128,7 @@ absl::StatusOr<bool> ReuseFiles(Pipeline& pipeline, BlobStore& blobs, const v1::
     // A file that is so much like its predecessor may well repeat, so its successor should find a
     // hash.
     file->wants_hash = true;
-    const absl::Status status =
+    absl::Status status =
         TryToShare(pipeline, blobs, offer, *earlier, wanted, folder, *file, progress);
     if (absl::IsCancelled(status)) return status;
     found_damage |= DeservesDamageMark(status);

@@ -43,7 +43,7 @@ class CopyReads::Source : public BlockSource {
     for (Place& place : places_) {
       if (place.is_unreachable && &place != &places_.back()) continue;
       std::call_once(place.open_once, [&] { place.file = place.open(); });
-      const absl::StatusOr<uint64_t> bytes =
+      absl::StatusOr<uint64_t> bytes =
           place.file.ok()
               ? (*place.file)
                     ->ReadBlocks(first, count, out,

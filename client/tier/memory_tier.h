@@ -177,7 +177,8 @@ class MemoryTier {
   // The id that the newest clean durable checkpoint had on the nodes, when the start began.
   std::string flushed_earlier_ ABSL_GUARDED_BY(mu_);
   absl::Time started_at_ ABSL_GUARDED_BY(mu_);
-  // After a failed flush, the next one waits.
+  // The highest step whose flush has failed. After such a failure, the next flush waits.
+  int64_t owed_step_ ABSL_GUARDED_BY(mu_) = 0;
   absl::Duration flush_pause_ ABSL_GUARDED_BY(mu_);
   absl::Time may_flush_at_ ABSL_GUARDED_BY(mu_) = absl::InfinitePast();
   absl::Time may_warn_at_ ABSL_GUARDED_BY(mu_) = absl::InfinitePast();

@@ -128,27 +128,39 @@ absl::StatusOr<std::unique_ptr<NodeFolder>> NodeFolder::Open(const std::string& 
                                                              const std::string& run,
                                                              uint64_t budget_bytes) {
   std::unique_ptr<NodeFolder> node(new NodeFolder);
-  const std::string user = UserFolderIn(folder);
-  const std::string& path = node->path_ = JoinPath(user, absl::BytesToHexString(Fingerprint(run)));
-  SK_RETURN_IF_ERROR(StoreFor(folder).blobs().MakeFolders(folder));
-  SK_RETURN_IF_ERROR(MakePrivateFolder(user));
-  SK_RETURN_IF_ERROR(CheckPrivate(user));
-  SK_RETURN_IF_ERROR(AwaitLock(path, [&]() -> absl::StatusOr<bool> {
-    SK_RETURN_IF_ERROR(MakePrivateFolder(path));
-    return (node->in_use_ = TryLockRunFolder(path, LOCK_SH)).is_open();
-  }));
-  SK_RETURN_IF_ERROR(WithBudgetLock(path, [&] {
-    const std::string about = ReadNodeFile(JoinPath(path, kAboutName));
-    node->id_ = about.substr(0, about.find('\n'));
-    if (IsId(node->id_)) return absl::OkStatus();
-    node->id_ = RandomId();
-    return PutNodeFile(JoinPath(path, kAboutName), absl::StrCat(node->id_, "\n", run));
-  }));
+  node->run_ = run;
+  node->path_ = JoinPath(UserFolderIn(folder), absl::BytesToHexString(Fingerprint(run)));
+  SK_ASSIGN_OR_RETURN(node->id_, node->Claim(RandomId()));
   struct statvfs room {};
-  SK_RETURN_IF_ERROR(CheckCall(statvfs(path.c_str(), &room), "measure", path));
-  node->budget_bytes_ = budget_bytes > 0 ? budget_bytes : room.f_blocks * room.f_frsize / 2;
+  SK_RETURN_IF_ERROR(CheckCall(statvfs(node->path_.c_str(), &room), "measure", node->path_));
+  const uint64_t size = room.f_blocks * room.f_frsize;
+  // A file system with no limit of its own reports a size of 0.
+  if (size > 0 && budget_bytes > size) {
+    return Invalid("local_budget is ", FormatBytes(budget_bytes), ", but the file system of ",
+                   Printable(folder), " has only ", FormatBytes(size));
+  }
+  node->budget_bytes_ = budget_bytes > 0 ? budget_bytes : size / 2;
   SweepNode(folder, kSweepAge, /*dry_run=*/false).IgnoreError();
   return node;
+}
+
+absl::StatusOr<std::string> NodeFolder::Claim(std::string id) {
+  const std::string user(ParentPath(path_));
+  SK_RETURN_IF_ERROR(StoreFor(user).blobs().MakeFolders(std::string(ParentPath(user))));
+  SK_RETURN_IF_ERROR(MakePrivateFolder(user));
+  SK_RETURN_IF_ERROR(CheckPrivate(user));
+  SK_RETURN_IF_ERROR(AwaitLock(path_, [&]() -> absl::StatusOr<bool> {
+    SK_RETURN_IF_ERROR(MakePrivateFolder(path_));
+    return (in_use_ = TryLockRunFolder(path_, LOCK_SH)).is_open();
+  }));
+  SK_RETURN_IF_ERROR(WithBudgetLock(path_, [&] {
+    const std::string about = ReadNodeFile(JoinPath(path_, kAboutName));
+    const std::string known = about.substr(0, about.find('\n'));
+    if (!IsId(known)) return PutNodeFile(JoinPath(path_, kAboutName), absl::StrCat(id, "\n", run_));
+    id = known;
+    return absl::OkStatus();
+  }));
+  return id;
 }
 
 absl::Status NodeFolder::MakeCopyFolders(const std::string& copy) const {
@@ -157,6 +169,9 @@ absl::Status NodeFolder::MakeCopyFolders(const std::string& copy) const {
 }
 
 absl::StatusOr<bool> NodeFolder::Reserve(const std::string& copy, const Sizes& sizes) {
+  // systemd, for one, empties /dev/shm of a user's files when that user logs out.
+  if (access(JoinPath(path_, kAboutName).c_str(), F_OK) != 0)
+    SK_RETURN_IF_ERROR(Claim(id_).status());
   bool fits = false;
   SK_RETURN_IF_ERROR(WithBudgetLock(path_, [&] {
     // The small files that are there are counted too, so half of their room is enough for new ones.

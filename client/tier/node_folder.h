@@ -14,7 +14,7 @@
 
 namespace shardkeep {
 
-// Thread-safe.
+// Thread-safe, except that only one thread at a time may call Reserve or Clear.
 class NodeFolder {
  public:
   // The size of each file, by its number.
@@ -55,10 +55,13 @@ class NodeFolder {
  private:
   NodeFolder() = default;
 
+  // Makes and locks the folder, and returns its id, which is `id` if the folder had none.
+  absl::StatusOr<std::string> Claim(std::string id);
   absl::Status MakeCopyFolders(const std::string& copy) const;
   std::string SpareFolder() const { return JoinPath(path_, "spare"); }
   std::string SparePath(const std::string& name) const { return JoinPath(SpareFolder(), name); }
 
+  std::string run_;
   std::string path_;
   std::string id_;
   uint64_t budget_bytes_ = 0;

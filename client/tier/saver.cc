@@ -71,6 +71,12 @@ absl::Status MemoryTier::Saver::Write(const FlatState& state, const absl::Status
       return Invalid("with a local folder, a checkpoint must lie directly in its run, ",
                      Printable(tier_.options_.run));
     }
+    if (!IsNumberedName(task_.path())) {
+      return Invalid(
+          "with a local folder, a checkpoint's name must have its step in it. Use shardkeep.save "
+          "for ",
+          Quoted(BaseName(task_.path())));
+    }
     if (tier_.client_.rank == 0 && task_.save().begins_start())
       SK_RETURN_IF_ERROR(RecordStartInStore());
     const absl::MutexLock lock(&tier_.mu_);
@@ -159,10 +165,13 @@ absl::Status MemoryTier::Saver::Reserve(const NodeFolder::Sizes& sizes, const Pr
     const std::string full = absl::StrCat("the budget of ", FormatBytes(folder.budget_bytes()),
                                           " for ", Printable(folder.path()));
     if (!is_flushing) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat(full,
-                       " cannot hold two generations of this node's files and its peer's. Raise "
-                       "local_budget, or use a larger folder"));
+      uint64_t bytes = 0;
+      for (const auto& [number, size] : sizes) bytes += size;
+      return absl::ResourceExhaustedError(absl::StrCat(
+          full,
+          " cannot hold two generations of this node's files and its peer's: it has no room for "
+          "the next ",
+          FormatBytes(bytes), " of this rank. Raise local_budget, or use a larger folder"));
     }
     if (tier_.is_hurried_ && !job_.must_flush) {
       return absl::ResourceExhaustedError(

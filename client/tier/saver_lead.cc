@@ -12,27 +12,27 @@
 namespace shardkeep {
 
 absl::Status MemoryTier::Saver::RecordStartInStore() {
-  Ids inherited;
-  int64_t first_new_step = step();
+  NewStart start{task_.path(), step()};
   GenerationPtr newest, last_clean;
   {
     const absl::MutexLock lock(&tier_.mu_);
+    start.follows_another = !tier_.start_.empty();
     if (tier_.step_ && *tier_.step_ <= step()) {
-      first_new_step = *tier_.step_ + 1;
+      start.first_new_step = *tier_.step_ + 1;
       for (const GenerationPtr& generation : tier_.generations_.all())
-        inherited.push_back(generation->id());
+        start.inherited.push_back(generation->id());
       newest = tier_.generations_.Newest();
       last_clean = tier_.generations_.LastClean();
     }
   }
-  SK_ASSIGN_OR_RETURN(RunView view,
-                      RecordStart(tier_.store_, tier_.options_.run, inherited, first_new_step));
+  SK_ASSIGN_OR_RETURN(RunView view, RecordStart(tier_.store_, tier_.options_.run, start));
   tier_.listing_ = std::move(view.listing);
   tier_.baseline_ = last_clean ? last_clean->manifest : (newest ? newest->manifest : nullptr);
   tier_.previous_ = newest && newest->manifest ? newest->manifest->commit() : v1::Commit();
   const absl::MutexLock lock(&tier_.mu_);
   tier_.start_ = view.facts.record().start();
   tier_.standing_ = absl::OkStatus();
+  tier_.owed_step_ = 0;
   tier_.durable_ = view.facts.newest();
   tier_.flushed_earlier_ = view.facts.newest_clean().fast().id();
   tier_.started_at_ = tier_.host_.Now();
@@ -88,8 +88,9 @@ void MemoryTier::Saver::OfferFlushes(v1::ReplicationOffer& offer) {
       flushed_step = std::max(flushed_step, flush.generation->commit.step());
   }
   const bool may_flush = now >= tier_.may_flush_at_;
-  offer.set_is_flush_due(may_flush && step() / tier_.options_.durable_steps >
-                                          flushed_step / tier_.options_.durable_steps);
+  const int64_t interval = tier_.options_.durable_steps;
+  offer.set_is_flush_due(may_flush && (step() / interval > flushed_step / interval ||
+                                       tier_.owed_step_ > flushed_step));
   offer.set_must_flush(job_.must_flush);
   GenerationPtr last_clean = HasDiverged(offer.commit()) ? tier_.generations_.LastClean() : nullptr;
   if (last_clean && last_clean->id() == tier_.flushed_earlier_) offer.add_flushed(last_clean->id());

@@ -105,7 +105,10 @@ void MemoryTier::RecordFlushLocked(const Flush& flush, const absl::Status& statu
     flush_pause_ = absl::ZeroDuration();
   } else if (IsTakenOver(status)) {
     standing_ = status;
-  } else if (!*flush.is_unwanted) {
+  } else if (*flush.is_unwanted) {
+    warnings_.push_back(Printable(generation.path) + " was not flushed, because the job is ending");
+  } else {
+    owed_step_ = std::max(owed_step_, generation.commit.step());
     flush_pause_ = std::clamp(2 * flush_pause_, kFirstFlushPause, kLongestFlushPause);
     may_flush_at_ = host_.Now() + flush_pause_;
     warnings_.push_back(absl::StrCat(status.message(), "\nA later save will be flushed instead. ",

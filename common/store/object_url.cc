@@ -47,7 +47,7 @@ absl::StatusOr<std::string> CleanObjectUrl(absl::string_view url) {
   if (absl::c_linear_search(names, "..")) {
     return Invalid("the URL ", Quoted(url), " has '..', which servers read in different ways");
   }
-  const std::string clean = absl::StrCat(ObjectScheme(url), "://", absl::StrJoin(names, "/"));
+  std::string clean = absl::StrCat(ObjectScheme(url), "://", absl::StrJoin(names, "/"));
   if (!IsUtf8(clean) || absl::c_any_of(clean, absl::ascii_iscntrl)) {
     return Invalid("the URL ", Quoted(url), " has a control character, or is not UTF-8");
   }

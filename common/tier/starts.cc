@@ -18,18 +18,24 @@ namespace {
 
 // This tells the files of a flush from those of the run's other saves, which no start may fence.
 constexpr absl::string_view kFlushIdPrefix = "f105f105";
+constexpr absl::string_view kRunIsGone =
+    "the run has been moved or deleted since this job began to use it";
 constexpr absl::string_view kTakenOver =
-    "a later start of the job, or another job, has taken over the run";
+    "a later start of the job, another job or a second Checkpointer has taken over the run";
 
 std::string RollbackKey(const Listed& listed) {
   return absl::StrCat(Printable(BaseName(listed.path)), "/", listed.summary.id());
 }
 
-// A folder such as "best" is no part of the sequence of steps.
 bool IsInSequence(const Listed& listed) {
   return listed.summary.has_step() &&
          listed.summary.state() != v1::CheckpointSummary::STATE_INCOMPLETE &&
-         absl::StrContains(NamePattern(listed.path), '#');
+         IsNumberedName(listed.path);
+}
+
+bool IsOfOtherSeries(const v1::StartRecord& record, const Listed& listed) {
+  return !absl::StartsWith(listed.summary.id(), kFlushIdPrefix) &&
+         Printable(NamePattern(listed.path)) != record.name_pattern();
 }
 
 absl::StatusOr<std::vector<Listed>> ListOrNewRun(CheckpointStore& store, const std::string& run) {
@@ -59,11 +65,18 @@ RunView ViewOf(BlobStore& blobs, v1::StartRecord record, std::vector<Listed> lis
   *facts.mutable_record() = std::move(record);
   const Listed* newest = nullptr;
   const Listed* newest_clean = nullptr;
+  const Listed* highest_other = nullptr;
   for (const Listed& listed : listing) {
     if (!IsInSequence(listed)) continue;
     if (!facts.has_highest_step() || listed.summary.step() > facts.highest_step())
       facts.set_highest_step(listed.summary.step());
     if (listed.summary.link() || (!listed.committed() && !IsDcpManifest(listed.status()))) continue;
+    if (IsOfOtherSeries(facts.record(), listed)) {
+      if (!listed.summary.has_divergence() &&
+          (highest_other == nullptr || listed.summary.step() > highest_other->summary.step()))
+        highest_other = &listed;
+      continue;
+    }
     const auto is_after = [&](const Listed* other) {
       return other == nullptr || FromTimestamp(listed.summary.committed_at()) >=
                                      FromTimestamp(other->summary.committed_at());
@@ -72,6 +85,8 @@ RunView ViewOf(BlobStore& blobs, v1::StartRecord record, std::vector<Listed> lis
     if (is_after(newest_clean) && !listed.summary.has_divergence()) newest_clean = &listed;
   }
   if (newest != nullptr) *facts.mutable_newest() = CommitOfListed(blobs, *newest);
+  if (highest_other != nullptr)
+    *facts.mutable_highest_other() = CommitOfListed(blobs, *highest_other);
   if (newest_clean != nullptr) {
     *facts.mutable_newest_clean() =
         newest_clean == newest ? facts.newest() : CommitOfListed(blobs, *newest_clean);
@@ -122,18 +137,23 @@ absl::StatusOr<RunView> LookAtRun(CheckpointStore& store, const std::string& run
   return ViewOf(store.blobs(), std::move(record), std::move(listing));
 }
 
+bool IsNumberedName(absl::string_view path) { return absl::StrContains(NamePattern(path), '#'); }
+
 bool IsRolledBack(const v1::StartRecord& record, const Listed& listed) {
   return absl::c_linear_search(record.rolled_back(), RollbackKey(listed));
 }
 
 absl::StatusOr<RunView> RecordStart(CheckpointStore& store, const std::string& run,
-                                    const std::vector<std::string>& inherited,
-                                    int64_t first_new_step) {
+                                    const NewStart& start) {
+  const int64_t first_new_step = start.first_new_step;
   SK_ASSIGN_OR_RETURN(std::vector<Listed> listing, ListOrNewRun(store, run));
   SK_ASSIGN_OR_RETURN(v1::StartRecord record, ReadStartRecord(store.blobs(), run));
   const bool is_first = record.start().empty();
+  // The mount may have dropped. A record in its place would disown the run's history.
+  if (is_first && start.follows_another) return absl::AbortedError(kRunIsGone);
   record.set_start(RandomId());
-  record.mutable_inherited()->Assign(inherited.begin(), inherited.end());
+  record.set_name_pattern(Printable(NamePattern(start.first_path)));
+  record.mutable_inherited()->Assign(start.inherited.begin(), start.inherited.end());
   record.clear_has_ended();
   UpdateRolledBack(listing, first_new_step, record);
   SK_RETURN_IF_ERROR(WriteStartRecord(store.blobs(), run, record));
@@ -152,7 +172,7 @@ absl::StatusOr<RunView> RecordStart(CheckpointStore& store, const std::string& r
 
 absl::Status RecordEnd(BlobStore& blobs, const std::string& run, const std::string& start) {
   SK_ASSIGN_OR_RETURN(v1::StartRecord record, ReadStartRecord(blobs, run));
-  if (start.empty() || record.start() != start) return absl::OkStatus();
+  if (record.start() != start) return absl::OkStatus();
   record.set_has_ended(true);
   return WriteStartRecord(blobs, run, record);
 }
@@ -164,10 +184,7 @@ std::string NewFlushId() {
 absl::Status CheckLatestStart(BlobStore& blobs, const std::string& run, const std::string& start) {
   SK_ASSIGN_OR_RETURN(const v1::StartRecord record, ReadStartRecord(blobs, run));
   if (record.start() == start) return absl::OkStatus();
-  return absl::AbortedError(
-      record.start().empty()
-          ? "the run has been moved or deleted since this job began to save into it"
-          : kTakenOver);
+  return absl::AbortedError(record.start().empty() ? kRunIsGone : kTakenOver);
 }
 
 bool IsTakenOver(const absl::Status& failure) {

@@ -21,13 +21,24 @@ struct RunView {
 // Only reads. The run need not exist.
 absl::StatusOr<RunView> LookAtRun(CheckpointStore& store, const std::string& run);
 
+// A folder such as "best" is no part of the run's sequence of steps.
+bool IsNumberedName(absl::string_view path);
 bool IsRolledBack(const v1::StartRecord& record, const Listed& listed);
 
-// Records a new start, which continues from the copies `inherited`, and fences the flushes of all
-// earlier starts. The durable checkpoints from `first_new_step` on count as rolled back.
+struct NewStart {
+  // The checkpoint that the start saves first.
+  std::string first_path;
+  // The durable checkpoints from this step on count as rolled back.
+  int64_t first_new_step = 0;
+  // True if the job has seen the record of an earlier start.
+  bool follows_another = false;
+  // The copies from which the start continues.
+  std::vector<std::string> inherited = {};
+};
+
+// Records a new start, and fences the flushes of all earlier starts.
 absl::StatusOr<RunView> RecordStart(CheckpointStore& store, const std::string& run,
-                                    const std::vector<std::string>& inherited,
-                                    int64_t first_new_step);
+                                    const NewStart& start);
 
 // Records that `start` has ended, unless it is no longer the latest.
 absl::Status RecordEnd(BlobStore& blobs, const std::string& run, const std::string& start);

@@ -122,6 +122,22 @@ class Surveyor {
     return false;
   }
 
+  // Returns true if the run has been continued in the store since the copy was made. A checkpoint
+  // of another series, such as an average of the weights, counts only if its step is higher.
+  bool IsOvertaken(const FoundCopies& found, const v1::Commit& durable) {
+    const v1::Commit& other = run_.highest_other();
+    if (found.time() < other.fast().saved_at_us() && found.commit.step() < other.step())
+      return true;
+    if (found.time() >= durable.fast().saved_at_us()) return false;
+    if (found.commit.step() > durable.step()) {
+      warnings_.push_back(
+          absl::StrCat("the nodes' copy of ", Printable(found.commit.fast().name()),
+                       " is not used: ", Printable(durable.fast().name()),
+                       " was saved to the store after it, so the run has gone back"));
+    }
+    return true;
+  }
+
   // Returns the checkpoints that the job could resume from, the newest first.
   std::vector<const FoundCopies*> Usable() {
     const v1::Commit& durable = offers_[0].clean() ? run_.newest_clean() : run_.newest();
@@ -130,7 +146,7 @@ class Surveyor {
     for (const FoundCopies* found : history_) {
       if (absl::c_linear_search(offers_[0].failed(), found->commit.id())) continue;
       if (offers_[0].clean() && HasDiverged(found->commit)) continue;
-      if (usable.empty() && found->time() < durable.fast().saved_at_us()) break;
+      if (usable.empty() && IsOvertaken(*found, durable)) break;
       if (found->IsWhole()) {
         usable.push_back(found);
       } else if (usable.empty() && found->durable_folder.empty() &&
@@ -154,9 +170,10 @@ class Surveyor {
     return usable;
   }
 
-  static std::string Fallback(const v1::Commit& durable) {
-    return durable.has_fast() ? "the job falls back to the durable store"
-                              : "the run has no durable checkpoint to fall back to";
+  std::string Fallback(const v1::Commit& durable) const {
+    return durable.has_fast() || run_.has_highest_other()
+               ? "the job falls back to the durable store"
+               : "the run has no durable checkpoint to fall back to";
   }
 
   // The chosen checkpoint may never have been replicated. The older ones then stay, back to one

@@ -87,6 +87,10 @@ void History::UpdateJobLocked(const v1::AttemptSummary& attempt) {
   } else if (attempt.has_tier()) {
     *job.status.mutable_tier() = attempt.tier();
     job.tier_launch = attempt.launch();
+    // A flush may have ended while the replication, which has reported the levels, went on.
+    if (const v1::AttemptSummary& flush = job.status.last_commit();
+        flush.has_saved_at() && flush.launch() == attempt.launch())
+      RecordFlush(flush, *job.status.mutable_tier());
     if (IsOfMemoryTier(job.status.last_failure())) job.status.clear_last_failure();
   }
   if (is_save && job.status.has_tier()) RecordFlush(attempt, *job.status.mutable_tier());

@@ -69,7 +69,7 @@ class WithDcp:
     def __init__(self, run: str, local: Path, every: int, model: Any, optimizer: Any) -> None:
         self._run, self._every, self._parts = run, every, (model, optimizer)
         # An asynchronous save must not share a process group with training.
-        self._group = dist.new_group(backend="gloo")
+        self._group: Any = dist.new_group(backend="gloo")
         self._pending: Any = None
 
     def restore(self) -> int:

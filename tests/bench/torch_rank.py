@@ -166,7 +166,7 @@ def bucket_writer(who: str, path: str) -> Any:
 def bucket_reader(who: str, path: str) -> Any:
     if "s3fs" in who:
         # By default, s3fs fetches 50 MB for each tensor that it skips to.
-        tuned = {"default_block_size": 8 << 20} if "8 threads" in who else {}
+        tuned: dict[str, Any] = {"default_block_size": 8 << 20} if "8 threads" in who else {}
         return FsspecReader(path, skip_instance_cache=True, **tuned)
     return importlib.import_module("s3torchconnector.dcp").S3StorageReader(
         path=path, **connector_settings()

@@ -32,6 +32,7 @@ class ReadingOnce : public testing::Test {
   void SaveMatrix(const Dims& shape, int ranks, uint64_t seed = 0) {
     saved_ = {DType::kUInt8, shape, Dice(seed).Bytes(shape[0] * shape[1])};
     std::vector<State> states;
+    states.reserve(ranks);
     for (int r = 0; r < ranks; ++r)
       states.emplace_back(
           Mapping{{"w", saved_.Hold({PartOfMatrix(shape, 0, r, ranks)})}, {"step", 5}});
@@ -47,6 +48,7 @@ class ReadingOnce : public testing::Test {
                   {"step", step}});
     };
     std::vector<State> targets;
+    targets.reserve(ranks);
     for (int r = 0; r < ranks; ++r) targets.push_back(state_of(blank, r, 0));
     LoadReport sum;
     const Job::Loads loads = job.Load(path_, targets);

@@ -85,9 +85,8 @@ TEST(Fixtures, DISABLED_WriteARun) {
   Cluster cluster;
   Job job(cluster, 3, [](ClientOptions& options) { options.min_reused_bytes = 1; });
   for (int step = 3; step <= 7; ++step) {
-    std::vector<State> states;
-    for (int rank = 0; rank < 3; ++rank)
-      states.push_back(FixtureState(kFormatVersion, rank, 3, step));
+    std::vector<State> states(3);
+    for (int rank = 0; rank < 3; ++rank) states[rank] = FixtureState(kFormatVersion, rank, 3, step);
     const SaveResult saved = Must(job.Save(cluster.Path(absl::StrCat("run/step-", step)), states,
                                            {.metrics = {{"loss", 0.25}}})[0]);
     if (step < 7) continue;

@@ -6,6 +6,7 @@ import logging
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -238,6 +239,66 @@ def test_the_copies_of_another_run_or_history_are_never_taken(tmp_path, caplog):
     assert tier(tmp_path).restore(state_at(0)) is None
 
 
+def test_a_checkpoint_of_another_series_wins_only_with_a_higher_step(tmp_path):
+    run = tmp_path / "run"
+    saves = save(tier(tmp_path), range(1, 8))
+    eventually(lambda: saves[3].level == "durable")
+    shardkeep.save({"ema": torch.ones(1)}, checkpoint_id=run / "ema-5")
+    shardkeep.save(state_at(7 + 100), checkpoint_id=run / "best-step-7")
+    restore(tier(tmp_path), 7)
+    shardkeep.save(state_at(9), checkpoint_id=run / "other-9")
+    restore(tier(tmp_path), 9)
+
+    for name in ("ema-5", "best-step-7", "other-9"):
+        shutil.rmtree(run / name)
+    shardkeep.save(state_at(5 + 100), checkpoint_id=run / "step-5")
+    with pytest.warns(CheckpointWarning, match="copy of step-7 is not used: step-5 was saved"):
+        restore(tier(tmp_path), 105)
+
+
+def test_a_history_that_was_rolled_back_is_not_even_the_last_resort(tmp_path):
+    with tier(tmp_path) as checkpointer:
+        save(checkpointer, [8])
+    save(tier(tmp_path), [1], offset=100)
+    with pytest.raises(CheckpointError, match="only checkpoints left .* rolled back"):
+        tier(tmp_path, "x").restore(state_at(0))
+    assert steps_in(tmp_path / "run") == [8]
+
+
+def test_a_job_that_only_restores_leaves_the_copies_of_a_running_one(tmp_path):
+    trainer = tier(tmp_path)
+    save(trainer, [1, 2])
+    with tier(tmp_path) as evaluation:
+        restore(evaluation, 2)
+    assert restore(tier(tmp_path), 2).bytes_read == 0
+    save(trainer, [3])
+    with pytest.warns(CheckpointWarning, match="did not close its Checkpointer"):
+        restore(tier(tmp_path, "x"), 2)
+
+
+def test_a_run_that_is_away_is_not_made_anew(tmp_path):
+    save(tier(tmp_path), [1])
+    checkpointer = tier(tmp_path)
+    restore(checkpointer, 1)
+    (tmp_path / "run").rename(tmp_path / "away")
+    with pytest.raises(CheckpointError, match="moved or deleted"):
+        save(checkpointer, [2])
+    assert not (tmp_path / "run/memory-tier.json").exists()
+    shutil.rmtree(tmp_path / "run", ignore_errors=True)
+    (tmp_path / "away").rename(tmp_path / "run")
+    save(checkpointer, [3])
+    restore(tier(tmp_path), 3)
+
+
+@on_ranks(2)
+def test_saves_go_on_after_a_local_folder_is_emptied(tmp_path):
+    checkpointer = tier(tmp_path)
+    save(checkpointer, [1])
+    on_first_rank(lambda: shutil.rmtree(tmp_path / "b"))
+    assert save(checkpointer, [2])[0].level == "replicated"
+    assert restore(tier(tmp_path, "bx"), 2).bytes_read == 0
+
+
 def test_a_job_that_another_has_replaced_cannot_flush(tmp_path):
     old, new = tier(tmp_path), tier(tmp_path, "b")
     save(old, [1, 2])
@@ -255,8 +316,10 @@ def test_a_budget_must_hold_two_generations_and_a_folder_belongs_to_one_node(tmp
     with pytest.raises(CheckpointError, match="needs 3.9 MB .* two generations") as raised:
         save(tier(tmp_path, local_budget="3.5 MB"), [1])
     assert raised.value.code == "RESOURCE_EXHAUSTED"
-    with pytest.raises(CheckpointError, match="cannot hold two generations"):
+    with pytest.raises(CheckpointError, match=r"cannot hold two generations.* next [\d.]+ kB"):
         save(tier(tmp_path, local_budget=1000), [1])
+    with pytest.raises(CheckpointError, match="local_budget is .* has only"):
+        save(tier(tmp_path, local_budget=2**60), [1])
     exact = int(str(raised.value).split("(")[-1].split()[0])
     # A manifest's size varies by some bytes from one save to the next.
     with tier(tmp_path, local_budget=exact + 100) as checkpointer:
@@ -349,17 +412,43 @@ def test_training_goes_on_within_the_budget_while_the_store_hangs(
         minio.process.send_signal(signal.SIGCONT)
 
 
+FAILING_PROGRAM = """
+import os, signal, sys, torch, shardkeep
+url, local, server = sys.argv[1:]
+try:
+    with shardkeep.Checkpointer(url, local=local, durable_every=2, local_budget="9MB") as saver:
+        saver.save(1, {"w": torch.ones(1_000_000)})
+        saver.wait()
+        os.kill(int(server), signal.SIGSTOP)
+        for step in range(2, 6):
+            saver.save(step, {"w": torch.ones(1_000_000)})
+        raise KeyError
+except KeyError:
+    sys.exit(7)
+"""
+
+
+def test_a_failed_program_exits_while_the_store_hangs(tmp_path, minio, bucket):
+    command = [sys.executable, "-c", FAILING_PROGRAM, bucket, tmp_path, str(minio.process.pid)]
+    try:
+        assert subprocess.run(command, timeout=90, check=False).returncode == 7
+    finally:
+        minio.process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize("durable_every", [1000, 10**6], ids=["due", "asked for"])
 @on_ranks(2)
-def test_a_failed_flush_is_made_up_for(tmp_path):
-    checkpointer = tier(tmp_path, durable_every=1000)
+def test_a_failed_flush_is_made_up_for(tmp_path, durable_every):
+    checkpointer = tier(tmp_path, durable_every=durable_every)
     save(checkpointer, [999])
     on_first_rank(lambda: (tmp_path / "run/step-1000").touch())
-    for step in itertools.count(1000):
-        [saved] = save(checkpointer, [step])
+    for step in range(1000, 1300):
+        checkpointer.save(step, state_at(step), durable=step == 1000 != durable_every)
         if shardkeep.collectives.broadcast(steps_in(tmp_path / "run")):
             break
         time.sleep(0.1)
-    assert 1000 < steps_in(tmp_path / "run")[0] <= saved.step < 2000
+    checkpointer.wait()
+    assert 1000 < steps_in(tmp_path / "run")[0] <= step
 
 
 @on_ranks(2)
@@ -445,6 +534,8 @@ def test_what_a_fast_save_cannot_do_is_refused_and_nothing_is_lost(tmp_path):
             checkpointer.save(2, state_at(2), side_files={"a": "b"})
         with pytest.raises(CheckpointError, match="directly in its run"):
             checkpointer.save(2, state_at(2), path=tmp_path / "step-2")
+        with pytest.raises(CheckpointError, match="must have its step in it"):
+            checkpointer.save(2, state_at(2), path=tmp_path / "run/best")
         with pytest.raises(CheckpointError, match="absent"):
             checkpointer.restore({"absent": torch.ones(1)})
     assert ask("ls", tmp_path / "run")["checkpoints"][0]["metrics"] == {"loss": 0.5}

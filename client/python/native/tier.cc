@@ -28,7 +28,7 @@ void RunOnTier(const Tier& tier, absl::FunctionRef<absl::Status(MemoryTier&)> wo
 
 Tier::~Tier() {
   // In a forked child the runner's thread does not exist, so the runner is never destroyed.
-  if (!Rank::Of(connection.client).CheckProcess().ok()) new std::shared_ptr(runner);
+  if (!Rank::Of(connection.client).CheckProcess().ok()) new (std::nothrow) std::shared_ptr(runner);
 }
 
 void BindTier(nb::module_& module) {

@@ -160,7 +160,7 @@ class Checkpointer:
             state: The state dict, as for `shardkeep.save`.
             force: If true, the state is saved whatever the interval says.
             path: The checkpoint's folder, for a framework that chooses the names itself.
-            durable: With `local`, makes this save one of those that are flushed to the run.
+            durable: With `local`, a save that is due at this step is also flushed to the run.
             options: Further arguments for `save` or `async_save`, such as `metrics`, `side_files`
                 or `overlap`.
         """
@@ -177,7 +177,7 @@ class Checkpointer:
             self.wait()
             if self._tier is not None:
                 # Older flushes would use up the time that the scheduler has left to the job.
-                self._tier.cancel_flushes(spare_needed=True)
+                self._tier.cancel_older_flushes()
                 self._tier.close(clear=False)
             log.warning("the job is preempted, and exits now that its checkpoint is committed")
             raise SystemExit(_PREEMPTED_EXIT_CODE)
@@ -196,9 +196,9 @@ class Checkpointer:
         else:
             state_dict_saver.save(state, **options)
         if started is not None:
-            self.last_save, self._pending = started, getattr(started, "upload_completion", started)
-            meter = self._meter
-            self._pending.add_done_callback(lambda _: meter.record_save(began))
+            meter, pending = self._meter, getattr(started, "upload_completion", started)
+            self.last_save, self._pending = started, pending
+            pending.add_done_callback(lambda _: meter.record_save(began))
         if self._cleaning is not None:
             self._clean_later({})
         if self._tier is not None and not self._asynchronous:
@@ -285,10 +285,12 @@ class Checkpointer:
     def __enter__(self) -> "Checkpointer":
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         # After an error the other ranks may be gone, and the save then takes minutes to fail.
-        if kind is None:
+        if error is None:
             self.close()
+        elif self._tier is not None and not (isinstance(error, SystemExit) and not error.code):
+            self._tier.give_up()
 
 
 def _names_steps(name: str) -> bool:

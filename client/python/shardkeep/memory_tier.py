@@ -61,6 +61,7 @@ class Tier:
 
     def open(self, call: Call) -> _native.Tier:
         client, connection = call.connect(), connection_of(call.group)
+        connection.has_failed = False
         if self._opened is None or self._opened[1] not in connection.tiers:
             tier = _native.open_tier(
                 client, self._run, self._folder, self._budget_bytes, self._durable_steps
@@ -74,9 +75,17 @@ class Tier:
         if self._opened is not None:
             self._opened[1].hurry()
 
-    def cancel_flushes(self, spare_needed: bool) -> None:
+    def cancel_older_flushes(self) -> None:
         if self._opened is not None:
-            self._opened[1].cancel_flushes(spare_needed)
+            self._opened[1].cancel_flushes(True)
+
+    def give_up(self) -> None:
+        """Keeps the store from holding up the exit of a program that has failed."""
+        if self._opened is not None:
+            connection, tier = self._opened
+            connection.has_failed = True
+            tier.hurry()
+            tier.cancel_flushes(False)
 
     def close(self, clear: bool) -> None:
         """Returns once the last save is durable. With `clear`, it then removes the copies."""

@@ -54,7 +54,7 @@ class Transfer {
     const std::future<void> destroyed = destroyed_.get_future();
     aws_http_stream* stream = aws_http_connection_make_request(connection, &options);
     if (stream == nullptr) return absl::UnavailableError(aws_error_str(aws_last_error()));
-    const absl::Status status = Await(stream);
+    absl::Status status = Await(stream);
     aws_http_stream_release(stream);
     destroyed.wait();
     // A server may refuse an upload and close the connection before it has read the body.
@@ -184,7 +184,7 @@ struct Connecting {
 
 absl::StatusOr<std::shared_ptr<Connecting>> Connect(aws_http_connection_manager* pool,
                                                     const HttpRequest& request) {
-  const auto made = std::make_shared<Connecting>();
+  auto made = std::make_shared<Connecting>();
   made->pool = pool;
   aws_http_connection_manager_acquire_connection(pool, Connecting::OnDone, new auto(made));
   const char* const tls_advice =
@@ -209,7 +209,7 @@ absl::StatusOr<Endpoint> Endpoint::Parse(absl::string_view url) {
   if (absl::StrContains(text, '@')) return Invalid("an endpoint cannot hold credentials");
   const aws_byte_cursor cursor = ToCursor(text);
   aws_uri uri;
-  const absl::Status malformed = Invalid(Quoted(url), " is not a URL such as https://host:port");
+  absl::Status malformed = Invalid(Quoted(url), " is not a URL such as https://host:port");
   if (aws_uri_init_parse(&uri, AwsAllocator(), &cursor) != 0) return malformed;
   const AwsPointer<aws_uri, aws_uri_clean_up> clean_up(&uri);
   const std::string scheme = absl::AsciiStrToLower(FromCursor(uri.scheme));

@@ -51,6 +51,8 @@ class Connection:
         self.is_named = False
         # These are the memory tiers that use the client, and that have not been closed.
         self.tiers: list[_native.Tier] = []
+        # This is true from an error in a Checkpointer's `with` block until a tier's next use.
+        self.has_failed = False
         # A private coordinator keeps the settings for buckets that it was started with.
         self.storage_settings = locations.refresh_settings()
         self._coordinator: _native.PrivateCoordinator | None = None
@@ -166,7 +168,7 @@ class Connection:
     def close(self) -> None:
         for tier in self.tiers:
             # After a crash the other ranks may be gone, and a quick restart matters more.
-            if hasattr(sys, "last_value"):
+            if self.has_failed or hasattr(sys, "last_value"):
                 tier.cancel_flushes(False)
             else:
                 tier.await_flushes()
