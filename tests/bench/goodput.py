@@ -34,7 +34,9 @@ from shardkeep._runtime.save_costs import Costs
 STEPS, MEAN_TIME_BETWEEN_FAILURES_S, SEED = 120, 40, 0
 # One failure in this many takes a node with it. The others take a process.
 NODE_FAILURES = 2
-TRIAL_STEPS, TRIAL_INTERVAL = 29, 10
+# The first two saves of a start allocate their memory, whatever the interval is.
+TRIAL_INTERVAL, WARM_UP_SAVES, TIMED_SAVES = 10, 2, 2
+TRIAL_STEPS = (WARM_UP_SAVES + TIMED_SAVES + 1) * TRIAL_INTERVAL - 1
 
 Tell = Callable[..., None]
 
@@ -146,9 +148,9 @@ def measure_costs(nodes: list[Any], side: Any) -> Costs:
     heard = follow(Launch(nodes, program), 600)
     steps = [one for one in heard if one[0] == "step"]
     step = statistics.median(one[2] for one in steps[1:])
-    from_second_save = steps[2 * TRIAL_INTERVAL - 1 :]
-    in_the_call = from_second_save[0][4]
-    stall = max(sum(one[2] - step for one in from_second_save), in_the_call)
+    timed = steps[(WARM_UP_SAVES + 1) * TRIAL_INTERVAL - 1 :]
+    in_the_calls = sum(one[4] for one in timed)
+    stall = max(sum(one[2] - step for one in timed), in_the_calls) / TIMED_SAVES
     return Costs(step, stall, [one[1] for one in heard if one[0] == "save"][-1])
 
 
