@@ -107,18 +107,14 @@ absl::Status MemoryTier::Close(bool clear) {
   std::string start;
   {
     const absl::MutexLock lock(&mu_);
-    // A job that has neither saved nor resumed from the nodes has no copies of its own.
-    if (!has_started_ && generations_.all().empty()) return absl::OkStatus();
-    // A job that has only restored may share its copies with one that is still training. They then
-    // go with the folder, once no job uses that.
-    if (has_started_) {
-      own = generations_.all();
-      start = start_;
-    }
+    // A job that has only restored has no copies of its own. The folder may hold those of a job
+    // that is still training, or a newer step that this job has passed over.
+    if (!has_saved_) return absl::OkStatus();
+    own = generations_.all();
+    start = start_;
   }
   // Without this record, the next resume only gives a needless warning.
-  if (client_.rank == 0 && !start.empty())
-    RecordEnd(store_.blobs(), options_.run, start).IgnoreError();
+  if (client_.rank == 0) RecordEnd(store_.blobs(), options_.run, start).IgnoreError();
   if (!clear) return absl::OkStatus();
   for (const GenerationPtr& generation : own) folder_->RemoveCopy(generation->id());
   folder_->Clear();

@@ -166,8 +166,9 @@ class MemoryTier {
   std::deque<Flush> flushes_ ABSL_GUARDED_BY(mu_);
   // The step that the job has last saved or resumed from.
   std::optional<int64_t> step_ ABSL_GUARDED_BY(mu_);
-  // True once the job has begun to save under `start_`.
+  // True once the job has begun to save under `start_`, and under any start.
   bool has_started_ ABSL_GUARDED_BY(mu_) = false;
+  bool has_saved_ ABSL_GUARDED_BY(mu_) = false;
   std::string start_ ABSL_GUARDED_BY(mu_);
   absl::Status last_flush_ ABSL_GUARDED_BY(mu_);
 

@@ -102,7 +102,7 @@ void MemoryTier::Saver::BeginStart() {
   {
     const absl::MutexLock lock(&tier_.mu_);
     if (step() < tier_.step_) tier_.generations_ = {};
-    tier_.has_started_ = true;
+    tier_.has_started_ = tier_.has_saved_ = true;
     std::erase(stale, driver_.exchange().plan_id());
     for (const GenerationPtr& inherited : tier_.generations_.all())
       std::erase(stale, inherited->id());

@@ -276,6 +276,17 @@ def test_a_job_that_only_restores_leaves_the_copies_of_a_running_one(tmp_path):
         restore(tier(tmp_path, "x"), 2)
 
 
+def test_a_job_that_only_restores_leaves_a_newer_step_that_it_has_passed_over(tmp_path):
+    trainer = tier(tmp_path)
+    save(trainer, [1])
+    trainer.save(2, state_at(2) | {"w": torch.full((ROWS, COLUMNS), torch.nan)})
+    connection.close_all()
+    with tier(tmp_path) as evaluation:
+        restore(evaluation, 1, clean=True)
+    with pytest.warns(CheckpointWarning, match="step-2 is not clean"):
+        assert tier(tmp_path).restore(state_at(0)).step == 2
+
+
 def test_a_run_that_is_away_is_not_made_anew(tmp_path):
     save(tier(tmp_path), [1])
     checkpointer = tier(tmp_path)
